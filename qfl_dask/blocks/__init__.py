@@ -1,0 +1,1 @@
+"""Dask building blocks that the methods share: windows, reductions, writes and progress."""

@@ -1,0 +1,65 @@
+"""Computing with progress, on whichever scheduler is current. Silent unless someone listens."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from typing import Any, TypeAlias
+
+from dask.callbacks import Callback
+
+Update: TypeAlias = Callable[[int, int], None]  # done, total
+Listener: TypeAlias = Callable[[str], AbstractContextManager[Update]]
+
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
+@contextmanager
+def reporting_to(listener: Listener | None) -> Iterator[None]:
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def section(heading: str) -> AbstractContextManager[None]:
+    """Put a heading before the title of each stage inside."""
+    outer = _listener.get()
+    return reporting_to((lambda title: outer(f"{heading}: {title}")) if outer else None)
+
+
+def stage(title: str) -> AbstractContextManager[Update]:
+    """One progress bar, which the caller moves."""
+    listener = _listener.get()
+    return listener(title) if listener else nullcontext(lambda done, total: None)
+
+
+@contextmanager
+def local_stage(title: str) -> Iterator[Update]:
+    """A stage that the tasks of the local scheduler move."""
+    with stage(title) as update:
+
+        def count(key: Any, result: Any, graph: Any, state: dict[str, Any], worker: Any) -> None:
+            done = len(state["finished"])
+            update(done, done + sum(len(state[part]) for part in ("ready", "waiting", "running")))
+
+        with Callback(posttask=count) if _listener.get() else nullcontext():
+            yield update
+
+
+def persist(collection: Any, title: str) -> Any:
+    """Compute a Dask collection and leave it where it is. The first failure is raised at once."""
+    with local_stage(title) as update:
+        persisted = collection.persist()
+        if distributed := sys.modules.get("distributed"):  # no client exists without the import
+            futures = distributed.futures_of(persisted)
+            for done, future in enumerate(distributed.as_completed(futures) if futures else (), 1):
+                if future.status != "finished":
+                    future.result()
+                update(done, len(futures))
+    return persisted
+
+
+def compute(collection: Any, title: str) -> Any:
+    return persist(collection, title).compute()

@@ -1,0 +1,106 @@
+"""Where a command computes, and how it shows progress."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from cyclopts import Parameter
+
+from qfl_dask.errors import InputError, require_integer
+
+_CONNECT_SECONDS = 15
+
+
+@Parameter(name="*", group="Computing")
+@dataclass(frozen=True, kw_only=True)
+class Computing:
+    workers: int | None = None
+    """Local threads, or processes with --processes. Default: all cores."""
+    processes: bool = False
+    """Use local worker processes, which listen on 127.0.0.1 only."""
+    scheduler: str | None = None
+    """The address of a Dask scheduler to compute on."""
+    scheduler_file: Path | None = None
+    """The file that a Dask scheduler wrote its address to."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """The kind of processor. This version has CPU kernels only."""
+
+    def __post_init__(self) -> None:
+        if self.workers is not None:
+            require_integer("--workers", self.workers, 1, 4096)
+        if self.device == "cuda":
+            raise InputError("This version of qfl has no GPU kernel. Use --device cpu.")
+        local = self.processes or self.workers is not None
+        if sum(map(bool, (local, self.scheduler, self.scheduler_file))) > 1:
+            raise InputError("Choose one of --workers/--processes, --scheduler, --scheduler-file.")
+        if self.scheduler_file and not self.scheduler_file.is_file():
+            raise InputError(f"{self.scheduler_file} does not exist. Start the scheduler first.")
+
+    @contextmanager
+    def session(self) -> Iterator[None]:
+        """Compute here. On leaving, no local task is still running."""
+        import dask
+        from dask.system import CPU_COUNT
+
+        from qfl_dask.blocks.progress import reporting_to
+
+        workers = self.workers or CPU_COUNT
+        with ExitStack() as stack:
+            stack.enter_context(reporting_to(_progress_bar))
+            if self.processes or self.scheduler or self.scheduler_file:
+                self._connect(stack, workers)
+            else:
+                os.environ.setdefault("OMP_NUM_THREADS", str(workers))  # scikit-learn's k-means
+                pool = stack.enter_context(ThreadPoolExecutor(workers))
+                stack.enter_context(dask.config.set(scheduler="threads", pool=pool))
+            yield
+
+    def _connect(self, stack: ExitStack, workers: int) -> None:
+        import distributed
+
+        target: object = self.scheduler
+        if self.processes:
+            cluster = distributed.LocalCluster(
+                n_workers=workers,
+                threads_per_worker=1,
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:0",
+                scheduler_kwargs={"dashboard": False},
+                memory_limit=0,  # the steps that gather a sample need more than an even share
+                silence_logs=logging.CRITICAL,
+            )
+            target = stack.enter_context(cluster)
+        try:
+            client = distributed.Client(
+                target, scheduler_file=self.scheduler_file, timeout=_CONNECT_SECONDS
+            )
+        except (OSError, ValueError) as error:
+            where = self.scheduler or self.scheduler_file
+            raise InputError(f"No Dask scheduler answers at {where}: {error}") from None
+        stack.enter_context(client)
+
+
+@contextmanager
+def _progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.TextColumn("{task.description:<32}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(elapsed_when_finished=True),
+    )
+    with progress.Progress(*columns, console=Console(file=sys.stderr), refresh_per_second=4) as bar:
+        task = bar.add_task(title, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+        bar.update(task, completed=1, total=1)
+
+
+DEFAULT_COMPUTING = Computing()

@@ -1,0 +1,71 @@
+"""The parameters of the scene method as flags. One that is left out takes the preset's value."""
+
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from qfl_dask.errors import InputError
+from qfl_dask.scenes.settings import Basis, Preset, Settings, ZScore, preset_settings
+
+
+@Parameter(name="*", group="Feature learning")
+@dataclass(frozen=True, kw_only=True)
+class FeatureFlags:
+    preset: Preset | None = None
+    """The values of the flags left out. Default: default."""
+    seed: int = 0
+    """The seed of every random choice."""
+    n_words: Annotated[int | None, Parameter(name="--words")] = None
+    """The size of the codebook."""
+    patch_size: int | None = None
+    """The side of a patch, in pixels."""
+    stride: int | None = None
+    """The step between encoded patches."""
+    grid: str | None = None
+    """The cells to pool over: 1 for the image, 2 for quadrants, or ROWSxCOLUMNS."""
+    basis: Basis | None = None
+    """Quaternion PCA, or real PCA on the concatenated bands."""
+    n_components: Annotated[int | None, Parameter(name="--components")] = None
+    """Keep this many components in place of whitening."""
+    epsilon: float | None = None
+    """Added to each eigenvalue in whitening."""
+    z_score: ZScore | None = None
+    """One scale for each component, for each real number in it, or none."""
+    variance_floor: float | None = None
+    """Added to a patch's variance. Given for 8-bit data, and scaled to the images."""
+    n_patches: Annotated[int | None, Parameter(name="--patches")] = None
+    """The patches sampled for k-means."""
+    n_basis_patches: Annotated[int | None, Parameter(name="--basis-patches")] = None
+    """How many of them the basis is computed from."""
+    batch_size: int | None = None
+    """The patches in a batch of minibatch k-means."""
+    n_passes: Annotated[int | None, Parameter(name="--passes")] = None
+    """The passes over all patches that follow it."""
+
+    def _changes(self) -> dict[str, Any]:
+        changes = {name: value for name, value in asdict(self).items() if value is not None}
+        changes.pop("preset", None)
+        del changes["seed"]
+        if self.grid is not None:
+            counts = self.grid.lower().replace("×", "x").split("x")
+            if len(counts) > 2 or not all(count.isdecimal() for count in counts):
+                raise InputError(f"--grid must be like 2 or 2x3, not {self.grid!r}.")
+            changes["grid"] = (int(counts[0]), int(counts[-1]))
+        return changes
+
+    def settings(self) -> Settings:
+        return preset_settings(self.preset or "default", random_state=self.seed, **self._changes())
+
+    def require_agreement(self, learned: Settings, where: object) -> None:
+        """A codebook that exists cannot follow flags, so they must not ask for another."""
+        asked, actual = self.settings().to_json(), learned.to_json()
+        for name in asked.keys() - {"random_state"} if self.preset else self._changes():
+            if asked[name] != actual[name]:
+                raise InputError(
+                    f"The codebook in {where} has {name} = {actual[name]}, but the flags ask for "
+                    f"{asked[name]}. Leave them out, or learn a new codebook from the images."
+                )
+
+
+DEFAULT_FLAGS = FeatureFlags()

@@ -1,0 +1,29 @@
+"""The one exception that a user's mistake raises."""
+
+from collections.abc import Collection
+from numbers import Integral, Real
+
+
+class InputError(ValueError):
+    """Bad input. The message names the file or parameter, the cause and, if there is one, the fix."""
+
+
+def require_integer(name: str, value: object, lowest: int, highest: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise InputError(f"{name} must be a whole number, not {value!r}.")
+    if not lowest <= int(value) <= highest:
+        raise InputError(f"{name} must be from {lowest:,} to {highest:,}, not {int(value):,}.")
+
+
+def require_positive(name: str, value: object) -> None:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Real)
+        or not 0 < float(value) < float("inf")
+    ):
+        raise InputError(f"{name} must be a number above zero, not {value!r}.")
+
+
+def require_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")

@@ -1,0 +1,67 @@
+"""Repeated stratified hold-out for scene classification."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from qfl_dask.blocks.progress import persist, section
+from qfl_dask.errors import InputError, require_integer
+from qfl_dask.evaluation.metrics import confusion_matrix, summarise
+from qfl_dask.kernels import Array
+from qfl_dask.scenes.descriptors import Scenes, describe
+from qfl_dask.scenes.labels import find_labelled, rank_in_class
+from qfl_dask.scenes.linear_head import train_head
+from qfl_dask.scenes.model import Recipe
+
+
+def stratified_splits(
+    targets: Array, train_fraction: float, repeats: int, seed: int
+) -> Iterator[Array]:
+    """Masks of the training images. Each class trains on at least one, and tests one if it can."""
+    sizes = np.bincount(targets)
+    quotas = np.minimum(np.rint(train_fraction * sizes), sizes - 1).clip(1)
+    for repeat in range(repeats):
+        yield rank_in_class(targets, np.random.default_rng([seed, repeat])) < quotas[targets]
+
+
+def evaluate_scenes(
+    scenes: Scenes, recipe: Recipe, train_fraction: float, repeats: int
+) -> dict[str, Any]:
+    """Accuracy over random splits, as JSON.
+
+    C comes from a split's training images alone, and so does the codebook unless one is given.
+    """
+    if not 0 < train_fraction < 1:
+        raise InputError(f"The train fraction must lie between 0 and 1, not {train_fraction}.")
+    require_integer("repeats", repeats, 1, 1000)
+    labelled = find_labelled(scenes.labels, len(scenes), scenes.source)
+    targets, classes = labelled.targets, labelled.classes
+    if len(targets) == len(classes):
+        raise InputError(f"{scenes.source} has one image a class, which leaves none to test.")
+    n_unlabelled = len(scenes) - len(targets)
+    scenes = scenes.take(labelled.rows)
+    fixed = recipe.fixed_codebook(scenes)
+
+    confusions, costs, descriptors = [], [], None
+    splits = stratified_splits(targets, train_fraction, repeats, recipe.seed)
+    for repeat, training in enumerate(splits, 1):
+        rows = np.flatnonzero(training)
+        with section(f"Split {repeat} of {repeats}"):
+            codebook = fixed or recipe.codebook(scenes.take(rows))
+            if descriptors is None or not fixed:
+                descriptors = persist(describe(scenes, codebook).data, "Encoding")
+            head = train_head(descriptors[rows], targets[rows], classes, recipe.cost, recipe.seed)
+        predicted = head.scores(descriptors[~training].compute()).argmax(axis=1)
+        confusions.append(confusion_matrix(targets[~training], predicted, len(classes)))
+        costs.append(head.cost)
+    return summarise(confusions, classes) | {
+        "n_train": len(rows),
+        "n_test": len(targets) - len(rows),
+        "n_unlabelled": n_unlabelled,
+        "repeats": repeats,
+        "seed": recipe.seed,
+        "C": costs,
+        "codebook": "given" if fixed else "learned from each split's training images",
+        "settings": codebook.settings.to_json(),
+    }

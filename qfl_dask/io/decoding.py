@@ -1,0 +1,116 @@
+"""One TIFF, PNG or JPEG file to pixels, through GDAL."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import rasterio
+from rasterio.enums import ColorInterp, MaskFlags
+from rasterio.errors import RasterioError
+
+from qfl_dask.errors import InputError
+from qfl_dask.kernels import Array
+
+SUFFIXES = (".tif", ".tiff", ".png", ".jpg", ".jpeg")
+MAX_VALUES = 1 << 30  # height × width × bands of one image
+
+_GDAL_OPTIONS = {
+    "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",  # else each open lists the whole class folder
+    "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",  # else a truncated JPEG ends in grey
+    "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",  # else a truncated PNG ends in whatever was in memory
+}
+
+
+@dataclass(frozen=True)
+class Header:
+    height: int
+    width: int
+    bands: int
+    dtype: str
+    has_nodata: bool
+
+
+class _Picture(rasterio.DatasetReader):  # type: ignore[misc]
+    """Skips the georeference, which takes time to parse and draws a warning when absent."""
+
+    def read_transform(self) -> list[float]:
+        return [0, 1, 0, 0, 0, 1]
+
+    def read_crs(self) -> None:
+        return None
+
+
+def decoding_many() -> Any:
+    """A context that spares each file the setting up of GDAL."""
+    return rasterio.Env(**_GDAL_OPTIONS)
+
+
+@contextmanager
+def _open(path: str) -> Iterator[Any]:
+    try:
+        with _Picture(path, driver=["GTiff", "JPEG", "PNG"]) as picture:
+            if picture.height * picture.width * picture.count > MAX_VALUES:
+                raise InputError(
+                    f"{path} has {picture.height:,}×{picture.width:,} pixels in {picture.count} "
+                    f"bands, over the limit of {MAX_VALUES:,} values an image. Cut it into tiles."
+                )
+            if picture.dtypes[0].startswith("complex"):
+                raise InputError(f"{path} holds complex numbers. Convert it to amplitudes.")
+            yield picture
+    except (RasterioError, UnicodeError) as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        raise InputError(
+            f"{path} cannot be read: it is truncated, damaged, missing or not a TIFF, PNG or JPEG "
+            f"({str(cause).strip()}). Replace or remove it."
+        ) from None
+
+
+def _is_transparency(picture: Any, band: Array) -> bool:
+    """GDAL calls the fourth band of an 8-bit TIFF alpha by default, near infrared included."""
+    if picture.driver != "GTiff":
+        return True
+    opaque = np.iinfo(band.dtype).max if band.dtype.kind in "iu" else 255
+    return bool(np.mean((band == 0) | (band == opaque) | (band == 255)) > 0.5)
+
+
+def _decode(picture: Any) -> tuple[Array, Array | None]:
+    """Pixels (y, x, band), and where they are nodata if the file can say so."""
+    planes = picture.read()
+    colours, flags = picture.colorinterp, picture.mask_flag_enums[0]
+    missing = None
+    if MaskFlags.all_valid not in flags and MaskFlags.alpha not in flags:
+        missing = (picture.read_masks() == 0).any(axis=0)
+    if colours[0] == ColorInterp.palette:
+        entries = picture.colormap(1)
+        palette = np.array([entries[i] for i in range(len(entries))], np.uint8)
+        planes = np.moveaxis(palette.take(planes[0], axis=0, mode="clip"), -1, 0)
+    elif colours[-1] != ColorInterp.alpha or not _is_transparency(picture, planes[-1]):
+        return np.moveaxis(planes, 0, -1), missing
+    hidden = planes[-1] == 0
+    return np.moveaxis(planes[:-1], 0, -1), hidden if missing is None else hidden | missing
+
+
+def read_image(path: str) -> tuple[Array, str]:
+    """Pixels (y, x, band) and the file's dtype. With nodata, they are floats and it is NaN."""
+    with _open(path) as picture:
+        pixels, missing = _decode(picture)
+    dtype = pixels.dtype.name
+    if missing is not None and missing.any():
+        pixels = pixels.astype(np.result_type(pixels, np.float32))
+        pixels[missing] = np.nan
+    return pixels, dtype
+
+
+def read_header(path: str) -> Header:
+    """What `read_image` would return. Only files with a palette or alpha are decoded to tell."""
+    with _open(path) as picture:
+        if {ColorInterp.palette, ColorInterp.alpha}.isdisjoint(picture.colorinterp):
+            has_nodata = MaskFlags.all_valid not in picture.mask_flag_enums[0]
+            return Header(*picture.shape, picture.count, picture.dtypes[0], has_nodata)  # type: ignore[call-arg]
+        pixels, missing = _decode(picture)
+    height, width, bands = pixels.shape
+    return Header(height, width, bands, pixels.dtype.name, missing is not None and missing.any())

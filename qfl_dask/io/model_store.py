@@ -1,0 +1,61 @@
+"""Models as data: zarr arrays and JSON under one checksum. Nothing in a model is ever run."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+
+from qfl_dask.io.stores import Kind, new_store, read_record, reading
+from qfl_dask.kernels import Array
+
+MAX_MODEL_BYTES = 4 << 30
+
+
+@dataclass(frozen=True)
+class ModelData:
+    fields: dict[str, Any]  # JSON
+    arrays: dict[str, Array]
+
+    def __or__(self, other: "ModelData") -> "ModelData":
+        return ModelData(self.fields | other.fields, self.arrays | other.arrays)
+
+    def checksum(self) -> str:
+        digest = hashlib.sha256(json.dumps(self.fields, sort_keys=True).encode())
+        for name, array in sorted(self.arrays.items()):
+            digest.update(f"{name} {array.dtype.name} {array.shape}".encode())
+            digest.update(array.astype(array.dtype.newbyteorder("<")).tobytes())
+        return digest.hexdigest()
+
+    def array(self, name: str, dtype: type, *shape: int) -> Array:
+        """A finite array of this dtype and shape. Kernels check no bounds, so loading does."""
+        array = self.arrays[name]
+        if array.dtype != dtype or array.shape != shape:
+            raise ValueError(
+                f"'{name}' is {array.dtype} {array.shape}, not {np.dtype(dtype)} {shape}"
+            )
+        if not np.isfinite(array).all():
+            raise ValueError(f"'{name}' is not finite")
+        return array
+
+
+def write_model(path: Path, kind: Kind, model: ModelData) -> None:
+    with new_store(path, kind) as (group, record):
+        for name, array in model.arrays.items():
+            group.create_array(name, data=array)
+        record |= {"fields": model.fields, "checksum": model.checksum()}
+
+
+def read_model(path: Path, *kinds: Kind) -> ModelData:
+    record = read_record(path, *kinds)
+    with reading(path):
+        stored = dict(zarr.open_group(path, mode="r").arrays())
+        if sum(array.nbytes for array in stored.values()) > MAX_MODEL_BYTES:
+            raise ValueError(f"its arrays are over the limit of {MAX_MODEL_BYTES >> 30} GiB")
+        model = ModelData(record["fields"], {k: np.asarray(v[...]) for k, v in stored.items()})
+        if model.checksum() != record["checksum"]:
+            raise ValueError("its contents do not match its checksum")
+    return model

@@ -1,0 +1,30 @@
+"""How kernels are compiled: serial, without the GIL, so that Dask is the parallelism."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def kernel(function: F, **options: Any) -> F:
+    """Compile a function that Python calls, and keep the machine code on disk."""
+    options |= {"nogil": True, "error_model": "numpy"}
+    try:
+        return cast(F, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # no cache folder is writable, as in a read-only container
+        return cast(F, numba.njit(**options)(function))
+
+
+def reordering_kernel(function: F) -> F:
+    """A kernel whose sums the compiler may reorder, which lets it vectorise them."""
+    return kernel(function, fastmath={"reassoc", "contract"})
+
+
+def step(function: F) -> F:
+    """Compile a function that only kernels call. It may take and return vectors."""
+    compiler = numba.njit(
+        forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy"
+    )
+    return cast(F, compiler(function))

@@ -1,0 +1,192 @@
+"""Tables that bound every word's score from above with a short 8-bit dot product.
+
+A word's score for a patch x is w·x + b. Patches and filters hold nearly all their energy along a
+few orthonormal axes P. With x_t and w_t for what is left outside them,
+
+    w·x = (Pw)·(Px) + w_t·x_t  ≤  (Pw)·(Px) + |w_t||x_t|  =  v·u,
+
+where the *summaries* u = (Px, |x_t|) and v = (Pw, |w_t|) are short. Rounding both to 8-bit codes,
+u = s(q + δq) and v = t(k + δk), gives
+
+    v·u  ≤  s·t·(k·q + |k||δq| + |δk||q + δq|).
+
+The bound holds for any patch and any axes. They decide only how many words need a second look.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from qfl_dask.kernels import Array
+from qfl_dask.kernels.instruction_sets import TARGET
+from qfl_dask.kernels.vectors import LANES
+
+LARGEST_CODE = 127
+SLOT = TARGET.panel // LANES
+_PROBES = 2048
+_SECOND_LOOK_COST = 300  # in 8-bit multiply-adds, for each value of a patch
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def aligned_zeros(rows: int, columns: int, dtype: type = np.float32) -> Array:
+    """A table that starts on a cache line: a vector that straddles two costs two loads."""
+    size = rows * columns * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start : start + size].view(dtype).reshape(rows, columns)
+
+
+def _padded(table: Array, rows: int, columns: int) -> Array:
+    padded = aligned_zeros(rows, columns)
+    padded[: table.shape[0], : table.shape[1]] = table
+    return padded
+
+
+def _as_panels(columns: Array) -> Array:
+    """(depth, n) to (n / panel, depth × panel): the order in which a tile product reads."""
+    panels = columns.reshape(len(columns), -1, TARGET.panel).swapaxes(0, 1)
+    table = aligned_zeros(len(panels), panels[0].size, columns.dtype.type)
+    table[:] = panels.reshape(table.shape)
+    return table
+
+
+@dataclass(frozen=True)
+class SearchHint:
+    """What typical patches are like. It decides the speed of a search, never its result."""
+
+    moment: Array  # (values, values), the mean of x·xᵀ
+    rank: int  # how many axes a summary keeps
+
+
+def _principal_axes(filters: Array, moment: Array) -> Array:
+    """The directions that the filters respond to, by falling energy of the patches."""
+    strengths, directions = np.linalg.eigh(filters.T @ filters)
+    seen = directions[:, strengths >= 1e-12 * strengths[-1]]
+    return np.asarray(seen @ np.linalg.eigh(seen.T @ moment @ seen)[1][:, ::-1])
+
+
+def _summarise(vectors: Array, axes: Array) -> Array:
+    head = vectors @ axes
+    return np.column_stack([head, np.linalg.norm(vectors - head @ axes.T, axis=1)])
+
+
+def make_hint(filters: Array, biases: Array, patches: Array) -> SearchHint:
+    """Weigh a longer first look against more second looks, on a sample of normalised patches."""
+    n_words, n_values = filters.shape
+    probes = patches[:_PROBES]
+    moment = probes.T.astype(np.float64) @ probes / len(probes)
+    axes = _principal_axes(filters, moment).astype(np.float32)
+    filters, biases = filters.astype(np.float32), biases.astype(np.float32)
+    best = (probes @ filters.T + biases).max(axis=1, keepdims=True)
+
+    def cost(rank: int) -> float:
+        bounds = _summarise(probes, axes[:, :rank]) @ _summarise(filters, axes[:, :rank]).T
+        second_looks = max(np.count_nonzero(bounds + biases > best) / len(probes), 1)
+        first_look = rank * n_words + 4 * n_values * round_up(rank + 1, 64)
+        return float(first_look + second_looks * n_values * _SECOND_LOOK_COST)
+
+    stride = round_up(axes.shape[1] // 20 + 1, 4)  # rank + 1 codes fill whole lanes
+    costs = {axes.shape[1]: cost(axes.shape[1])}
+    for rank in reversed(range(stride - 1, axes.shape[1], stride)):
+        costs[rank] = cost(rank)
+        if costs[rank] > 1.2 * min(costs.values()):
+            break
+    return SearchHint(moment, min(costs, key=costs.__getitem__))
+
+
+class SearchTables(NamedTuple):
+    """A filter bank laid out for this CPU.
+
+    Words are sorted by size, so that those of a *panel* can share one scale t. The words of a
+    panel that lie a whole vector apart form a *slot*, which gets one bound and one second look.
+    """
+
+    n_values: int
+    rank: int
+    axes: Array  # panels of P / balance
+    balance: Array  # (1, summary length), zero from `rank` on
+    tail_scale: np.float32
+    codes: Array  # panels of k, packed in int32
+    code_scales: Array  # (panels,) t
+    largest_norm: np.float32  # of k
+    largest_error: np.float32  # of δk
+    biases: Array  # (panels, panel)
+    slot_filters: Array  # (slots, ...) the filters of a slot's words, interleaved by vector
+    slot_biases: Array  # (slots, words in a slot)
+    slot_words: Array  # (slots, words in a slot) places in the codebook, ascending
+
+
+Searcher: TypeAlias = tuple[SearchTables, SearchTables]
+
+
+class FilterBank:
+    """Filters w (words, values) and biases b (words,)."""
+
+    def __init__(self, filters: Array, biases: Array, hint: SearchHint) -> None:
+        self.filters, self.biases, self.hint = filters, biases, hint
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Leave the searcher behind: a worker lays it out for its own CPU."""
+        return FilterBank, (self.filters, self.biases, self.hint)
+
+    @cached_property
+    def searcher(self) -> Searcher:
+        """Tables of the hint's rank, and tables with every axis for patches unlike the hint's."""
+        axes = _principal_axes(self.filters, self.hint.moment)
+        short, full = (
+            _tables(self.filters, self.biases, kept, self.hint.moment)
+            for kept in (axes[:, : self.hint.rank], axes)
+        )
+        return short, full
+
+
+def _balance(summaries: Array, axes: Array, moment: Array) -> Array:
+    """Scales that give u and v the same spread in each entry, so that both round well."""
+    head = np.einsum("ij,ij->j", axes, moment @ axes)
+    patch_energy = np.append(head, np.trace(moment) - head.sum()).clip(0)
+    word_energy = np.mean(summaries**2, axis=0)
+    patch_energy, word_energy = (x + 1e-6 * x.max() + 1e-12 for x in (patch_energy, word_energy))
+    return np.asarray((patch_energy / word_energy) ** 0.25)
+
+
+def _tables(filters: Array, biases: Array, axes: Array, moment: Array) -> SearchTables:
+    n_values, rank = axes.shape
+    summaries = _summarise(filters, axes)
+    balance = _balance(summaries, axes, moment)
+    summaries *= balance
+    order = np.argsort(np.abs(summaries).max(axis=1), kind="stable")
+    order = np.pad(order, (0, -len(order) % TARGET.panel), "wrap")
+    slot_words = np.sort(order.reshape(-1, SLOT))
+    order = slot_words.reshape(-1, LANES, SLOT).swapaxes(1, 2).ravel()
+
+    panels = summaries[order].reshape(-1, TARGET.panel, rank + 1)
+    code_scales = (np.abs(panels).max(axis=(1, 2)) / LARGEST_CODE).clip(1e-12).astype(np.float32)
+    scaled = (panels / code_scales[:, None, None]).reshape(len(order), -1)
+    codes = np.rint(scaled)
+    packed = np.pad(codes, [(0, 0), (0, -(rank + 1) % TARGET.codes_per_lane)]).astype(np.int32)
+    packed = (packed + TARGET.word_offset).astype(TARGET.code_type, order="C").view(np.int32)
+
+    by_vector = np.pad(filters, [(0, 0), (0, -n_values % LANES)]).reshape(len(filters), -1, LANES)
+    slot_filters = by_vector[slot_words].swapaxes(1, 2).reshape(len(slot_words), -1)
+
+    length = round_up(rank + 1, TARGET.panel)
+    return SearchTables(
+        n_values=n_values,
+        rank=rank,
+        axes=_as_panels(_padded(axes / balance[:rank], n_values, length)),
+        balance=_padded(balance[None, :rank], 1, length),
+        tail_scale=np.float32(1 / balance[rank]),
+        codes=_as_panels(packed.T),
+        code_scales=code_scales,
+        largest_norm=np.float32(np.linalg.norm(codes, axis=1).max()),
+        largest_error=np.float32(np.linalg.norm(scaled - codes, axis=1).max()),
+        biases=_as_panels(biases[None, order].astype(np.float32)),
+        slot_filters=_padded(slot_filters, *slot_filters.shape),
+        slot_biases=biases[slot_words].astype(np.float32),
+        slot_words=slot_words,
+    )

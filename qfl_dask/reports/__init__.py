@@ -1,0 +1,1 @@
+"""What qfl shows people: summaries and pictures."""

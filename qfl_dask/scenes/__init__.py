@@ -1,0 +1,1 @@
+"""Scene classification with learned quaternion features (Risojević and Babić)."""

@@ -1,0 +1,55 @@
+"""Class labels as users give them: text or whole numbers, with gaps."""
+
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+import numpy as np
+import numpy.typing as npt
+import pandas as pd
+
+from qfl_dask.errors import InputError
+from qfl_dask.io.listing import UNLABELLED
+from qfl_dask.kernels import Array
+
+MAX_CLASSES = 10_000
+
+
+@dataclass(frozen=True)
+class Labelled:
+    rows: Array  # ascending positions of the images that have a label
+    targets: Array  # their classes, as places in `classes`
+    classes: Array  # sorted: text, or int64
+
+
+def _is_whole(value: object) -> bool:
+    return isinstance(value, Integral | np.bool_) or (isinstance(value, Real) and value % 1 == 0)
+
+
+def find_labelled(labels: npt.ArrayLike, n_images: int, source: str) -> Labelled:
+    """Empty text, None and NaN mark an image as unlabelled."""
+    values = np.asarray(labels, object)
+    if values.shape != (n_images,):
+        raise InputError(f"{n_images:,} images need as many labels, not the shape {values.shape}.")
+    rows = np.flatnonzero(np.where(pd.isna(values), UNLABELLED, values) != UNLABELLED)
+    if not len(rows):
+        raise InputError(f"{source} has no labels. Put the images of each class in a subfolder.")
+    distinct = set(values[rows])
+    is_text = all(isinstance(value, str) for value in distinct)
+    if not is_text and not all(map(_is_whole, distinct)):
+        raise InputError("Labels must be all text or all whole numbers.")
+    classes, targets = np.unique(values[rows].astype(str if is_text else int), return_inverse=True)
+    if len(classes) == 1:
+        raise InputError(
+            f"{source} has a single class, {classes[0].item()!r}. Training needs at least two."
+        )
+    if len(classes) > MAX_CLASSES:
+        raise InputError(f"{source} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
+    return Labelled(rows, targets, classes)
+
+
+def rank_in_class(targets: Array, random: np.random.Generator) -> Array:
+    """Number the members of each class from zero, in random order: the base of stratified splits."""
+    order = np.lexsort([random.permutation(len(targets)), targets])
+    ranks = np.empty(len(targets), np.int64)
+    ranks[order] = np.arange(len(targets)) - np.searchsorted(targets[order], targets[order])
+    return ranks

@@ -1,0 +1,50 @@
+"""Unsupervised feature learning: patches, then a basis, then words."""
+
+import dask.array as da
+from dask.delayed import delayed
+
+from qfl_dask.blocks.progress import compute
+from qfl_dask.blocks.reductions import moments
+from qfl_dask.blocks.threads import one_blas_thread
+from qfl_dask.errors import require_integer
+from qfl_dask.io.collection import ImageCollection
+from qfl_dask.kernels.patch_basis import PatchBasis, Projection, quaternion_pca, real_pca, z_scored
+from qfl_dask.scenes.codebook import Codebook
+from qfl_dask.scenes.kmeans import learn_words
+from qfl_dask.scenes.sampling import sample_patches
+from qfl_dask.scenes.settings import Settings
+
+
+def learn_projection(
+    patches: da.Array, bands: int, settings: Settings
+) -> tuple[PatchBasis, Projection]:
+    both = delayed([moments(patches[: settings.n_basis_patches]), moments(patches)])
+    of_basis_sample, of_all = compute(both, "Covariance")
+    moment = of_basis_sample.second_moment
+    basis = quaternion_pca(moment, bands) if settings.basis == "qpca" else real_pca(moment)
+    if settings.n_components is None:
+        matrix = basis.whitening(settings.epsilon)
+    else:
+        require_integer("n_components", settings.n_components, 1, len(basis.eigenvalues))
+        matrix = basis.reduction(settings.n_components)
+    parts = {"real": 1, "component": basis.parts, "none": len(matrix)}[settings.z_score]
+    return basis, z_scored(matrix, of_all, parts)
+
+
+@one_blas_thread
+def learn_codebook(images: ImageCollection, settings: Settings) -> Codebook:
+    sample = sample_patches(images, settings)
+    basis, projection = learn_projection(sample.patches, sample.bands, settings)
+    words, hint = learn_words(sample.patches, projection, settings)
+    size = len(basis.eigenvalues)
+    components = basis.eigenvectors[:, :: basis.parts].T.reshape(size, size, basis.parts)
+    return Codebook(
+        settings,
+        sample.bands,
+        sample.value_range,
+        basis.eigenvalues,
+        components,
+        projection,
+        words,
+        hint,
+    )

@@ -1,0 +1,116 @@
+"""A scene model: a codebook and the classifier on top of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+from dask.delayed import delayed
+
+from qfl_dask.blocks.progress import compute, persist
+from qfl_dask.errors import InputError, require_integer, require_positive
+from qfl_dask.io.array_collection import image_coordinate
+from qfl_dask.io.collection import ImageCollection
+from qfl_dask.io.model_store import ModelData, read_model
+from qfl_dask.io.stores import reading
+from qfl_dask.io.tables import write_csv
+from qfl_dask.kernels import Array
+from qfl_dask.scenes.codebook import Codebook
+from qfl_dask.scenes.descriptors import Scenes, describe
+from qfl_dask.scenes.labels import Labelled
+from qfl_dask.scenes.learning import learn_codebook
+from qfl_dask.scenes.linear_head import LinearHead, train_head
+from qfl_dask.scenes.settings import MAX_SEED, Settings
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to train: on a given codebook, or on one learned with these settings."""
+
+    features: Codebook | Settings
+    cost: float | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_integer("random_state", self.seed, 0, MAX_SEED)
+        if self.cost is not None:
+            require_positive("C", self.cost)
+
+    def fixed_codebook(self, scenes: Scenes) -> Codebook | None:
+        """The codebook to use, unless it is to be learned from the images."""
+        if isinstance(self.features, Codebook):
+            return self.features
+        if isinstance(scenes, ImageCollection):
+            return None
+        if scenes.codebook is None:
+            raise InputError(
+                "Descriptors need the fitted QuaternionFeatures that made them: pass it as "
+                "`features`, or pass the path of the feature store."
+            )
+        return scenes.codebook
+
+    def codebook(self, scenes: Scenes) -> Codebook:
+        if fixed := self.fixed_codebook(scenes):
+            return fixed
+        assert isinstance(scenes, ImageCollection)
+        assert isinstance(self.features, Settings)
+        return learn_codebook(scenes, self.features)
+
+
+def _apply(descriptors: Array, head: LinearHead, method: Callable[..., Array]) -> Array:
+    return method(head, descriptors)
+
+
+@dataclass(frozen=True)
+class SceneModel:
+    codebook: Codebook
+    head: LinearHead
+
+    @classmethod
+    def train(cls, scenes: Scenes, labelled: Labelled, recipe: Recipe) -> "SceneModel":
+        """Unlabelled images help to learn the codebook, and are not encoded."""
+        codebook = recipe.codebook(scenes)
+        descriptors = persist(describe(scenes.take(labelled.rows), codebook).data, "Encoding")
+        head = train_head(descriptors, labelled.targets, labelled.classes, recipe.cost, recipe.seed)
+        return cls(codebook, head)
+
+    @classmethod
+    def read(cls, path: Path) -> "SceneModel":
+        data = read_model(path, "scene model")
+        with reading(path):
+            codebook = Codebook.from_data(data)
+            return cls(codebook, LinearHead.from_data(data, codebook.settings.n_features))
+
+    def to_data(self) -> ModelData:
+        return self.codebook.to_data() | self.head.to_data()
+
+    def per_class(self, scenes: Scenes, method: Callable[..., Array]) -> xr.DataArray:
+        """Lazy (image, class) from `LinearHead.scores` or `LinearHead.probabilities`."""
+        descriptors = describe(scenes, self.codebook)
+        head = delayed(self.head, name=f"head-{self.head.to_data().checksum()}", traverse=False)
+        chunks = (descriptors.data.chunks[0], len(self.head.classes))
+        data = descriptors.data.map_blocks(
+            _apply, head, method, chunks=chunks, meta=np.empty((0, 0))
+        )
+        coords = {name: x for name, x in descriptors.coords.items() if x.dims == ("image",)}
+        coords["class"] = xr.DataArray(self.head.classes, dims="class")
+        return xr.DataArray(data, coords, ("image", "class"), method.__name__)
+
+    def classify(self, scenes: Scenes) -> xr.Dataset:
+        """Lazy `prediction` and `confidence` for each image."""
+        shares = self.per_class(scenes, LinearHead.probabilities)
+        best = shares.data.argmax(axis=1)
+        names = best.map_blocks(self.head.classes.take, meta=self.head.classes[:0])
+        confidence = shares.max("class", skipna=False)
+        return xr.Dataset({"prediction": ("image", names), "confidence": confidence})
+
+
+def write_predictions(classified: xr.Dataset, path: Path) -> None:
+    results = compute(classified, "Predicting")
+    columns = {
+        "file": image_coordinate(results.prediction, "file"),
+        "label": results.prediction.values.tolist(),
+        "confidence": results.confidence.values.round(4).tolist(),
+    }
+    write_csv(path, columns)

@@ -1,0 +1,122 @@
+"""Random patches from a collection: the same ones for every chunking, in one read."""
+
+from dataclasses import dataclass
+
+import dask.array as da
+import numpy as np
+from dask.base import tokenize
+from dask.delayed import delayed
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task
+from numpy.lib.stride_tricks import sliding_window_view
+
+from qfl_dask.blocks.progress import persist
+from qfl_dask.errors import InputError
+from qfl_dask.io.collection import ImageCollection, Tile, Tiles
+from qfl_dask.io.file_collection import require_one_format
+from qfl_dask.kernels import Array
+from qfl_dask.kernels.encoder import normalise_patches
+from qfl_dask.scenes.settings import Settings
+from qfl_dask.scenes.value_range import ValueRange
+
+# A large archive is sampled in short runs of neighbours, so that few of its chunks are read.
+_N_RUNS, _RUN_LENGTH = 256, 16
+# Blocks of the sample have a fixed size, so that sums over them round alike on any cluster.
+_BLOCK_VALUES = 5_000_000
+
+
+@dataclass(frozen=True)
+class PatchSample:
+    patches: da.Array  # (patches, values) float32, normalised, shuffled and persisted
+    bands: int
+    value_range: ValueRange
+
+
+@dataclass(frozen=True)
+class _Draw:
+    """The patches of one tile."""
+
+    image: int
+    name: str
+    bands: int
+    dtype: str
+    positions: Array  # (patches,) in the image
+    patches: Array  # (patches, values) as stored
+
+
+def require_room_for_patch(tile: Tile, patch_size: int) -> None:
+    height, width = tile.image_size
+    if min(height, width) < patch_size:
+        raise InputError(
+            f"{tile.name} is {height}×{width} pixels, smaller than a {patch_size}×{patch_size} "
+            "patch. Remove it, or use smaller patches."
+        )
+
+
+def _choose_images(n_images: int, seed: int) -> Array:
+    if n_images <= _N_RUNS * _RUN_LENGTH:
+        return np.arange(n_images)
+    edges = np.arange(_N_RUNS + 1) * n_images // _N_RUNS
+    starts = np.random.default_rng(seed).integers(edges[:-1], edges[1:] - _RUN_LENGTH + 1)
+    return np.ravel(starts[:, None] + np.arange(_RUN_LENGTH))
+
+
+def _draw(tile: Tile, quota: int, settings: Settings) -> _Draw:
+    """Choose positions in the whole image, and keep those whose patch lies in this tile."""
+    size, bands = settings.patch_size, tile.pixels.shape[2]
+    require_room_for_patch(tile, size)
+    n_values = settings.n_values(bands)
+    n_rows, n_columns = (length - size + 1 for length in tile.image_size)
+    random = np.random.default_rng([settings.random_state, tile.image])
+    positions = random.choice(n_rows * n_columns, min(quota, n_rows * n_columns), replace=False)
+    corners = np.column_stack(np.divmod(positions, n_columns)) - tile.origin
+    here = ((corners >= 0) & (corners + size <= tile.pixels.shape[:2])).all(axis=1)
+    patches = np.empty((0, n_values), tile.pixels.dtype)
+    if here.any():
+        windows = sliding_window_view(np.ascontiguousarray(tile.pixels), (size, size, bands))
+        patches = windows[corners[here, 0], corners[here, 1], 0].reshape(-1, n_values)
+    whole = np.isfinite(patches).all(axis=1) if patches.dtype.kind == "f" else slice(None)
+    return _Draw(tile.image, tile.name, bands, tile.dtype, positions[here][whole], patches[whole])
+
+
+def _draw_all(tiles: Tiles, quota: int, settings: Settings) -> Array:
+    """A block of one element, which holds the list of draws."""
+    block = np.empty(1, object)
+    block[0] = [_draw(tile, quota, settings) for tile in tiles]
+    return block
+
+
+def _shuffle(parts: Array, source: str, settings: Settings) -> tuple[Array, int, ValueRange]:
+    draws = [draw for part in parts for draw in part]
+    bands, dtype = require_one_format({draw.name: (draw.bands, draw.dtype) for draw in draws})
+    keys = np.concatenate([(draw.image << 40) + draw.positions for draw in draws])
+    if len(keys) < settings.n_words:
+        raise InputError(
+            f"{source} gave {len(keys):,} patches, fewer than the {settings.n_words:,} words. "
+            "Add images, or ask for fewer words."
+        )
+    order = np.random.default_rng(settings.random_state).permutation(np.argsort(keys))
+    patches = np.concatenate([draw.patches for draw in draws]).take(order[: settings.n_patches], 0)
+    return patches, bands, ValueRange.of(patches, dtype)
+
+
+def sample_patches(images: ImageCollection, settings: Settings) -> PatchSample:
+    """An equal share of `settings.n_patches` from each image, or all that a small one has."""
+    images = images.take(_choose_images(len(images), settings.random_state))
+    quota = -(-settings.n_patches // len(images))
+    name = f"sample-patches-{tokenize(images.token(), settings.to_json())}"
+    reads = [task for part in images.partitions(settings.patch_size - 1) for task in part.tasks]
+    layer = {(name, i): Task((name, i), _draw_all, x, quota, settings) for i, x in enumerate(reads)}
+    graph = HighLevelGraph.from_collections(name, layer, images.dependencies())
+    draws = da.Array(graph, name, ((1,) * len(reads),), meta=np.empty(0, object))
+    parts = persist(draws, "Sampling patches")
+
+    sample = delayed(_shuffle, pure=True)(parts, images.source, settings).persist()
+    (n_patches, n_values), bands, value_range = delayed(
+        (sample[0].shape, sample[1], sample[2])
+    ).compute()
+    raw = da.from_delayed(sample[0], (n_patches, n_values), meta=np.empty((0, 0)))
+    patches = raw.rechunk((_BLOCK_VALUES // n_values, -1)).map_blocks(
+        normalise_patches, value_range.floor(settings.variance_floor), meta=np.empty((0, 0), "f4")
+    )
+    return PatchSample(persist(patches, "Normalising patches"), bands, value_range)

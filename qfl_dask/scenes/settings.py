@@ -1,0 +1,106 @@
+"""Every parameter of feature learning, its limits, and the presets."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal, TypeAlias, get_args
+
+from qfl_dask.errors import InputError, require_choice, require_integer, require_positive
+
+Basis: TypeAlias = Literal["qpca", "rgb"]
+ZScore: TypeAlias = Literal["component", "real", "none"]
+Preset: TypeAlias = Literal["default", "paper"]
+
+MAX_PATCH_VALUES = 2048
+MAX_SAMPLE_VALUES = 1 << 30
+MAX_FEATURES = 1 << 20
+MAX_SEED = 2**32 - 1
+
+_RANGES = {
+    "n_words": (2, 1 << 16),
+    "patch_size": (1, 45),
+    "stride": (1, 1 << 16),
+    "grid": (1, 64),
+    "n_patches": (2, MAX_SAMPLE_VALUES),
+    "n_basis_patches": (2, MAX_SAMPLE_VALUES),
+    "batch_size": (1, MAX_SAMPLE_VALUES),
+    "n_passes": (0, 10_000),
+    "random_state": (0, MAX_SEED),
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The fields are those of `QuaternionFeatures`, which describes them."""
+
+    n_words: int = 1600
+    patch_size: int = 5
+    stride: int = 1
+    grid: int | tuple[int, int] = 1
+    basis: Basis = "qpca"
+    n_components: int | None = None
+    epsilon: float = 1.0
+    z_score: ZScore = "component"
+    variance_floor: float = 10.0
+    n_patches: int = 1_000_000
+    n_basis_patches: int = 10_000
+    batch_size: int = 10_000
+    n_passes: int = 15
+    random_state: int = 0
+
+    def __post_init__(self) -> None:
+        if isinstance(self.grid, list):  # from JSON
+            object.__setattr__(self, "grid", tuple(self.grid))
+        if len(self.cells) != 2:
+            raise InputError(f"grid must be one number or (rows, columns), not {self.grid!r}.")
+        for name, limits in _RANGES.items():
+            for value in self.cells if name == "grid" else [getattr(self, name)]:
+                require_integer(name, value, *limits)
+        if self.n_components is not None:
+            require_integer("n_components", self.n_components, 1, MAX_PATCH_VALUES)
+        require_positive("epsilon", self.epsilon)
+        require_positive("variance_floor", self.variance_floor)
+        require_choice("basis", self.basis, get_args(Basis))
+        require_choice("z_score", self.z_score, get_args(ZScore))
+        require_integer("n_words × grid cells", self.n_features, 2, MAX_FEATURES)
+        if self.n_patches < self.n_words:
+            raise InputError(
+                f"{self.n_patches:,} patches are fewer than the {self.n_words:,} words. "
+                "Ask for more patches or fewer words."
+            )
+
+    @property
+    def cells(self) -> tuple[int, int]:
+        return self.grid if isinstance(self.grid, tuple) else (self.grid, self.grid)
+
+    @property
+    def n_features(self) -> int:
+        return int(self.n_words) * int(self.cells[0]) * int(self.cells[1])
+
+    def to_json(self) -> dict[str, Any]:
+        """The fields as plain Python values, whatever NumPy scalars they came as."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        values = {name: x.item() if hasattr(x, "item") else x for name, x in values.items()}
+        return values | {"grid": [int(count) for count in self.cells]}
+
+    def n_values(self, bands: int) -> int:
+        """The length of a patch of this many bands, if that is within the limits."""
+        n_values = self.patch_size**2 * bands
+        patch = f"A {self.patch_size}×{self.patch_size} patch of {bands} band(s)"
+        if not 2 <= n_values <= MAX_PATCH_VALUES:
+            raise InputError(
+                f"{patch} has {n_values:,} values; it must have 2 to {MAX_PATCH_VALUES:,}. "
+                "Change the patch size or the bands."
+            )
+        if n_values * self.n_patches > MAX_SAMPLE_VALUES:
+            raise InputError(
+                f"{patch} allows a sample of {MAX_SAMPLE_VALUES // n_values:,} patches, not "
+                f"{self.n_patches:,}. Ask for fewer patches."
+            )
+        return n_values
+
+
+PRESETS: dict[str, Settings] = {"default": Settings(), "paper": Settings()}
+
+
+def preset_settings(preset: str, **changes: Any) -> Settings:
+    require_choice("preset", preset, PRESETS)
+    return replace(PRESETS[preset], **changes)
