@@ -5,7 +5,7 @@ from numbers import Integral, Real
 
 
 class InputError(ValueError):
-    """Bad input. The message names the file or parameter, the cause and, if there is one, the fix."""
+    """Bad input. The message names the file or parameter, the cause and any fix."""
 
 
 def require_integer(name: str, value: object, lowest: int, highest: int) -> None:

@@ -96,6 +96,6 @@ def predict(
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Dask is the parallelism
     try:
-        app()
+        app(sys.argv[1:])
     except (InputError, OSError) as error:
         sys.exit(f"qfl: {error}")

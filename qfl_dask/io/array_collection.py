@@ -79,8 +79,9 @@ class ArrayCollection(ImageCollection):
         if array.dtype.kind not in "iuf":
             raise InputError(f"{source} must hold integers or floats, not {array.dtype}.")
         array = array.transpose(*DIMS)
-        if array.chunks is None:
-            array = array.chunk(image=images_per_task(*array.shape[:3]))
+        if array.variable.chunks is None:
+            chunked = array.variable.chunk({"image": images_per_task(*array.shape[:3])})
+            array = array.copy(deep=False, data=chunked.data)
         boxes = np.hstack([_true_span(array, "y", "height"), _true_span(array, "x", "width")])
         files, labels = image_coordinate(array, "file"), image_coordinate(array, "label")
         return cls(source, files, labels, np.arange(len(array)), array, boxes)

@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
 import dask.array as da
+import numpy as np
 import xarray as xr
+from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task
 
 from qfl_dask.kernels import Array
@@ -67,11 +69,16 @@ class ImageCollection(ABC):
     def coords(self) -> dict[str, Any]:
         return {"file": ("image", self.files), "label": ("image", self.labels)}
 
+    def lazy_array(self, name: str, layer: dict[Any, Any], chunks: Any, dtype: type) -> da.Array:
+        """The array whose blocks a layer makes from the tasks of the partitions."""
+        graph = HighLevelGraph.from_collections(name, layer, self.dependencies())
+        return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
+
     @abstractmethod
     def partitions(self, halo: int) -> list[Partition]: ...
 
     @abstractmethod
-    def dependencies(self) -> list[da.Array]:
+    def dependencies(self) -> list[Any]:
         """The arrays that the partitions' tasks refer to."""
 
     @abstractmethod

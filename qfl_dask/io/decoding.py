@@ -1,9 +1,8 @@
 """One TIFF, PNG or JPEG file to pixels, through GDAL."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import rasterio
@@ -16,6 +15,9 @@ from qfl_dask.kernels import Array
 SUFFIXES = (".tif", ".tiff", ".png", ".jpg", ".jpeg")
 MAX_VALUES = 1 << 30  # height × width × bands of one image
 
+Result = TypeVar("Result")
+
+_DRIVERS = ["GTiff", "JPEG", "PNG"]
 _GDAL_OPTIONS = {
     "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",  # else each open lists the whole class folder
     "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",  # else a truncated JPEG ends in grey
@@ -42,15 +44,9 @@ class _Picture(rasterio.DatasetReader):  # type: ignore[misc]
         return None
 
 
-def decoding_many() -> Any:
-    """A context that spares each file the setting up of GDAL."""
-    return rasterio.Env(**_GDAL_OPTIONS)
-
-
-@contextmanager
-def _open(path: str) -> Iterator[Any]:
+def _read(path: str, reader: Callable[[Any], Result]) -> Result:
     try:
-        with _Picture(path, driver=["GTiff", "JPEG", "PNG"]) as picture:
+        with rasterio.Env(**_GDAL_OPTIONS), _Picture(path, driver=_DRIVERS) as picture:
             if picture.height * picture.width * picture.count > MAX_VALUES:
                 raise InputError(
                     f"{path} has {picture.height:,}×{picture.width:,} pixels in {picture.count} "
@@ -58,15 +54,16 @@ def _open(path: str) -> Iterator[Any]:
                 )
             if picture.dtypes[0].startswith("complex"):
                 raise InputError(f"{path} holds complex numbers. Convert it to amplitudes.")
-            yield picture
+            return reader(picture)
     except (RasterioError, UnicodeError) as error:
         cause: BaseException = error
         while cause.__cause__:
             cause = cause.__cause__
-        raise InputError(
-            f"{path} cannot be read: it is truncated, damaged, missing or not a TIFF, PNG or JPEG "
-            f"({str(cause).strip()}). Replace or remove it."
-        ) from None
+    # Raised outside the handler: GDAL's exceptions cannot be sent back from a worker.
+    raise InputError(
+        f"{path} cannot be read: it is truncated, damaged, missing or not a TIFF, PNG or JPEG "
+        f"({str(cause).strip()}). Replace or remove it."
+    )
 
 
 def _is_transparency(picture: Any, band: Array) -> bool:
@@ -96,8 +93,7 @@ def _decode(picture: Any) -> tuple[Array, Array | None]:
 
 def read_image(path: str) -> tuple[Array, str]:
     """Pixels (y, x, band) and the file's dtype. With nodata, they are floats and it is NaN."""
-    with _open(path) as picture:
-        pixels, missing = _decode(picture)
+    pixels, missing = _read(path, _decode)
     dtype = pixels.dtype.name
     if missing is not None and missing.any():
         pixels = pixels.astype(np.result_type(pixels, np.float32))
@@ -105,12 +101,16 @@ def read_image(path: str) -> tuple[Array, str]:
     return pixels, dtype
 
 
+def _header(picture: Any) -> Header:
+    height, width = picture.shape
+    if {ColorInterp.palette, ColorInterp.alpha}.isdisjoint(picture.colorinterp):
+        has_nodata = MaskFlags.all_valid not in picture.mask_flag_enums[0]
+        return Header(height, width, picture.count, picture.dtypes[0], has_nodata)
+    pixels, missing = _decode(picture)
+    has_nodata = missing is not None and bool(missing.any())
+    return Header(height, width, pixels.shape[2], pixels.dtype.name, has_nodata)
+
+
 def read_header(path: str) -> Header:
     """What `read_image` would return. Only files with a palette or alpha are decoded to tell."""
-    with _open(path) as picture:
-        if {ColorInterp.palette, ColorInterp.alpha}.isdisjoint(picture.colorinterp):
-            has_nodata = MaskFlags.all_valid not in picture.mask_flag_enums[0]
-            return Header(*picture.shape, picture.count, picture.dtypes[0], has_nodata)  # type: ignore[call-arg]
-        pixels, missing = _decode(picture)
-    height, width, bands = pixels.shape
-    return Header(height, width, bands, pixels.dtype.name, missing is not None and missing.any())
+    return _read(path, _header)

@@ -12,7 +12,7 @@ from dask.task_spec import Task
 
 from qfl_dask.errors import InputError
 from qfl_dask.io.collection import DIMS, ImageCollection, Partition, Tile, images_per_task
-from qfl_dask.io.decoding import Header, decoding_many, read_header, read_image
+from qfl_dask.io.decoding import Header, read_header, read_image
 from qfl_dask.io.listing import find_images, folder_labels
 from qfl_dask.kernels import Array
 
@@ -21,10 +21,9 @@ _HARMLESS_PIXELS = 1 << 28
 
 
 def _read_tiles(paths: list[str], first: int) -> Iterator[Tile]:
-    with decoding_many():
-        for position, path in enumerate(paths, first):
-            pixels, dtype = read_image(path)
-            yield Tile(position, path, dtype, pixels, (0, 0), pixels.shape[:2])
+    for position, path in enumerate(paths, first):
+        pixels, dtype = read_image(path)
+        yield Tile(position, path, dtype, pixels, (0, 0), pixels.shape[:2])
 
 
 def _read_padded(paths: Array, shape: tuple[int, int, int], storage: np.dtype) -> Array:
@@ -68,8 +67,7 @@ class FileCollection(ImageCollection):
         return self.all_paths[self.rows]
 
     def headers(self) -> list[Header]:
-        with decoding_many():
-            return [read_header(path) for path in self.paths]
+        return [read_header(path) for path in self.paths]
 
     def partitions(self, halo: int) -> list[Partition]:
         paths = self.paths.tolist()

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import dask.array as da
 import numpy as np
@@ -44,7 +44,9 @@ def _open_zarr(path: Path) -> xr.DataArray | da.Array:
             data: da.Array = da.from_zarr(node)
             return xr.DataArray(data, dims=names) if set(names or ()) == set(DIMS) else data
         dataset = xr.open_zarr(path.absolute(), consolidated=False, mask_and_scale=False)
-    fitting = [array for array in dataset.data_vars.values() if set(array.dims) == set(DIMS)]
+    fitting: list[xr.DataArray] = [
+        array for array in dataset.data_vars.values() if set(array.dims) == set(DIMS)
+    ]
     if len(fitting) != 1:
         found = ", ".join(f"{name} {array.dims}" for name, array in dataset.data_vars.items())
         raise InputError(f"{path} must hold one variable with dimensions {DIMS}. It has: {found}.")
@@ -56,7 +58,7 @@ def _from_array(array: xr.DataArray | da.Array | Array, source: str) -> ArrayCol
         if array.ndim != len(DIMS):
             raise InputError(f"{source} must have the axes {DIMS}, not the shape {array.shape}.")
         if isinstance(array, np.ma.MaskedArray):
-            array = array.astype(np.result_type(array, np.float32)).filled(np.nan)
+            array = np.ma.filled(array.astype(np.result_type(array, np.float32)), np.nan)
         array = xr.DataArray(array, dims=DIMS)
     return ArrayCollection.of(array, source)
 
@@ -65,7 +67,9 @@ def as_paths(images: object) -> list[str]:
     """The paths that `images` names; none if it is an array."""
     if isinstance(images, np.ndarray) and images.ndim == 1 and images.dtype.kind in "OU":
         images = images.tolist()
-    items = images if isinstance(images, Sequence) and not isinstance(images, str) else [images]
+    items: Sequence[Any] = (
+        images if isinstance(images, Sequence) and not isinstance(images, str) else [images]
+    )
     if all(isinstance(item, str | os.PathLike) for item in items):
         return [os.path.expanduser(item) for item in items]  # noqa: PTH111 (keeps it as typed)
     return []

@@ -71,7 +71,11 @@ def folder_labels(paths: Sequence[str], sources: Sequence[str]) -> list[str]:
     parents = [path.rpartition(os.sep)[0] or os.sep for path in paths]
     folders = {parent: Path(parent) for parent in set(parents)}
     root = Path(os.path.commonpath(list(folders)))
-    if len(folders) == 1 and any(Path(source).absolute() in root.parents for source in sources):
+    named = {Path(source).resolve() for source in sources}
+    is_flat = root.resolve() in named or all(
+        path.parent == root.resolve() and not path.is_dir() for path in named
+    )
+    if len(folders) == 1 and not is_flat:
         root = root.parent  # a tree with a single class folder
     steps = {parent: folder.relative_to(root).parts for parent, folder in folders.items()}
     if {parts[0].lower() for parts in steps.values() if parts} <= _SPLIT_FOLDERS:

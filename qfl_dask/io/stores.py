@@ -10,6 +10,7 @@ import dask.array as da
 import xarray as xr
 import zarr
 from dask.base import tokenize
+from zarr.codecs import BloscCodec, Crc32cCodec
 
 from qfl_dask.blocks.writes import write_blocks
 from qfl_dask.errors import InputError
@@ -97,7 +98,7 @@ def write_variable(
         chunks=chunks,
         dimension_names=[str(dim) for dim in array.dims],
         attributes=array.attrs | {"coordinates": names},
-        compressors=[zarr.codecs.BloscCodec(cname="lz4"), zarr.codecs.Crc32cCodec()],
+        compressors=[BloscCodec(cname="lz4"), Crc32cCodec()],
         config={"write_empty_chunks": True},  # so that an absent chunk always means damage
     )
     write_blocks(array.data, target, title)

@@ -1,15 +1,21 @@
 """How kernels are compiled: serial, without the GIL, so that Dask is the parallelism."""
 
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+# numba's cache notices a change to a kernel's own file, but not to the files that it inlines.
+_SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.rglob("*.py")))))
+
 
 def kernel(function: F, **options: Any) -> F:
     """Compile a function that Python calls, and keep the machine code on disk."""
+    function.__qualname__ += f"_{_SOURCES:08x}"
     options |= {"nogil": True, "error_model": "numpy"}
     try:
         return cast(F, numba.njit(cache=True, **options)(function))

@@ -33,4 +33,4 @@ class Moments:
     @property
     def second_moment(self) -> Array:
         """The mean of x·xᵀ: the covariance about zero."""
-        return self.covariance + np.outer(self.mean, self.mean)
+        return np.asarray(self.covariance + np.outer(self.mean, self.mean))

@@ -219,7 +219,8 @@ def _likeliest_slot(bounds: Array, row: int) -> int:
     for at in range(_SCAN, bounds.shape[1], _SCAN):
         highest = maximum(highest, load(bounds, row, at, _SCAN))
     top = lane_maximum(highest)
-    lane = slot = lowest_bit(lanes_at_least(highest, top)) % _SCAN
+    lane: int = lowest_bit(lanes_at_least(highest, top)) % _SCAN
+    slot = lane
     for at in range(_SCAN, bounds.shape[1], _SCAN):
         slot = max(slot, (at + lane) * (bounds[row, at + lane] == top))
     return slot

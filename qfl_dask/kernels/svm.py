@@ -1,22 +1,27 @@
 """One-against-all linear SVMs, by dual coordinate descent (Hsieh and others 2008).
 
-Each minimises ½(|w|² + b²) + C·Σ max(0, 1 − y(w·x + b))². All classes share a sweep over the
-rows, so a row is fetched once, and each C of a path starts from the solution of the one before.
+Each minimises ½|w|² + ½(b / s)² + C·Σ max(0, 1 − y(w·x + b))², with s = INTERCEPT_SCALE. All
+classes share a sweep over the rows, so a row is fetched once, and each C of a path starts from
+the solution for the one before.
 """
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.jit import reordering_kernel
 
-_TOLERANCE = 0.01  # on the margins, which are about 1
+INTERCEPT_SCALE = 0.3  # near the length of a centred χ² feature vector, where descent is fastest
+
+_INTERCEPT_GAIN = INTERCEPT_SCALE**2
+_TOLERANCE = 0.02  # on the margins, which are about 1
 _MAX_SWEEPS = 1000
 
 
 @reordering_kernel
-def _dot(left: Array, right: Array) -> np.float32:
+def _dot(left: Array, right: Array) -> Any:
     total = np.float32(0)
     for i in range(len(left)):
         total += left[i] * right[i]
@@ -26,67 +31,46 @@ def _dot(left: Array, right: Array) -> np.float32:
 @reordering_kernel
 def _sweep(
     table: Array,
+    is_gram: bool,
     targets: Array,
     rows: Array,
     ridge: float,
     rest_above: float,
     active: Array,
     duals: Array,
-    weights: Array,
+    sums: Array,
     intercepts: Array,
 ) -> float:
     """Update each active dual once, and return the largest violation of optimality.
 
-    A row that clears a class's margin by more than `rest_above` becomes inactive for that class.
+    `sums` is Σ y·dual·(row of the table): w itself, or w·x for every x if the table is the Gram
+    matrix. A row that clears a class's margin by over `rest_above` becomes inactive for it.
     """
     worst = 0.0
     for row in rows:
         x = table[row]
         curvature = 0.0
-        for label in range(len(weights)):
+        for label in range(len(sums)):
             if not active[row, label]:
                 continue
-            w, dual = weights[label], duals[row, label]
+            w, dual = sums[label], duals[row, label]
             sign = 1.0 if targets[row] == label else -1.0
-            gradient = sign * (_dot(w, x) + intercepts[label]) - 1 + ridge * dual
+            score = (w[row] if is_gram else _dot(w, x)) + intercepts[label]
+            gradient = sign * score - 1 + ridge * dual
             if dual == 0 and gradient >= 0:
                 active[row, label] = gradient <= rest_above
                 continue
             worst = max(worst, abs(gradient))
+            if abs(gradient) < _TOLERANCE / 2:
+                continue
             if curvature == 0:
-                curvature = _dot(x, x) + 1 + ridge
+                curvature = (x[row] if is_gram else _dot(x, x)) + _INTERCEPT_GAIN + ridge
             duals[row, label] = max(dual - gradient / curvature, 0.0)
             change = np.float32(sign * (duals[row, label] - dual))
-            intercepts[label] += change
+            intercepts[label] += change * _INTERCEPT_GAIN
             for i in range(len(x)):
                 w[i] += change * x[i]
     return worst
-
-
-def svm_path(
-    table: Array, targets: Array, rows: Array, costs: Sequence[float], seed: int
-) -> Iterator[tuple[Array, Array]]:
-    """Weights (classes, columns) and intercepts for each C, trained on `rows` of a float32 table.
-
-    `targets` numbers the classes from zero. Centre the table first: descent is far faster.
-    """
-    random = np.random.default_rng(seed)
-    n_classes = targets.max() + 1
-    duals = np.zeros((len(table), n_classes))
-    weights, intercepts = np.zeros((n_classes, table.shape[1]), np.float32), np.zeros(n_classes)
-    active = np.ones(duals.shape, bool)
-    for cost in costs:
-        worst, everyone = 1.0, True
-        for _ in range(_MAX_SWEEPS):
-            active |= everyone
-            order = random.permutation(rows)
-            worst = _sweep(
-                table, targets, order, 0.5 / cost, worst, active, duals, weights, intercepts
-            )
-            if worst < _TOLERANCE and everyone:
-                break
-            everyone = worst < _TOLERANCE
-        yield weights.copy(), intercepts.copy()
 
 
 @reordering_kernel
@@ -97,3 +81,49 @@ def decision_scores(table: Array, weights: Array, intercepts: Array) -> Array:
         for label in range(len(weights)):
             scores[row, label] = _dot(table[row], weights[label]) + intercepts[label]
     return scores
+
+
+class SvmProblem:
+    """A float32 table (rows, columns), which this centres in place, and class numbers from zero."""
+
+    def __init__(self, table: Array, targets: Array, seed: int) -> None:
+        self.centre = table.mean(axis=0, dtype=np.float64).astype(np.float32)
+        table -= self.centre
+        self.table, self.targets, self.seed = table, targets, seed
+        self.gram = table @ table.T if len(table) <= table.shape[1] else None
+
+    def _path(self, rows: Array, costs: Sequence[float]) -> Iterator[tuple[Array, Array, Array]]:
+        random = np.random.default_rng(self.seed)
+        is_gram = self.gram is not None
+        table = self.table if self.gram is None else self.gram
+        n_classes = self.targets.max() + 1
+        duals, intercepts = np.zeros((len(table), n_classes)), np.zeros(n_classes)
+        sums = np.zeros((n_classes, table.shape[1]), np.float32)
+        active = np.ones(duals.shape, bool)
+        state = active, duals, sums, intercepts
+        for cost in costs:
+            worst, everyone = 1.0, True
+            for _ in range(_MAX_SWEEPS):
+                active |= everyone
+                order = random.permutation(rows)
+                worst = _sweep(table, is_gram, self.targets, order, 0.5 / cost, worst, *state)
+                if worst < _TOLERANCE and everyone:
+                    break
+                everyone = worst < _TOLERANCE
+            yield duals, sums, intercepts
+
+    def held_out_scores(self, held_out: Array, costs: Sequence[float]) -> Array:
+        """(costs, held-out rows, classes) from training on the other rows. Costs ascend."""
+        path = self._path(np.flatnonzero(~held_out), costs)
+        if self.gram is not None:
+            return np.stack([sums[:, held_out].T + intercepts for _, sums, intercepts in path])
+        tested = self.table[held_out]
+        return np.stack([decision_scores(tested, sums, b) for _, sums, b in path])
+
+    def solve(self, cost: float) -> tuple[Array, Array]:
+        """Weights (classes, columns) and intercepts, for rows that are not centred."""
+        [(duals, weights, intercepts)] = self._path(np.arange(len(self.table)), [cost])
+        if self.gram is not None:
+            signs = np.where(self.targets[:, None] == np.arange(duals.shape[1]), 1, -1)
+            weights = (signs * duals).astype(np.float32).T @ self.table
+        return weights, decision_scores(-self.centre[None], weights, intercepts)[0]

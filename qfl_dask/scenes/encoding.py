@@ -3,11 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import xarray as xr
 from dask.base import tokenize
-from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task
 
 from qfl_dask.blocks.reductions import add_tree
@@ -98,7 +96,6 @@ def encode(images: ImageCollection, codebook: Codebook) -> xr.DataArray:
         names = images.files[partition.images]
         layer[name, i, 0] = Task((name, i, 0), _frequencies, total, names, model.ref())
     chunks = (tuple(len(part.images) for part in partitions), (codebook.settings.n_features,))
-    graph = HighLevelGraph.from_collections(name, layer, images.dependencies())
-    data = da.Array(graph, name, chunks, meta=np.empty((0, 0), np.float32))
+    data = images.lazy_array(name, layer, chunks, np.float32)
     attrs = {"codebook": codebook.fingerprint}
     return xr.DataArray(data, images.coords, ("image", "feature"), "features", attrs)

@@ -1,9 +1,10 @@
 """The words: one minibatch pass by dask-ml, then parallel Lloyd passes on the encoder's kernel."""
 
-import dask
+from typing import Any
+
 import dask.array as da
 import numpy as np
-from dask.delayed import Delayed, delayed
+from dask.delayed import delayed
 
 from qfl_dask.blocks.progress import local_stage, stage
 from qfl_dask.blocks.reductions import row_blocks, tree_sum
@@ -47,7 +48,7 @@ def _totals(patches: Array, bank: FilterBank) -> Array:
 
 
 def _worst_served(patches: Array, bank: FilterBank, projection: Projection, count: int) -> Array:
-    """The distinct patches farthest from their words, projected, each after its squared distance."""
+    """Distinct patches farthest from their words, projected, after their squared distance."""
     _, scores = best_words(patches, bank)
     projected = projection(patches.astype(np.float64))
     distances = np.sum(projected**2, axis=1) - 2 * scores
@@ -63,7 +64,7 @@ class _Refinement:
         self.projection = projection
         self.hint = hint
 
-    def _bank(self, words: Array) -> Delayed:
+    def _bank(self, words: Array) -> Any:
         return delayed(FilterBank(*self.projection.filter_bank(words), self.hint))
 
     def means(self, words: Array) -> tuple[Array, Array]:
@@ -78,7 +79,7 @@ class _Refinement:
         """Move dead words onto the patches worst served; None if every patch is a word already."""
         shared = self._bank(words), delayed(self.projection, traverse=False)
         parts = [delayed(_worst_served)(block, *shared, dead.sum()) for block in self.blocks]
-        candidates = np.unique(np.concatenate(dask.compute(*parts)), axis=0)[::-1][: dead.sum()]
+        candidates = np.unique(np.concatenate(delayed(parts).compute()), axis=0)[::-1][: dead.sum()]
         candidates = candidates[candidates[:, 0] > 1e-4 * np.mean(words**2) * words.shape[1], 1:]
         if not len(candidates):
             return None

@@ -48,7 +48,7 @@ def find_labelled(labels: npt.ArrayLike, n_images: int, source: str) -> Labelled
 
 
 def rank_in_class(targets: Array, random: np.random.Generator) -> Array:
-    """Number the members of each class from zero, in random order: the base of stratified splits."""
+    """Number the members of each class from zero, in random order, for stratified splits."""
     order = np.lexsort([random.permutation(len(targets)), targets])
     ranks = np.empty(len(targets), np.int64)
     ranks[order] = np.arange(len(targets)) - np.searchsorted(targets[order], targets[order])

@@ -1,6 +1,5 @@
 """Descriptors to classes: the χ² map, one-against-all SVMs, and a calibrated confidence."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import dask.array as da
@@ -14,7 +13,7 @@ from qfl_dask.io.model_store import ModelData
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.calibration import fit_sharpness, probabilities
 from qfl_dask.kernels.chi2 import EXPANSION, chi2_map
-from qfl_dask.kernels.svm import decision_scores, svm_path
+from qfl_dask.kernels.svm import SvmProblem, decision_scores
 from qfl_dask.scenes.labels import rank_in_class
 
 COSTS = (1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)
@@ -59,37 +58,13 @@ class LinearHead:
         )
 
 
-@dataclass(frozen=True)
-class _Problem:
-    table: Array  # (images, mapped features), centred
-    centre: Array
-    targets: Array
-    seed: int
-
-
-def _pose(blocks: list[Array], targets: Array, seed: int) -> _Problem:
+def _pose(blocks: list[Array], targets: Array, seed: int) -> SvmProblem:
     table = np.empty((len(targets), EXPANSION * blocks[0].shape[1]), np.float32)
     done = 0
     for block in blocks:
         table[done : done + len(block)] = chi2_map(block)
         done += len(block)
-    centre = table.mean(axis=0, dtype=np.float64).astype(np.float32)
-    table -= centre
-    return _Problem(table, centre, targets, seed)
-
-
-def _held_out_scores(problem: _Problem, held_out: Array, costs: Sequence[float]) -> Array:
-    """(costs, held-out images, classes)."""
-    training = np.flatnonzero(~held_out)
-    path = svm_path(problem.table, problem.targets, training, costs, problem.seed)
-    tested = problem.table[held_out]
-    return np.stack([decision_scores(tested, *solution) for solution in path])
-
-
-def _solve(problem: _Problem, costs: Sequence[float]) -> tuple[Array, Array]:
-    rows = np.arange(len(problem.table))
-    *_, (weights, intercepts) = svm_path(problem.table, problem.targets, rows, costs, problem.seed)
-    return weights, decision_scores(-problem.centre[None], weights, intercepts)[0]
+    return SvmProblem(table, targets, seed)
 
 
 def _folds(targets: Array, seed: int) -> list[Array]:
@@ -102,17 +77,16 @@ def _folds(targets: Array, seed: int) -> list[Array]:
 def train_head(
     descriptors: da.Array, targets: Array, classes: Array, cost: float | None, seed: int
 ) -> LinearHead:
-    """Train on persisted descriptors. Cross-validation on them sets the confidence, and C if None."""
+    """Train on persisted descriptors. Cross-validation sets the confidence, and C if None."""
     costs = COSTS if cost is None else (float(cost),)
     problem = delayed(_pose)(row_blocks(descriptors), targets, seed).persist()
     cost, sharpness = cost or _UNTESTED_COST, _UNTESTED_SHARPNESS
     if folds := _folds(targets, seed):
-        runs = [delayed(_held_out_scores)(problem, held_out, costs) for held_out in folds]
+        runs = [problem.held_out_scores(held_out, costs) for held_out in folds]
         scores = np.concatenate(compute(delayed(runs), "Cross-validating"), axis=1)
         truth = np.concatenate([targets[held_out] for held_out in folds])
         fits = {c: fit_sharpness(scored, truth) for c, scored in zip(costs, scores, strict=True)}
         cost = min(fits, key=fits.__getitem__)
         sharpness = fits[cost][1]
-    path = [*(smaller for smaller in costs if smaller < cost), cost]
-    weights, intercepts = compute(delayed(_solve)(problem, path), "Training SVMs")
+    weights, intercepts = compute(problem.solve(cost), "Training SVMs")
     return LinearHead(classes, weights, intercepts, float(cost), sharpness)

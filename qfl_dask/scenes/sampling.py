@@ -6,7 +6,6 @@ import dask.array as da
 import numpy as np
 from dask.base import tokenize
 from dask.delayed import delayed
-from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -107,8 +106,7 @@ def sample_patches(images: ImageCollection, settings: Settings) -> PatchSample:
     name = f"sample-patches-{tokenize(images.token(), settings.to_json())}"
     reads = [task for part in images.partitions(settings.patch_size - 1) for task in part.tasks]
     layer = {(name, i): Task((name, i), _draw_all, x, quota, settings) for i, x in enumerate(reads)}
-    graph = HighLevelGraph.from_collections(name, layer, images.dependencies())
-    draws = da.Array(graph, name, ((1,) * len(reads),), meta=np.empty(0, object))
+    draws = images.lazy_array(name, layer, ((1,) * len(reads),), object)
     parts = persist(draws, "Sampling patches")
 
     sample = delayed(_shuffle, pure=True)(parts, images.source, settings).persist()

@@ -79,7 +79,8 @@ class Settings:
         """The fields as plain Python values, whatever NumPy scalars they came as."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         values = {name: x.item() if hasattr(x, "item") else x for name, x in values.items()}
-        return values | {"grid": [int(count) for count in self.cells]}
+        rows, columns = map(int, self.cells)
+        return values | {"grid": rows if rows == columns else [rows, columns]}
 
     def n_values(self, bands: int) -> int:
         """The length of a patch of this many bands, if that is within the limits."""

@@ -1,0 +1,53 @@
+"""Compare readings of the paper on validation images that no test split ever holds.
+
+    python benchmarks/scene_settings.py UCMERCED [NAME=VALUE[,NAME=VALUE...]]...
+
+The five splits of seed 0 leave about a third of the images out of every test set. A codebook is
+learned on those, without labels, and they are split 80/20 twenty times, alike for every reading.
+"""
+
+import argparse
+import ast
+
+import numpy as np
+
+from qfl_dask.evaluation.scenes import evaluate_scenes, stratified_splits
+from qfl_dask.io.images import as_collection
+from qfl_dask.scenes.labels import find_labelled
+from qfl_dask.scenes.learning import learn_codebook
+from qfl_dask.scenes.model import Recipe
+from qfl_dask.scenes.settings import preset_settings
+
+READINGS = [
+    *(f"epsilon={epsilon}" for epsilon in (0.01, 0.1, 1.0, 3.0, 10.0)),
+    *(f"epsilon={epsilon},z_score='real'" for epsilon in (0.1, 1.0)),
+    *(f"variance_floor={floor}" for floor in (1, 10, 100)),
+    *(f"basis='rgb',epsilon={epsilon}" for epsilon in (0.1, 0.3, 1.0)),
+    *(f"n_components=5,z_score='{z_score}'" for z_score in ("component", "real", "none")),
+]
+
+
+def parse(reading):
+    pairs = (pair.split("=") for pair in reading.split(","))
+    return {name: ast.literal_eval(value) for name, value in pairs}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("images")
+    parser.add_argument("readings", nargs="*", default=READINGS)
+    arguments = parser.parse_args()
+
+    images = as_collection(arguments.images)
+    targets = find_labelled(images.labels, len(images), images.source).targets
+    never_tested = np.all(list(stratified_splits(targets, 0.8, repeats=5, seed=0)), axis=0)
+    validation = images.take(np.flatnonzero(never_tested))
+    print(f"{len(validation)} validation images")
+    for reading in arguments.readings:
+        codebook = learn_codebook(validation, preset_settings("paper", **parse(reading)))
+        result = evaluate_scenes(validation, Recipe(codebook, seed=1), 0.8, repeats=20)
+        print(f"{reading:<50} {100 * result['overall_accuracy']['mean']:.1f}%", flush=True)
+
+
+if __name__ == "__main__":
+    main()

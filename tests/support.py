@@ -1,0 +1,52 @@
+"""Made-up imagery, and the plain formulas that the tuned code is held to."""
+
+import warnings
+
+import numpy as np
+import rasterio
+from numpy.lib.stride_tricks import sliding_window_view
+
+CLASSES = ("checks", "columns", "rows")
+SMALL = {"n_words": 24, "n_patches": 3000, "n_passes": 2}
+
+
+def texture(kind, random, height=24, width=24):
+    y, x = np.mgrid[:height, :width] + random.integers(0, 8, (2, 1, 1))
+    pattern = {"checks": (y // 2 + x // 2) % 2, "columns": x // 2 % 2, "rows": y // 2 % 2}[kind]
+    pixels = 50 + 120 * pattern[..., None] * random.uniform(0.6, 1, 3)
+    return (pixels + random.normal(0, 12, pixels.shape)).clip(1, 255).astype(np.uint8)
+
+
+def write_tiff(path, pixels, **profile):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    height, width, bands = pixels.shape
+    profile = {"driver": "GTiff", "dtype": pixels.dtype} | profile
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
+        with rasterio.open(path, "w", height=height, width=width, count=bands, **profile) as file:
+            file.write(np.moveaxis(pixels, -1, 0))
+    return path
+
+
+def plain_patches(pixels, size, stride, floor):
+    """Normalised float64 (rows, columns, values)."""
+    windows = sliding_window_view(pixels, (size, size, pixels.shape[2]))[::stride, ::stride, 0]
+    patches = windows.reshape(*windows.shape[:2], -1).astype(np.float64)
+    patches -= patches.mean(axis=2, keepdims=True)
+    return patches / np.sqrt(patches.var(axis=2, keepdims=True) + floor)
+
+
+def plain_descriptor(pixels, codebook):
+    settings = codebook.settings
+    patches = plain_patches(pixels, settings.patch_size, settings.stride, codebook.floor)
+    projected = patches @ codebook.projection.matrix.T - codebook.projection.offset
+    distances = np.sum((projected[:, :, None] - codebook.words) ** 2, axis=3)
+    counts = np.zeros((*settings.cells, settings.n_words))
+    for y, x in np.argwhere(np.isfinite(distances).all(axis=2)):
+        cell = y * counts.shape[0] // patches.shape[0], x * counts.shape[1] // patches.shape[1]
+        counts[cell][distances[y, x].argmin()] += 1
+    return (counts / counts.sum()).ravel().astype(np.float32)
+
+
+def refuse_to_compute(*args, **kwargs):
+    raise AssertionError("something was computed")
