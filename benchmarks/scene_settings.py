@@ -19,11 +19,11 @@ from qfl_dask.scenes.model import Recipe
 from qfl_dask.scenes.settings import preset_settings
 
 READINGS = [
-    *(f"epsilon={epsilon}" for epsilon in (0.01, 0.1, 1.0, 3.0, 10.0)),
-    *(f"epsilon={epsilon},z_score='real'" for epsilon in (0.1, 1.0)),
-    *(f"variance_floor={floor}" for floor in (1, 10, 100)),
-    *(f"basis='rgb',epsilon={epsilon}" for epsilon in (0.1, 0.3, 1.0)),
-    *(f"n_components=5,z_score='{z_score}'" for z_score in ("component", "real", "none")),
+    *(f"epsilon={epsilon}" for epsilon in (0.1, 1, 3, 10)),
+    *(f"variance_floor={floor}" for floor in (10, 400)),
+    "z_score='real'",
+    *(f"basis='rgb',epsilon={epsilon}" for epsilon in (0.3, 3)),
+    *(f"n_components=5,z_score='{z_score}'" for z_score in ("component", "real")),
 ]
 
 

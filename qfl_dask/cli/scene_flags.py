@@ -31,7 +31,7 @@ class FeatureFlags:
     epsilon: float | None = None
     """Added to each eigenvalue in whitening."""
     z_score: ZScore | None = None
-    """One scale for each component, for each real number in it, or none."""
+    """One scale for each component, or each real in it. auto: real only with --components."""
     variance_floor: float | None = None
     """Added to a patch's variance. Given for 8-bit data, and scaled to the images."""
     n_patches: Annotated[int | None, Parameter(name="--patches")] = None

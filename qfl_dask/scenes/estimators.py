@@ -38,6 +38,7 @@ class QuaternionFeatures(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     n_components : the components to keep (quaternions, in QPCA). None whitens and keeps all.
     epsilon : added to each eigenvalue in whitening.
     z_score : one scale for each "component", for each "real" number in it, or "none".
+        "auto" is "component" after whitening and "real" after reduction.
     variance_floor : added to a patch's variance; given for 8-bit data, and scaled to the images.
     n_patches : the patches sampled for k-means.
     n_basis_patches : how many of them the basis is computed from.

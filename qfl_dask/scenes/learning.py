@@ -27,8 +27,10 @@ def learn_projection(
     else:
         require_integer("n_components", settings.n_components, 1, len(basis.eigenvalues))
         matrix = basis.reduction(settings.n_components)
-    parts = {"real": 1, "component": basis.parts, "none": len(matrix)}[settings.z_score]
-    return basis, z_scored(matrix, of_all, parts)
+    parts = {"real": 1, "component": basis.parts, "none": len(matrix)}
+    # Whitening leaves the scalar parts nearly empty, and a scale of their own would inflate noise.
+    parts["auto"] = basis.parts if settings.n_components is None else 1
+    return basis, z_scored(matrix, of_all, parts[settings.z_score])
 
 
 @one_blas_thread

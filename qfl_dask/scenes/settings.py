@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias, get_args
 from qfl_dask.errors import InputError, require_choice, require_integer, require_positive
 
 Basis: TypeAlias = Literal["qpca", "rgb"]
-ZScore: TypeAlias = Literal["component", "real", "none"]
+ZScore: TypeAlias = Literal["auto", "component", "real", "none"]
 Preset: TypeAlias = Literal["default", "paper"]
 
 MAX_PATCH_VALUES = 2048
@@ -37,9 +37,9 @@ class Settings:
     grid: int | tuple[int, int] = 1
     basis: Basis = "qpca"
     n_components: int | None = None
-    epsilon: float = 1.0
-    z_score: ZScore = "component"
-    variance_floor: float = 10.0
+    epsilon: float = 3.0
+    z_score: ZScore = "auto"
+    variance_floor: float = 100.0
     n_patches: int = 1_000_000
     n_basis_patches: int = 10_000
     batch_size: int = 10_000

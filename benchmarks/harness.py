@@ -1,0 +1,72 @@
+"""What the benchmarks share. Import it before NumPy, so that peers get their best BLAS kernels."""
+
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from unittest.mock import patch
+
+import llvmlite.binding as llvm
+import psutil
+
+# Some machines pin an older kernel, and the OpenBLAS inside faiss does not know recent CPUs.
+FEATURES = llvm.get_host_cpu_features()
+os.environ.pop("OPENBLAS_L2_SIZE", None)
+os.environ.pop("OPENBLAS_CORETYPE", None)
+if FEATURES.get("avx2"):
+    os.environ["OPENBLAS_CORETYPE"] = "SkylakeX" if FEATURES.get("avx512bw") else "Haswell"
+
+CORES = len(os.sched_getaffinity(0))
+
+
+def timed(function, *arguments):
+    """The result, and the seconds it took."""
+    start = time.perf_counter()
+    result = function(*arguments)
+    return result, time.perf_counter() - start
+
+
+def run(*command):
+    """Run a whole process: its seconds, and the peak memory of it and its children in MiB."""
+    start, peak = time.perf_counter(), 0
+    words = [sys.executable, *map(str, command)]
+    process = psutil.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    while True:
+        try:
+            _, errors = process.communicate(timeout=0.1)
+            break
+        except subprocess.TimeoutExpired:
+            try:
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(member.memory_info().rss for member in family))
+            except psutil.NoSuchProcess:
+                pass
+    if process.returncode:
+        sys.exit(errors)
+    return time.perf_counter() - start, peak / 2**20
+
+
+def qfl(*arguments):
+    return run("-m", "qfl_dask", *arguments)
+
+
+@contextmanager
+def as_avx2():
+    """Hold the processes started inside to AVX2, ours and the peers' alike."""
+    limits = {
+        "NUMBA_CPU_NAME": "haswell",
+        "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2,+popcnt",
+        "OPENBLAS_CORETYPE": "Haswell",
+        "FAISS_OPT_LEVEL": "avx2",
+        "FAISS_SIMD_LEVEL": "AVX2",
+        "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+    }
+    with patch.dict(os.environ, limits):
+        yield
+
+
+def describe_machine():
+    from qfl_dask.kernels.instruction_sets import TARGET
+
+    print(f"{CORES} cores of {llvm.get_host_cpu_name()}, kernels for {TARGET.name}")

@@ -1,0 +1,43 @@
+"""Encoding on one worker and on two, and its memory on ten times the images.
+
+python benchmarks/scaling.py IMAGES
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import harness  # isort: split
+
+from qfl_dask.io.images import as_collection
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("images")
+    images = parser.parse_args().images
+    harness.describe_machine()
+    paths = as_collection(images).paths
+    with tempfile.TemporaryDirectory() as name:
+        work = Path(name)
+        harness.qfl("scenes", "learn", images, "-o", work / "codebook", "--preset", "paper")
+
+        def encode(source, *flags):
+            output = "-o", work / "features.zarr", "--overwrite"
+            return harness.qfl("scenes", "encode", work / "codebook", source, *output, *flags)
+
+        encode(paths[0])  # fills the kernel cache
+        for kind, flags in ("threads", []), ("processes", ["--processes"]):
+            one, two = (encode(images, "--workers", count, *flags)[0] for count in (1, 2))
+            print(f"{kind}: {one:.1f} s on one, {two:.1f} s on two, {one / two:.2f}x")
+
+        (work / "tenfold").mkdir()
+        for i, path in enumerate(list(paths) * 10):
+            (work / "tenfold" / f"{i:07}{Path(path).suffix}").symlink_to(path)
+        for count, source in (len(paths), images), (10 * len(paths), work / "tenfold"):
+            seconds, peak = encode(source, "--workers", 2)
+            print(f"{count:,} images on two threads: {seconds:.1f} s, peak {peak:.0f} MiB")
+
+
+if __name__ == "__main__":
+    main()
