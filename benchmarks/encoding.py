@@ -21,7 +21,7 @@ from qfl_dask.io.images import as_collection
 from qfl_dask.kernels.encoder import word_strips
 
 PEER = Path(__file__).with_name("usual_encoder.py")
-PEER_SETTINGS = list(itertools.product(["faiss", "blas"], [128, 512, 2048]))
+PEER_SETTINGS = list(itertools.product(["faiss", "blas"], [256, 1024, 4096]))
 SCALES = {"uint16": 40, "float32": 1 / 255}
 
 

@@ -13,6 +13,7 @@ from qfl_dask.kernels import Array
 from qfl_dask.kernels.instruction_sets import TARGET
 from qfl_dask.kernels.jit import step
 from qfl_dask.kernels.shortlist import (
+    AXES_PANEL,
     LARGEST_CODE,
     SLOT,
     Searcher,
@@ -90,21 +91,27 @@ def new_workspace(searcher: Searcher) -> Workspace:
     )
 
 
-@step
-def _tile_product(starts: Array, left: Array, row: int, panels: Array, panel: int) -> Any:
-    """`starts + left @ panel` for TILE rows, as a tuple of vectors."""
-    a, b = splat(starts[row], PANEL), splat(starts[row + 1], PANEL)
-    c, d = splat(starts[row + 2], PANEL), splat(starts[row + 3], PANEL)
-    e, f = splat(starts[row + 4], PANEL), splat(starts[row + 5], PANEL)
-    for depth in range(panels.shape[1] // PANEL):
-        right = load(panels, panel, depth * PANEL, PANEL)
-        a = accumulate(a, right, left[row, depth])
-        b = accumulate(b, right, left[row + 1, depth])
-        c = accumulate(c, right, left[row + 2, depth])
-        d = accumulate(d, right, left[row + 3, depth])
-        e = accumulate(e, right, left[row + 4, depth])
-        f = accumulate(f, right, left[row + 5, depth])
-    return a, b, c, d, e, f
+def _tile_product(width: int) -> Any:
+    @step
+    def product(starts: Array, left: Array, row: int, panels: Array, panel: int) -> Any:
+        """`starts + left @ panel` for TILE rows, as a tuple of vectors."""
+        a, b = splat(starts[row], width), splat(starts[row + 1], width)
+        c, d = splat(starts[row + 2], width), splat(starts[row + 3], width)
+        e, f = splat(starts[row + 4], width), splat(starts[row + 5], width)
+        for depth in range(panels.shape[1] // width):
+            right = load(panels, panel, depth * width, width)
+            a = accumulate(a, right, left[row, depth])
+            b = accumulate(b, right, left[row + 1, depth])
+            c = accumulate(c, right, left[row + 2, depth])
+            d = accumulate(d, right, left[row + 3, depth])
+            e = accumulate(e, right, left[row + 4, depth])
+            f = accumulate(f, right, left[row + 5, depth])
+        return a, b, c, d, e, f
+
+    return product
+
+
+_times_axes, _times_codes = _tile_product(AXES_PANEL), _tile_product(PANEL)
 
 
 @step
@@ -133,14 +140,14 @@ def sum_of_squares(table: Array, row: int, length: int) -> Any:
 def _keep_projection(
     sums: Vector, tables: SearchTables, work: Workspace, row: int, panel: int
 ) -> None:
-    store(work.summaries, row, panel * PANEL, sums)
+    store(work.summaries, row, panel * AXES_PANEL, sums)
 
 
 @step
 def _project(tables: SearchTables, work: Workspace) -> None:
     for panel in range(len(tables.axes)):
         for row in range(0, BATCH, TILE):
-            tile = _tile_product(work.zeros, work.patches, row, tables.axes, panel)
+            tile = _times_axes(work.zeros, work.patches, row, tables.axes, panel)
             _for_each_row(_keep_projection, tile, tables, work, row, panel)
 
 
@@ -193,7 +200,7 @@ def _keep_bounds(sums: Vector, tables: SearchTables, work: Workspace, row: int, 
 def _first_look(tables: SearchTables, work: Workspace) -> None:
     for panel in range(len(tables.codes)):
         for row in range(0, BATCH, TILE):
-            tile = _tile_product(work.allowances, work.packed_codes, row, tables.codes, panel)
+            tile = _times_codes(work.allowances, work.packed_codes, row, tables.codes, panel)
             _for_each_row(_keep_bounds, tile, tables, work, row, panel)
 
 

@@ -25,8 +25,9 @@ from qfl_dask.kernels.vectors import LANES
 
 LARGEST_CODE = 127
 SLOT = TARGET.panel // LANES
+AXES_PANEL = max(TARGET.panel // 2, LANES)  # a summary often fits in half a panel
 _PROBES = 2048
-_SECOND_LOOK_COST = 300  # in 8-bit multiply-adds, for each value of a patch
+_SECOND_LOOK_COST = 200  # in 8-bit multiply-adds, for each value of a patch
 
 
 def round_up(count: int, multiple: int) -> int:
@@ -47,9 +48,9 @@ def _padded(table: Array, rows: int, columns: int) -> Array:
     return padded
 
 
-def _as_panels(columns: Array) -> Array:
-    """(depth, n) to (n / panel, depth × panel): the order in which a tile product reads."""
-    panels = columns.reshape(len(columns), -1, TARGET.panel).swapaxes(0, 1)
+def _as_panels(columns: Array, width: int = TARGET.panel) -> Array:
+    """(depth, n) to (n / width, depth × width): the order in which a tile product reads."""
+    panels = columns.reshape(len(columns), -1, width).swapaxes(0, 1)
     table = aligned_zeros(len(panels), panels[0].size, columns.dtype.type)
     table[:] = panels.reshape(table.shape)
     return table
@@ -87,7 +88,7 @@ def make_hint(filters: Array, biases: Array, patches: Array) -> SearchHint:
     def cost(rank: int) -> float:
         bounds = _summarise(probes, axes[:, :rank]) @ _summarise(filters, axes[:, :rank]).T
         second_looks = max(np.count_nonzero(bounds + biases > best) / len(probes), 1)
-        first_look = rank * n_words + 4 * n_values * round_up(rank + 1, 64)
+        first_look = rank * n_words + 4 * n_values * round_up(rank + 1, 32)
         return float(first_look + second_looks * n_values * _SECOND_LOOK_COST)
 
     stride = round_up(axes.shape[1] // 20 + 1, 4)  # rank + 1 codes fill whole lanes
@@ -174,11 +175,11 @@ def _tables(filters: Array, biases: Array, axes: Array, moment: Array) -> Search
     by_vector = np.pad(filters, [(0, 0), (0, -n_values % LANES)]).reshape(len(filters), -1, LANES)
     slot_filters = by_vector[slot_words].swapaxes(1, 2).reshape(len(slot_words), -1)
 
-    length = round_up(rank + 1, TARGET.panel)
+    length = round_up(rank + 1, AXES_PANEL)
     return SearchTables(
         n_values=n_values,
         rank=rank,
-        axes=_as_panels(_padded(axes / balance[:rank], n_values, length)),
+        axes=_as_panels(_padded(axes / balance[:rank], n_values, length), AXES_PANEL),
         balance=_padded(balance[None, :rank], 1, length),
         tail_scale=np.float32(1 / balance[rank]),
         codes=_as_panels(packed.T),
