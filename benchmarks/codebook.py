@@ -73,7 +73,7 @@ def main():
         )
         excess = inertia(held_out, words) / peer_inertia - 1
         print(
-            f"qfl, {n_passes} passes: {seconds:.1f} s, {seconds / peer_seconds:.2f} of faiss's time, "
+            f"qfl, {n_passes} passes: {seconds:.1f} s, {seconds / peer_seconds:.2f} of that time, "
             f"inertia {excess:+.2%}"
         )
 

@@ -6,21 +6,41 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from qfl_dask.errors import InputError as InputError
     from qfl_dask.io.images import open_images as open_images
+    from qfl_dask.io.maps import write_map as write_map
+    from qfl_dask.io.rasters import open_labels as open_labels
+    from qfl_dask.io.rasters import open_raster as open_raster
+    from qfl_dask.loading import load as load
+    from qfl_dask.pixels.estimators import PixelClassifier as PixelClassifier
+    from qfl_dask.pixels.estimators import RotationEnsemble as RotationEnsemble
+    from qfl_dask.pixels.kinds import BandMixture as BandMixture
+    from qfl_dask.pixels.kinds import FeatureKind as FeatureKind
+    from qfl_dask.pixels.kinds import SpectralGradient as SpectralGradient
+    from qfl_dask.pixels.kinds import Spectrum as Spectrum
+    from qfl_dask.pixels.profile import MorphologicalProfile as MorphologicalProfile
     from qfl_dask.scenes.descriptors import open_features as open_features
     from qfl_dask.scenes.estimators import QuaternionFeatures as QuaternionFeatures
     from qfl_dask.scenes.estimators import SceneClassifier as SceneClassifier
-    from qfl_dask.scenes.estimators import load as load
 
 __version__ = "0.1.0"
 
 # Imported on first use: a command should not wait for libraries that it does not need.
 _HOMES = {
+    "BandMixture": "pixels.kinds",
+    "FeatureKind": "pixels.kinds",
     "InputError": "errors",
+    "MorphologicalProfile": "pixels.profile",
+    "PixelClassifier": "pixels.estimators",
     "QuaternionFeatures": "scenes.estimators",
+    "RotationEnsemble": "pixels.estimators",
     "SceneClassifier": "scenes.estimators",
-    "load": "scenes.estimators",
+    "SpectralGradient": "pixels.kinds",
+    "Spectrum": "pixels.kinds",
+    "load": "loading",
     "open_features": "scenes.descriptors",
     "open_images": "io.images",
+    "open_labels": "io.rasters",
+    "open_raster": "io.rasters",
+    "write_map": "io.maps",
 }
 __all__ = list(_HOMES)
 

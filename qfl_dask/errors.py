@@ -1,7 +1,10 @@
-"""The one exception that a user's mistake raises."""
+"""The one exception that a user's mistake raises, and the checks that both methods share."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from numbers import Integral, Real
+
+MAX_SEED = 2**32 - 1
+MAX_CLASSES = 10_000
 
 
 class InputError(ValueError):
@@ -27,3 +30,12 @@ def require_positive(name: str, value: object) -> None:
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+
+
+def require_classes(classes: Sequence[object], source: str) -> None:
+    if len(classes) == 1:
+        raise InputError(
+            f"{source} has a single class, {classes[0]!r}. Training needs at least two."
+        )
+    if len(classes) > MAX_CLASSES:
+        raise InputError(f"{source} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")

@@ -6,6 +6,8 @@ import numpy as np
 import rasterio
 from numpy.lib.stride_tricks import sliding_window_view
 
+import qfl_dask as qfl
+
 CLASSES = ("checks", "columns", "rows")
 SMALL = {"n_words": 24, "n_patches": 3000, "n_passes": 2}
 
@@ -50,3 +52,22 @@ def plain_descriptor(pixels, codebook):
 
 def refuse_to_compute(*args, **kwargs):
     raise AssertionError("something was computed")
+
+
+GRID = {"crs": "EPSG:32633", "transform": rasterio.Affine(30, 0, 500_000, 0, -30, 4_000_000)}
+
+
+def fields(height=45, width=50, bands=12, seed=0):
+    """An int16 (y, x, band) cube of classes 3, 7 and 300; its truth; and a tenth of that."""
+    random = np.random.default_rng(seed)
+    y, x = np.mgrid[:height, :width]
+    which = (y // 15 + x // 13) % 3
+    spectra = np.random.default_rng(1).uniform(1000, 3000, (3, bands))
+    cube = (spectra[which] + random.normal(0, 120, (height, width, bands))).astype(np.int16)
+    truth = np.array([3, 7, 300], np.uint16)[which]
+    return cube, truth, truth * (random.random(truth.shape) < 0.1)
+
+
+def small_recipe(profile="reconstruction", **changes):
+    changes = {"radii": [1, 3, 6], "n_estimators": 5, "rotation": "pca"} | changes
+    return qfl.PixelClassifier.from_preset("default", profile=profile, **changes)

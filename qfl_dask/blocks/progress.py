@@ -1,11 +1,12 @@
 """Computing with progress, on whichever scheduler is current. Silent unless someone listens."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, TypeAlias
 
+import dask.base
 from dask.callbacks import Callback
 
 Update: TypeAlias = Callable[[int, int], None]  # done, total
@@ -48,10 +49,9 @@ def local_stage(title: str) -> Iterator[Update]:
             yield update
 
 
-def persist(collection: Any, title: str) -> Any:
-    """Compute a Dask collection and leave it where it is. The first failure is raised at once."""
+def _persist_all(collections: Sequence[Any], title: str) -> Sequence[Any]:
     with local_stage(title) as update:
-        persisted = collection.persist()
+        persisted: Sequence[Any] = dask.base.persist(*collections)
         if distributed := sys.modules.get("distributed"):  # no client exists without the import
             futures = distributed.futures_of(persisted)
             for done, future in enumerate(distributed.as_completed(futures) if futures else (), 1):
@@ -61,5 +61,14 @@ def persist(collection: Any, title: str) -> Any:
     return persisted
 
 
+def persist(collection: Any, title: str) -> Any:
+    """Compute a Dask collection and leave it where it is. The first failure is raised at once."""
+    return _persist_all([collection], title)[0]
+
+
+def compute_all(collections: Sequence[Any], title: str) -> list[Any]:
+    return list(dask.base.compute(*_persist_all(collections, title)))
+
+
 def compute(collection: Any, title: str) -> Any:
-    return persist(collection, title).compute()
+    return compute_all([collection], title)[0]

@@ -8,9 +8,10 @@ from typing import Annotated, Any
 from cyclopts import App, Parameter
 
 from qfl_dask import __version__
-from qfl_dask.cli import scenes
+from qfl_dask.cli import pixels, scenes
 from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing
 from qfl_dask.cli.outputs import JsonFile, Output, Overwrite, json_output
+from qfl_dask.cli.raster_flags import DEFAULT_READING, Reading
 from qfl_dask.errors import InputError
 
 app = App(
@@ -21,6 +22,28 @@ app = App(
     result_action="return_none",
 )
 app.command(scenes.app)
+app.command(pixels.app)
+
+
+@app.command
+def demo(
+    *,
+    output: Output = Path("qfl-demo"),
+    overwrite: Overwrite = False,
+    computing: Computing = DEFAULT_COMPUTING,
+) -> None:
+    """Map the Indian Pines scene from ten labels a class, and learn filters from it. Offline."""
+    from qfl_dask.demo import FILES, PER_CLASS, run_demo
+
+    with computing.session():
+        result = run_demo(output, overwrite)
+    print(
+        f"Indian Pines from {PER_CLASS} labels a class: {result['overall_accuracy']['mean']:.1%} "
+        f"of the other labelled pixels are right (by position alone: "
+        f"{result['position_only']['mean']:.1%})."
+    )
+    for name in FILES:
+        print(f"Wrote {output / name}")
 
 
 @app.command
@@ -30,12 +53,13 @@ def info(
     *,
     json_file: JsonFile = None,
     overwrite: Overwrite = False,
+    reading: Reading = DEFAULT_READING,
 ) -> None:
-    """Show what qfl sees in images, a store or a model."""
+    """Show what qfl sees in a raster, images, a store or a model."""
     from qfl_dask.reports.contents import contents
 
     with json_output(json_file, overwrite) as save:
-        found = contents(path)
+        found = contents(path, reading.open)
         save(found)
     _print_tree(found)
 
@@ -52,17 +76,27 @@ def _print_tree(tree: dict[str, Any], indent: str = "") -> None:
 
 @app.command
 def ingest(
-    sources: scenes.Images,
+    sources: Annotated[
+        list[str], Parameter(help="One raster; or folders, globs or files of images.")
+    ],
     /,
     *,
     output: Output,
     overwrite: Overwrite = False,
+    reading: Reading = DEFAULT_READING,
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
-    """Copy images into a chunked zarr store. Optional: every command reads files too."""
+    """Copy a raster or images into a chunked zarr store. Optional: commands read files too."""
     from qfl_dask.io.images import open_images, write_images
     from qfl_dask.io.outputs import staged
+    from qfl_dask.io.rasters import is_raster, write_raster_store
 
+    if len(sources) == 1 and is_raster(Path(sources[0])):
+        cube = reading.open(sources[0])
+        with staged(output, "cube", overwrite) as target, computing.session():
+            write_raster_store(cube, "cube", target, "Ingesting")
+        print("Wrote {}: {} band(s) of {:,}×{:,} pixels.".format(output, *cube.shape))
+        return
     with staged(output, "images", overwrite) as target:
         images = open_images(sources)
         with computing.session():
@@ -72,25 +106,26 @@ def ingest(
 
 @app.command
 def predict(
-    model: Annotated[Path, Parameter(help="What `qfl scenes train` wrote.")],
-    inputs: Annotated[list[str], Parameter(help="Folders, globs or files; or a store.")],
+    model: Annotated[Path, Parameter(help="What `scenes train` or `pixels train` wrote.")],
+    inputs: Annotated[list[str], Parameter(help="Images or their store; or one raster.")],
     /,
     *,
     output: Output,
     overwrite: Overwrite = False,
+    reading: Reading = DEFAULT_READING,
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
-    """Label images, and write the file, label and confidence of each to a CSV file."""
-    from qfl_dask.io.outputs import staged
-    from qfl_dask.scenes.descriptors import as_scenes
-    from qfl_dask.scenes.model import SceneModel, write_predictions
+    """Label images into OUTPUT.csv, or map a raster into OUTPUT.tif or OUTPUT.zarr."""
+    from qfl_dask.io.outputs import require_apart
+    from qfl_dask.io.stores import read_record
 
-    if output.suffix.lower() != ".csv":
-        raise InputError(f"{output} must end in .csv: the labels of images are a table.")
-    trained, images = SceneModel.read(model), as_scenes(inputs)
-    with staged(output, None, overwrite) as target, computing.session():
-        write_predictions(trained.classify(images), target)
-    print(f"Wrote {output}: {len(images):,} images.")
+    require_apart(output, inputs)
+    if read_record(model, "scene model", "pixel model")["kind"] == "scene model":
+        scenes.predict(model, inputs, output, overwrite, computing)
+    elif len(inputs) == 1:
+        pixels.predict(model, reading.open(inputs[0]), output, overwrite, computing)
+    else:
+        raise InputError(f"A pixel model maps one raster at a time, not {len(inputs)}.")
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ from cyclopts import App, Parameter
 from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing
 from qfl_dask.cli.outputs import JsonFile, Output, Overwrite, json_output, print_accuracy
 from qfl_dask.cli.scene_flags import DEFAULT_FLAGS, FeatureFlags
+from qfl_dask.errors import InputError
 
 if TYPE_CHECKING:
     from qfl_dask.scenes.descriptors import Scenes
@@ -147,6 +148,21 @@ def evaluate(
     )
     print_accuracy(result)
     _mention_unlabelled(result["n_unlabelled"])
+
+
+def predict(
+    model: Path, inputs: list[str], output: Path, overwrite: bool, computing: Computing
+) -> None:
+    from qfl_dask.io.outputs import staged
+    from qfl_dask.scenes.descriptors import as_scenes
+    from qfl_dask.scenes.model import SceneModel, write_predictions
+
+    if output.suffix.lower() != ".csv":
+        raise InputError(f"{output} must end in .csv: the labels of images are a table.")
+    trained, images = SceneModel.read(model), as_scenes(inputs)
+    with staged(output, None, overwrite) as target, computing.session():
+        write_predictions(trained.classify(images), target)
+    print(f"Wrote {output}: {len(images):,} images.")
 
 
 def _mention_unlabelled(count: int) -> None:

@@ -9,8 +9,9 @@ from qfl_dask.blocks.progress import persist, section
 from qfl_dask.errors import InputError, require_integer
 from qfl_dask.evaluation.metrics import confusion_matrix, summarise
 from qfl_dask.kernels import Array
+from qfl_dask.kernels.strata import rank_in_class
 from qfl_dask.scenes.descriptors import Scenes, describe
-from qfl_dask.scenes.labels import find_labelled, rank_in_class
+from qfl_dask.scenes.labels import find_labelled
 from qfl_dask.scenes.linear_head import train_head
 from qfl_dask.scenes.model import Recipe
 

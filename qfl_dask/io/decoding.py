@@ -44,29 +44,36 @@ class _Picture(rasterio.DatasetReader):  # type: ignore[misc]
         return None
 
 
-def _read(path: str, reader: Callable[[Any], Result]) -> Result:
+def read_with(
+    path: str, reader: Callable[[Any], Result], drivers: list[str] | None = None
+) -> Result:
+    """Open a file, apply `reader` to the dataset, and close it. GDAL's errors name the file."""
     try:
-        with rasterio.Env(**_GDAL_OPTIONS), _Picture(path, driver=_DRIVERS) as picture:
-            if picture.height * picture.width * picture.count > MAX_VALUES:
-                raise InputError(
-                    f"{path} has {picture.height:,}×{picture.width:,} pixels in {picture.count} "
-                    f"bands, over the limit of {MAX_VALUES:,} values an image. Cut it into tiles."
-                )
-            if picture.dtypes[0].startswith("complex"):
+        with rasterio.Env(**_GDAL_OPTIONS), _Picture(path, driver=drivers) as dataset:
+            if any(dtype.startswith("complex") for dtype in dataset.dtypes):
                 raise InputError(f"{path} holds complex numbers. Convert it to amplitudes.")
-            return reader(picture)
+            return reader(dataset)
     except (RasterioError, UnicodeError) as error:
         cause: BaseException = error
         while cause.__cause__:
             cause = cause.__cause__
     # Raised outside the handler: GDAL's exceptions cannot be sent back from a worker.
+    expected = "a TIFF, PNG or JPEG" if drivers else "a raster"
     raise InputError(
-        f"{path} cannot be read: it is truncated, damaged, missing or not a TIFF, PNG or JPEG "
+        f"{path} cannot be read: it is truncated, damaged, missing or not {expected} "
         f"({str(cause).strip()}). Replace or remove it."
     )
 
 
-def _is_transparency(picture: Any, band: Array) -> bool:
+def _require_within_limit(picture: Any) -> None:
+    if picture.height * picture.width * picture.count > MAX_VALUES:
+        raise InputError(
+            f"{picture.name} has {picture.height:,}×{picture.width:,} pixels in {picture.count} "
+            f"bands, over the limit of {MAX_VALUES:,} values an image. Cut it into tiles."
+        )
+
+
+def is_transparency(picture: Any, band: Array) -> bool:
     """GDAL calls the fourth band of an 8-bit TIFF alpha by default, near infrared included."""
     if picture.driver != "GTiff":
         return True
@@ -76,6 +83,7 @@ def _is_transparency(picture: Any, band: Array) -> bool:
 
 def _decode(picture: Any) -> tuple[Array, Array | None]:
     """Pixels (y, x, band), and where they are nodata if the file can say so."""
+    _require_within_limit(picture)
     planes = picture.read()
     colours, flags = picture.colorinterp, picture.mask_flag_enums[0]
     missing = None
@@ -85,7 +93,7 @@ def _decode(picture: Any) -> tuple[Array, Array | None]:
         entries = picture.colormap(1)
         palette = np.array([entries[i] for i in range(len(entries))], np.uint8)
         planes = np.moveaxis(palette.take(planes[0], axis=0, mode="clip"), -1, 0)
-    elif colours[-1] != ColorInterp.alpha or not _is_transparency(picture, planes[-1]):
+    elif colours[-1] != ColorInterp.alpha or not is_transparency(picture, planes[-1]):
         return np.moveaxis(planes, 0, -1), missing
     hidden = planes[-1] == 0
     return np.moveaxis(planes[:-1], 0, -1), hidden if missing is None else hidden | missing
@@ -93,7 +101,7 @@ def _decode(picture: Any) -> tuple[Array, Array | None]:
 
 def read_image(path: str) -> tuple[Array, str]:
     """Pixels (y, x, band) and the file's dtype. With nodata, they are floats and it is NaN."""
-    pixels, missing = _read(path, _decode)
+    pixels, missing = read_with(path, _decode, _DRIVERS)
     dtype = pixels.dtype.name
     if missing is not None and missing.any():
         pixels = pixels.astype(np.result_type(pixels, np.float32))
@@ -102,6 +110,7 @@ def read_image(path: str) -> tuple[Array, str]:
 
 
 def _header(picture: Any) -> Header:
+    _require_within_limit(picture)
     height, width = picture.shape
     if {ColorInterp.palette, ColorInterp.alpha}.isdisjoint(picture.colorinterp):
         has_nodata = MaskFlags.all_valid not in picture.mask_flag_enums[0]
@@ -113,4 +122,4 @@ def _header(picture: Any) -> Header:
 
 def read_header(path: str) -> Header:
     """What `read_image` would return. Only files with a palette or alpha are decoded to tell."""
-    return _read(path, _header)
+    return read_with(path, _header, _DRIVERS)

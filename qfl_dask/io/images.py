@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 import dask.array as da
 import numpy as np
 import xarray as xr
-import zarr
 
 from qfl_dask.errors import InputError
 from qfl_dask.io.array_collection import ArrayCollection
+from qfl_dask.io.array_files import open_foreign_zarr
 from qfl_dask.io.collection import DIMS, ImageCollection, images_per_task
 from qfl_dask.io.file_collection import FileCollection
 from qfl_dask.io.stl10 import open_stl10, stl10_file
@@ -21,7 +21,6 @@ from qfl_dask.io.stores import (
     new_store,
     read_record,
     read_variable,
-    reading,
     write_variable,
 )
 from qfl_dask.kernels import Array
@@ -38,19 +37,7 @@ def _open_zarr(path: Path) -> xr.DataArray | da.Array:
     if kind_of(path):
         read_record(path, "images")
         return read_variable(path, "images")
-    with reading(path):
-        if isinstance(node := zarr.open(path.absolute(), mode="r"), zarr.Array):
-            names = getattr(node.metadata, "dimension_names", None)
-            data: da.Array = da.from_zarr(node)
-            return xr.DataArray(data, dims=names) if set(names or ()) == set(DIMS) else data
-        dataset = xr.open_zarr(path.absolute(), consolidated=False, mask_and_scale=False)
-    fitting: list[xr.DataArray] = [
-        array for array in dataset.data_vars.values() if set(array.dims) == set(DIMS)
-    ]
-    if len(fitting) != 1:
-        found = ", ".join(f"{name} {array.dims}" for name, array in dataset.data_vars.items())
-        raise InputError(f"{path} must hold one variable with dimensions {DIMS}. It has: {found}.")
-    return fitting[0]
+    return open_foreign_zarr(path, len(DIMS), None)
 
 
 def _from_array(array: xr.DataArray | da.Array | Array, source: str) -> ArrayCollection:

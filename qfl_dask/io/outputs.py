@@ -3,7 +3,7 @@
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -19,6 +19,11 @@ def _require_replaceable(path: Path, kind: Kind | None, overwrite: bool) -> None
         raise InputError(f"{path} exists and is not {what}, so it stays. Choose another name.")
     if not overwrite:
         raise InputError(f"{path} exists. Choose another name, or replace it with --overwrite.")
+
+
+def require_apart(output: Path, inputs: Sequence[str]) -> None:
+    if output.exists() and any(Path(x).exists() and output.samefile(x) for x in inputs):
+        raise InputError(f"{output} is also an input, so it stays. Choose another name.")
 
 
 @contextmanager

@@ -18,23 +18,37 @@ from qfl_dask.kernels import Array
 
 FORMAT_VERSION = 1
 
-Kind: TypeAlias = Literal["images", "features", "codebook", "scene model"]
+Kind: TypeAlias = Literal[
+    "images", "features", "codebook", "scene model", "cube", "map", "pixel model"
+]
 
 
-class DamagedStoreError(InputError):
-    pass
+_SIGNS_OF_DAMAGE = (
+    ArithmeticError,
+    AttributeError,
+    EOFError,
+    LookupError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)
+
+
+class StoreError(InputError):
+    """A store cannot be used, and the message is complete."""
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Path, *also: type[Exception]) -> Iterator[None]:
     """Report whatever goes wrong with a store's contents as damage to that store."""
+    signs: tuple[type[Exception], ...] = (*_SIGNS_OF_DAMAGE, *also)
     try:
         yield
-    except DamagedStoreError:
+    except StoreError:
         raise
-    except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as e:
+    except signs as e:
         cause = f"{e} is missing" if isinstance(e, KeyError) else str(e).rstrip(".")
-        raise DamagedStoreError(f"{path} is damaged: {cause}. Copy or make it again.") from None
+        raise StoreError(f"{path} is damaged: {cause}. Copy or make it again.") from None
 
 
 def is_zarr(path: Path) -> bool:

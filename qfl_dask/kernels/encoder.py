@@ -18,7 +18,8 @@ from qfl_dask.kernels.search import (
     search_batch,
     sum_of_squares,
 )
-from qfl_dask.kernels.shortlist import FilterBank, Searcher, round_up
+from qfl_dask.kernels.shortlist import FilterBank, Searcher
+from qfl_dask.kernels.tables import round_up
 from qfl_dask.kernels.vectors import LANES, lane_sum, load, splat, store
 
 _STRIP_VALUES = 1 << 18  # converted to float32 at a time: memory does not follow the image

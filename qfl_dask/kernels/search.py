@@ -18,9 +18,8 @@ from qfl_dask.kernels.shortlist import (
     SLOT,
     Searcher,
     SearchTables,
-    aligned_zeros,
-    round_up,
 )
+from qfl_dask.kernels.tables import aligned_zeros, round_up
 from qfl_dask.kernels.vectors import (
     LANES,
     Vector,

@@ -21,25 +21,14 @@ import numpy as np
 
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.instruction_sets import TARGET
+from qfl_dask.kernels.tables import aligned_zeros, round_up
 from qfl_dask.kernels.vectors import LANES
 
 LARGEST_CODE = 127
 SLOT = TARGET.panel // LANES
 AXES_PANEL = max(TARGET.panel // 2, LANES)  # a summary often fits in half a panel
 _PROBES = 2048
-_SECOND_LOOK_COST = 200  # in 8-bit multiply-adds, for each value of a patch
-
-
-def round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
-
-
-def aligned_zeros(rows: int, columns: int, dtype: type = np.float32) -> Array:
-    """A table that starts on a cache line: a vector that straddles two costs two loads."""
-    size = rows * columns * np.dtype(dtype).itemsize
-    memory = np.zeros(size + 64, np.uint8)
-    start = -memory.ctypes.data % 64
-    return memory[start : start + size].view(dtype).reshape(rows, columns)
+_SECOND_LOOK_COST = 300  # in 8-bit multiply-adds, for each value of a patch
 
 
 def _padded(table: Array, rows: int, columns: int) -> Array:

@@ -83,8 +83,16 @@ def _address(builder: Any, array_type: Any, array: Any, row: Any, column: Any, k
     return builder.bitcast(element, kind.as_pointer())
 
 
-def _larger(builder: Any, left: Any, right: Any) -> Any:
-    return builder.select(builder.fcmp_ordered(">", left, right), left, right)
+def _chooser(comparison: str) -> Emitter:
+    def emit(builder: Any, left: Any, right: Any) -> Any:
+        is_float = isinstance(left.type.element, ir.FloatType)
+        compare = builder.fcmp_ordered if is_float else builder.icmp_unsigned
+        return builder.select(compare(comparison, left, right), left, right)
+
+    return emit
+
+
+_larger, _smaller = _chooser(">"), _chooser("<")  # of floats, or of unsigned integers
 
 
 def _halve(builder: Any, vector: Any, combine: Emitter, lanes: int) -> Any:
@@ -172,6 +180,25 @@ def repeat(vector: Any, lanes: Any) -> tuple[Any, Emitter]:
 
 
 @_operation
+def interleave(left: Any, right: Any) -> tuple[Any, Emitter]:
+    """Lanes from each in turn."""
+    order = [lane + side for lane in range(left.lanes) for side in (0, left.lanes)]
+    return VectorType(left.element, len(order)), lambda builder, x, y: _pick(builder, order, x, y)
+
+
+@_operation
+def replace_lanes(vector: Any, bits: Any, scalar: Any) -> tuple[Any, Emitter]:
+    """`scalar` in the lanes whose bit is set."""
+
+    def emit(builder: Any, value: Any, bits: Any, scalar: Any) -> Any:
+        flags = ir.VectorType(ir.IntType(1), vector.lanes)
+        chosen = builder.bitcast(builder.trunc(bits, ir.IntType(vector.lanes)), flags)
+        return builder.select(chosen, _repeat(builder, scalar, vector.lanes), value)
+
+    return vector, emit
+
+
+@_operation
 def group_sums(vector: Any) -> tuple[Any, Emitter]:
     """The sum of each run of LANES lanes."""
 
@@ -195,7 +222,7 @@ def _reduction(combine: Emitter) -> Any:
 
 
 def _lanewise(emit: Emitter) -> Any:
-    """A float operation whose first operand is a vector; scalars among the others broadcast."""
+    """An operation whose first operand is a vector; scalars among the others broadcast."""
 
     def broadcasting(builder: Any, first: Any, *others: Any) -> Any:
         lanes = first.type.count
@@ -220,6 +247,7 @@ def _overload_operator(symbol: Any, emit: Emitter) -> None:
 lane_sum = _reduction(ir.IRBuilder.fadd)
 lane_maximum = _reduction(_larger)
 maximum = _lanewise(_larger)
+minimum = _lanewise(_smaller)
 magnitude = _lanewise(lambda builder, x: _float_call(builder, "fabs", x))
 rounded = _lanewise(lambda builder, x: _float_call(builder, "rint", x))
 multiply_add = _lanewise(lambda builder, *xs: _float_call(builder, "fmuladd", *xs))

@@ -1,16 +1,22 @@
 """What qfl sees at a path, as JSON."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+import xarray as xr
 
 from qfl_dask.io.array_collection import ArrayCollection, image_coordinate
 from qfl_dask.io.file_collection import FileCollection
 from qfl_dask.io.images import as_collection
 from qfl_dask.io.listing import UNLABELLED
+from qfl_dask.io.rasters import is_georeferenced, is_raster, nodata_of
 from qfl_dask.io.stores import FORMAT_VERSION, kind_of
 from qfl_dask.kernels import Array
+from qfl_dask.pixels.model import PixelModel
 from qfl_dask.scenes.codebook import Codebook
 from qfl_dask.scenes.descriptors import open_features, read_codebook
 from qfl_dask.scenes.model import SceneModel
@@ -55,7 +61,33 @@ def _images(path: str) -> dict[str, Any]:
     return {"kind": "images"} | found | _label_counts(images.labels)
 
 
-def contents(path: str) -> dict[str, Any]:
+def _raster(cube: xr.DataArray) -> dict[str, Any]:
+    bands, height, width = cube.shape
+    found = {"kind": "raster", "height": height, "width": width, "bands": bands}
+    found |= {"dtype": cube.dtype.name, "crs": cube.rio.crs.to_string() if cube.rio.crs else None}
+    if (nodata := nodata_of(cube)) is not None:
+        found["nodata"] = "NaN" if np.isnan(nodata) else float(nodata)
+    if is_georeferenced(cube):
+        found["bounds"] = list(cube.rio.bounds())
+    if "wavelength" in cube.coords:
+        found["wavelength_range"] = [float(cube.wavelength.min()), float(cube.wavelength.max())]
+    return found
+
+
+def _pixel_model(model: PixelModel) -> dict[str, Any]:
+    return {
+        "format": FORMAT_VERSION,
+        "bands": model.bands.count,
+        "bands_used": len(model.bands.used),
+        "values": asdict(model.bands.values),
+        "classes": model.classes.tolist(),
+        "kinds": [type(kind).__name__ for kind in model.kinds],
+        "weights": model.weights,
+        "settings": model.settings.to_json(),
+    }
+
+
+def contents(path: str, open_raster: Callable[[str], xr.DataArray]) -> dict[str, Any]:
     store = Path(path)
     match kind := kind_of(store):
         case "codebook":
@@ -66,4 +98,6 @@ def contents(path: str) -> dict[str, Any]:
         case "scene model":
             model = SceneModel.read(store)
             return {"kind": kind} | _codebook(model.codebook) | model.head.to_data().fields
-    return _images(path)
+        case "pixel model":
+            return {"kind": kind} | _pixel_model(PixelModel.read(store))
+    return _raster(open_raster(path)) if is_raster(store) else _images(path)

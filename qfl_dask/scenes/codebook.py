@@ -10,8 +10,8 @@ from qfl_dask.io.model_store import ModelData
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.patch_basis import Projection
 from qfl_dask.kernels.shortlist import FilterBank, SearchHint
+from qfl_dask.kernels.value_range import ValueRange
 from qfl_dask.scenes.settings import MAX_PATCH_VALUES, Settings
-from qfl_dask.scenes.value_range import ValueRange
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,6 @@
 """The scikit-learn face of scene classification."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any, Self
 
 import numpy.typing as npt
@@ -12,9 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 from qfl_dask.io.images import Images, PathLike, as_collection
 from qfl_dask.io.model_store import write_model
 from qfl_dask.io.outputs import staged
-from qfl_dask.io.stores import read_record
 from qfl_dask.scenes.codebook import Codebook
-from qfl_dask.scenes.descriptors import as_scenes, read_codebook
+from qfl_dask.scenes.descriptors import as_scenes
 from qfl_dask.scenes.encoding import encode
 from qfl_dask.scenes.labels import find_labelled
 from qfl_dask.scenes.learning import learn_codebook
@@ -90,7 +88,7 @@ class QuaternionFeatures(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return cls(**asdict(preset_settings(preset, **changes)))
 
     @classmethod
-    def _fitted(cls, codebook: Codebook) -> Self:
+    def from_codebook(cls, codebook: Codebook) -> Self:
         features = cls(**asdict(codebook.settings))
         features.codebook_ = codebook
         return features
@@ -142,11 +140,15 @@ class SceneClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.C = C
         self.random_state = random_state
 
+    @classmethod
+    def from_model(cls, model: SceneModel) -> Self:
+        return cls(QuaternionFeatures(**asdict(model.codebook.settings)))._adopt(model)
+
     def _adopt(self, model: SceneModel) -> Self:
         self.model_ = model
         self.classes_ = model.head.classes
         self.C_ = model.head.cost
-        self.features_ = QuaternionFeatures._fitted(model.codebook)
+        self.features_ = QuaternionFeatures.from_codebook(model.codebook)
         return self
 
     def fit(self, images: Images, y: npt.ArrayLike | None = None) -> Self:
@@ -182,12 +184,3 @@ class SceneClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         with staged(path, "scene model", overwrite) as target:
             write_model(target, "scene model", self.model_.to_data())
         return self
-
-
-def load(path: PathLike) -> QuaternionFeatures | SceneClassifier:
-    """Load a saved codebook or model, or the codebook of a feature store."""
-    store = Path(path)
-    if read_record(store, "codebook", "scene model", "features")["kind"] != "scene model":
-        return QuaternionFeatures._fitted(read_codebook(store))
-    model = SceneModel.read(store)
-    return SceneClassifier(QuaternionFeatures(**asdict(model.codebook.settings)))._adopt(model)

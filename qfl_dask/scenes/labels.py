@@ -7,11 +7,9 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
-from qfl_dask.errors import InputError
+from qfl_dask.errors import InputError, require_classes
 from qfl_dask.io.listing import UNLABELLED
 from qfl_dask.kernels import Array
-
-MAX_CLASSES = 10_000
 
 
 @dataclass(frozen=True)
@@ -38,18 +36,5 @@ def find_labelled(labels: npt.ArrayLike, n_images: int, source: str) -> Labelled
     if not is_text and not all(map(_is_whole, distinct)):
         raise InputError("Labels must be all text or all whole numbers.")
     classes, targets = np.unique(values[rows].astype(str if is_text else int), return_inverse=True)
-    if len(classes) == 1:
-        raise InputError(
-            f"{source} has a single class, {classes[0].item()!r}. Training needs at least two."
-        )
-    if len(classes) > MAX_CLASSES:
-        raise InputError(f"{source} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
+    require_classes(classes.tolist(), source)
     return Labelled(rows, targets, classes)
-
-
-def rank_in_class(targets: Array, random: np.random.Generator) -> Array:
-    """Number the members of each class from zero, in random order, for stratified splits."""
-    order = np.lexsort([random.permutation(len(targets)), targets])
-    ranks = np.empty(len(targets), np.int64)
-    ranks[order] = np.arange(len(targets)) - np.searchsorted(targets[order], targets[order])
-    return ranks

@@ -6,15 +6,15 @@ import dask.array as da
 import numpy as np
 from dask.delayed import delayed
 
-from qfl_dask.blocks.progress import compute
+from qfl_dask.blocks.progress import compute, compute_all
 from qfl_dask.blocks.reductions import row_blocks
 from qfl_dask.errors import require_positive
 from qfl_dask.io.model_store import ModelData
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.calibration import fit_sharpness, probabilities
 from qfl_dask.kernels.chi2 import EXPANSION, chi2_map
+from qfl_dask.kernels.strata import stratified_folds
 from qfl_dask.kernels.svm import SvmProblem, decision_scores
-from qfl_dask.scenes.labels import rank_in_class
 
 COSTS = (1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)
 _N_FOLDS = 5
@@ -67,13 +67,6 @@ def _pose(blocks: list[Array], targets: Array, seed: int) -> SvmProblem:
     return SvmProblem(table, targets, seed)
 
 
-def _folds(targets: Array, seed: int) -> list[Array]:
-    """Stratified masks of held-out images. The only image of a class is never held out."""
-    folds = (rank_in_class(targets, np.random.default_rng(seed)) + targets) % _N_FOLDS
-    folds[np.bincount(targets)[targets] == 1] = -1
-    return [folds == fold for fold in range(_N_FOLDS) if fold in folds]
-
-
 def train_head(
     descriptors: da.Array, targets: Array, classes: Array, cost: float | None, seed: int
 ) -> LinearHead:
@@ -81,9 +74,9 @@ def train_head(
     costs = COSTS if cost is None else (float(cost),)
     problem = delayed(_pose)(row_blocks(descriptors), targets, seed).persist()
     cost, sharpness = cost or _UNTESTED_COST, _UNTESTED_SHARPNESS
-    if folds := _folds(targets, seed):
+    if folds := stratified_folds(targets, _N_FOLDS, np.random.default_rng(seed)):
         runs = [problem.held_out_scores(held_out, costs) for held_out in folds]
-        scores = np.concatenate(compute(delayed(runs), "Cross-validating"), axis=1)
+        scores = np.concatenate(compute_all(runs, "Cross-validating"), axis=1)
         truth = np.concatenate([targets[held_out] for held_out in folds])
         fits = {c: fit_sharpness(scored, truth) for c, scored in zip(costs, scores, strict=True)}
         cost = min(fits, key=fits.__getitem__)

@@ -9,7 +9,7 @@ import xarray as xr
 from dask.delayed import delayed
 
 from qfl_dask.blocks.progress import compute, persist
-from qfl_dask.errors import InputError, require_integer, require_positive
+from qfl_dask.errors import MAX_SEED, InputError, require_integer, require_positive
 from qfl_dask.io.array_collection import image_coordinate
 from qfl_dask.io.collection import ImageCollection
 from qfl_dask.io.model_store import ModelData, read_model
@@ -21,7 +21,7 @@ from qfl_dask.scenes.descriptors import Scenes, describe
 from qfl_dask.scenes.labels import Labelled
 from qfl_dask.scenes.learning import learn_codebook
 from qfl_dask.scenes.linear_head import LinearHead, train_head
-from qfl_dask.scenes.settings import MAX_SEED, Settings
+from qfl_dask.scenes.settings import Settings
 
 
 @dataclass(frozen=True)

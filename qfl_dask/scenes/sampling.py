@@ -15,8 +15,8 @@ from qfl_dask.io.collection import ImageCollection, Tile, Tiles
 from qfl_dask.io.file_collection import require_one_format
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.encoder import normalise_patches
+from qfl_dask.kernels.value_range import ValueRange
 from qfl_dask.scenes.settings import Settings
-from qfl_dask.scenes.value_range import ValueRange
 
 # A large archive is sampled in short runs of neighbours, so that few of its chunks are read.
 _N_RUNS, _RUN_LENGTH = 256, 16

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, TypeAlias, get_args
 
-from qfl_dask.errors import InputError, require_choice, require_integer, require_positive
+from qfl_dask.errors import MAX_SEED, InputError, require_choice, require_integer, require_positive
 
 Basis: TypeAlias = Literal["qpca", "rgb"]
 ZScore: TypeAlias = Literal["auto", "component", "real", "none"]
@@ -12,7 +12,6 @@ Preset: TypeAlias = Literal["default", "paper"]
 MAX_PATCH_VALUES = 2048
 MAX_SAMPLE_VALUES = 1 << 30
 MAX_FEATURES = 1 << 20
-MAX_SEED = 2**32 - 1
 
 _RANGES = {
     "n_words": (2, 1 << 16),

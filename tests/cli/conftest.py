@@ -19,3 +19,10 @@ def qfl_command(monkeypatch, capsys, tmp_path):
         return capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(params=["threads", "cluster"])
+def where(request):
+    if request.param == "threads":
+        return "--workers 2"
+    return f"--scheduler {request.getfixturevalue('cluster').scheduler_address}"

@@ -23,13 +23,6 @@ def read_json(path):
     return json.loads(Path(path).read_text())
 
 
-@pytest.fixture(params=["threads", "cluster"])
-def where(request):
-    if request.param == "threads":
-        return "--workers 2"
-    return f"--scheduler {request.getfixturevalue('cluster').scheduler_address}"
-
-
 def test_every_command_gives_what_python_gives(qfl_command, where, folder, features, classifier):
     qfl_command("ingest", folder, "-o images.zarr", where)
     qfl_command("scenes learn images.zarr -o codebook", FLAGS, where)

@@ -1,0 +1,68 @@
+"""A raster cut into tiles of a fixed size, so that no result can depend on its chunks."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task
+
+TILE_SIZE = 256
+
+
+class Tile(NamedTuple):
+    row: int
+    column: int
+    y: tuple[int, int]  # start and stop
+    x: tuple[int, int]
+
+    def grown(self, halo: int) -> tuple[tuple[int, int], tuple[int, int]]:
+        return (self.y[0] - halo, self.y[1] + halo), (self.x[0] - halo, self.x[1] + halo)
+
+    def core(self, halo: int) -> tuple[slice, slice]:
+        """Where the tile lies in its grown window, once that is clipped to the raster."""
+        y, x = (slice(min(a, halo), min(a, halo) + b - a) for a, b in (self.y, self.x))
+        return y, x
+
+
+def array_of(
+    name: str, tasks: Sequence[Task], chunks: Any, dtype: Any, needs: Sequence[Any]
+) -> da.Array:
+    """The array whose blocks, in C order, these tasks make from the collections in `needs`."""
+    keys = itertools.product([name], *(range(len(sizes)) for sizes in chunks))
+    layer: dict[Any, Task] = {
+        key: Task(key, task.func, *task.args) for key, task in zip(keys, tasks, strict=True)
+    }
+    graph = HighLevelGraph.from_collections(name, layer, needs)
+    return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
+
+
+@dataclass(frozen=True)
+class Tiling:
+    height: int
+    width: int
+    size: int
+
+    @property
+    def chunks(self) -> tuple[tuple[int, ...], ...]:
+        return tuple(da.core.normalize_chunks(self.size, (self.height, self.width)))
+
+    @property
+    def n_columns(self) -> int:
+        return -(-self.width // self.size)
+
+    def __len__(self) -> int:
+        return -(-self.height // self.size) * self.n_columns
+
+    def __getitem__(self, number: int) -> Tile:
+        """Tiles are numbered in raster order."""
+        row, column = divmod(range(len(self))[number], self.n_columns)
+        y, x = row * self.size, column * self.size
+        spans = (y, min(y + self.size, self.height)), (x, min(x + self.size, self.width))
+        return Tile(row, column, *spans)
+
+    def tasks(self, task_for: Callable[[Tile], Task]) -> list[Task]:
+        return [task_for(self[number]) for number in range(len(self))]

@@ -1,0 +1,27 @@
+"""The flags that say how to read a raster."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from cyclopts import Parameter
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+@Parameter(name="*", group="Reading a raster")
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    variable: str | None = None
+    """The array to take, where the file has several."""
+    band_axis: Literal["first", "last"] | None = None
+    """Where a .mat or .npy array has its bands."""
+
+    def open(self, path: Path | str) -> "xr.DataArray":
+        from qfl_dask.io.rasters import open_raster
+
+        return open_raster(path, variable=self.variable, band_axis=self.band_axis)
+
+
+DEFAULT_READING = Reading()

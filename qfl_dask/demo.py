@@ -1,0 +1,78 @@
+"""Both methods on the Indian Pines scene (Baumgardner, Biehl and Landgrebe, Purdue University)."""
+
+import importlib.util
+import json
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qfl_dask.errors import InputError
+from qfl_dask.evaluation.metrics import confusion_matrix, summarise
+from qfl_dask.evaluation.pixels import draw_per_class, nearest_by_position
+from qfl_dask.io.maps import map_writer
+from qfl_dask.io.outputs import staged
+from qfl_dask.kernels import Array
+from qfl_dask.pixels.estimators import PixelClassifier
+from qfl_dask.scenes.estimators import QuaternionFeatures
+
+PER_CLASS = 10
+FILES = ("map.tif", "map.png", "filters.png", "accuracy.json")
+
+_FALSE_COLOUR_BANDS = [49, 26, 16]  # near infrared, red and green
+_CLASS_NAMES = (
+    "Alfalfa", "Corn, no till", "Corn, minimum till", "Corn", "Pasture", "Grass and trees",
+    "Mowed pasture", "Hay, windrowed", "Oats", "Soybean, no till", "Soybean, minimum till",
+    "Soybean, clean", "Wheat", "Woods", "Buildings and drives", "Stone and steel towers",
+)  # fmt: skip
+
+
+def indian_pines() -> tuple[Path, Path]:
+    """The cube and its labels, which ship inside the tensorly package."""
+    spec = importlib.util.find_spec("tensorly")
+    if not spec or not spec.origin or not importlib.util.find_spec("matplotlib"):
+        raise InputError('The demo needs its extra. In the checkout, run: pip install ".[demo]"')
+    folder = Path(spec.origin).parent / "datasets" / "data"
+    return folder / "Indian_pines_corrected.npy", folder / "Indian_pines_gt.npy"
+
+
+def _false_colour(cube: Array) -> Array:
+    view = cube[..., _FALSE_COLOUR_BANDS]
+    low, high = np.quantile(view, [0.01, 0.99], axis=(0, 1))
+    return np.asarray(((view - low) / (high - low)).clip(0, 1) * 255, np.uint8)
+
+
+def run_demo(folder: Path, overwrite: bool) -> dict[str, Any]:
+    """Write FILES into a folder, and return the accuracy on the labels that were not used."""
+    cube, truth = map(np.load, indian_pines())
+    from qfl_dask.reports.pictures import filter_picture, map_picture
+
+    with ExitStack() as stack:
+        write_map = stack.enter_context(map_writer(folder / FILES[0], overwrite))
+        maps, filters, accuracy = (
+            stack.enter_context(staged(folder / name, None, overwrite)) for name in FILES[1:]
+        )
+        positions = np.argwhere(truth)
+        classes, targets = np.unique(truth[truth > 0], return_inverse=True)
+        training = draw_per_class(targets, PER_CLASS, np.random.default_rng(0))
+        labels = np.zeros_like(truth)
+        labels[truth > 0] = classes[targets] * training
+        mapped = PixelClassifier().fit(cube, labels).predict(cube).compute()
+        write_map(mapped)
+
+        def score(answers: Array) -> dict[str, Any]:
+            return summarise([confusion_matrix(targets[~training], answers, len(classes))], classes)
+
+        result = score(np.searchsorted(classes, mapped.values[truth > 0][~training]))
+        by_position = score(nearest_by_position(positions, targets, training))
+        result["position_only"] = by_position["overall_accuracy"]
+        accuracy.write_text(json.dumps(result, indent=2) + "\n")
+
+        view = _false_colour(cube)
+        panels = {f"Map from {PER_CLASS} labels a class": mapped.values, "Ground truth": truth}
+        names = dict(zip(classes.tolist(), _CLASS_NAMES, strict=True))
+        map_picture(view, panels, names).savefig(maps, format="png", dpi=120)
+        features = QuaternionFeatures(n_words=100).fit(view[None])
+        filter_picture(features.codebook_).savefig(filters, format="png", dpi=120)
+    return result

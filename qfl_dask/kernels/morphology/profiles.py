@@ -1,0 +1,79 @@
+"""Morphological profiles of a stack of planes, (planes, y, x), over its core.
+
+For each plane in turn: the plane, its openings by rising radius, then its closings.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from qfl_dask.kernels import Array
+from qfl_dask.kernels.jit import kernel
+from qfl_dask.kernels.morphology import NODATA, TOP, inverted
+from qfl_dask.kernels.morphology.disks import plain_openings
+from qfl_dask.kernels.morphology.reconstruction import FloodedTile, Rim
+
+Core = tuple[slice, slice]
+
+_RUN_LENGTH = 2048
+
+
+@kernel
+def project_levels(bands: Array, valid: Array, centre: Array, axes: Array) -> Array:
+    """Planes (components, pixels) around mid-level, from (bands, pixels).
+
+    Unlike BLAS, this rounds a pixel the same way whatever pixels come with it.
+    """
+    levels = np.empty((len(axes), bands.shape[1]), np.uint16)
+    sums = np.empty((len(axes), _RUN_LENGTH), np.float32)
+    centred = np.empty(_RUN_LENGTH, np.float32)
+    for first in range(0, bands.shape[1], _RUN_LENGTH):
+        count = min(_RUN_LENGTH, bands.shape[1] - first)
+        sums[:] = TOP // 2 + 0.5
+        for band in range(len(bands)):
+            values, mean = bands[band, first:], centre[band]
+            for i in range(count):
+                centred[i] = type(mean)(values[i]) - mean
+            for component in range(len(axes)):
+                total, weight = sums[component], axes[component, band]
+                for i in range(count):
+                    total[i] += weight * centred[i]
+        for component in range(len(axes)):
+            for i in range(count):
+                level = min(max(sums[component, i], NODATA + 1), TOP - 1)
+                levels[component, first + i] = level if valid[first + i] else NODATA
+    return levels
+
+
+def _both_ways(levels: Array) -> Iterator[Array]:
+    for plane in levels:
+        yield plane
+        yield inverted(plane)
+
+
+def rims(levels: Array, radii: Sequence[int], core: Core) -> list[Rim]:
+    """For each plane, the rim of its openings and that of its closings."""
+    return [FloodedTile(plane, radii, core).rim() for plane in _both_ways(levels)]
+
+
+def profile(
+    levels: Array,
+    radii: Sequence[int],
+    core: Core,
+    by_reconstruction: bool,
+    settled: Sequence[Array] | None = None,
+) -> Array:
+    """uint16 (planes × (2 × radii + 1), y, x). `settled` is from `join_rims`, as `rims` orders."""
+    own = levels[:, core[0], core[1]]
+    features = np.empty((len(levels), 2 * len(radii) + 1, *own.shape[1:]), np.uint16)
+    features[:, 0] = own
+    for way, plane in enumerate(_both_ways(levels)):
+        component, is_closing = divmod(way, 2)
+        out = features[component, 1 + is_closing * len(radii) :][: len(radii)]
+        if by_reconstruction:
+            FloodedTile(plane, radii, core).paint(settled[way] if settled else None, out)
+        else:
+            plain_openings(plane, radii, core, out)
+        if is_closing:
+            np.invert(out, out=out)
+    return features.reshape(-1, *own.shape[1:])

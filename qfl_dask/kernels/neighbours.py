@@ -1,0 +1,68 @@
+"""Alignment matrices: for each method, the sparse M for which tr(Zᵀ·M·Z) is its cost of Z."""
+
+import numpy as np
+from scipy import sparse
+
+from qfl_dask.kernels import Array
+
+_LLE_RIDGE = 1e-3
+
+
+def squared_distances(points: Array) -> Array:
+    """Between all pairs. A point is infinitely far from itself, so it is not its own neighbour."""
+    lengths = np.einsum("ij,ij->i", points, points)
+    distances: Array = (lengths[:, None] - 2 * (points @ points.T) + lengths).clip(0)
+    np.fill_diagonal(distances, np.inf)
+    return distances
+
+
+def nearest(points: Array, count: int) -> tuple[Array, Array]:
+    """The rows of each point's nearest other points, (points, count), and squared distances."""
+    distances = squared_distances(points)
+    count = min(count, len(points) - 1)
+    rows = np.argpartition(distances, count - 1, axis=1)[:, :count]
+    return rows, np.take_along_axis(distances, rows, axis=1)
+
+
+def _graph(rows: Array, weights: Array) -> sparse.csr_array:
+    n, count = rows.shape
+    return sparse.csr_array((weights.ravel(), rows.ravel(), np.arange(n + 1) * count), (n, n))
+
+
+def laplacian(points: Array, n_neighbours: int) -> sparse.csr_array:
+    """D − W, for the heat kernel W = exp(−|xᵢ − xⱼ|² / t) on the neighbour graph.
+
+    t is the mean squared distance between neighbours.
+    """
+    rows, distances = nearest(points, n_neighbours)
+    heat = _graph(rows, np.exp(-distances / (distances.mean() or 1)))
+    heat = heat.maximum(heat.T)
+    return sparse.diags_array(heat.sum(axis=1)) - heat
+
+
+def _grams(offsets: Array) -> Array:
+    return np.asarray(offsets @ offsets.swapaxes(1, 2))
+
+
+def reconstruction_cost(points: Array, n_neighbours: int) -> sparse.csr_array:
+    """(I − W)ᵀ(I − W), where W rebuilds each point from its neighbours, as in LLE."""
+    rows, _ = nearest(points, n_neighbours)
+    grams = _grams(points[rows] - points[:, None])
+    traces = np.einsum("nii->n", grams)
+    grams += np.where(traces > 0, _LLE_RIDGE * traces, 1)[:, None, None] * np.eye(rows.shape[1])
+    weights = np.linalg.solve(grams, np.ones(rows.shape[1]))
+    residual = sparse.eye_array(len(points)) - _graph(rows, weights / weights.sum(axis=1)[:, None])
+    return residual.T @ residual
+
+
+def tangent_cost(points: Array, n_neighbours: int, dimensions: int) -> sparse.csr_array:
+    """Σ Sᵢ·Wᵢ·Wᵢᵀ·Sᵢᵀ, where Wᵢ = H(I − VᵢVᵢᵀ) for the tangent coordinates Vᵢ, as in LTSA."""
+    rows = np.column_stack([np.arange(len(points)), nearest(points, n_neighbours)[0]])
+    size = rows.shape[1]
+    patches = points[rows]
+    values, vectors = np.linalg.eigh(_grams(patches - patches.mean(axis=1, keepdims=True)))
+    spanned = values[:, -dimensions:] > 1e-10 * values[:, -1:].clip(1e-10 * values.max())
+    tangents = vectors[:, :, -dimensions:] * spanned[:, None]
+    costs = _grams((np.eye(size) - 1 / size) @ (np.eye(size) - _grams(tangents)))
+    places = np.repeat(rows, size, axis=1).ravel(), np.tile(rows, size).ravel()
+    return sparse.csr_array((costs.ravel(), places), (len(points), len(points)))

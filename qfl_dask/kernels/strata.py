@@ -1,0 +1,20 @@
+"""Stratified draws from class numbers."""
+
+import numpy as np
+
+from qfl_dask.kernels import Array
+
+
+def rank_in_class(targets: Array, random: np.random.Generator) -> Array:
+    """Number the members of each class from zero, in random order."""
+    order = np.lexsort([random.permutation(len(targets)), targets])
+    ranks = np.empty(len(targets), np.int64)
+    ranks[order] = np.arange(len(targets)) - np.searchsorted(targets[order], targets[order])
+    return ranks
+
+
+def stratified_folds(targets: Array, n_folds: int, random: np.random.Generator) -> list[Array]:
+    """Masks of the held-out rows. The only member of a class is never held out."""
+    folds = (rank_in_class(targets, random) + targets) % n_folds
+    folds[np.bincount(targets)[targets] == 1] = -1
+    return [folds == fold for fold in range(n_folds) if fold in folds]

@@ -1,0 +1,17 @@
+"""Memory laid out for vector loads."""
+
+import numpy as np
+
+from qfl_dask.kernels import Array
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def aligned_zeros(rows: int, columns: int, dtype: type = np.float32) -> Array:
+    """A table that starts on a cache line: a vector that straddles two costs two loads."""
+    size = rows * columns * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start : start + size].view(dtype).reshape(rows, columns)

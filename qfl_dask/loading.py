@@ -1,0 +1,22 @@
+"""Any saved model as its estimator."""
+
+from pathlib import Path
+
+from qfl_dask.io.images import PathLike
+from qfl_dask.io.stores import read_record
+from qfl_dask.pixels.estimators import PixelClassifier
+from qfl_dask.pixels.model import PixelModel
+from qfl_dask.scenes.descriptors import read_codebook
+from qfl_dask.scenes.estimators import QuaternionFeatures, SceneClassifier
+from qfl_dask.scenes.model import SceneModel
+
+
+def load(path: PathLike) -> QuaternionFeatures | SceneClassifier | PixelClassifier:
+    """Load a saved codebook or model, or the codebook of a feature store."""
+    store = Path(path).expanduser()
+    match read_record(store, "codebook", "scene model", "pixel model", "features")["kind"]:
+        case "pixel model":
+            return PixelClassifier.from_model(PixelModel.read(store))
+        case "scene model":
+            return SceneClassifier.from_model(SceneModel.read(store))
+    return QuaternionFeatures.from_codebook(read_codebook(store))

@@ -1,0 +1,93 @@
+"""The bands that a model was trained on, and the refusal of any others."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from dask.base import tokenize
+from dask.task_spec import Task
+
+from qfl_dask.blocks.tiling import array_of
+from qfl_dask.errors import InputError, require_integer
+from qfl_dask.io.rasters import MAX_BANDS
+from qfl_dask.kernels import Array
+from qfl_dask.kernels.value_range import ValueRange
+from qfl_dask.pixels.scene import Scene, valid_pixels
+
+_WAVELENGTH_TOLERANCE = 0.02
+_PROBED_TILES = 3
+
+
+def _listed(cube: xr.DataArray, name: str) -> list[Any] | None:
+    return cube[name].values.tolist() if name in cube.coords else None
+
+
+@dataclass(frozen=True)
+class Bands:
+    count: int
+    used: list[int]  # the others were nodata at every labelled pixel
+    wavelengths: list[float] | None
+    names: list[str] | None
+    values: ValueRange
+
+    @classmethod
+    def of(cls, cube: xr.DataArray, scene: Scene, spectra: Array) -> "Bands":
+        values = ValueRange.of(spectra[:: 1 + len(spectra) // 10_000], scene.dtype.name)
+        listed = _listed(cube, "wavelength"), _listed(cube, "band_name")
+        return cls(len(cube), scene.bands.tolist(), *listed, values)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Bands":
+        parts: dict[str, Any] = fields | {"values": ValueRange(**fields["values"])}
+        bands = cls(**parts)
+        require_integer("bands", bands.count, 1, MAX_BANDS)
+        for band in bands.used:
+            require_integer("a band", band, 0, bands.count - 1)
+        return bands
+
+    def require_match(self, cube: xr.DataArray) -> None:
+        source = cube.encoding["source"]
+        if len(cube) != self.count:
+            raise InputError(
+                f"{source} has {len(cube)} band(s), but the model was trained on {self.count}."
+            )
+        ours: list[Any] | None = self.wavelengths
+        if ours and (theirs := _listed(cube, "wavelength")):
+            differing = ~np.isclose(theirs, ours, rtol=_WAVELENGTH_TOLERANCE)
+        elif (ours := self.names) and (theirs := _listed(cube, "band_name")):
+            # Names that have nothing in common follow another convention, and prove nothing.
+            differing = (np.array(theirs) != np.array(ours)) & np.isin(theirs, ours)
+        else:
+            return
+        if differing.any():
+            band = int(differing.argmax())
+            raise InputError(
+                f"Band {band + 1} of {source} is {theirs[band]}, but the model has {ours[band]} "
+                "there. Give it the model's bands, in the same order."
+            )
+
+    def _check_scale(self, source: str, nodata: float | None, *blocks: Array) -> Array:
+        values = np.abs(
+            np.hstack([x[:, valid_pixels(x, nodata)][:, ::16] for x in blocks]), dtype=float
+        )
+        dtype = blocks[0].dtype.name
+        if values.size and not self.values.admits(dtype, values.max(), values.mean()):
+            raise InputError(
+                f"{source} holds {dtype} up to {values.max():.4g}, but the model was trained on "
+                f"{self.values}. Bring it to that scale, or train on this one."
+            )
+        return np.ones(1, bool)
+
+    def scale_checks(self, scene: Scene) -> list[Any]:
+        """A lazy look at a few tiles, which fails if their values are on another scale."""
+        if self.values.is_sure_of(scene.dtype.name):
+            return []
+        numbers = np.unique(np.linspace(0, len(scene.tiling), _PROBED_TILES + 2, dtype=int)[1:-1])
+        reads = [scene.read(scene.tiling[number]) for number in numbers.tolist()]
+        task = Task(None, self._check_scale, scene.source, scene.nodata, *reads)
+        name = f"check-scale-{tokenize(scene.token, str(self.values))}"
+        return [array_of(name, [task], ((1,),), bool, [scene.data])]

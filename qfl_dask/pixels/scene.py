@@ -1,0 +1,131 @@
+"""A cube as the pixel method sees it: tiles of bands, and which pixels are nodata."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+from dask.base import tokenize
+from dask.graph_manipulation import bind
+from dask.task_spec import Task
+
+from qfl_dask.blocks import tiling
+from qfl_dask.blocks.progress import compute
+from qfl_dask.blocks.reductions import moments
+from qfl_dask.blocks.tiling import Tile, Tiling, array_of
+from qfl_dask.blocks.windows import Windows
+from qfl_dask.io.rasters import nodata_of
+from qfl_dask.kernels import Array
+from qfl_dask.kernels.moments import Moments
+
+
+def is_data(values: Array, nodata: float | None) -> Array:
+    known = np.isfinite(values) if values.dtype.kind == "f" else np.ones(values.shape, bool)
+    return known if nodata is None else known & (values != nodata)
+
+
+def valid_pixels(block: Array, nodata: float | None) -> Array:
+    """Where every band of (band, ...) has data."""
+    if nodata is not None and block.dtype.kind != "f":
+        limits = np.iinfo(block.dtype)
+        is_possible = limits.min <= nodata <= limits.max and nodata % 1 == 0
+        nodata = block.dtype.type(nodata) if is_possible else None  # so no band is cast to float
+    valid = np.ones(block.shape[1:], bool)
+    if nodata is not None or block.dtype.kind == "f":
+        for band in block:
+            valid &= is_data(band, nodata)
+    return valid
+
+
+def _prepared(window: Array, bands: Array, dtype: np.dtype) -> Array:
+    return np.ascontiguousarray(window if len(bands) == len(window) else window[bands], dtype)
+
+
+def _spectra(block: Array, nodata: float | None) -> Array:
+    valid = valid_pixels(block, nodata)
+    return (block.reshape(len(block), -1) if valid.all() else block[:, valid]).T
+
+
+def _pick(planes: Array, y: Array, x: Array) -> Array:
+    return planes[:, y, x].T
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    source: str
+    data: da.Array  # (band, y, x)
+    nodata: float | None
+    bands: Array  # the ones in use
+    tiling: Tiling
+
+    @classmethod
+    def of(cls, cube: xr.DataArray) -> Self:
+        nodata = nodata_of(cube)
+        return cls(
+            cube.encoding["source"],
+            cube.data,
+            None if nodata is None or np.isnan(nodata) else float(nodata),
+            np.arange(len(cube)),
+            Tiling(cube.shape[1], cube.shape[2], tiling.TILE_SIZE),
+        )
+
+    @cached_property
+    def token(self) -> str:
+        return tokenize(self.data.name, self.nodata, self.bands, self.tiling.size)
+
+    @property
+    def dtype(self) -> np.dtype:
+        """One that numba has kernels for."""
+        stored = self.data.dtype
+        return np.dtype({"b1": "u1", "f2": "f4"}.get(stored.str[1:], stored.str[1:]))
+
+    @cached_property
+    def _windows(self) -> Windows:
+        return Windows(self.data)
+
+    def read(self, tile: Tile, halo: int = 0) -> Task:
+        """A task that gives contiguous (band, y, x), as stored."""
+        window = self._windows.task((0, len(self.data)), *tile.grown(halo))
+        return Task(None, _prepared, window, self.bands, self.dtype)
+
+    def after(self, collections: Sequence[Any]) -> Self:
+        """The same scene, read afresh once these are done, so that no pass holds the whole cube."""
+        if not collections:
+            return self
+        return replace(self, data=bind(self.data, list(collections), seed=tokenize(collections)))
+
+    @cached_property
+    def moments(self) -> Moments:
+        """Of the spectra of all valid pixels."""
+        tasks = self.tiling.tasks(lambda tile: Task(None, _spectra, self.read(tile), self.nodata))
+        chunks = ((np.nan,) * len(tasks), (len(self.bands),))
+        spectra = array_of(f"spectra-{self.token}", tasks, chunks, self.dtype, [self.data])
+        found: Moments = compute(moments(spectra), "Covariance")
+        return found
+
+    def gather(
+        self,
+        planes_of: Callable[[Tile], Task],
+        needs: Sequence[Any],
+        y: Array,
+        x: Array,
+        title: str,
+    ) -> Array:
+        """(pixels, planes) at these pixels, from only the tiles that hold one."""
+        numbers = y // self.tiling.size * self.tiling.n_columns + x // self.tiling.size
+        order = np.argsort(numbers, kind="stable")
+        tiles, firsts = np.unique(numbers[order], return_index=True)
+        tasks = []
+        for number, rows in zip(tiles.tolist(), np.split(order, firsts[1:]), strict=True):
+            tile = self.tiling[number]
+            tasks.append(
+                Task(None, _pick, planes_of(tile), y[rows] - tile.y[0], x[rows] - tile.x[0])
+            )
+        chunks = ((np.nan,) * len(tasks), (np.nan,))
+        picked = array_of(f"gather-{uuid.uuid4().hex}", tasks, chunks, float, [self.data, *needs])
+        table: Array = compute(picked, title)
+        return table[np.argsort(order)]

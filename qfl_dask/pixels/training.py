@@ -1,0 +1,81 @@
+"""From a cube and its labels to a pixel model, and the presets that say how."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from qfl_dask.errors import InputError, require_choice, require_integer
+from qfl_dask.kernels import Array
+from qfl_dask.kernels.forest import Forest
+from qfl_dask.kernels.strata import rank_in_class
+from qfl_dask.pixels.bands import Bands
+from qfl_dask.pixels.ensemble import train_ensemble
+from qfl_dask.pixels.features import LabelledTable, gather_table
+from qfl_dask.pixels.kinds import FeatureKind, SpectralGradient, Spectrum
+from qfl_dask.pixels.model import PixelModel
+from qfl_dask.pixels.profile import MorphologicalProfile
+from qfl_dask.pixels.scene import Scene
+from qfl_dask.pixels.settings import EnsembleSettings, ProfileName
+
+
+@dataclass(frozen=True)
+class PixelRecipe:
+    kinds: Sequence[FeatureKind]
+    settings: EnsembleSettings
+
+    def __post_init__(self) -> None:
+        if not self.kinds or not all(isinstance(kind, FeatureKind) for kind in self.kinds):
+            raise InputError(f"kinds must be a list of FeatureKind objects, not {self.kinds!r}.")
+        self.settings.require_weights_for(len(self.kinds))
+
+
+_PRESETS: dict[str, tuple[ProfileName, EnsembleSettings]] = {
+    "default": ("plain", EnsembleSettings()),
+    "paper": ("reconstruction", EnsembleSettings(weights=(1, 1, 10))),
+}
+
+
+def preset_recipe(
+    preset: str,
+    profile: ProfileName | None = None,
+    profile_components: int = MorphologicalProfile.n_components,
+    radii: Sequence[int] = MorphologicalProfile.radii,
+    **changes: Any,
+) -> PixelRecipe:
+    require_choice("preset", preset, _PRESETS)
+    usual_profile, settings = _PRESETS[preset]
+    require_choice("profile", profile := profile or usual_profile, ("reconstruction", "plain"))
+    morphology = MorphologicalProfile(profile_components, radii, profile == "reconstruction")
+    return PixelRecipe([Spectrum(), SpectralGradient(), morphology], replace(settings, **changes))
+
+
+def train_forest(
+    table: LabelledTable, rows: Array, targets: Array, settings: EnsembleSettings
+) -> tuple[Forest, Array]:
+    """The ensemble for some rows, folded to read planes; and the weights of the kinds."""
+    features = table.features(rows)
+    ensemble = train_ensemble(
+        features, table.column_kinds, len(table.kinds), targets[rows], settings
+    )
+    centre = table.planes[rows].mean(axis=0, dtype=np.float64)
+    rotations = [rotation @ table.mixing for rotation in ensemble.rotations]
+    return Forest.of(centre, rotations, ensemble.trees), ensemble.weights
+
+
+def train_pixel_model(
+    cube: xr.DataArray, labels: xr.DataArray, recipe: PixelRecipe, per_class: int | None = None
+) -> tuple[PixelModel, dict[str, int]]:
+    """The model, and how many pixels it used and lost. `per_class` caps those of each class."""
+    if per_class is not None:
+        require_integer("per_class", per_class, 1, 10**9)
+    table = gather_table(Scene.of(cube), labels, recipe.kinds)
+    classes, targets = np.unique(table.labels, return_inverse=True)
+    ranks = rank_in_class(targets, np.random.default_rng(recipe.settings.random_state))
+    rows = np.flatnonzero(ranks < (per_class or len(ranks)))
+    forest, weights = train_forest(table, rows, targets, recipe.settings)
+    bands = Bands.of(cube, table.scene, table.planes[:, : len(table.scene.bands)])
+    model = PixelModel(bands, table.kinds, forest, classes, recipe.settings, weights.tolist())
+    return model, {"used": len(rows), "without_data": table.n_without_data}

@@ -1,0 +1,77 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rasterio
+
+import qfl_dask as qfl
+from tests.support import GRID, fields, small_recipe, write_tiff
+
+FLAGS = "--radii 1,3,6 --trees 5 --rotation pca --profile reconstruction"
+CUBE, TRUTH, LABELS = fields(270, 60)
+
+
+@pytest.fixture
+def scene(tmp_path):
+    write_tiff(tmp_path / "cube.tif", CUBE, **GRID)
+    write_tiff(tmp_path / "labels.tif", LABELS[..., None], **GRID)
+
+
+def test_files_to_a_georeferenced_map(qfl_command, scene, where):
+    qfl_command("ingest cube.tif -o cube.zarr", where)
+    qfl_command("pixels train cube.zarr --labels labels.tif -o model", FLAGS, where)
+    expected = small_recipe().fit(CUBE, LABELS).predict(CUBE)
+    qfl_command("predict model cube.tif -o map.zarr", where)
+    np.testing.assert_array_equal(qfl.open_raster("map.zarr")[0], expected)
+    qfl_command("predict model cube.zarr -o map.tif", where)
+    with rasterio.open("map.tif") as file:
+        np.testing.assert_array_equal(file.read(1), expected)
+        assert (file.crs, file.transform, file.nodata) == (GRID["crs"], GRID["transform"], 0)
+        assert len({file.colormap(1)[number] for number in (0, 3, 7, 300)}) == 4
+
+
+def test_evaluate_reports_the_papers_measures_and_baselines(qfl_command, scene, where):
+    command = "pixels evaluate cube.tif --labels labels.tif --per-class 9 --repeats 2 --json r.json"
+    assert "position only" in qfl_command(command, FLAGS, where).out
+    result = json.loads(Path("r.json").read_text())
+    for measure in "overall_accuracy", "average_accuracy", "kappa", "mean_member_accuracy":
+        assert result[measure]["mean"] > 0.95
+    assert {"Spectrum", "concatenated", "parallel"} < result["baselines"].keys()
+    assert result["training_pixels"] == {"3": 9, "7": 9, "300": 9}
+
+
+def test_info_describes_rasters_and_pixel_models(qfl_command, scene):
+    qfl_command("info cube.tif --json info.json")
+    expected = {"height": 270, "width": 60, "bands": 12, "dtype": "int16", "crs": "EPSG:32633"}
+    assert json.loads(Path("info.json").read_text()).items() >= expected.items()
+    printed = qfl_command("pixels train cube.tif --labels labels.tif -o m --per-class 5", FLAGS)
+    assert "from 15 pixels" in printed.out
+    assert "classes: 3, 7, 300" in qfl_command("info m").out
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("pixels train cube.tif --labels cube.tif -o new", "cube.tif has 12 bands, but labels"),
+        ("pixels train none.tif --labels labels.tif -o new", "none.tif does not exist"),
+        ("pixels train cube.tif --labels labels.tif -o new --radii x", "Write --radii like"),
+        ("pixels train cube.tif --labels labels.tif -o new --weights 1,2", "as many weights"),
+        ("predict model labels.tif -o new.tif", "labels.tif has 1 band.* trained on 12"),
+        ("predict model cube.tif -o new.csv", "must end in .tif or .zarr"),
+        ("predict model cube.tif -o cube.tif --overwrite", "cube.tif is also an input"),
+    ],
+)
+def test_a_mistake_gets_a_short_message(qfl_command, scene, command, message):
+    small_recipe().fit(CUBE, LABELS).save("model")
+    with pytest.raises(SystemExit, match=message):
+        qfl_command(command)
+
+
+def test_the_demo_writes_a_map_pictures_and_its_accuracy(qfl_command):
+    printed = qfl_command("demo -o out").out
+    written = sorted(path.name for path in Path("out").iterdir())
+    assert written == ["accuracy.json", "filters.png", "map.png", "map.tif"]
+    assert all(f"out/{name}" in printed for name in written)
+    assert np.unique(qfl.open_raster("out/map.tif")).tolist() == list(range(1, 17))
+    assert json.loads(Path("out/accuracy.json").read_text())["overall_accuracy"]["mean"] > 0.72

@@ -1,0 +1,130 @@
+import dask
+import numpy as np
+import pytest
+import rasterio
+import rioxarray
+import xarray as xr
+from scipy.io import savemat
+
+import qfl_dask as qfl
+from qfl_dask.io.rasters import write_raster_store
+from tests.support import GRID, fields, refuse_to_compute, write_tiff
+
+CUBE, TRUTH, LABELS = fields(270, 300, 5)
+PLANES = np.moveaxis(CUBE, 2, 0)
+
+
+def test_every_format_opens_lazily_as_the_same_cube(tmp_path):
+    write_tiff(tmp_path / "striped.tif", CUBE, **GRID)
+    write_tiff(tmp_path / "tiled.tif", CUBE, tiled=True, compress="deflate", interleave="band")
+    write_tiff(tmp_path / "envi.img", CUBE, driver="ENVI")
+    np.save(tmp_path / "last.npy", CUBE.astype(">i2"))
+    savemat(tmp_path / "cube.mat", {"cube": CUBE, "truth": TRUTH, "wavelengths": np.arange(5)})
+    dataset = xr.Dataset({"radiance": (("y", "x", "wavelength"), CUBE)})
+    dataset.to_zarr(tmp_path / "other.zarr", consolidated=False)
+    for name in "striped.tif", "tiled.tif", "envi.img", "last.npy", "cube.mat", "other.zarr":
+        with dask.config.set(scheduler=refuse_to_compute):
+            cube = qfl.open_raster(tmp_path / name)
+        assert cube.dims == ("band", "y", "x")
+        np.testing.assert_array_equal(cube, PLANES)
+    assert qfl.open_labels(tmp_path / "cube.mat", like=cube).max() == 300
+
+
+def test_the_band_axis_of_a_bare_array_is_inferred_or_given():
+    assert qfl.open_raster(PLANES[:, :, :270]).shape == (5, 270, 270)
+    assert qfl.open_raster(PLANES, band_axis="first").shape == PLANES.shape
+
+
+def test_several_candidate_arrays_are_listed(tmp_path):
+    savemat(tmp_path / "two.mat", {"a": CUBE, "b": CUBE[..., :2]})
+    with pytest.raises(qfl.InputError, match=r"holds a \(270, 300, 5\), b .* --variable"):
+        qfl.open_raster(tmp_path / "two.mat")
+    assert len(qfl.open_raster(tmp_path / "two.mat", variable="b")) == 2
+
+
+def test_scale_and_offset_are_applied_and_nodata_becomes_nan(tmp_path):
+    path = write_tiff(tmp_path / "scaled.tif", CUBE, nodata=int(CUBE[0, 0, 0]), **GRID)
+    with rasterio.open(path, "r+") as file:
+        file.scales, file.offsets = [1e-4] * 5, [-0.1] * 5
+    expected = np.where(CUBE[0, 0, 0] == PLANES, np.nan, PLANES * 1e-4 - 0.1)
+    np.testing.assert_allclose(qfl.open_raster(path), expected, atol=1e-6)
+
+
+def test_alpha_masks_the_other_bands(tmp_path):
+    rgba = np.dstack([CUBE[..., :3] // 20, 255 * (TRUTH > 3)]).astype(np.uint8)
+    cube = qfl.open_raster(write_tiff(tmp_path / "rgba.tif", rgba))
+    np.testing.assert_array_equal(cube, np.where(TRUTH > 3, PLANES[:3] // 20, np.nan))
+
+
+@pytest.mark.parametrize("name", ["cube.tif", "cube.img", "cube.npy", "cube.mat"])
+def test_a_truncated_file_is_an_error_that_names_it(tmp_path, name):
+    write_tiff(tmp_path / "cube.tif", CUBE)
+    write_tiff(tmp_path / "cube.img", CUBE, driver="ENVI")
+    np.save(tmp_path / "cube.npy", CUBE)
+    savemat(tmp_path / "cube.mat", {"cube": CUBE})
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:700_000])
+    with pytest.raises(qfl.InputError, match=f"{name} (cannot be read|is truncated|is damaged)"):
+        qfl.open_raster(tmp_path / name).compute()
+
+
+def test_the_cube_store_keeps_crs_wavelengths_and_nodata(tmp_path):
+    path = write_tiff(tmp_path / "cube.tif", CUBE, nodata=-9999, **GRID)
+    with rasterio.open(path, "r+") as file:
+        for band in file.indexes:
+            file.update_tags(band, wavelength=band / 2)
+    write_raster_store(qfl.open_raster(path), "cube", tmp_path / "cube.zarr", "")
+    plain = xr.open_zarr(tmp_path / "cube.zarr", decode_coords="all", consolidated=False).cube
+    for cube in qfl.open_raster(tmp_path / "cube.zarr"), plain:
+        np.testing.assert_array_equal(cube, PLANES, strict=True)
+        assert (cube.rio.crs, cube.rio.transform()) == (GRID["crs"], GRID["transform"])
+        assert cube.rio.nodata == -9999
+        assert cube.wavelength.values.tolist() == [500, 1000, 1500, 2000, 2500]
+
+
+def test_declared_nodata_makes_zero_a_class(tmp_path):
+    values = np.array([[0, 1, 255]] * 2, np.uint8)[..., None]
+    for options, classes in ({}, {1, 255}), ({"nodata": 255}, {0, 1}):
+        path = write_tiff(tmp_path / f"{len(options)}.tif", values, **options, **GRID)
+        for source in path, rioxarray.open_rasterio(path, masked=True):
+            labels = qfl.open_labels(source)
+            assert set(labels.values.ravel()) == classes | {labels.attrs["nodata"]}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"crs": "EPSG:32634"}, {"transform": GRID["transform"] @ rasterio.Affine.scale(1, -1)}],
+)
+def test_labels_on_another_grid_are_refused(tmp_path, change):
+    cube = qfl.open_raster(write_tiff(tmp_path / "cube.tif", CUBE, **GRID))
+    labels = write_tiff(tmp_path / "labels.tif", LABELS[..., None], **GRID | change)
+    with pytest.raises(qfl.InputError, match=r"labels.tif covers .* but .*cube.tif covers"):
+        qfl.open_labels(labels, like=cube)
+
+
+@pytest.mark.parametrize("name", ["map.tif", "map.zarr"])
+@pytest.mark.parametrize("angle", [0, 20])
+def test_a_map_keeps_its_grid(tmp_path, name, angle):
+    transform = GRID["transform"] @ rasterio.Affine.rotation(angle)
+    path = write_tiff(tmp_path / "in.tif", LABELS[..., None], **GRID | {"transform": transform})
+    qfl.write_map(qfl.open_raster(path)[0].assign_attrs(nodata=0), tmp_path / name)
+    found = qfl.open_raster(tmp_path / name)
+    np.testing.assert_array_equal(found[0], LABELS, strict=True)
+    assert (found.rio.crs, found.rio.nodata) == (GRID["crs"], 0)
+    assert found.rio.transform().almost_equals(transform)
+
+
+@pytest.mark.parametrize("name", ["map.tif", "map.zarr"])
+def test_a_cropped_map_lies_where_its_pixels_do(tmp_path, name):
+    whole = qfl.open_raster(write_tiff(tmp_path / "in.tif", LABELS[..., None], **GRID))
+    qfl.write_map(whole[0, 10:, 20:], tmp_path / name)
+    expected = GRID["transform"] @ rasterio.Affine.translation(20, 10)
+    assert qfl.open_raster(tmp_path / name).rio.transform().almost_equals(expected)
+
+
+def test_real_files_open(real_data):
+    salinas = qfl.open_raster(real_data / "salinas-a/SalinasA_corrected.mat")
+    assert salinas.shape == (204, 83, 86)
+    labels = qfl.open_labels(real_data / "salinas-a/SalinasA_gt.mat", like=salinas)
+    assert np.unique(labels)[1:].tolist() == [1, 10, 11, 12, 13, 14]
+    envi = qfl.open_raster(real_data / "formats/caltech_425_7_7_nm")
+    assert 370 < envi.wavelength[0] < envi.wavelength[-1] < 2510

@@ -1,0 +1,206 @@
+from collections import Counter
+from dataclasses import dataclass
+
+import dask
+import dask.array as da
+import distributed
+import numpy as np
+import pytest
+import xarray as xr
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from scipy import ndimage
+
+import qfl_dask as qfl
+from qfl_dask.blocks import tiling
+from qfl_dask.io.model_store import ModelData, write_model
+from qfl_dask.pixels import ensemble, training
+from tests.support import fields, refuse_to_compute, small_recipe
+
+CUBE, TRUTH, LABELS = fields()
+NOISY_LABELS = np.random.default_rng(0).integers(1, 5, LABELS.shape) * (LABELS > 0)
+PROFILES = ["reconstruction", "plain"]
+
+
+@dataclass(frozen=True)
+class LocalMean(qfl.FeatureKind):
+    halo: int = 2
+
+    def planes(self, block):
+        side = 2 * self.halo + 1
+        return ndimage.correlate(block[:2], np.ones((1, side, side)), mode="constant")
+
+
+@pytest.fixture(scope="module", params=PROFILES)
+def touchy(request):
+    """Trained on noise, so that its deep trees show any change in any feature."""
+    with dask.config.set(scheduler="sync"):
+        return small_recipe(request.param).fit(CUBE, NOISY_LABELS)
+
+
+@pytest.mark.parametrize("rotation", ["pca", "lpp", "npe", "lltsa", "mlpa"])
+@pytest.mark.parametrize("bands", [1, 3, 12])
+def test_fields_are_mapped_lazily_with_the_users_class_numbers(rotation, bands):
+    model = small_recipe(rotation=rotation).fit(CUBE[..., :bands], LABELS)
+    with dask.config.set(scheduler=refuse_to_compute):
+        mapped = model.predict(fields(seed=5)[0][..., :bands])
+    assert (mapped.dims, mapped.dtype) == (("y", "x"), np.uint16)
+    assert np.mean(mapped.values == TRUTH) > 0.9
+
+
+@settings(max_examples=8, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.integers(1, 12), st.integers(4, 45), st.integers(4, 50), st.integers(5, 30))
+def test_the_map_is_the_same_for_any_chunks_and_tiles(touchy, monkeypatch, bands, y, x, tile):
+    monkeypatch.setattr(tiling, "TILE_SIZE", 64)
+    expected = touchy.predict_proba(CUBE).compute()
+    monkeypatch.setattr(tiling, "TILE_SIZE", tile)
+    found = touchy.predict_proba(da.from_array(CUBE, chunks=(y, x, bands)))
+    xr.testing.assert_identical(found.compute(), expected)
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+def test_training_is_the_same_for_any_chunks_and_scheduler(profile, cluster):
+    expected = small_recipe(profile).fit(CUBE, NOISY_LABELS)
+    with distributed.Client(cluster):
+        cube = da.from_array(CUBE, chunks=(11, 30, 5)).persist()
+        found = small_recipe(profile).fit(cube, da.from_array(NOISY_LABELS, chunks=20))
+        mapped = found.predict(cube).values
+    assert found.model_.to_data().checksum() == expected.model_.to_data().checksum()
+    np.testing.assert_array_equal(mapped, expected.predict(CUBE))
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+def test_the_folded_predictor_agrees_with_scikit_learns_trees(profile, monkeypatch):
+    trees, trained, grow, train = [], [], ensemble.grow_tree, training.train_ensemble
+    monkeypatch.setattr(ensemble, "grow_tree", lambda *x: trees.append(grow(*x)) or trees[-1])
+    monkeypatch.setattr(
+        training, "train_ensemble", lambda *x: trained.append(train(*x)) or trained[0]
+    )
+    model = small_recipe(profile, n_estimators=1, rotation="mlpa").fit(CUBE, NOISY_LABELS)
+    block = np.moveaxis(CUBE, 2, 0).astype(np.float32)
+    features = np.concatenate([kind.planes(block) for kind in model.model_.kinds])
+    rotated = (features.reshape(len(features), -1).T - trained[0].centre) @ trained[0].rotations[
+        0
+    ].T
+    expected = model.classes_[trees[0].predict(rotated)]
+    np.testing.assert_array_equal(model.predict(CUBE).values.ravel(), expected)
+
+
+def test_probabilities_are_shares_whose_largest_is_the_map(touchy):
+    shares = touchy.predict_proba(CUBE).compute()
+    np.testing.assert_allclose(shares.sum("class"), 1, rtol=1e-6)
+    np.testing.assert_array_equal(shares.idxmax("class"), touchy.predict(CUBE))
+
+
+def counted(array, reads):
+    def read(block, block_id):
+        reads[block_id[:2]] += 1
+        return block
+
+    return da.from_array(array, chunks=(16, 16, -1)).map_blocks(read, meta=array[:0, :0, :0])
+
+
+def test_training_reads_only_blocks_with_labels_and_the_halo_it_needs():
+    labels, reads = np.zeros_like(LABELS), Counter()
+    labels[:16, :16] = TRUTH[:16, :16]
+    qfl.PixelClassifier([qfl.Spectrum()]).fit(counted(CUBE, reads), labels)
+    assert reads == {(0, 0): 1}
+
+    reads.clear()
+    small_recipe("plain").fit(counted(CUBE, reads), labels)
+    beyond_covariance = {block for block, count in reads.items() if count > 1}
+    assert beyond_covariance == {(0, 0), (0, 1), (1, 0), (1, 1)}
+
+
+def test_mapping_reads_the_cube_again_and_never_holds_it(touchy):
+    reads = Counter()
+    touchy.predict(counted(CUBE, reads)).compute()
+    assert list(reads.values()) == [2] * 12
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+def test_nodata_feeds_nothing_and_comes_out_as_nodata(profile):
+    hole = np.zeros(TRUTH.shape, bool)
+    hole[:20, :18] = hole[30, 30] = True
+    as_nan = np.where(hole[..., None] & (np.arange(12) == 4), np.nan, CUBE).astype(np.float32)
+    marked = np.where(hole[..., None], np.int16(-9999), CUBE)
+    as_marker = xr.DataArray(marked, dims=("y", "x", "band"), attrs={"_FillValue": -9999})
+    maps = [small_recipe(profile).fit(x, NOISY_LABELS).predict(x) for x in (as_nan, as_marker)]
+    np.testing.assert_array_equal(*maps)
+    np.testing.assert_array_equal(maps[0] == maps[0].attrs["nodata"], hole)
+
+
+def test_dead_and_constant_bands_do_no_harm(tmp_path):
+    extra = np.broadcast_to([np.nan, 5.0], (*TRUTH.shape, 2))
+    cube = np.dstack([extra, CUBE])
+    small_recipe().fit(cube, LABELS).save(tmp_path / "model")
+    assert np.mean(qfl.load(tmp_path / "model").predict(cube).values == TRUTH) > 0.98
+
+
+def test_class_zero_is_a_class_if_the_user_says_so():
+    labels = qfl.open_labels(np.where(LABELS > 0, TRUTH.astype(int) - 3, -1), unlabelled=-1)
+    mapped = small_recipe().fit(CUBE, labels).predict(CUBE)
+    assert mapped.attrs["nodata"] == 65535
+    assert np.mean(mapped.values == TRUTH - 3) > 0.98
+
+
+@pytest.mark.parametrize(
+    ("cube", "labels", "message"),
+    [
+        (CUBE, LABELS[1:], "has 44×50 pixels, but The cube has 45×50 in 12 bands"),
+        (CUBE, LABELS * 0, "has 0 labelled pixels"),
+        (CUBE, LABELS * (LABELS == 7), "single class, 7"),
+        (CUBE, LABELS / 7, "must hold whole class numbers"),
+        (CUBE * 0, LABELS, "is the same at every pixel"),
+        (np.where(TRUTH[..., None] == 7, np.nan, CUBE), LABELS, "nodata at every pixel of class 7"),
+        (CUBE * np.nan, LABELS, "nodata at every pixel of class 3, 7, 300"),
+    ],
+)
+def test_unusable_training_data_is_explained(cube, labels, message):
+    with pytest.raises(qfl.InputError, match=message):
+        small_recipe().fit(cube, labels)
+
+
+def test_other_bands_order_or_scale_are_refused():
+    cube = qfl.open_raster(CUBE).assign_coords(wavelength=("band", np.linspace(400, 900, 12)))
+    model = small_recipe().fit(cube, LABELS)
+    np.testing.assert_array_equal(model.predict(cube.astype("f4")), model.predict(cube))
+    for other, message in [
+        (cube[1:], "has 11 band.*trained on 12"),
+        (cube[::-1], "Band 1 of The cube is 900.0, but the model has 400.0"),
+        (cube / 10_000, "holds float64 up to 0.3.*trained on int16"),
+    ]:
+        with pytest.raises(qfl.InputError, match=message):
+            model.predict(other).compute()
+
+
+def test_a_users_own_kind_trains_maps_without_seams_and_is_saved(tmp_path, monkeypatch):
+    kinds = [LocalMean(3), qfl.Spectrum(), qfl.MorphologicalProfile(1, [2])]
+    model = qfl.PixelClassifier(kinds, qfl.RotationEnsemble("pca")).fit(CUBE, NOISY_LABELS)
+    mapped = model.save(tmp_path / "model").predict(CUBE).values
+    np.testing.assert_array_equal(mapped[LABELS > 0], NOISY_LABELS[LABELS > 0])
+    monkeypatch.setattr(tiling, "TILE_SIZE", 64)
+    np.testing.assert_array_equal(qfl.load(tmp_path / "model").predict(CUBE), mapped)
+    monkeypatch.delitem(qfl.FeatureKind.known, "LocalMean")
+    with pytest.raises(qfl.InputError, match=r"feature kind LocalMean. Import its class"):
+        qfl.load(tmp_path / "model")
+
+
+@pytest.mark.parametrize("name", ["term_starts", "term_planes", "roots", "components", "children"])
+@pytest.mark.parametrize("value", [-2, 10**6])
+def test_an_index_out_of_range_is_caught_on_load(touchy, tmp_path, name, value):
+    data = touchy.model_.to_data()
+    for place in 0, -1:
+        damaged = data.arrays[name].copy()
+        damaged[place] = value
+        write_model(tmp_path / str(place), "pixel model", data | ModelData({}, {name: damaged}))
+        with pytest.raises(qfl.InputError, match=r"is damaged: its .* are out of range"):
+            qfl.load(tmp_path / str(place))
+
+
+def test_a_tree_with_a_cycle_is_caught_on_load(touchy, tmp_path):
+    data = touchy.model_.to_data()
+    looping = ModelData({}, {"children": np.zeros_like(data.arrays["children"])})
+    write_model(tmp_path / "model", "pixel model", data | looping)
+    with pytest.raises(qfl.InputError, match="its children are out of range"):
+        qfl.load(tmp_path / "model")
