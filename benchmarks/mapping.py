@@ -34,7 +34,7 @@ def train(work):
 
     def remember(tree):
         arrays = convert(tree)
-        grown[id(arrays)] = tree
+        grown[arrays.thresholds.tobytes()] = tree
         return arrays
 
     with (
@@ -47,7 +47,9 @@ def train(work):
 
     centre, rotations, arrays = fold.call_args.args
     trees, rows = [], []
-    for rotation, tree in zip(rotations, (grown[id(each)] for each in arrays), strict=True):
+    for rotation, tree in zip(
+        rotations, (grown[x.thresholds.tobytes()] for x in arrays), strict=True
+    ):
         used = np.unique(tree.tree_.feature[tree.tree_.feature >= 0])
         trees.append((tree, slice(len(rows), len(rows) + len(used)), used))
         rows += list(rotation[used])

@@ -11,6 +11,7 @@ import os
 import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -23,10 +24,11 @@ BLOCK = 4096
 
 
 def open_by_reconstruction(plane, radius, is_closing):
+    """A closing stays upside down, as only the steps between closings are needed."""
     plane = ~plane if is_closing else plane
     disk = morphology.disk(radius, decomposition="crosses")
     opened = morphology.reconstruction(morphology.erosion(plane, disk, mode="ignore"), plane)
-    return ~opened.astype(np.uint16) if is_closing else opened.astype(np.uint16)
+    return opened.astype(np.uint16)
 
 
 def main(model_file, cube_file, map_file, threads):
@@ -46,7 +48,13 @@ def main(model_file, cube_file, map_file, threads):
         profile = []
         for plane in planes:
             jobs = [(plane, r, is_closing) for is_closing in (False, True) for r in model["radii"]]
-            profile += [plane, *pool.starmap(open_by_reconstruction, jobs, chunksize=1)]
+            opened = pool.starmap(open_by_reconstruction, jobs, chunksize=1)
+            profile.append(plane)
+            for start, series in (
+                (plane, opened[: len(jobs) // 2]),
+                (~plane, opened[len(jobs) // 2 :]),
+            ):
+                profile += [smaller - larger for smaller, larger in pairwise([start, *series])]
     profile = [plane.ravel() for plane in profile]
 
     def classify(block):

@@ -1,6 +1,9 @@
 """The entry point, and the commands that serve every method."""
 
+import atexit
+import gc
 import os
+import signal
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -130,6 +133,10 @@ def predict(
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Dask is the parallelism
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
+    # The libraries make a million lasting objects. Sweeping them costs a third of a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(sys.argv[1:])
     except (InputError, OSError) as error:

@@ -19,7 +19,7 @@ from qfl_dask.evaluation.metrics import (
     summarise,
 )
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.forest import count_votes, member_choices
+from qfl_dask.kernels.forest import Predictor, count_votes, member_choices
 from qfl_dask.kernels.strata import rank_in_class, stratified_folds
 from qfl_dask.pixels.ensemble import grow_tree
 from qfl_dask.pixels.features import LabelledTable, gather_table
@@ -85,7 +85,7 @@ def evaluate_table(
                 settings = replace(recipe.settings, random_state=seed)
                 forest, _ = train_forest(table, np.flatnonzero(training), targets, settings)
                 answers = dict(_tree_baselines(table, targets, training, seed) if per_class else ())
-            choices = member_choices(forest, table.planes[~training].T)
+            choices = member_choices(Predictor.of(forest), table.planes[~training].T)
             hits.append(choices == truth)
             answers["ensemble"] = count_votes(choices, len(classes)).argmax(axis=1)
             answers["position only"] = nearest_by_position(table.positions, targets, training)

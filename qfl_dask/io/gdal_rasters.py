@@ -10,7 +10,7 @@ import numpy as np
 import rasterio
 import xarray as xr
 from dask.base import tokenize
-from rasterio.enums import ColorInterp, MaskFlags
+from rasterio.enums import ColorInterp, Interleaving, MaskFlags
 from rasterio.errors import NotGeoreferencedWarning
 from rioxarray.rioxarray import affine_to_coords
 
@@ -19,6 +19,7 @@ from qfl_dask.errors import InputError
 from qfl_dask.io.decoding import is_transparency, read_with
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.tables import round_up
+from qfl_dask.kernels.transposition import band_by_band, turns_quickly
 
 _CHUNK_BYTES = 64 << 20
 
@@ -26,7 +27,13 @@ _CHUNK_BYTES = 64 << 20
 def _read_window(
     dataset: Any, window: Any, bands: list[int], dtype: np.dtype, as_nan: bool
 ) -> Array:
-    planes: Array = dataset.read(bands, window=window, out_dtype=dtype)
+    lies_by_pixel = dataset.interleaving == Interleaving.pixel and not dataset.compression
+    if lies_by_pixel and turns_quickly(dtype, len(bands)):
+        # GDAL copies pixels as they lie several times faster than it sorts them into bands.
+        pixels = np.empty((*(stop - start for start, stop in window), len(bands)), dtype)
+        planes = band_by_band(dataset.read(bands, np.moveaxis(pixels, 2, 0), window=window))
+    else:
+        planes = dataset.read(bands, window=window, out_dtype=dtype)
     if as_nan:
         missing = dataset.read_masks(bands, window=window) == 0
         planes *= np.array(dataset.scales[: len(bands)], dtype)[:, None, None]
@@ -37,7 +44,8 @@ def _read_window(
 
 def _read_block(path: str, settings: dict[str, Any], block_info: dict[Any, Any]) -> Array:
     window = tuple(block_info[None]["array-location"][1:])
-    return read_with(path, partial(_read_window, window=window, **settings))
+    with rasterio.Env(GTIFF_VIRTUAL_MEM_IO="YES"):  # an uncompressed TIFF skips GDAL's cache
+        return read_with(path, partial(_read_window, window=window, **settings))
 
 
 def _chunks(dataset: Any, pixel_bytes: int) -> tuple[int, int, int]:

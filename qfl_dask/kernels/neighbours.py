@@ -29,15 +29,16 @@ def _graph(rows: Array, weights: Array) -> sparse.csr_array:
     return sparse.csr_array((weights.ravel(), rows.ravel(), np.arange(n + 1) * count), (n, n))
 
 
-def laplacian(points: Array, n_neighbours: int) -> sparse.csr_array:
-    """D − W, for the heat kernel W = exp(−|xᵢ − xⱼ|² / t) on the neighbour graph.
+def laplacians(views: list[Array], n_neighbours: int) -> list[sparse.csr_array]:
+    """D − W for each view of the samples, with W = exp(−|xᵢ − xⱼ|² / t) on its neighbour graph.
 
-    t is the mean squared distance between neighbours.
+    They share t: the mean squared distance between neighbours, summed over the views.
     """
-    rows, distances = nearest(points, n_neighbours)
-    heat = _graph(rows, np.exp(-distances / (distances.mean() or 1)))
-    heat = heat.maximum(heat.T)
-    return sparse.diags_array(heat.sum(axis=1)) - heat
+    found = [nearest(view, n_neighbours) for view in views]
+    t = sum(distances.mean() for _, distances in found) or 1
+    one_way = (_graph(rows, np.exp(-distances / t)) for rows, distances in found)
+    both_ways = (heat.maximum(heat.T) for heat in one_way)
+    return [sparse.diags_array(heat.sum(axis=1)) - heat for heat in both_ways]
 
 
 def _grams(offsets: Array) -> Array:

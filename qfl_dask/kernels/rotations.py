@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.neighbours import laplacian, reconstruction_cost, tangent_cost
+from qfl_dask.kernels.neighbours import laplacians, reconstruction_cost, tangent_cost
 from qfl_dask.kernels.patch_basis import principal_components
 
 _MLPA_POWER = 5  # r
@@ -23,7 +23,7 @@ class Rotation:
     method: str
     n_components: int  # d
     n_neighbours: int | None = None
-    ridge: float = 1.0  # in units of the mean diagonal of the matrix that it steadies
+    ridge: float = 3.0  # in units of the mean diagonal of the matrix that it steadies
 
     def directions(self, samples: Array, kinds: Array) -> Array:
         """For float64 samples (n, features); `kinds` says which kind each feature is."""
@@ -46,7 +46,7 @@ class Rotation:
         """The a that minimise aᵀXᵀMXa / aᵀXᵀBXa."""
         scatter = points.T @ points
         if self.method == "lpp":
-            alignment = laplacian(points, self.n_neighbours or 12)
+            [alignment] = laplacians([points], self.n_neighbours or 12)
             scatter = points.T @ (alignment.diagonal()[:, None] * points)
         elif self.method == "npe":
             alignment = reconstruction_cost(points, self.n_neighbours or 12)
@@ -60,7 +60,7 @@ class Rotation:
     def embed(self, views: list[Array], count: int) -> tuple[Array, Array]:
         """MLPA's embedding Z (samples, d) and the weight ω of each kind, by alternation."""
         varying = [view for view in views if np.ptp(view, axis=0).any()]
-        alignments = [laplacian(view, self.n_neighbours or 12) for view in varying]
+        alignments = laplacians(varying, self.n_neighbours or 12)
         weights = np.full(len(varying), 1 / len(varying))
         for _ in range(_MLPA_ROUNDS):
             shares = (weights / weights.max()) ** _MLPA_POWER

@@ -24,6 +24,7 @@ from qfl_dask.kernels.vectors import (
     LANES,
     Vector,
     accumulate,
+    convert,
     count_bits,
     fold_maximum,
     group_sums,
@@ -39,7 +40,6 @@ from qfl_dask.kernels.vectors import (
     rounded,
     splat,
     store,
-    to_float,
 )
 
 TILE = 6  # patches whose sums stay in registers together
@@ -191,7 +191,7 @@ def _quantise(tables: SearchTables, work: Workspace) -> None:
 @step
 def _keep_bounds(sums: Vector, tables: SearchTables, work: Workspace, row: int, panel: int) -> None:
     scale = work.code_scales[row] * tables.code_scales[panel]
-    bounds = multiply_add(to_float(sums), scale, load(tables.biases, panel, 0, PANEL))
+    bounds = multiply_add(convert(sums, scale), scale, load(tables.biases, panel, 0, PANEL))
     store(work.bounds, row, panel * LANES, fold_maximum(bounds))
 
 

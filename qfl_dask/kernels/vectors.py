@@ -138,9 +138,17 @@ def splat(scalar: Any, lanes: Any) -> tuple[Any, Emitter]:
 
 
 @_operation
-def to_float(vector: Any) -> tuple[Any, Emitter]:
-    kind = ir.VectorType(ir.FloatType(), vector.lanes)
-    return VectorType(types.float32, vector.lanes), lambda builder, x: builder.sitofp(x, kind)
+def convert(vector: Any, like: Any) -> tuple[Any, Emitter]:
+    """To the float type of the scalar `like`."""
+
+    def emit(builder: Any, value: Any, scalar: Any) -> Any:
+        if isinstance(vector.element, types.Integer):
+            cast = builder.sitofp if vector.element.signed else builder.uitofp
+        else:
+            cast = builder.fpext if like.bitwidth > vector.element.bitwidth else builder.fptrunc
+        return cast(value, ir.VectorType(scalar.type, vector.lanes))
+
+    return VectorType(like, vector.lanes), emit
 
 
 @_operation

@@ -71,8 +71,11 @@ def _train_member(training: _Training, number: int) -> tuple[Array, Tree]:
         settings.rotation, settings.n_components, settings.n_neighbours, settings.ridge
     )
     samples = table[_some_rows(len(table), random)].astype(np.float64)
-    rows = [np.zeros((1, table.shape[1]))][: 0 if np.ptp(samples, axis=0).any() else 1]
-    for columns in split_features(training.kinds, settings.n_subsets, random):
+    varies = np.ptp(samples, axis=0) > 0
+    rows = [] if varies.any() else [np.zeros((1, table.shape[1]))]  # a tree needs some column
+    for subset in split_features(training.kinds, settings.n_subsets, random):
+        if not len(columns := subset[varies[subset]]):
+            continue
         directions = method.directions(samples[:, columns], training.kinds[columns])
         rows.append(np.zeros((directions.shape[1], table.shape[1])))
         rows[-1][:, columns] = directions.T

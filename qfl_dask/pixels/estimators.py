@@ -16,7 +16,7 @@ from qfl_dask.io.model_store import write_model
 from qfl_dask.io.outputs import staged
 from qfl_dask.io.rasters import Raster, open_labels, open_raster
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.forest import count_votes, member_choices
+from qfl_dask.kernels.forest import Predictor, count_votes, member_choices
 from qfl_dask.pixels.ensemble import train_ensemble
 from qfl_dask.pixels.kinds import FeatureKind
 from qfl_dask.pixels.model import PixelModel
@@ -92,13 +92,14 @@ class RotationEnsemble(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         require_integer("the number of classes", len(self.classes_), 1, MAX_CLASSES)
         ensemble = train_ensemble(table, kinds, len(names), targets, settings)
         self.forest_, self.weights_ = ensemble.forest(), ensemble.weights
+        self._predictor = Predictor.of(self.forest_)
         return self
 
     def _choices(self, X: npt.ArrayLike) -> Array:
         check_is_fitted(self)
         table = validate_data(self, X, dtype=_FLOATS, reset=False)
         parts = np.split(table, range(_ROWS_AT_A_TIME, len(table), _ROWS_AT_A_TIME))
-        return np.hstack([member_choices(self.forest_, part.T) for part in parts])
+        return np.hstack([member_choices(self._predictor, part.T) for part in parts])
 
     def predict_members(self, X: npt.ArrayLike) -> Array:
         """(samples, trees): the class that each tree chooses."""

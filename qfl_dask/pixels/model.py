@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from qfl_dask.errors import require_integer
 from qfl_dask.io.model_store import ModelData, read_model
 from qfl_dask.io.stores import reading
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.forest import Forest, count_votes, member_choices
+from qfl_dask.kernels.forest import Forest, Predictor, count_votes, member_choices
 from qfl_dask.pixels.bands import Bands
 from qfl_dask.pixels.features import SpatialPlanes
 from qfl_dask.pixels.kinds import FeatureKind
@@ -84,6 +85,10 @@ class PixelModel:
                 weights,
             )
 
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor.of(self.forest)
+
     def _votes(self, nodata: float | None, block: Array, *spatial: Array) -> tuple[Array, Array]:
         """(y, x, classes), and where the pixels are valid."""
         valid = valid_pixels(block, nodata)
@@ -93,7 +98,7 @@ class PixelModel:
             valid &= valid_pixels(planes, None)
         flat = [planes.reshape(len(planes), -1) for planes in (block, *spatial)]
         extras = [np.concatenate(flat[1:])] if len(spatial) > 1 else flat[1:]
-        votes = count_votes(member_choices(self.forest, flat[0], *extras), len(self.classes))
+        votes = count_votes(member_choices(self._predictor, flat[0], *extras), len(self.classes))
         return votes.reshape(*valid.shape, -1), valid
 
     def _classes_of(self, *inputs: Any) -> Array:

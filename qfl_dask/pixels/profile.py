@@ -47,11 +47,13 @@ class MorphologicalProfile(FeatureKind):
     """Openings and closings, by disks of each radius, of the leading principal components.
 
     Each component is scaled to unit variance over the training scene, and rounded to 16 bits.
+    `differential` gives the step from each opening or closing to the next, in their place.
     """
 
     n_components: int = 3
     radii: Sequence[int] = tuple(range(1, 31))
     by_reconstruction: bool = True
+    differential: bool = False
     centre: Array | None = field(default=None, repr=False, compare=False)  # learned: (bands,)
     axes: Array | None = field(default=None, repr=False, compare=False)  # (components, bands)
 
@@ -60,11 +62,17 @@ class MorphologicalProfile(FeatureKind):
         require_integer("the number of radii", len(self.radii), 1, MAX_RADIUS)
         for radius in self.radii:
             require_integer("a radius", radius, 1, MAX_RADIUS)
+        if self.differential and not self.by_reconstruction:
+            raise InputError("A differential profile must be by reconstruction.")
         object.__setattr__(self, "radii", tuple(sorted(set(map(int, self.radii)))))
 
     @property
     def halo(self) -> int:
         return self.radii[-1] * (1 if self.by_reconstruction else 2)
+
+    @property
+    def _variant(self) -> tuple[bool, bool]:
+        return self.by_reconstruction, self.differential
 
     def learn(self, scene: Scene) -> Self:
         spectra = scene.moments
@@ -90,7 +98,7 @@ class MorphologicalProfile(FeatureKind):
 
     def planes(self, block: Array) -> Array:
         whole = slice(0, block.shape[1]), slice(0, block.shape[2])
-        return profile(self.levels(block), self.radii, whole, self.by_reconstruction)
+        return profile(self.levels(block), self.radii, whole, *self._variant)
 
     def _window(self, levels: da.Array) -> Callable[[Tile], tuple[Any, ...]]:
         windows, planes = Windows(levels), (0, len(levels))
@@ -122,7 +130,7 @@ class MorphologicalProfile(FeatureKind):
         def task(tile: Tile) -> Task:
             number = tile.row * scene.tiling.n_columns + tile.column
             settled = [Task(None, _settled, _blocks(array), number) for array in joined]
-            return Task(None, profile, *window(tile), self.by_reconstruction, *settled)
+            return Task(None, profile, *window(tile), *self._variant, *settled)
 
         return task
 

@@ -21,6 +21,7 @@ from qfl_dask.blocks.windows import Windows
 from qfl_dask.io.rasters import nodata_of
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.moments import Moments
+from qfl_dask.kernels.transposition import band_by_band
 
 
 def is_data(values: Array, nodata: float | None) -> Array:
@@ -42,7 +43,8 @@ def valid_pixels(block: Array, nodata: float | None) -> Array:
 
 
 def _prepared(window: Array, bands: Array, dtype: np.dtype) -> Array:
-    return np.ascontiguousarray(window if len(bands) == len(window) else window[bands], dtype)
+    planes = band_by_band(window).astype(dtype, copy=False)
+    return planes if len(bands) == len(planes) else planes[bands]
 
 
 def _spectra(block: Array, nodata: float | None) -> Array:

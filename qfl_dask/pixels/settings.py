@@ -22,7 +22,7 @@ class EnsembleSettings:
     n_subsets: int = 5
     n_components: int = 10
     n_neighbours: int | None = None
-    ridge: float = 1.0
+    ridge: float = 3.0
     weights: Weights = "auto"
     random_state: int = 0
 

@@ -48,7 +48,9 @@ def preset_recipe(
     require_choice("preset", preset, _PRESETS)
     usual_profile, settings = _PRESETS[preset]
     require_choice("profile", profile := profile or usual_profile, ("reconstruction", "plain"))
-    morphology = MorphologicalProfile(profile_components, radii, profile == "reconstruction")
+    # Reconstruction leaves most pixels as they were at most radii; its steps say what changed.
+    by_reconstruction = differential = profile == "reconstruction"
+    morphology = MorphologicalProfile(profile_components, radii, by_reconstruction, differential)
     return PixelRecipe([Spectrum(), SpectralGradient(), morphology], replace(settings, **changes))
 
 

@@ -30,6 +30,13 @@ def test_every_format_opens_lazily_as_the_same_cube(tmp_path):
     assert qfl.open_labels(tmp_path / "cube.mat", like=cube).max() == 300
 
 
+@pytest.mark.parametrize("options", [{}, {"tiled": True}, {"endianness": "big"}])
+def test_many_interleaved_bands_are_sorted_into_planes(tmp_path, options):
+    cube = fields(259, 257, 45)[0]
+    found = qfl.open_raster(write_tiff(tmp_path / "cube.tif", cube, **options))
+    np.testing.assert_array_equal(found, np.moveaxis(cube, 2, 0), strict=True)
+
+
 def test_the_band_axis_of_a_bare_array_is_inferred_or_given():
     assert qfl.open_raster(PLANES[:, :, :270]).shape == (5, 270, 270)
     assert qfl.open_raster(PLANES, band_axis="first").shape == PLANES.shape

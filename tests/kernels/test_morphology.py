@@ -35,7 +35,9 @@ def tiled_profile(plane, radii, by_reconstruction, size):
     settled = zip(*(join_rims(way, tiling.n_columns) for way in ways), strict=True)
     result = np.empty((2 * len(radii) + 1, *plane.shape), np.uint16)
     for tile, window, borders in zip(tiles, windows, settled, strict=True):
-        result[:, slice(*tile.y), slice(*tile.x)] = profile(*window, by_reconstruction, borders)
+        result[:, slice(*tile.y), slice(*tile.x)] = profile(
+            *window, by_reconstruction, False, borders
+        )
     return result
 
 
@@ -76,3 +78,12 @@ def test_reconstruction_follows_a_thread_through_every_tile():
     np.testing.assert_array_equal(tiled_profile(plane, [3], True, size=4)[1], plane)
     plane[7, 0] = 1
     assert (tiled_profile(plane, [3], True, size=4)[1, 8:] == 1).all()
+
+
+def test_the_differential_profile_is_the_size_of_each_step():
+    field = ndimage.gaussian_filter(np.random.default_rng(1).random((30, 40)), 1.5)
+    plane, radii = (field * 60_000).astype(np.uint16), [1, 2, 5]
+    levels = scikit_image_profile(plane, radii, by_reconstruction=True).astype(int)
+    expected = [plane, *-np.diff(levels[:4], axis=0), *np.diff(levels[[0, 4, 5, 6]], axis=0)]
+    found = profile(plane[None], radii, np.s_[0:30, 0:40], True, differential=True)
+    np.testing.assert_array_equal(found, expected)

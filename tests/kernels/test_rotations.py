@@ -20,15 +20,19 @@ def neighbours(points):
     return np.argsort(cdist(points, points), axis=1)[:, 1 : K + 1]
 
 
-def heat_graph(points):
+def radius(points):
+    return np.sort(cdist(points, points, "sqeuclidean"))[:, 1 : K + 1].mean()
+
+
+def heat_graph(points, t):
     squared, near = cdist(points, points, "sqeuclidean"), np.zeros((N, N), bool)
     np.put_along_axis(near, neighbours(points), True, axis=1)
-    weights = np.exp(-squared / squared[near].mean()) * (near | near.T)
+    weights = np.exp(-squared / t) * (near | near.T)
     return np.diag(weights.sum(axis=1)), weights
 
 
 def lpp_matrices():
-    degrees, weights = heat_graph(X)
+    degrees, weights = heat_graph(X, radius(X))
     return degrees - weights, degrees
 
 
@@ -76,9 +80,9 @@ def test_graph_methods_solve_their_eigenproblems(method, matrices, ridge):
 
 
 def test_mlpa_reaches_a_fixed_point_and_regresses_it_on_the_features():
-    mlpa, views = Rotation("mlpa", D, K), [X[:, :4], X[:, 4:]]
+    mlpa, views = Rotation("mlpa", D, K, ridge=1), [X[:, :4], X[:, 4:]]
     z, weights = mlpa.embed(views, D)
-    laplacians = [np.subtract(*heat_graph(view)) for view in views]
+    laplacians = [np.subtract(*heat_graph(view, sum(map(radius, views)))) for view in views]
     implied = np.array([np.trace(z.T @ each @ z) for each in laplacians]) ** (-1 / 4)
     np.testing.assert_allclose(weights, implied / implied.sum())
     lowest = linalg.eigh(np.tensordot(weights**5, laplacians, 1))[1][:, 1 : D + 1]

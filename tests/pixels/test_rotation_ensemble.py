@@ -10,7 +10,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from qfl_dask import InputError, RotationEnsemble
 from qfl_dask.kernels import neighbours
-from qfl_dask.kernels.forest import Forest, member_choices
+from qfl_dask.kernels.forest import Forest, Predictor, member_choices
 from qfl_dask.pixels import ensemble
 from qfl_dask.pixels.ensemble import as_arrays, grow_tree, split_features
 
@@ -60,7 +60,7 @@ def test_compiled_trees_are_scikit_learns_even_on_a_threshold():
     forest = Forest.of(np.zeros(6), [np.eye(6)] * 3, list(map(as_arrays, trees)))
     probes = random.choice(trees[0].tree_.threshold, (5003, 6)).astype(np.float32)
     expected = [tree.predict(probes) for tree in trees]
-    np.testing.assert_array_equal(member_choices(forest, probes.T), expected)
+    np.testing.assert_array_equal(member_choices(Predictor.of(forest), probes.T), expected)
 
 
 def test_every_subset_gets_its_share_of_every_kind():

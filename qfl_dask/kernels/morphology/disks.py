@@ -4,6 +4,7 @@ A disk is a row of vertical chords. For each row of pixels, the running minima o
 every height are made once, and each radius then takes 2r + 1 of them.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -11,11 +12,24 @@ import numpy as np
 
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.jit import kernel, step
-from qfl_dask.kernels.morphology import NODATA, RUN, TOP
+from qfl_dask.kernels.morphology import NODATA, TOP
 from qfl_dask.kernels.tables import aligned_zeros, round_up
+from qfl_dask.kernels.transposition import RUN
 from qfl_dask.kernels.vectors import load, minimum, store
 
 SPAN = 4 * RUN  # pixels in flight, enough to hide the latency of a minimum
+
+
+@functools.lru_cache(256)
+def _chord_offsets(radii: tuple[int, ...], row_length: int) -> Array:
+    """Where the chords of each disk in turn lie in the table of chords, for a row's first pixel."""
+    return np.array(
+        [
+            math.isqrt(radius**2 - dx**2) * row_length + radii[-1] + dx
+            for radius in radii
+            for dx in range(-radius, radius + 1)
+        ]
+    )
 
 
 class Disks:
@@ -25,13 +39,7 @@ class Disks:
         self.reach = reach = radii[-1]
         self.width = round_up(width, SPAN)
         self.chords = aligned_zeros(reach + 1, round_up(self.width + 2 * reach, SPAN), np.uint16)
-        self.offsets = np.array(
-            [
-                math.isqrt(radius**2 - dx**2) * self.chords.shape[1] + reach + dx
-                for radius in radii
-                for dx in range(-radius, radius + 1)
-            ]
-        )
+        self.offsets = _chord_offsets(tuple(radii), self.chords.shape[1])
         self.starts = np.cumsum([0, *(2 * radius + 1 for radius in radii)])
 
     def frame(self, levels: Array, top: int, left: int, height: int) -> Array:

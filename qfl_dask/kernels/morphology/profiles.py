@@ -1,6 +1,8 @@
 """Morphological profiles of a stack of planes, (planes, y, x), over its core.
 
-For each plane in turn: the plane, its openings by rising radius, then its closings.
+For each plane in turn: the plane, its openings by rising radius, then its closings. The
+differential profile has, in their place, the size of each step from one to the next. That needs
+reconstruction: plain openings by digital disks do not always fall as the radius rises.
 """
 
 from collections.abc import Iterator, Sequence
@@ -51,6 +53,12 @@ def _both_ways(levels: Array) -> Iterator[Array]:
         yield inverted(plane)
 
 
+def _differentiate(plane: Array, openings: Array) -> None:
+    """Replace each opening by what it removed from the one before."""
+    for larger, smaller in zip(openings[::-1], [*openings[-2::-1], plane], strict=True):
+        np.subtract(smaller, larger, out=larger)
+
+
 def rims(levels: Array, radii: Sequence[int], core: Core) -> list[Rim]:
     """For each plane, the rim of its openings and that of its closings."""
     return [FloodedTile(plane, radii, core).rim() for plane in _both_ways(levels)]
@@ -61,6 +69,7 @@ def profile(
     radii: Sequence[int],
     core: Core,
     by_reconstruction: bool,
+    differential: bool,
     settled: Sequence[Array] | None = None,
 ) -> Array:
     """uint16 (planes × (2 × radii + 1), y, x). `settled` is from `join_rims`, as `rims` orders."""
@@ -74,6 +83,8 @@ def profile(
             FloodedTile(plane, radii, core).paint(settled[way] if settled else None, out)
         else:
             plain_openings(plane, radii, core, out)
-        if is_closing:
+        if differential:
+            _differentiate(plane[core], out)
+        elif is_closing:
             np.invert(out, out=out)
     return features.reshape(-1, *own.shape[1:])

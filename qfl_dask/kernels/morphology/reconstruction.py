@@ -12,34 +12,13 @@ from itertools import pairwise
 import numpy as np
 
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.jit import kernel, step
-from qfl_dask.kernels.morphology import RUN
+from qfl_dask.kernels.jit import kernel
 from qfl_dask.kernels.morphology.basins import find_basins
 from qfl_dask.kernels.morphology.disks import Disks, erode_row
 from qfl_dask.kernels.morphology.flooding import flood_down, flood_up, spanning_tree
 from qfl_dask.kernels.tables import aligned_zeros, round_up
-from qfl_dask.kernels.vectors import interleave, load, maximum, minimum, store
-
-_HALF = RUN // 2
-
-
-@step
-def _riffle(source: Array, row: int, column: int, target: Array, to: int) -> None:
-    for i in range(_HALF):
-        upper, lower = (
-            load(source, row + i, column, RUN),
-            load(source, row + i + _HALF, column, RUN),
-        )
-        store(target, to + 2 * i, 0, interleave(upper, lower))
-
-
-@step
-def _transpose(source: Array, row: int, column: int, square: Array) -> None:
-    """Five riffles turn a 32×32 block over. It ends in the first half of `square` (64, 32)."""
-    _riffle(source, row, column, square, 0)
-    for _ in range(2):
-        _riffle(square, 0, 0, square, RUN)
-        _riffle(square, RUN, 0, square, 0)
+from qfl_dask.kernels.transposition import RUN, transpose_block
+from qfl_dask.kernels.vectors import load, maximum, minimum, store
 
 
 @kernel
@@ -59,7 +38,7 @@ def _mark_basins(
         erode_row(framed, y, chords, offsets, starts, eroded, 0)
         for disk in range(0, len(eroded), RUN):
             for x in range(0, width, RUN):
-                _transpose(eroded, disk, x, square)
+                transpose_block(eroded, disk, x, square)
                 for i in range(min(RUN, width - x)):
                     basin = np.int64(labels[y, x + i])
                     highest = maximum(load(markers, basin, disk, RUN), load(square, i, 0, RUN))
@@ -76,7 +55,7 @@ def _paint(levels: Array, labels: Array, markers: Array, squares: Array, out: Ar
             for i in range(count):
                 flooded = load(markers, np.int64(labels[first + i]), disk, RUN)
                 store(block, i, 0, minimum(flooded, levels[first + i]))
-            _transpose(block, 0, 0, square)
+            transpose_block(block, 0, 0, square)
             for i in range(min(RUN, len(out) - disk)):
                 if count == RUN:
                     store(out, disk + i, first, load(square, i, 0, RUN))
