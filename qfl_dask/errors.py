@@ -39,3 +39,19 @@ def require_classes(classes: Sequence[object], source: str) -> None:
         )
     if len(classes) > MAX_CLASSES:
         raise InputError(f"{source} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
+
+
+def require_same_order(
+    source: str, names: Sequence[str] | None, ours: Sequence[str] | None
+) -> None:
+    """Band names that are not the model's follow another convention, and prove nothing."""
+    for band, (name, expected) in enumerate(zip(names or (), ours or (), strict=False), 1):
+        if name != expected and name in (ours or ()):
+            raise wrong_band(source, band, name, expected)
+
+
+def wrong_band(source: str, band: int, found: object, expected: object) -> InputError:
+    return InputError(
+        f"Band {band} of {source} is {found}, but the model has {expected} there. Give it the "
+        "model's bands, in the same order."
+    )

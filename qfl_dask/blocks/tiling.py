@@ -1,13 +1,10 @@
 """A raster cut into tiles of a fixed size, so that no result can depend on its chunks."""
 
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import dask.array as da
-import numpy as np
-from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task
 
 TILE_SIZE = 256
@@ -26,18 +23,6 @@ class Tile(NamedTuple):
         """Where the tile lies in its grown window, once that is clipped to the raster."""
         y, x = (slice(min(a, halo), min(a, halo) + b - a) for a, b in (self.y, self.x))
         return y, x
-
-
-def array_of(
-    name: str, tasks: Sequence[Task], chunks: Any, dtype: Any, needs: Sequence[Any]
-) -> da.Array:
-    """The array whose blocks, in C order, these tasks make from the collections in `needs`."""
-    keys = itertools.product([name], *(range(len(sizes)) for sizes in chunks))
-    layer: dict[Any, Task] = {
-        key: Task(key, task.func, *task.args) for key, task in zip(keys, tasks, strict=True)
-    }
-    graph = HighLevelGraph.from_collections(name, layer, needs)
-    return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
 
 
 @dataclass(frozen=True)

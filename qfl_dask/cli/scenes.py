@@ -116,6 +116,7 @@ def train(
         f"Wrote {output}: {len(labelled.classes)} classes from {len(labelled.rows):,} images, "
         f"with C = {model.head.cost:g}."
     )
+    print(f"Classes: {', '.join(map(str, labelled.classes))}")
     _mention_unlabelled(len(scenes) - len(labelled.rows))
 
 

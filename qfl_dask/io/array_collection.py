@@ -38,16 +38,22 @@ def _cut_tiles(
         yield Tile(first + i, names[i], window.dtype.name, pixels, (y - top, x - left), size)
 
 
-def _true_span(array: xr.DataArray, axis: str, size: str) -> Array:
+def _true_span(array: xr.DataArray, axis: str, counter: str, size: str) -> Array:
     """(images, 2) start and stop of what is not padding. Pixel numbers survive a crop or flip."""
     length = array.sizes[axis]
     if size not in array.coords:
         return np.tile([0, length], (array.sizes["image"], 1))
-    numbers = array[axis].values
+    numbers = array[counter].values if counter in array.coords else np.arange(length)
     counts = np.searchsorted(np.sort(numbers), array[size].values)
     if numbers[0] > numbers[-1]:
         return np.column_stack([length - counts, np.full_like(counts, length)])
     return np.column_stack([np.zeros_like(counts), counts])
+
+
+def band_names(array: xr.DataArray) -> list[str] | None:
+    """From a coordinate of text along the bands, if there is one."""
+    texts = (x for x in array.coords.values() if x.dims == ("band",) and x.dtype.kind in "OUT")
+    return next(([str(name) for name in text.values] for text in texts), None)
 
 
 def image_coordinate(array: xr.DataArray, name: str) -> Array:
@@ -82,9 +88,15 @@ class ArrayCollection(ImageCollection):
         if array.variable.chunks is None:
             chunked = array.variable.chunk({"image": images_per_task(*array.shape[:3])})
             array = array.copy(deep=False, data=chunked.data)
-        boxes = np.hstack([_true_span(array, "y", "height"), _true_span(array, "x", "width")])
+        boxes = np.hstack(
+            [_true_span(array, "y", "row", "height"), _true_span(array, "x", "column", "width")]
+        )
         files, labels = image_coordinate(array, "file"), image_coordinate(array, "label")
         return cls(source, files, labels, np.arange(len(array)), array, boxes)
+
+    @property
+    def band_names(self) -> list[str] | None:
+        return band_names(self.array)
 
     def partitions(self, halo: int) -> list[Partition]:
         windows = Windows(self.array.data)

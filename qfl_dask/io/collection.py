@@ -5,10 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
-import dask.array as da
-import numpy as np
 import xarray as xr
-from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task
 
 from qfl_dask.kernels import Array
@@ -69,10 +66,9 @@ class ImageCollection(ABC):
     def coords(self) -> dict[str, Any]:
         return {"file": ("image", self.files), "label": ("image", self.labels)}
 
-    def lazy_array(self, name: str, layer: dict[Any, Any], chunks: Any, dtype: type) -> da.Array:
-        """The array whose blocks a layer makes from the tasks of the partitions."""
-        graph = HighLevelGraph.from_collections(name, layer, self.dependencies())
-        return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
+    @property
+    def band_names(self) -> list[str] | None:
+        return None
 
     @abstractmethod
     def partitions(self, halo: int) -> list[Partition]: ...

@@ -48,6 +48,8 @@ def read_with(
     path: str, reader: Callable[[Any], Result], drivers: list[str] | None = None
 ) -> Result:
     """Open a file, apply `reader` to the dataset, and close it. GDAL's errors name the file."""
+    if (shown := path.encode(errors="replace").decode()) != path:
+        raise InputError(f"{shown} has a name that is not UTF-8, which GDAL needs. Rename it.")
     try:
         with rasterio.Env(**_GDAL_OPTIONS), _Picture(path, driver=drivers) as dataset:
             if any(dtype.startswith("complex") for dtype in dataset.dtypes):
@@ -57,11 +59,12 @@ def read_with(
         cause: BaseException = error
         while cause.__cause__:
             cause = cause.__cause__
+        detail = str(cause).strip()
     # Raised outside the handler: GDAL's exceptions cannot be sent back from a worker.
     expected = "a TIFF, PNG or JPEG" if drivers else "a raster"
     raise InputError(
         f"{path} cannot be read: it is truncated, damaged, missing or not {expected} "
-        f"({str(cause).strip()}). Replace or remove it."
+        f"({detail}). Replace or remove it."
     )
 
 
@@ -78,7 +81,8 @@ def is_transparency(picture: Any, band: Array) -> bool:
     if picture.driver != "GTiff":
         return True
     opaque = np.iinfo(band.dtype).max if band.dtype.kind in "iu" else 255
-    return bool(np.mean((band == 0) | (band == opaque) | (band == 255)) > 0.5)
+    shown = band[band != 0]
+    return bool(np.count_nonzero((shown == opaque) | (shown == 255)) >= 0.9 * shown.size)
 
 
 def _decode(picture: Any) -> tuple[Array, Array | None]:

@@ -110,5 +110,5 @@ class FileCollection(ImageCollection):
             meta=np.empty((0, 0, 0, 0), storage),
         )
         sizes = {"height": ("image", heights), "width": ("image", widths)}
-        grid = {"y": np.arange(height), "x": np.arange(width)}
+        grid = {"row": ("y", np.arange(height)), "column": ("x", np.arange(width))}
         return xr.DataArray(data, self.coords | sizes | grid, DIMS, name="images")

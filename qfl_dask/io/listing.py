@@ -2,11 +2,14 @@
 
 import glob
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from qfl_dask.errors import InputError
 from qfl_dask.io.decoding import SUFFIXES
+
+Steps = tuple[str, ...]  # the folders from the common root to an image
 
 UNLABELLED = ""
 _SPLIT_FOLDERS = {"train", "training", "val", "valid", "validation", "test", "testing"}
@@ -63,21 +66,29 @@ def find_images(sources: Sequence[str]) -> dict[str, str]:
     return found
 
 
-def folder_labels(paths: Sequence[str], sources: Sequence[str]) -> list[str]:
-    """The class of an image is the first folder on its path that sets it apart from the others.
+def _below_groups(steps: dict[str, Steps], named_one_by_one: bool) -> dict[str, Steps]:
+    """Pass over folders that group classes, such as train/ and test/, or one for each site."""
+    nested = {parts[:2] for parts in steps.values() if len(parts) > 1}
+    recurring = [name for name, n in Counter(second for _, second in nested).items() if n > 1]
+    is_split = any(first.lower() in _SPLIT_FOLDERS for first, _ in nested) or all(
+        parts[0].lower() in _SPLIT_FOLDERS for parts in steps.values() if parts
+    )
+    if is_split or (len(recurring) > 1 and named_one_by_one):
+        return {parent: parts[1:] for parent, parts in steps.items()}
+    if len(recurring) > 1:  # site/class or class/year: there is no telling which
+        return dict.fromkeys(steps, ())
+    return steps
 
-    Folders such as train/ and test/ are passed over. Loose images have no class.
-    """
+
+def folder_labels(paths: Sequence[str], sources: Sequence[str]) -> list[str]:
+    """The class of an image is the first folder on its path that sets it apart from the others."""
     parents = [path.rpartition(os.sep)[0] or os.sep for path in paths]
     folders = {parent: Path(parent) for parent in set(parents)}
     root = Path(os.path.commonpath(list(folders)))
-    named = {Path(source).resolve() for source in sources}
-    is_flat = root.resolve() in named or all(
-        path.parent == root.resolve() and not path.is_dir() for path in named
-    )
+    named = {Path(os.path.abspath(source)) for source in sources}  # noqa: PTH100 (as in `paths`)
+    is_flat = root in named or all(path.parent == root and not path.is_dir() for path in named)
     if len(folders) == 1 and not is_flat:
         root = root.parent  # a tree with a single class folder
     steps = {parent: folder.relative_to(root).parts for parent, folder in folders.items()}
-    if {parts[0].lower() for parts in steps.values() if parts} <= _SPLIT_FOLDERS:
-        steps = {parent: parts[1:] for parent, parts in steps.items()}
+    steps = _below_groups(steps, len(named) > 1 and all(path.is_dir() for path in named))
     return [steps[parent][0] if steps[parent] else UNLABELLED for parent in parents]

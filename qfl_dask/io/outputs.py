@@ -12,6 +12,8 @@ from qfl_dask.io.stores import Kind, kind_of
 
 
 def _require_replaceable(path: Path, kind: Kind | None, overwrite: bool) -> None:
+    if store := next((parent for parent in path.resolve().parents if kind_of(parent)), None):
+        raise InputError(f"{path} lies inside the store {store}. Choose another place.")
     if not path.exists() or (kind and path.is_dir() and not any(path.iterdir())):
         return
     if kind_of(path) != kind or path.is_dir() != bool(kind):

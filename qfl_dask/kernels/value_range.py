@@ -1,12 +1,26 @@
 """The scale of the training pixels: it sets the variance floor, and shows input on another."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
+from qfl_dask.errors import InputError
 from qfl_dask.kernels import Array
 
+LARGEST_VALUE = 1e30  # beyond it lie only fill values, such as the lowest float32
+
 _SAMPLE_ROWS = 20_000
+_TOO_DARK, _TOO_BRIGHT = 1 / 100, 20
+
+
+def _without_fill(values: Array) -> Array:
+    """Drop an extreme that stands far apart from all else, as an undeclared −9999 does."""
+    lowest, highest = values.min(), values.max()
+    inner = values[(values > lowest) & (values < highest)]
+    if not inner.size or not (span := np.ptp(inner)):
+        return values
+    return np.asarray(values[(values >= inner.min() - span) & (values <= inner.max() + span)])
 
 
 @dataclass(frozen=True)
@@ -16,9 +30,9 @@ class ValueRange:
     high: float
 
     @classmethod
-    def of(cls, patches: Array, dtype: str) -> "ValueRange":
-        """The central 99.8% of the values of shuffled patches: hot pixels must not set it."""
-        values = patches[:_SAMPLE_ROWS].astype(np.float64)
+    def of(cls, rows: Array, dtype: str) -> "ValueRange":
+        """The central 99.8% of the values of shuffled rows: hot pixels must not set it."""
+        values = _without_fill(rows[:_SAMPLE_ROWS].astype(np.float64))
         low, high = np.quantile(values, [0.001, 0.999])
         if low == high:
             low, high = values.min(), values.max()
@@ -29,21 +43,35 @@ class ValueRange:
         span = self.high - self.low or abs(self.high) or 255
         return variance_floor * (span / 255) ** 2
 
+    @property
+    def _size(self) -> float:
+        return max(abs(self.low), abs(self.high))
+
     def is_sure_of(self, dtype: str) -> bool:
-        """Integers of the training dtype need no look at their values."""
-        return dtype == self.dtype and np.dtype(dtype).kind != "f"
+        """Bytes have one scale, and need no look at their values."""
+        return dtype == self.dtype == "uint8"
 
-    def admits(self, dtype: str, peak: float, mean: float) -> bool:
-        """Whether an image with this largest and mean magnitude can be on the same scale."""
+    def _refusal(self, source: str, dtype: str, peak: float) -> InputError:
+        return InputError(
+            f"{source} holds {dtype} up to {peak:.4g}, but the model was trained on {self.dtype} "
+            f"from {self.low:.4g} to {self.high:.4g}. Bring it to that scale, or train on this one."
+        )
+
+    def require_dtype_fits(self, source: str, dtype: str, pixels: Array) -> None:
+        """Any part of the input can show this: its dtype is another, and so is its scale."""
+        if dtype == self.dtype or not self._size:
+            return
         ours, theirs = np.dtype(self.dtype), np.dtype(dtype)
-        size = max(abs(self.low), abs(self.high))
-        if not peak or not size or self.is_sure_of(dtype):
-            return True
-        if theirs.kind != "f" and size > np.iinfo(theirs).max:
-            return False
-        if ours.kind != "f" and peak > np.iinfo(ours).max:
-            return False
-        return size / 100 <= peak and mean <= 20 * size
+        limit = _TOO_BRIGHT * self._size if ours.kind == "f" else np.iinfo(ours).max
+        peak = float(np.max(pixels, initial=0, where=np.isfinite(pixels)))
+        if peak > limit or (theirs.kind != "f" and self._size > np.iinfo(theirs).max):
+            raise self._refusal(source, dtype, peak)
 
-    def __str__(self) -> str:
-        return f"{self.dtype} from {self.low:.4g} to {self.high:.4g}"
+    def require_same_scale(self, source: str, dtype: str, parts: Iterable[Array]) -> None:
+        """This takes parts from all over the input, since any one may be dark or bright."""
+        values = np.abs(np.concatenate([part.ravel() for part in parts]), dtype=np.float64)
+        values = values[values < LARGEST_VALUE]
+        if not values.size or not self._size or not np.ptp(values):
+            return
+        if values.max() < _TOO_DARK * self._size or np.median(values) > _TOO_BRIGHT * self._size:
+            raise self._refusal(source, dtype, values.max())

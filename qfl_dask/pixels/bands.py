@@ -8,8 +8,9 @@ import xarray as xr
 from dask.base import tokenize
 from dask.task_spec import Task
 
-from qfl_dask.blocks.tiling import array_of
-from qfl_dask.errors import InputError, require_integer
+from qfl_dask.blocks.graphs import array_of
+from qfl_dask.errors import InputError, require_integer, require_same_order, wrong_band
+from qfl_dask.io.array_collection import band_names
 from qfl_dask.io.rasters import MAX_BANDS
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.value_range import ValueRange
@@ -34,7 +35,7 @@ class Bands:
     @classmethod
     def of(cls, cube: xr.DataArray, scene: Scene, spectra: Array) -> "Bands":
         values = ValueRange.of(spectra[:: 1 + len(spectra) // 10_000], scene.dtype.name)
-        listed = _listed(cube, "wavelength"), _listed(cube, "band_name")
+        listed = _listed(cube, "wavelength"), band_names(cube)
         return cls(len(cube), scene.bands.tolist(), *listed, values)
 
     def to_json(self) -> dict[str, Any]:
@@ -55,31 +56,20 @@ class Bands:
             raise InputError(
                 f"{source} has {len(cube)} band(s), but the model was trained on {self.count}."
             )
-        ours: list[Any] | None = self.wavelengths
-        if ours and (theirs := _listed(cube, "wavelength")):
-            differing = ~np.isclose(theirs, ours, rtol=_WAVELENGTH_TOLERANCE)
-        elif (ours := self.names) and (theirs := _listed(cube, "band_name")):
-            # Names that have nothing in common follow another convention, and prove nothing.
-            differing = (np.array(theirs) != np.array(ours)) & np.isin(theirs, ours)
+        if self.wavelengths and (theirs := _listed(cube, "wavelength")):
+            for band, (found, ours) in enumerate(zip(theirs, self.wavelengths, strict=True), 1):
+                if abs(found - ours) > _WAVELENGTH_TOLERANCE * ours:
+                    raise wrong_band(source, band, found, ours)
         else:
-            return
-        if differing.any():
-            band = int(differing.argmax())
-            raise InputError(
-                f"Band {band + 1} of {source} is {theirs[band]}, but the model has {ours[band]} "
-                "there. Give it the model's bands, in the same order."
-            )
+            require_same_order(source, band_names(cube), self.names)
 
     def _check_scale(self, source: str, nodata: float | None, *blocks: Array) -> Array:
-        values = np.abs(
-            np.hstack([x[:, valid_pixels(x, nodata)][:, ::16] for x in blocks]), dtype=float
-        )
+        spectra = [
+            block[:, ::4, ::4][:, valid_pixels(block[:, ::4, ::4], nodata)] for block in blocks
+        ]
         dtype = blocks[0].dtype.name
-        if values.size and not self.values.admits(dtype, values.max(), values.mean()):
-            raise InputError(
-                f"{source} holds {dtype} up to {values.max():.4g}, but the model was trained on "
-                f"{self.values}. Bring it to that scale, or train on this one."
-            )
+        self.values.require_dtype_fits(source, dtype, np.hstack(spectra))
+        self.values.require_same_scale(source, dtype, spectra)
         return np.ones(1, bool)
 
     def scale_checks(self, scene: Scene) -> list[Any]:

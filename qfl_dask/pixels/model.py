@@ -13,7 +13,8 @@ from dask.base import tokenize
 from dask.delayed import delayed
 from dask.task_spec import Task, TaskRef
 
-from qfl_dask.blocks.tiling import Tile, array_of
+from qfl_dask.blocks.graphs import array_of
+from qfl_dask.blocks.tiling import Tile
 from qfl_dask.errors import require_integer
 from qfl_dask.io.model_store import ModelData, read_model
 from qfl_dask.io.stores import reading

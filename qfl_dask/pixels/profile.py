@@ -9,11 +9,12 @@ import numpy as np
 from dask.base import tokenize
 from dask.task_spec import List, Task, TaskRef
 
-from qfl_dask.blocks.tiling import Tile, array_of
+from qfl_dask.blocks.graphs import array_of, array_of_boxes
+from qfl_dask.blocks.tiling import Tile
 from qfl_dask.blocks.windows import Windows
 from qfl_dask.errors import InputError, require_integer
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.morphology.profiles import Core, profile, project_levels, rims
+from qfl_dask.kernels.morphology.profiles import profile, project_levels, rims
 from qfl_dask.kernels.morphology.reconstruction import Rim, join_rims
 from qfl_dask.kernels.patch_basis import principal_components
 from qfl_dask.pixels.kinds import FeatureKind
@@ -23,19 +24,8 @@ MAX_RADIUS = 128
 LEVELS_PER_DEVIATION = 512  # which leaves room for 64 standard deviations either way
 
 
-def _boxed(value: object) -> Array:
-    """One Python object as the block of a Dask array."""
-    block = np.empty(1, object)
-    block[0] = value
-    return block
-
-
-def _rims(levels: Array, radii: Sequence[int], core: Core) -> Array:
-    return _boxed(rims(levels, radii, core))
-
-
-def _join(all_rims: list[Sequence[list[Rim]]], way: int, n_columns: int) -> Array:
-    return _boxed(join_rims([block[0][way] for block in all_rims], n_columns))
+def _join(all_rims: list[Sequence[list[Rim]]], way: int, n_columns: int) -> list[Array]:
+    return join_rims([block[0][way] for block in all_rims], n_columns)
 
 
 def _settled(joined: list[Array], number: int) -> list[Array]:
@@ -114,14 +104,11 @@ class MorphologicalProfile(FeatureKind):
         if not self.by_reconstruction or len(tiling) == 1:
             return [levels]
         window = self._window(levels)
-        tasks = tiling.tasks(lambda tile: Task(None, _rims, *window(tile)))
-        all_rims = array_of(f"rims-{token}", tasks, ((1,) * len(tasks),), object, [levels])
+        tasks = tiling.tasks(lambda tile: Task(None, rims, *window(tile)))
+        all_rims = array_of_boxes(f"rims-{token}", tasks, [levels])
         ways = range(2 * len(levels))
         tasks = [Task(None, _join, _blocks(all_rims), way, tiling.n_columns) for way in ways]
-        return [
-            levels,
-            array_of(f"settled-{token}", tasks, ((1,) * len(ways),), object, [all_rims]),
-        ]
+        return [levels, array_of_boxes(f"settled-{token}", tasks, [all_rims])]
 
     def tile_tasks(self, scene: Scene, first_pass: Sequence[Any]) -> Callable[[Tile], Task]:
         levels, *joined = first_pass

@@ -14,18 +14,22 @@ from dask.graph_manipulation import bind
 from dask.task_spec import Task
 
 from qfl_dask.blocks import tiling
+from qfl_dask.blocks.graphs import array_of
 from qfl_dask.blocks.progress import compute
 from qfl_dask.blocks.reductions import moments
-from qfl_dask.blocks.tiling import Tile, Tiling, array_of
+from qfl_dask.blocks.tiling import Tile, Tiling
 from qfl_dask.blocks.windows import Windows
 from qfl_dask.io.rasters import nodata_of
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.moments import Moments
 from qfl_dask.kernels.transposition import band_by_band
+from qfl_dask.kernels.value_range import LARGEST_VALUE
 
 
 def is_data(values: Array, nodata: float | None) -> Array:
-    known = np.isfinite(values) if values.dtype.kind == "f" else np.ones(values.shape, bool)
+    known = (
+        np.abs(values) < LARGEST_VALUE if values.dtype.kind == "f" else np.ones(values.shape, bool)
+    )
     return known if nodata is None else known & (values != nodata)
 
 

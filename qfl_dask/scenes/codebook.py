@@ -18,6 +18,7 @@ from qfl_dask.scenes.settings import MAX_PATCH_VALUES, Settings
 class Codebook:
     settings: Settings
     bands: int
+    band_names: list[str] | None
     value_range: ValueRange
     eigenvalues: Array  # (components,)
     components: Array  # (components, entries, parts): basis vectors, with 4 parts in QPCA
@@ -42,6 +43,7 @@ class Codebook:
             {
                 "settings": self.settings.to_json(),
                 "bands": self.bands,
+                "band_names": self.band_names,
                 "value_range": asdict(self.value_range),
                 "search_rank": self.hint.rank,
             },
@@ -72,6 +74,7 @@ class Codebook:
         return cls(
             settings,
             bands,
+            data.fields["band_names"],
             value_range,
             data.array("eigenvalues", np.float64, size),
             data.array("components", np.float64, size, size, parts),

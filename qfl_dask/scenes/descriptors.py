@@ -61,7 +61,9 @@ def read_codebook(path: Path) -> Codebook:
 def open_features(path: PathLike) -> xr.DataArray:
     """Open the descriptors that `qfl scenes encode` wrote, as lazy (image, feature)."""
     read_record(Path(path), "features")
-    return read_variable(Path(path), "features")
+    descriptors = read_variable(Path(path), "features")
+    descriptors.encoding["source"] = str(Path(path).absolute())  # where its codebook is
+    return descriptors
 
 
 def write_features(descriptors: xr.DataArray, codebook: Codebook, path: Path) -> None:
@@ -78,11 +80,19 @@ def as_scenes(source: Images | Descriptors, fold: int | None = None) -> Scenes:
     if isinstance(source, Descriptors):
         return source
     if isinstance(source, xr.DataArray) and set(source.dims) == {"image", "feature"}:
-        return Descriptors("The descriptor array", source.transpose("image", "feature"), None)
+        origin = source.encoding.get("source")
+        codebook = read_codebook(Path(origin)) if origin and kind_of(Path(origin)) else None
+        return Descriptors("The descriptor array", source.transpose("image", "feature"), codebook)
     paths = as_paths(source)
     if len(paths) == 1 and fold is None and kind_of(store := Path(paths[0])) == "features":
         return Descriptors(paths[0], open_features(store), read_codebook(store))
     return as_collection(source, fold)
+
+
+def _as_shares(block: Array, source: str) -> Array:
+    if not np.all((block >= 0) & (block <= 1)):
+        raise InputError(f"{source} has values that are not from 0 to 1, as descriptors are.")
+    return block.astype(np.float32, copy=False)
 
 
 def describe(scenes: Scenes, codebook: Codebook) -> xr.DataArray:
@@ -97,4 +107,5 @@ def describe(scenes: Scenes, codebook: Codebook) -> xr.DataArray:
         raise InputError(
             f"{scenes.source} was encoded with another codebook. Encode the images with this one."
         )
-    return array.astype(np.float32).chunk({"feature": -1})
+    data = array.variable.chunk({"feature": -1}).data
+    return array.copy(data=data.map_blocks(_as_shares, scenes.source, meta=np.empty((0, 0), "f4")))

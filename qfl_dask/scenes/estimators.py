@@ -1,5 +1,6 @@
 """The scikit-learn face of scene classification."""
 
+import copy
 from dataclasses import asdict
 from typing import Any, Self
 
@@ -117,8 +118,9 @@ class SceneClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     Parameters
     ----------
-    features : a `QuaternionFeatures`. A fitted one is used as it is; an unfitted one gives the
-        settings to learn with. None learns with the default preset.
+    features : a `QuaternionFeatures`. A fitted one is used as it is, unless its parameters have
+        changed; an unfitted one gives the settings to learn with.
+        None learns with the default preset.
     C : the SVMs' cost of an error. None chooses it by cross-validation on the training images.
     random_state : the seed of the SVMs and their folds, and of the features if those are None.
 
@@ -144,6 +146,10 @@ class SceneClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def from_model(cls, model: SceneModel) -> Self:
         return cls(QuaternionFeatures(**asdict(model.codebook.settings)))._adopt(model)
 
+    def __sklearn_clone__(self) -> Self:
+        """Fitted features stay fitted, as they are a parameter and not what `fit` learns."""
+        return type(self)(copy.copy(self.features), C=self.C, random_state=self.random_state)
+
     def _adopt(self, model: SceneModel) -> Self:
         self.model_ = model
         self.classes_ = model.head.classes
@@ -154,7 +160,9 @@ class SceneClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, images: Images, y: npt.ArrayLike | None = None) -> Self:
         """`y` defaults to the images' own labels. Empty text, None or NaN means no label."""
         features = self.features or QuaternionFeatures(random_state=self.random_state)
-        start = getattr(features, "codebook_", None) or Settings(**features.get_params())
+        settings, codebook = Settings(**features.get_params()), getattr(features, "codebook_", None)
+        is_current = codebook and codebook.settings.to_json() == settings.to_json()
+        start = codebook if codebook and is_current else settings
         scenes = as_scenes(images)
         labelled = find_labelled(scenes.labels if y is None else y, len(scenes), scenes.source)
         recipe = Recipe(start, self.C, self.random_state)

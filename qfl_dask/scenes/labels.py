@@ -24,13 +24,16 @@ def _is_whole(value: object) -> bool:
 
 
 def find_labelled(labels: npt.ArrayLike, n_images: int, source: str) -> Labelled:
-    """Empty text, None and NaN mark an image as unlabelled."""
-    values = np.asarray(labels, object)
+    """Empty text, None, NaN and a mask mark an image as unlabelled."""
+    values: Array = np.ma.filled(np.ma.asarray(labels, object), UNLABELLED)
     if values.shape != (n_images,):
         raise InputError(f"{n_images:,} images need as many labels, not the shape {values.shape}.")
     rows = np.flatnonzero(np.where(pd.isna(values), UNLABELLED, values) != UNLABELLED)
     if not len(rows):
-        raise InputError(f"{source} has no labels. Put the images of each class in a subfolder.")
+        raise InputError(
+            f"{source} has no labels. Put the images of each class in a subfolder, and name "
+            "the folder that holds those subfolders."
+        )
     distinct = set(values[rows])
     is_text = all(isinstance(value, str) for value in distinct)
     if not is_text and not all(map(_is_whole, distinct)):

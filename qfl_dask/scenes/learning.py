@@ -43,6 +43,7 @@ def learn_codebook(images: ImageCollection, settings: Settings) -> Codebook:
     return Codebook(
         settings,
         sample.bands,
+        images.band_names,
         sample.value_range,
         basis.eigenvalues,
         components,

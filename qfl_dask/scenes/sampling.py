@@ -9,13 +9,14 @@ from dask.delayed import delayed
 from dask.task_spec import Task
 from numpy.lib.stride_tricks import sliding_window_view
 
+from qfl_dask.blocks.graphs import array_of_boxes
 from qfl_dask.blocks.progress import persist
 from qfl_dask.errors import InputError
 from qfl_dask.io.collection import ImageCollection, Tile, Tiles
 from qfl_dask.io.file_collection import require_one_format
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.encoder import normalise_patches
-from qfl_dask.kernels.value_range import ValueRange
+from qfl_dask.kernels.value_range import LARGEST_VALUE, ValueRange
 from qfl_dask.scenes.settings import Settings
 
 # A large archive is sampled in short runs of neighbours, so that few of its chunks are read.
@@ -74,15 +75,13 @@ def _draw(tile: Tile, quota: int, settings: Settings) -> _Draw:
     if here.any():
         windows = sliding_window_view(np.ascontiguousarray(tile.pixels), (size, size, bands))
         patches = windows[corners[here, 0], corners[here, 1], 0].reshape(-1, n_values)
-    whole = np.isfinite(patches).all(axis=1) if patches.dtype.kind == "f" else slice(None)
+    is_float = patches.dtype.kind == "f"
+    whole = (np.abs(patches) < np.float32(LARGEST_VALUE)).all(axis=1) if is_float else slice(None)
     return _Draw(tile.image, tile.name, bands, tile.dtype, positions[here][whole], patches[whole])
 
 
-def _draw_all(tiles: Tiles, quota: int, settings: Settings) -> Array:
-    """A block of one element, which holds the list of draws."""
-    block = np.empty(1, object)
-    block[0] = [_draw(tile, quota, settings) for tile in tiles]
-    return block
+def _draw_all(tiles: Tiles, quota: int, settings: Settings) -> list[_Draw]:
+    return [_draw(tile, quota, settings) for tile in tiles]
 
 
 def _shuffle(parts: Array, source: str, settings: Settings) -> tuple[Array, int, ValueRange]:
@@ -105,8 +104,8 @@ def sample_patches(images: ImageCollection, settings: Settings) -> PatchSample:
     quota = -(-settings.n_patches // len(images))
     name = f"sample-patches-{tokenize(images.token(), settings.to_json())}"
     reads = [task for part in images.partitions(settings.patch_size - 1) for task in part.tasks]
-    layer = {(name, i): Task((name, i), _draw_all, x, quota, settings) for i, x in enumerate(reads)}
-    draws = images.lazy_array(name, layer, ((1,) * len(reads),), object)
+    tasks = [Task(None, _draw_all, tiles, quota, settings) for tiles in reads]
+    draws = array_of_boxes(name, tasks, images.dependencies())
     parts = persist(draws, "Sampling patches")
 
     sample = delayed(_shuffle, pure=True)(parts, images.source, settings).persist()

@@ -37,6 +37,9 @@ def test_a_glob_and_a_list_of_files_keep_their_classes(folder):
         (["a/1.tif", "b/deep/2.tif", "loose.tif"], ["a", "b", ""]),
         (["Images/a/1.tif", "Images/b/2.tif"], ["a", "b"]),
         (["test/a/1.tif", "train/a/2.tif", "train/b/3.tif"], ["a", "a", "b"]),
+        (["train/a/1.tif", "train/b/2.tif", "unlabeled/3.tif"], ["a", "b", ""]),
+        (["a/images/1.tif", "b/images/2.tif"], ["a", "b"]),
+        (["n/a/1.tif", "n/b/2.tif", "s/a/3.tif", "s/b/4.tif"], [""] * 4),
         (["only/1.tif", "only/2.tif"], ["only", "only"]),
         (["1.tif", "2.tif"], ["", ""]),
         (["forêt [é]/1.TIF", "x y/2.Tiff"], ["forêt [é]", "x y"]),
@@ -46,6 +49,11 @@ def test_folders_name_the_classes(tmp_path, files, labels):
     for name in files:
         write_tiff(tmp_path / name, PIXELS)
     assert qfl.open_images(tmp_path).label.values.tolist() == labels
+
+
+def test_collections_named_one_by_one_share_their_classes(folder, own_folder):
+    other = shutil.copytree(folder, own_folder.with_name("other"))
+    assert set(qfl.open_images([own_folder, other]).label.values) == set(CLASSES)
 
 
 def test_stray_files_and_circular_links_are_ignored(own_folder, images):
@@ -79,6 +87,7 @@ def test_sixteen_bit_png_keeps_its_depth(tmp_path):
 
 def test_a_fourth_band_of_data_is_kept_though_gdal_calls_it_alpha(tmp_path):
     four = np.dstack([PIXELS, PIXELS[::-1, :, 0]])
+    four[:30, :, 3] = 0  # water
     np.testing.assert_array_equal(qfl.open_images(write_tiff(tmp_path / "a.tif", four))[0], four)
 
 

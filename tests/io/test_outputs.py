@@ -38,6 +38,12 @@ def test_overwrite_spares_what_is_not_the_same_kind_of_output(tmp_path):
         pass
 
 
+def test_nothing_is_written_inside_a_store(tmp_path):
+    write(tmp_path / "store")
+    with pytest.raises(InputError, match="lies inside the store"):
+        write(tmp_path / "store" / "inner")
+
+
 def test_an_unfinished_store_does_not_open(tmp_path):
     with new_store(tmp_path / "out", "features"), pytest.raises(InputError, match="never finished"):
         read_record(tmp_path / "out", "features")

@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, cross_val_score
 
 import qfl_dask as qfl
 from qfl_dask.io.model_store import ModelData, write_model
@@ -72,6 +72,24 @@ def test_descriptors_stand_in_for_images_under_their_own_codebook(images, featur
     foreign = qfl.QuaternionFeatures(**SMALL, random_state=1).fit(images).transform(images)
     with pytest.raises(qfl.InputError, match="encoded with another codebook"):
         classifier.predict(foreign)
+
+
+def test_fitted_features_survive_cross_validation_on_descriptors(images, features):
+    descriptors = features.transform(images).compute()
+    scores = cross_val_score(qfl.SceneClassifier(features), descriptors, images.label.values, cv=2)
+    assert scores.tolist() == [1, 1]
+    changed = clone(qfl.SceneClassifier(features)).set_params(features__n_words=8).fit(images)
+    assert (len(changed.features_.codebook_.words), features.n_words) == (8, 24)
+
+
+def test_descriptors_that_are_not_shares_are_refused(images, features, classifier):
+    with pytest.raises(qfl.InputError, match="not from 0 to 1"):
+        classifier.predict(features.transform(images) * np.nan).compute()
+
+
+def test_masked_labels_are_no_class(images, features):
+    labels = np.ma.masked_equal(np.repeat([1, 2, -1], 8), -1)
+    assert qfl.SceneClassifier(features).fit(images, labels).classes_.tolist() == [1, 2]
 
 
 def test_estimators_work_in_scikit_learns_tools(images):

@@ -109,10 +109,35 @@ def test_other_dtypes_and_scales_learn_what_uint8_learns(images, features, dtype
 def test_images_on_another_scale_are_refused(images, features, dtype, scale):
     scaled = (images.astype(float) * scale).astype(dtype)
     for model, others in (features, scaled), (fit(scaled), images):
-        with pytest.raises(
-            qfl.InputError, match=r"checks0.tif holds .* the codebook was learned on"
-        ):
+        with pytest.raises(qfl.InputError, match=r"checks0.tif holds .* the model was trained on"):
             model.transform(others[:1]).compute()
+
+
+def test_a_dark_tile_is_data_but_a_dark_collection_is_another_scale(images):
+    deep = images.astype("u2") * 256
+    features = fit(deep)
+    one_dark = deep.copy()
+    one_dark[0] //= 256
+    assert np.isfinite(features.transform(one_dark)).all()
+    with pytest.raises(qfl.InputError, match=r"holds uint16 up to 2.., but the model"):
+        features.transform(deep // 256).compute()
+
+
+@pytest.mark.parametrize("fill", [-9999, np.finfo("f4").min])
+def test_an_undeclared_fill_value_does_not_set_the_scale(images, features, fill):
+    found = fit(images.astype("f4").where(images.row > 3, fill)).codebook_.floor
+    assert found == pytest.approx(features.codebook_.floor, rel=0.2)
+
+
+def test_map_coordinates_do_not_move_the_padding(images, features):
+    placed = images.assign_coords(x=np.arange(25) * 10.0 + 5e5, y=np.arange(24) * -10.0)
+    np.testing.assert_array_equal(features.transform(placed), features.transform(images))
+
+
+def test_named_bands_in_another_order_are_refused(images):
+    named = images.assign_coords(band=["red", "green", "blue"])
+    with pytest.raises(qfl.InputError, match=r"Band 1 of .* is blue, but the model has red"):
+        fit(named).transform(named[..., ::-1])
 
 
 def test_the_same_values_in_another_dtype_are_accepted(images, features):
@@ -120,7 +145,7 @@ def test_the_same_values_in_another_dtype_are_accepted(images, features):
 
 
 def test_nodata_feeds_no_patch_whatever_marks_it(images):
-    as_nan = images.where((images.y < 9) | (images.y > 11)).astype("f4")
+    as_nan = images.where((images.row < 9) | (images.row > 11)).astype("f4")
     marked = as_nan.fillna(-9999).assign_attrs(_FillValue=-9999)
     features = fit(as_nan)
     assert fit(marked).codebook_.fingerprint == features.codebook_.fingerprint
