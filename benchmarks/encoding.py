@@ -78,10 +78,9 @@ def compare(work, files, learn_flags):
     )
     trial = files[:: 1 + len(files) // 100 if len(files) > 400 else 4]
     best = min(PEER_SETTINGS, key=lambda settings: run_peer(work, trial, settings))
-    peer = run_peer(work, files, best)
-    encode = "scenes", "encode", work / "codebook"
-    harness.qfl(*encode, files[0], "-o", work / "warm.zarr")  # fills the kernel cache
-    ours, _ = harness.qfl(*encode, work / "images", "-o", work / "ours.zarr")
+    encode = "scenes", "encode", work / "codebook", "--overwrite", "-o", work / "ours.zarr"
+    harness.qfl(*encode, files[0])  # fills the kernel cache
+    ours, peer = harness.qfl_around(lambda: run_peer(work, files, best), *encode, work / "images")
     gap = np.abs(qfl.open_features(work / "ours.zarr").values - np.load(work / "peer.npy"))
     print(f"usual pipeline {best}: {peer:.1f} s, {len(files) / peer:.1f} images/s")
     print(f"qfl scenes encode: {ours:.1f} s, {len(files) / ours:.1f} images/s, {peer / ours:.2f}x")

@@ -34,7 +34,7 @@ def run(*command):
     process = psutil.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
     while True:
         try:
-            _, errors = process.communicate(timeout=0.1)
+            _, errors = process.communicate(timeout=0.25)
             break
         except subprocess.TimeoutExpired:
             try:
@@ -45,6 +45,19 @@ def run(*command):
     if process.returncode:
         sys.exit(errors)
     return time.perf_counter() - start, peak / 2**20
+
+
+def qfl_around(peer, *arguments):
+    """Our mean seconds just before and after a peer's run, as a machine's speed drifts; and its."""
+    before, result = qfl(*arguments)[0], peer()
+    return (before + qfl(*arguments)[0]) / 2, result
+
+
+def one_against_two(seconds_with):
+    """Mean seconds with one worker and with two, run in the order 1, 2, 2, 1 to cancel drift."""
+    first, *twos, last = map(seconds_with, (1, 2, 2, 1))
+    one, two = (first + last) / 2, sum(twos) / 2
+    return f"{one:.1f} s on one worker, {two:.1f} s on two, {one / two:.2f}x"
 
 
 def qfl(*arguments):

@@ -6,6 +6,7 @@ python benchmarks/mapping.py [--side 1024] [--striped] [--no-peer]
 import argparse
 import pickle
 import tempfile
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -85,10 +86,13 @@ def main():
         ours, peak = harness.qfl(*command)
         print(f"{arguments.side}×{arguments.side}×200. qfl predict: {ours:.2f} s, {peak:.0f} MiB")
         if not arguments.no_peer:
-            files = (work / name for name in ("model.pickle", "cube.tif", "peer.tif"))
-            peer, peak = harness.run(PEER, *files, harness.CORES)
+            peer_command = PEER, work / "model.pickle", work / "cube.tif", work / "peer.tif"
+            run_peer = partial(harness.run, *peer_command, harness.CORES)
+            ours, (peer, peak) = harness.qfl_around(run_peer, *command)
             same = qfl.open_raster(work / "ours.tif") == qfl.open_raster(work / "peer.tif")
-            print(f"usual pipeline: {peer:.1f} s, {peak:.0f} MiB, {peer / ours:.1f}x our time")
+            print(
+                f"usual pipeline: {peer:.1f} s, {peak:.0f} MiB, {peer / ours:.1f}x our {ours:.2f} s"
+            )
             print(f"the maps agree at {float(same.mean()):.4%} of the pixels")
 
 

@@ -27,9 +27,9 @@ def main():
             return harness.qfl("scenes", "encode", work / "codebook", source, *output, *flags)
 
         encode(paths[0])  # fills the kernel cache
-        for kind, flags in ("threads", []), ("processes", ["--processes"]):
-            one, two = (encode(images, "--workers", count, *flags)[0] for count in (1, 2))
-            print(f"{kind}: {one:.1f} s on one, {two:.1f} s on two, {one / two:.2f}x")
+        print("threads:", harness.one_against_two(lambda n: encode(images, "--workers", n)[0]))
+        processes = images, "--processes", "--workers"
+        print("processes:", harness.one_against_two(lambda n: encode(*processes, n)[0]))
 
         (work / "tenfold").mkdir()
         for i, path in enumerate(list(paths) * 10):

@@ -19,10 +19,10 @@ from qfl_dask.scenes.model import Recipe
 from qfl_dask.scenes.settings import preset_settings
 
 READINGS = [
-    *(f"epsilon={epsilon}" for epsilon in (0.1, 1, 3, 10)),
-    *(f"variance_floor={floor}" for floor in (10, 400)),
+    *(f"variance_floor=10,epsilon={epsilon}" for epsilon in (0.01, 0.1, 1, 3, 10)),
+    *(f"variance_floor=100,epsilon={epsilon}" for epsilon in (1, 3, 10)),
     "z_score='real'",
-    *(f"basis='rgb',epsilon={epsilon}" for epsilon in (0.3, 3)),
+    "basis='rgb',epsilon=0.3",
     *(f"n_components=5,z_score='{z_score}'" for z_score in ("component", "real")),
 ]
 

@@ -33,8 +33,8 @@ def main():
             )
 
         train(160)  # fills the kernel cache
-        one, two = (train(most, "--processes", "--workers", count)[0] for count in (1, 2))
-        print(f"{most:,} labels: {one:.1f} s on one process, {two:.1f} s on two, {one / two:.2f}x")
+        found = harness.one_against_two(lambda n: train(most, "--processes", "--workers", n)[0])
+        print(f"{most:,} labels on processes: {found}")
         for n_labels in 160, most // 10, most:
             seconds, peak = train(n_labels)
             print(f"{n_labels:,} labels on threads: {seconds:.1f} s, peak {peak:.0f} MiB")

@@ -1,5 +1,7 @@
 """Where a command computes, and how it shows progress."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -15,6 +17,17 @@ from cyclopts import Parameter
 from qfl_dask.errors import InputError, require_integer
 
 _CONNECT_SECONDS = 15
+# By default a Dask worker hands memory back at once, and then faults every block in anew.
+_KEEP_MEMORY = {
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 256 << 20,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 << 20,
+}
+
+
+def collect_garbage_rarely() -> None:
+    """The libraries make a million lasting objects, and sweeping them is a third of a short run."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 @Parameter(name="*", group="Computing")
@@ -62,10 +75,12 @@ class Computing:
             yield
 
     def _connect(self, stack: ExitStack, workers: int) -> None:
+        import dask
         import distributed
 
         target: object = self.scheduler
         if self.processes:
+            stack.enter_context(dask.config.set(_KEEP_MEMORY))
             cluster = distributed.LocalCluster(
                 n_workers=workers,
                 threads_per_worker=1,
@@ -84,6 +99,8 @@ class Computing:
             where = self.scheduler or self.scheduler_file
             raise InputError(f"No Dask scheduler answers at {where}: {error}") from None
         stack.enter_context(client)
+        if self.processes:
+            client.run(collect_garbage_rarely)
 
 
 @contextmanager

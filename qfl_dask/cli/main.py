@@ -1,7 +1,5 @@
 """The entry point, and the commands that serve every method."""
 
-import atexit
-import gc
 import os
 import signal
 import sys
@@ -12,7 +10,7 @@ from cyclopts import App, Parameter
 
 from qfl_dask import __version__
 from qfl_dask.cli import pixels, scenes
-from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing
+from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing, collect_garbage_rarely
 from qfl_dask.cli.outputs import JsonFile, Output, Overwrite, json_output
 from qfl_dask.cli.raster_flags import DEFAULT_READING, Reading
 from qfl_dask.errors import InputError
@@ -134,9 +132,7 @@ def predict(
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Dask is the parallelism
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
-    # The libraries make a million lasting objects. Sweeping them costs a third of a short run.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    collect_garbage_rarely()
     try:
         app(sys.argv[1:])
     except (InputError, OSError) as error:

@@ -8,6 +8,8 @@ from typing import Annotated, Any, TypeAlias
 
 from cyclopts import Parameter
 
+from qfl_dask.errors import InputError
+
 Output: TypeAlias = Annotated[Path, Parameter(name=["--output", "-o"], help="Where to write.")]
 Overwrite: TypeAlias = Annotated[
     bool, Parameter(help="Replace an existing output, once the new one is whole.")
@@ -23,6 +25,8 @@ def json_output(path: Path | None, overwrite: bool) -> Iterator[Callable[[Any], 
     if path is None:
         yield lambda result: None
         return
+    if path.suffix.lower() != ".json":
+        raise InputError(f"--json needs a name that ends in .json, not {path}.")
     from qfl_dask.io.outputs import staged
 
     with staged(path, None, overwrite) as target:

@@ -36,7 +36,7 @@ class LabelFlags:
     """The value that is no class. Default: the file's nodata value, or else 0."""
 
     def open(self, cube: "xr.DataArray") -> "xr.DataArray":
-        from qfl_dask.io.rasters import open_labels
+        from qfl_dask.io.label_rasters import open_labels
 
         return open_labels(
             self.labels, like=cube, variable=self.label_variable, unlabelled=self.unlabelled

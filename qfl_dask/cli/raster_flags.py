@@ -17,11 +17,15 @@ class Reading:
     """The array to take, where the file has several."""
     band_axis: Literal["first", "last"] | None = None
     """Where a .mat or .npy array has its bands."""
+    nodata: float | None = None
+    """A fill value that the file does not declare."""
 
     def open(self, path: Path | str) -> "xr.DataArray":
         from qfl_dask.io.rasters import open_raster
 
-        return open_raster(path, variable=self.variable, band_axis=self.band_axis)
+        return open_raster(
+            path, variable=self.variable, band_axis=self.band_axis, nodata=self.nodata
+        )
 
 
 DEFAULT_READING = Reading()

@@ -1,5 +1,6 @@
 """Arrays in `.npy`, `.mat` and zarr files, lazily."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,9 @@ def _choose(path: Path, shapes: Mapping[Any, tuple[int, ...]], ndim: int, name: 
     fitting = [
         key for key, shape in shapes.items() if len(shape) == ndim and (ndim > 2 or min(shape) > 1)
     ]
-    if name in shapes or (name is None and len(fitting) == 1):
+    largest = max(map(math.prod, shapes.values()), default=0)  # a cube may be stored flattened
+    is_clear = len(fitting) == 1 and (ndim == 2 or math.prod(shapes[fitting[0]]) == largest)
+    if name in shapes or (name is None and is_clear):
         return name or fitting[0]
     listed = ", ".join(f"{key} {shape}" for key, shape in shapes.items()) or "nothing"
     hint = {2: " Name it with --label-variable.", 3: " Name it with --variable."}.get(ndim, "")
@@ -91,7 +94,10 @@ def open_foreign_zarr(path: Path, ndim: int, variable: str | None) -> xr.DataArr
         if isinstance(node := zarr.open(path.absolute(), mode="r"), zarr.Array):
             names = getattr(node.metadata, "dimension_names", None)
             data: da.Array = da.from_zarr(node)
-            return xr.DataArray(data, dims=names) if names and all(names) else data
+            if names and all(names):
+                return xr.DataArray(data, dims=names, attrs=dict(node.attrs))
+            nodata = node.attrs.get("_FillValue", node.attrs.get("nodata"))
+            return data if nodata is None else da.where(data == nodata, np.float32("nan"), data)
         dataset = xr.open_zarr(path.absolute(), consolidated=False, decode_coords="all")
     shapes = {name: array.shape for name, array in dataset.data_vars.items()}
     chosen: xr.DataArray = dataset[_choose(path, shapes, ndim, variable)]

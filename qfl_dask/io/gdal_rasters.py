@@ -12,11 +12,11 @@ import xarray as xr
 from dask.base import tokenize
 from rasterio.enums import ColorInterp, Interleaving, MaskFlags
 from rasterio.errors import NotGeoreferencedWarning
-from rioxarray.rioxarray import affine_to_coords
 
 from qfl_dask.blocks.tiling import TILE_SIZE
 from qfl_dask.errors import InputError
 from qfl_dask.io.decoding import is_transparency, read_with
+from qfl_dask.io.grids import Grid
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.tables import round_up
 from qfl_dask.kernels.transposition import band_by_band, turns_quickly
@@ -87,9 +87,8 @@ def _data_bands(dataset: Any) -> list[int]:
 
 
 def _describe(dataset: Any, path: Path) -> xr.DataArray:
-    if not dataset.count:
-        listed = ", ".join(name.rpartition(":")[2] for name in dataset.subdatasets)
-        raise InputError(f"{path} holds several arrays ({listed}). Save the cube as a GeoTIFF.")
+    if not dataset.count or dataset.driver.startswith(("HDF", "netCDF")):  # their axes vary
+        raise InputError(f"{path} is a container of arrays. Save the cube as a GeoTIFF or zarr.")
     _require_whole(dataset, path)
     bands = _data_bands(dataset)
     flags = dataset.mask_flag_enums[0]
@@ -124,9 +123,10 @@ def open_gdal_raster(path: Path) -> xr.DataArray:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", NotGeoreferencedWarning)
         with rasterio.open(path) as dataset:
-            crs, transform = dataset.crs, dataset.transform
-    if crs or not transform.is_identity:
-        if transform.is_rectilinear:
-            cube = cube.assign_coords(affine_to_coords(transform, cube.shape[2], cube.shape[1]))
-        cube = cube.rio.write_transform(transform)
-    return cube.rio.write_crs(crs) if crs else cube
+            grid, has_control_points = (
+                Grid(dataset.crs, dataset.transform, *dataset.shape),
+                dataset.gcps[0],
+            )
+    if has_control_points and grid.transform.is_identity:
+        raise InputError(f"{path} is placed by control points, which a map would lose. Warp it.")
+    return grid.attach(cube) if grid.crs or not grid.transform.is_identity else cube

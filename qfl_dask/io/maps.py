@@ -14,9 +14,10 @@ from rasterio.errors import NotGeoreferencedWarning
 from qfl_dask.blocks.tiling import TILE_SIZE, Tiling
 from qfl_dask.blocks.writes import write_blocks
 from qfl_dask.errors import InputError
+from qfl_dask.io.grids import Grid
 from qfl_dask.io.images import PathLike
 from qfl_dask.io.outputs import staged
-from qfl_dask.io.rasters import is_georeferenced, nodata_of, open_raster, write_raster_store
+from qfl_dask.io.rasters import nodata_of, open_raster, write_raster_store
 from qfl_dask.kernels.colours import class_colours
 
 _TIFF_SUFFIXES = (".tif", ".tiff")
@@ -31,10 +32,8 @@ def _write_geotiff(classes: xr.DataArray, path: Path) -> None:
     write_blocks(classes.data, scratch, "Mapping")
     profile: dict[str, Any] = {"tiled": True, "compress": "deflate", "bigtiff": "if_safer"}
     profile |= {"height": height, "width": width, "count": 1, "dtype": classes.dtype}
-    if is_georeferenced(classes):
-        # A crop or stride shows in the coordinates, which a rotated grid does not have.
-        transform = classes.rio.transform(recalc="x" in classes.coords)
-        profile |= {"crs": classes.rio.crs, "transform": transform}
+    if grid := Grid.of(classes):
+        profile |= {"crs": grid.crs, "transform": grid.transform}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", NotGeoreferencedWarning)
         with rasterio.open(path, "w", "GTiff", nodata=nodata_of(classes), **profile) as file:
@@ -56,6 +55,7 @@ def map_writer(path: PathLike, overwrite: bool) -> Iterator[Any]:
     def write(classes: xr.DataArray) -> None:
         if classes.ndim != 2:
             raise InputError(f"A map has the dimensions ('y', 'x'), not {classes.dims}.")
+        classes = classes.astype("uint8") if classes.dtype == bool else classes
         plane = open_raster(classes).isel(band=0, drop=True)
         if suffix == ".zarr":
             write_raster_store(plane, "map", target, "Mapping")
@@ -64,6 +64,9 @@ def map_writer(path: PathLike, overwrite: bool) -> Iterator[Any]:
 
     with staged(path, "map" if suffix == ".zarr" else None, overwrite) as target:
         yield write
+    for stale in ".ovr", ".aux.xml", ".msk":  # GDAL would lay these over the new map
+        if overwrite:
+            Path(f"{path}{stale}").unlink(missing_ok=True)
 
 
 def write_map(classes: xr.DataArray, path: PathLike, *, overwrite: bool = False) -> None:

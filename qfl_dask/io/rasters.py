@@ -1,4 +1,4 @@
-"""Cubes and label rasters from any source, and the cube store."""
+"""Cubes from any source, and the cube store."""
 
 import os
 from pathlib import Path
@@ -6,7 +6,6 @@ from typing import Any, Literal, TypeAlias
 
 import dask.array as da
 import numpy as np
-import rioxarray  # noqa: F401 (registers the `rio` accessor)
 import xarray as xr
 import zarr
 
@@ -14,6 +13,7 @@ from qfl_dask.blocks.tiling import TILE_SIZE
 from qfl_dask.errors import InputError, require_choice
 from qfl_dask.io.array_files import npy_shape, open_foreign_zarr, open_mat, open_npy
 from qfl_dask.io.gdal_rasters import open_gdal_raster
+from qfl_dask.io.grids import Grid
 from qfl_dask.io.images import PathLike
 from qfl_dask.io.stl10 import stl10_file
 from qfl_dask.io.stores import (
@@ -28,7 +28,7 @@ from qfl_dask.kernels import Array
 
 DIMS = ("band", "y", "x")
 MAX_BANDS = 4096
-UNLABELLED = np.iinfo(np.int64).min
+_VECTOR_SUFFIXES = (".gpkg", ".shp", ".geojson", ".json", ".csv")
 
 Raster: TypeAlias = PathLike | xr.DataArray | da.Array | Array
 BandAxis: TypeAlias = Literal["first", "last"]
@@ -54,16 +54,39 @@ def _read(path: Path, ndim: int, variable: str | None, band_axis: BandAxis | Non
         return open_mat(path, ndim, variable)
     if path.suffix.lower() == ".npy":
         return open_npy(path, _band_axis(npy_shape(path), band_axis))
+    if path.suffix.lower() in _VECTOR_SUFFIXES:
+        raise InputError(f"{path} holds vectors, which qfl does not read. Rasterise it first.")
+    if path.suffix.lower() == ".hdr":
+        raise InputError(f"{path} is an ENVI header. Name the data file beside it.")
     return open_gdal_raster(path)
 
 
-def _open(source: Any, ndim: int, variable: str | None, band_axis: BandAxis | None) -> xr.DataArray:
+def _unpacked(cube: xr.DataArray) -> xr.DataArray:
+    """Apply a scale and offset that are still attributes, as rioxarray leaves them by default."""
+    attrs = dict(cube.attrs)
+    scale = np.reshape(attrs.pop("scales", attrs.pop("scale_factor", 1)), (-1, 1, 1))
+    offset = np.reshape(attrs.pop("offsets", attrs.pop("add_offset", 0)), (-1, 1, 1))
+    if (scale == 1).all() and (offset == 0).all():
+        return cube
+    dtype = np.result_type(cube.dtype, np.float32)
+    values = cube.data * scale.astype(dtype) + offset.astype(dtype)
+    if (nodata := nodata_of(cube)) is not None:
+        values = da.where(cube.data == nodata, np.nan, values)
+        attrs = {name: x for name, x in attrs.items() if name != "_FillValue"} | {"nodata": np.nan}
+    return xr.DataArray(values, cube.coords, cube.dims, cube.name, attrs)
+
+
+def open_planes(
+    source: Any, ndim: int, variable: str | None, band_axis: BandAxis | None
+) -> xr.DataArray:
     """Lazy (band, y, x), with its origin in `encoding["source"]`."""
     if isinstance(source, str | os.PathLike):
         name, array = str(source), _read(Path(source).expanduser(), ndim, variable, band_axis)
     else:
         default = "The cube" if ndim == 3 else "The label array"
         name, array = getattr(source, "encoding", {}).get("source", default), source
+    if isinstance(array, xr.Dataset):
+        raise InputError(f"{name} is a Dataset. Choose one of {list(array)}, or use to_dataarray.")
     if isinstance(array, np.ma.MaskedArray):
         array = np.ma.filled(array.astype(np.result_type(array, np.float32)), np.nan)
     if not isinstance(array, xr.DataArray):
@@ -85,7 +108,7 @@ def _open(source: Any, ndim: int, variable: str | None, band_axis: BandAxis | No
     if cube.variable.chunks is None:
         chunked = cube.variable.chunk({"y": TILE_SIZE, "x": TILE_SIZE})
         cube = cube.copy(deep=False, data=chunked.data)
-    cube = cube.copy(deep=False)
+    cube = _unpacked(cube.copy(deep=False))
     cube.encoding["source"] = name
     return cube
 
@@ -108,85 +131,32 @@ def nodata_of(array: xr.DataArray) -> Any:
 
 
 def open_raster(
-    source: Raster, *, variable: str | None = None, band_axis: BandAxis | None = None
+    source: Raster,
+    *,
+    variable: str | None = None,
+    band_axis: BandAxis | None = None,
+    nodata: float | None = None,
 ) -> xr.DataArray:
     """Open a GeoTIFF or other GDAL raster, zarr store, `.mat` or `.npy` as lazy (band, y, x).
 
     The CRS is at `.rio.crs`, and wavelengths are the coordinate `wavelength`, in nanometres.
     `variable` chooses among the arrays of a file. `band_axis` says where a bare array has its
-    bands; by default they are last, unless only the last two axes are equally long.
+    bands; by default they are last, unless only the last two axes are equally long. `nodata`
+    is a fill value that the source does not declare.
     """
-    cube = _open(source, 3, variable, band_axis)
+    cube = open_planes(source, 3, variable, band_axis)
+    if nodata is not None:
+        declared = nodata_of(cube)
+        if declared is None or declared == nodata:
+            cube.attrs["nodata"] = nodata
+        else:
+            cube = cube.copy(data=da.where(cube.data == nodata, declared, cube.data))
     if len(cube) > MAX_BANDS:
         raise InputError(
             f"{cube.encoding['source']} has {len(cube):,} bands, over the limit of {MAX_BANDS:,}. "
             "If its axes are in another order, set --band-axis."
         )
     return cube
-
-
-def _class_ids(block: Array, markers: list[float], source: str) -> Array:
-    known = ~np.isin(block, markers) & ~np.isnan(block)
-    values = block[known]
-    if block.dtype.kind == "f" and not np.all(
-        (np.abs(values) < 2**53) & (values == np.rint(values))
-    ):
-        raise InputError(f"{source} must hold whole class numbers. Is it the right file?")
-    ids = np.full(block.shape, UNLABELLED)
-    ids[known] = values
-    return ids
-
-
-def _require_same_grid(labels: xr.DataArray, cube: xr.DataArray) -> None:
-    ours, theirs = labels.encoding["source"], cube.encoding["source"]
-    if labels.shape[1:] != cube.shape[1:]:
-        raise InputError(
-            "{} has {}×{} pixels, but {} has {}×{} in {} bands. Put the labels on its grid, or "
-            "set --band-axis if its axes are mistaken.".format(
-                ours, *labels.shape[1:], theirs, *cube.shape[1:], len(cube)
-            )
-        )
-    crs, other_crs = labels.rio.crs, cube.rio.crs
-    if is_georeferenced(labels) and is_georeferenced(cube):
-        shift = ~cube.rio.transform() @ labels.rio.transform()
-        corners = np.array([(0, 0), (labels.shape[2], 0), (0, labels.shape[1])])
-        moved = np.abs(np.array([shift @ tuple(corner) for corner in corners]) - corners).max()
-        if moved > 0.25 or (crs and other_crs and crs != other_crs):
-            raise InputError(
-                f"{ours} covers {labels.rio.bounds()} in {crs}, but {theirs} covers "
-                f"{cube.rio.bounds()} in {other_crs}. Put the labels on its grid."
-            )
-
-
-def is_georeferenced(array: xr.DataArray) -> bool:
-    return array.rio.grid_mapping in array.coords
-
-
-def open_labels(
-    source: Raster,
-    *,
-    like: Raster | None = None,
-    variable: str | None = None,
-    unlabelled: int | None = None,
-) -> xr.DataArray:
-    """Open a raster or array of class numbers as lazy int64 (y, x), on the grid of `like`.
-
-    Pixels that hold `unlabelled` have no class. By default that is the source's nodata value, or
-    0 if it declares none. They come out as `attrs["nodata"]`, the lowest int64.
-    """
-    labels = _open(source, 2, variable, None)
-    name = labels.encoding["source"]
-    if len(labels) != 1:
-        raise InputError(f"{name} has {len(labels)} bands, but labels are one band of classes.")
-    if like is not None:
-        _require_same_grid(labels, open_raster(like))
-    declared = nodata_of(labels)
-    markers = [x for x in (declared, unlabelled) if x is not None] or [0]
-    plane = labels.isel(band=0, drop=True)
-    ids = plane.data.map_blocks(_class_ids, markers, name, meta=np.empty((0, 0), np.int64))
-    result = xr.DataArray(ids, plane.coords, plane.dims, "labels", {"nodata": UNLABELLED})
-    result.encoding["source"] = name
-    return result
 
 
 def write_raster_store(
@@ -196,7 +166,8 @@ def write_raster_store(
     attrs: dict[str, Any] = {}
     if (nodata := nodata_of(array)) is not None and not np.isnan(nodata):
         attrs["nodata"] = np.asarray(nodata).item()
-    if is_georeferenced(array):
+    if grid := Grid.of(array):
+        array = grid.attach(array)
         attrs["grid_mapping"] = array.rio.grid_mapping
     stored = xr.DataArray(array.data, array.coords, array.dims, kind, attrs)
     chunks = (*array.shape[:-2], *(min(length, TILE_SIZE) for length in array.shape[-2:]))

@@ -3,18 +3,19 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import xarray as xr
 from dask.base import tokenize
 from dask.task_spec import Task
 
-from qfl_dask.blocks.graphs import array_of
+from qfl_dask.blocks.graphs import array_of_boxes
 from qfl_dask.errors import InputError, require_integer, require_same_order, wrong_band
 from qfl_dask.io.array_collection import band_names
 from qfl_dask.io.rasters import MAX_BANDS
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.value_range import ValueRange
-from qfl_dask.pixels.scene import Scene, valid_pixels
+from qfl_dask.pixels.scene import Scene, is_data, valid_pixels
 
 _WAVELENGTH_TOLERANCE = 0.02
 _PROBED_TILES = 3
@@ -58,26 +59,29 @@ class Bands:
             )
         if self.wavelengths and (theirs := _listed(cube, "wavelength")):
             for band, (found, ours) in enumerate(zip(theirs, self.wavelengths, strict=True), 1):
-                if abs(found - ours) > _WAVELENGTH_TOLERANCE * ours:
+                nearest = np.abs(np.subtract(self.wavelengths, found)).min()
+                if abs(found - ours) > min(_WAVELENGTH_TOLERANCE * ours, nearest):
                     raise wrong_band(source, band, found, ours)
         else:
             require_same_order(source, band_names(cube), self.names)
 
-    def _check_scale(self, source: str, nodata: float | None, *blocks: Array) -> Array:
+    def _check_tiles(self, source: str, nodata: float | None, *blocks: Array) -> None:
         spectra = [
             block[:, ::4, ::4][:, valid_pixels(block[:, ::4, ::4], nodata)] for block in blocks
         ]
+        alive = np.any([is_data(block, nodata).any(axis=(1, 2)) for block in blocks], axis=0)
+        if alive.any() and not alive.all():
+            band = self.used[alive.argmin()] + 1
+            raise InputError(f"Band {band} of {source} is nodata, but the model needs it.")
         dtype = blocks[0].dtype.name
         self.values.require_dtype_fits(source, dtype, np.hstack(spectra))
-        self.values.require_same_scale(source, dtype, spectra)
-        return np.ones(1, bool)
+        if not self.values.is_sure_of(dtype):
+            self.values.require_same_scale(source, dtype, spectra)
 
-    def scale_checks(self, scene: Scene) -> list[Any]:
-        """A lazy look at a few tiles, which fails if their values are on another scale."""
-        if self.values.is_sure_of(scene.dtype.name):
-            return []
+    def check_values(self, scene: Scene) -> da.Array:
+        """A lazy look at a few tiles, which fails if a band is dead or the scale is another."""
         numbers = np.unique(np.linspace(0, len(scene.tiling), _PROBED_TILES + 2, dtype=int)[1:-1])
         reads = [scene.read(scene.tiling[number]) for number in numbers.tolist()]
-        task = Task(None, self._check_scale, scene.source, scene.nodata, *reads)
-        name = f"check-scale-{tokenize(scene.token, str(self.values))}"
-        return [array_of(name, [task], ((1,),), bool, [scene.data])]
+        task = Task(None, self._check_tiles, scene.source, scene.nodata, *reads)
+        name = f"check-values-{tokenize(scene.token, str(self.values))}"
+        return array_of_boxes(name, [task], [scene.data])

@@ -14,7 +14,7 @@ from qfl_dask.blocks.progress import compute_all
 from qfl_dask.blocks.tiling import Tile
 from qfl_dask.blocks.windows import block_edges
 from qfl_dask.errors import InputError, require_classes
-from qfl_dask.io.rasters import UNLABELLED
+from qfl_dask.io.label_rasters import UNLABELLED
 from qfl_dask.kernels import Array
 from qfl_dask.pixels.kinds import BandMixture, FeatureKind
 from qfl_dask.pixels.scene import Scene, is_data
@@ -51,11 +51,11 @@ class SpatialPlanes:
     tasks: list[Callable[[Tile], Task]]  # one for each kind
 
     @classmethod
-    def of(cls, scene: Scene, kinds: Sequence[FeatureKind], *checks: Any) -> "SpatialPlanes":
+    def of(cls, scene: Scene, kinds: Sequence[FeatureKind], check: Any) -> "SpatialPlanes":
         spatial = [kind for kind in kinds if not isinstance(kind, BandMixture)]
         passes = [kind.first_pass(scene) for kind in spatial]
         needs = [collection for first_pass in passes for collection in first_pass]
-        scene = scene.after([*needs, *checks])
+        scene = scene.after([*needs, check])
         tasks = [kind.tile_tasks(scene, made) for kind, made in zip(spatial, passes, strict=True)]
         return cls(scene, needs, tasks)
 

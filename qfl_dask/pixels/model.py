@@ -118,7 +118,7 @@ class PixelModel:
     ) -> da.Array:
         self.bands.require_match(cube)
         scene = replace(Scene.of(cube), bands=np.array(self.bands.used))
-        spatial = SpatialPlanes.of(scene, self.kinds, *self.bands.scale_checks(scene))
+        spatial = SpatialPlanes.of(scene, self.kinds, self.bands.check_values(scene))
         model = delayed(self, name=f"pixel-model-{self.to_data().checksum()}", traverse=False)
 
         def task(tile: Tile) -> Task:
@@ -145,4 +145,6 @@ class PixelModel:
 
 
 def _grid(cube: xr.DataArray) -> dict[Any, Any]:
+    if cube.rio.crs:  # which may be only an attribute
+        cube = cube.rio.write_crs(cube.rio.crs)
     return {name: x.variable for name, x in cube.coords.items() if "band" not in x.dims}

@@ -100,8 +100,6 @@ class Scene:
 
     def after(self, collections: Sequence[Any]) -> Self:
         """The same scene, read afresh once these are done, so that no pass holds the whole cube."""
-        if not collections:
-            return self
         return replace(self, data=bind(self.data, list(collections), seed=tokenize(collections)))
 
     @cached_property

@@ -11,9 +11,10 @@ import xarray as xr
 
 from qfl_dask.io.array_collection import ArrayCollection, image_coordinate
 from qfl_dask.io.file_collection import FileCollection
+from qfl_dask.io.grids import Grid
 from qfl_dask.io.images import as_collection
 from qfl_dask.io.listing import UNLABELLED
-from qfl_dask.io.rasters import is_georeferenced, is_raster, nodata_of
+from qfl_dask.io.rasters import is_raster, nodata_of
 from qfl_dask.io.stores import FORMAT_VERSION, kind_of
 from qfl_dask.kernels import Array
 from qfl_dask.pixels.model import PixelModel
@@ -67,8 +68,8 @@ def _raster(cube: xr.DataArray) -> dict[str, Any]:
     found |= {"dtype": cube.dtype.name, "crs": cube.rio.crs.to_string() if cube.rio.crs else None}
     if (nodata := nodata_of(cube)) is not None:
         found["nodata"] = "NaN" if np.isnan(nodata) else float(nodata)
-    if is_georeferenced(cube):
-        found["bounds"] = list(cube.rio.bounds())
+    if grid := Grid.of(cube):
+        found["transform"] = list(map(float, grid.transform[:6]))
     if "wavelength" in cube.coords:
         found["wavelength_range"] = [float(cube.wavelength.min()), float(cube.wavelength.max())]
     return found

@@ -4,6 +4,7 @@ import pytest
 import rasterio
 import rioxarray
 import xarray as xr
+import zarr
 from scipy.io import savemat
 
 import qfl_dask as qfl
@@ -54,7 +55,8 @@ def test_scale_and_offset_are_applied_and_nodata_becomes_nan(tmp_path):
     with rasterio.open(path, "r+") as file:
         file.scales, file.offsets = [1e-4] * 5, [-0.1] * 5
     expected = np.where(CUBE[0, 0, 0] == PLANES, np.nan, PLANES * 1e-4 - 0.1)
-    np.testing.assert_allclose(qfl.open_raster(path), expected, atol=1e-6)
+    for source in path, rioxarray.open_rasterio(path):
+        np.testing.assert_allclose(qfl.open_raster(source), expected, atol=1e-6)
 
 
 def test_alpha_masks_the_other_bands(tmp_path):
@@ -109,23 +111,49 @@ def test_labels_on_another_grid_are_refused(tmp_path, change):
 
 
 @pytest.mark.parametrize("name", ["map.tif", "map.zarr"])
-@pytest.mark.parametrize("angle", [0, 20])
-def test_a_map_keeps_its_grid(tmp_path, name, angle):
+@pytest.mark.parametrize("angle", [0, 20, 90])
+@pytest.mark.parametrize(("start", "step"), [(0, 1), (10, 3)])
+def test_a_map_lies_where_its_pixels_do(tmp_path, name, angle, start, step):
     transform = GRID["transform"] @ rasterio.Affine.rotation(angle)
     path = write_tiff(tmp_path / "in.tif", LABELS[..., None], **GRID | {"transform": transform})
-    qfl.write_map(qfl.open_raster(path)[0].assign_attrs(nodata=0), tmp_path / name)
+    part = np.s_[start::step, 2 * start :: step]
+    qfl.write_map(qfl.open_raster(path)[0][part].assign_attrs(nodata=0), tmp_path / name)
     found = qfl.open_raster(tmp_path / name)
-    np.testing.assert_array_equal(found[0], LABELS, strict=True)
+    np.testing.assert_array_equal(found[0], LABELS[part], strict=True)
     assert (found.rio.crs, found.rio.nodata) == (GRID["crs"], 0)
-    assert found.rio.transform().almost_equals(transform)
+    for x, y in (0, 0), (5, 7):
+        expected = transform @ (2 * start + x * step + 0.5, start + y * step + 0.5)
+        assert found.rio.transform() @ (x + 0.5, y + 0.5) == pytest.approx(expected, abs=1e-3)
 
 
-@pytest.mark.parametrize("name", ["map.tif", "map.zarr"])
-def test_a_cropped_map_lies_where_its_pixels_do(tmp_path, name):
-    whole = qfl.open_raster(write_tiff(tmp_path / "in.tif", LABELS[..., None], **GRID))
-    qfl.write_map(whole[0, 10:, 20:], tmp_path / name)
-    expected = GRID["transform"] @ rasterio.Affine.translation(20, 10)
-    assert qfl.open_raster(tmp_path / name).rio.transform().almost_equals(expected)
+def test_overwriting_a_map_removes_its_old_overviews(tmp_path):
+    for name in "map.tif", "map.tif.ovr":
+        write_tiff(tmp_path / name, LABELS[..., None])
+    qfl.write_map(xr.DataArray(TRUTH, dims=("y", "x")), tmp_path / "map.tif", overwrite=True)
+    assert [path.name for path in tmp_path.iterdir()] == ["map.tif"]
+
+
+def test_labels_that_are_upside_down_are_refused_without_a_crs():
+    axes = {"y": np.arange(270.0), "x": np.arange(300.0)}
+    cube = xr.DataArray(PLANES, axes, ("band", "y", "x"))
+    with pytest.raises(qfl.InputError, match=r"covers \(-0.5, 269.5\) to"):
+        qfl.open_labels(xr.DataArray(LABELS, axes)[::-1], like=cube)
+
+
+def test_a_mask_makes_zero_a_class_and_an_unused_marker_is_ambiguous():
+    values = np.array([[0, 1, 2]] * 2)
+    assert qfl.open_labels(np.ma.masked_equal(values, 2)).values[0, :2].tolist() == [0, 1]
+    declared = xr.DataArray(values, dims=("y", "x"), attrs={"nodata": 255})
+    with pytest.raises(qfl.InputError, match="0 may be a class or the background"):
+        qfl.open_labels(declared).compute()
+    np.testing.assert_array_equal(qfl.open_labels(declared, unlabelled=255), values)
+
+
+def test_nodata_may_be_given_or_come_from_a_bare_zarr_array(tmp_path):
+    fill = int(CUBE[0, 0, 0])
+    assert qfl.open_raster(CUBE, nodata=fill).attrs["nodata"] == fill
+    zarr.create_array(tmp_path / "bare.zarr", data=CUBE, attributes={"nodata": fill})
+    np.testing.assert_array_equal(qfl.open_raster(tmp_path / "bare.zarr").isnull(), fill == PLANES)
 
 
 def test_real_files_open(real_data):
@@ -133,5 +161,7 @@ def test_real_files_open(real_data):
     assert salinas.shape == (204, 83, 86)
     labels = qfl.open_labels(real_data / "salinas-a/SalinasA_gt.mat", like=salinas)
     assert np.unique(labels)[1:].tolist() == [1, 10, 11, 12, 13, 14]
+    with pytest.raises(qfl.InputError, match=r"Jasper.mat holds .*Y \(198, 10000\)"):
+        qfl.open_raster(real_data / "jasper-ridge/Jasper.mat")
     envi = qfl.open_raster(real_data / "formats/caltech_425_7_7_nm")
     assert 370 < envi.wavelength[0] < envi.wavelength[-1] < 2510

@@ -162,12 +162,13 @@ def test_unusable_training_data_is_explained(cube, labels, message):
 
 
 def test_other_bands_order_or_scale_are_refused():
-    cube = qfl.open_raster(CUBE).assign_coords(wavelength=("band", np.linspace(400, 900, 12)))
+    cube = qfl.open_raster(CUBE).assign_coords(wavelength=("band", np.linspace(2100, 2122, 12)))
     model = small_recipe().fit(cube, LABELS)
     np.testing.assert_array_equal(model.predict(cube.astype("f4")), model.predict(cube))
     for other, message in [
         (cube[1:], "has 11 band.*trained on 12"),
-        (cube[::-1], "Band 1 of The cube is 900.0, but the model has 400.0"),
+        (cube[::-1], "Band 1 of The cube is 2122.0, but the model has 2100.0"),
+        (cube.where(cube.wavelength != 2104), "Band 3 of The cube is nodata"),
         (cube / 10_000, "holds float64 up to 0.3.*trained on int16"),
     ]:
         with pytest.raises(qfl.InputError, match=message):

@@ -1,0 +1,82 @@
+"""Where a raster's pixels lie on the ground."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from affine import Affine
+from rioxarray.rioxarray import affine_to_coords
+
+from qfl_dask.errors import InputError
+
+_TOLERANCE = 0.25  # pixels
+
+
+def _is_north_up(transform: Affine) -> bool:
+    return bool(transform.b == transform.d == 0)
+
+
+def _spacing(array: xr.DataArray, name: str, lone_step: float) -> tuple[float, float]:
+    """The first value and the step of an evenly spaced coordinate."""
+    values = array[name].values.astype(float)
+    step = (values[-1] - values[0]) / (len(values) - 1) if len(values) > 1 else lone_step
+    if (
+        not step
+        or np.abs(values - values[0] - step * np.arange(len(values))).max() > abs(step) * _TOLERANCE
+    ):
+        raise InputError(f"The raster's {name} coordinate is not evenly spaced, so it has no grid.")
+    return values[0], step
+
+
+@dataclass(frozen=True)
+class Grid:
+    crs: Any
+    transform: Affine
+    height: int
+    width: int
+
+    @classmethod
+    def of(cls, array: xr.DataArray) -> "Grid | None":
+        """From the coordinates, which follow a crop or a stride; the stored transform does not."""
+        crs, is_mapped = array.rio.crs, array.rio.grid_mapping in array.coords
+        has_axes = {"x", "y"} <= set(array.coords)
+        if not (crs or is_mapped or (has_axes and array["x"].dtype.kind == "f")):
+            return None
+        stored = array.rio.transform() if is_mapped else Affine.identity()
+        if has_axes and _is_north_up(stored):
+            (x, dx), (y, dy) = _spacing(array, "x", stored.a), _spacing(array, "y", stored.e)
+            stored = Affine(dx, 0, x - dx / 2, 0, dy, y - dy / 2)
+        elif {"row", "column"} <= set(array.coords):
+            (x, dx), (y, dy) = _spacing(array, "column", 1), _spacing(array, "row", 1)
+            stored = stored @ Affine(dx, 0, x + (1 - dx) / 2, 0, dy, y + (1 - dy) / 2)
+        return cls(crs, stored, array.sizes["y"], array.sizes["x"])
+
+    def attach(self, array: xr.DataArray) -> xr.DataArray:
+        """A rotated grid has no x and y coordinates, so it numbers its rows and columns."""
+        if _is_north_up(self.transform):
+            array = array.assign_coords(affine_to_coords(self.transform, self.width, self.height))
+        else:
+            counters = {
+                "row": ("y", np.arange(self.height)),
+                "column": ("x", np.arange(self.width)),
+            }
+            array = array.assign_coords(counters)
+        array = array.rio.write_transform(self.transform)
+        if self.crs:
+            array = array.rio.write_crs(self.crs)
+        return array
+
+    @property
+    def corners(self) -> list[tuple[float, float]]:
+        """Of the first pixel, the end of the first row, and the end of the last."""
+        return [self.transform @ at for at in ((0, 0), (self.width, 0), (self.width, self.height))]
+
+    def matches(self, other: "Grid") -> bool:
+        ours, theirs = ([~self.transform @ at for at in grid.corners] for grid in (self, other))
+        same_crs = not self.crs or not other.crs or self.crs == other.crs
+        return same_crs and bool(np.abs(np.subtract(ours, theirs)).max() <= _TOLERANCE)
+
+    def __str__(self) -> str:
+        first, _, last = (f"({x:.8g}, {y:.8g})" for x, y in self.corners)
+        return f"{first} to {last} in {self.crs or 'no CRS'}"
