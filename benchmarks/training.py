@@ -1,9 +1,8 @@
 """`qfl pixels train` on one worker process and on two, and as the labels grow.
 
-python benchmarks/training.py [--labels 100000]
+python benchmarks/training.py
 """
 
-import argparse
 import tempfile
 from pathlib import Path
 
@@ -14,13 +13,10 @@ from mosaic import write_mosaic
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--labels", type=int, default=100_000)
-    most = parser.parse_args().labels
     harness.describe_machine()
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
-        truth = write_mosaic(work / "cube.tif", max(int((2.5 * most) ** 0.5), 145), tiled=True)
+        truth = write_mosaic(work / "cube.tif", 500, tiled=True)
 
         def train(n_labels, *flags):
             labels = np.zeros_like(truth)
@@ -33,9 +29,9 @@ def main():
             )
 
         train(160)  # fills the kernel cache
-        found = harness.one_against_two(lambda n: train(most, "--processes", "--workers", n)[0])
-        print(f"{most:,} labels on processes: {found}")
-        for n_labels in 160, most // 10, most:
+        found = harness.one_against_two(lambda n: train(30_000, "--processes", "--workers", n)[0])
+        print(f"30,000 labels on processes: {found}")
+        for n_labels in 160, 10_000, 100_000:
             seconds, peak = train(n_labels)
             print(f"{n_labels:,} labels on threads: {seconds:.1f} s, peak {peak:.0f} MiB")
 

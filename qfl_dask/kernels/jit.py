@@ -29,8 +29,6 @@ def reordering_kernel(function: F) -> F:
 
 
 def step(function: F) -> F:
-    """Compile a function that only kernels call. It may take and return vectors."""
-    compiler = numba.njit(
-        forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy"
-    )
-    return cast(F, compiler(function))
+    """Compile a function that only kernels call. It may pass vectors, and may not allocate."""
+    inlined = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(F, numba.njit(_nrt=False, error_model="numpy", **inlined)(function))
