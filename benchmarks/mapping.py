@@ -1,6 +1,6 @@
 """`qfl predict` against the usual pipeline, with the paper's settings, from file to file.
 
-python benchmarks/mapping.py [--side 1024] [--striped] [--no-peer]
+python benchmarks/mapping.py [--side 1024] [--striped] [--exact-disks] [--no-peer]
 """
 
 import argparse
@@ -67,6 +67,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--side", type=int, default=1024)
     parser.add_argument("--striped", action="store_true", help="GDAL's default layout, not tiles")
+    parser.add_argument("--exact-disks", action="store_true", help="a slower peer, to compare maps")
     parser.add_argument("--no-peer", action="store_true")
     arguments = parser.parse_args()
     harness.describe_machine()
@@ -87,7 +88,8 @@ def main():
         print(f"{arguments.side}×{arguments.side}×200. qfl predict: {ours:.2f} s, {peak:.0f} MiB")
         if not arguments.no_peer:
             peer_command = PEER, work / "model.pickle", work / "cube.tif", work / "peer.tif"
-            run_peer = partial(harness.run, *peer_command, harness.CORES)
+            disks = "exact" if arguments.exact_disks else "crosses"
+            run_peer = partial(harness.run, *peer_command, harness.CORES, disks)
             ours, (peer, peak) = harness.qfl_around(run_peer, *command)
             same = qfl.open_raster(work / "ours.tif") == qfl.open_raster(work / "peer.tif")
             print(

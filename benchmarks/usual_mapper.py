@@ -1,9 +1,10 @@
 """The peer of `qfl predict`: the same model, run with scikit-image, NumPy and scikit-learn.
 
-    python benchmarks/usual_mapper.py MODEL.pickle CUBE.tif MAP.tif THREADS
+    python benchmarks/usual_mapper.py MODEL.pickle CUBE.tif MAP.tif THREADS crosses|exact
 
-It keeps the cube and its profile in memory, erodes by decomposed disks, folds the rotations into
-one product for the components that the trees read, and uses every core at each step.
+It keeps the cube and its profile in memory, folds the rotations into one product for the
+components that the trees read, and uses every core at each step. Disks decomposed into crosses
+are much faster than exact ones, but some differ from them by a few pixels.
 """
 
 import multiprocessing
@@ -23,15 +24,15 @@ from skimage import morphology
 BLOCK = 4096
 
 
-def open_by_reconstruction(plane, radius, is_closing):
+def open_by_reconstruction(plane, radius, is_closing, disks):
     """A closing stays upside down, as only the steps between closings are needed."""
     plane = ~plane if is_closing else plane
-    disk = morphology.disk(radius, decomposition="crosses")
+    disk = morphology.disk(radius, decomposition=None if disks == "exact" else disks)
     opened = morphology.reconstruction(morphology.erosion(plane, disk, mode="ignore"), plane)
     return opened.astype(np.uint16)
 
 
-def main(model_file, cube_file, map_file, threads):
+def main(model_file, cube_file, map_file, threads, disks):
     model, threads = pickle.loads(Path(model_file).read_bytes()), int(threads)
     with rasterio.open(cube_file, num_threads=threads) as file:
         cube, grid = file.read(), {"crs": file.crs, "transform": file.transform}
@@ -47,7 +48,7 @@ def main(model_file, cube_file, map_file, threads):
     with multiprocessing.get_context("fork").Pool(threads) as pool:  # reconstruction holds the GIL
         profile = []
         for plane in planes:
-            jobs = [(plane, r, is_closing) for is_closing in (False, True) for r in model["radii"]]
+            jobs = [(plane, r, closing, disks) for closing in (False, True) for r in model["radii"]]
             opened = pool.starmap(open_by_reconstruction, jobs, chunksize=1)
             profile.append(plane)
             for start, series in (
