@@ -29,9 +29,9 @@ def main():
             )
 
         train(160)  # fills the kernel cache
-        found = harness.one_against_two(lambda n: train(30_000, "--processes", "--workers", n)[0])
-        print(f"30,000 labels on processes: {found}")
-        for n_labels in 160, 10_000, 100_000:
+        found = harness.one_against_two(lambda n: train(100_000, "--processes", "--workers", n)[0])
+        print(f"100,000 labels on processes: {found}")
+        for n_labels in 160, 1000, 10_000:
             seconds, peak = train(n_labels)
             print(f"{n_labels:,} labels on threads: {seconds:.1f} s, peak {peak:.0f} MiB")
 

@@ -15,7 +15,7 @@ from qfl_dask.kernels.kind_weights import weigh_kinds
 from qfl_dask.kernels.rotations import Rotation
 from qfl_dask.pixels.settings import EnsembleSettings
 
-MAX_ROTATION_SAMPLES = 1000  # a member's rotations see this many rows; its tree sees them all
+MAX_ROTATION_SAMPLES = 500  # a member's rotations see this many rows; its tree sees them all
 
 
 @dataclass(frozen=True)
