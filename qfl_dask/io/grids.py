@@ -62,10 +62,9 @@ class Grid:
                 "column": ("x", np.arange(self.width)),
             }
             array = array.assign_coords(counters)
-        array = array.rio.write_transform(self.transform)
-        if self.crs:
-            array = array.rio.write_crs(self.crs)
-        return array
+        array = array.rio.write_crs(self.crs) if self.crs else array
+        placed: xr.DataArray = array.rio.write_transform(self.transform)
+        return placed
 
     @property
     def corners(self) -> list[tuple[float, float]]:
