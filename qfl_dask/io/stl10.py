@@ -49,6 +49,8 @@ def _fold(path: Path, fold: int, count: int) -> Array:
     if not path.name.startswith("train") or not fold_file.exists():
         raise InputError(f"{path} has no folds: they need train_X.bin beside fold_indices.txt.")
     lines = [line.split() for line in fold_file.read_text("utf-8-sig").splitlines() if line.strip()]
+    if not lines:
+        raise InputError(f"{fold_file} is empty.")
     require_integer("fold", fold, 0, len(lines) - 1)
     if not all(word.isdecimal() and int(word) < count for word in lines[fold]):
         raise InputError(f"{fold_file}: fold {fold} must list image numbers from 0 to {count - 1}.")

@@ -183,6 +183,9 @@ def test_stl10_is_read_column_by_column_with_labels_and_folds(tmp_path):
     assert set(qfl.open_images(tmp_path / "unlabeled_X.bin").label.values) == {""}
     with pytest.raises(qfl.InputError, match="fold must be from 0 to 1"):
         qfl.open_images(tmp_path, fold=2)
+    (tmp_path / "fold_indices.txt").write_text("")
+    with pytest.raises(qfl.InputError, match=r"fold_indices.txt is empty"):
+        qfl.open_images(tmp_path, fold=0)
     (tmp_path / "train_X.bin").write_bytes(bytes(30_000))
     with pytest.raises(qfl.InputError, match=r"train_X.bin is truncated"):
         qfl.open_images(tmp_path)
