@@ -1,6 +1,6 @@
 """A raster cut into tiles of a fixed size, so that no result can depend on its chunks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,8 +11,7 @@ TILE_SIZE = 256
 
 
 class Tile(NamedTuple):
-    row: int
-    column: int
+    number: int  # in raster order
     y: tuple[int, int]  # start and stop
     x: tuple[int, int]
 
@@ -43,11 +42,13 @@ class Tiling:
         return -(-self.height // self.size) * self.n_columns
 
     def __getitem__(self, number: int) -> Tile:
-        """Tiles are numbered in raster order."""
         row, column = divmod(range(len(self))[number], self.n_columns)
         y, x = row * self.size, column * self.size
         spans = (y, min(y + self.size, self.height)), (x, min(x + self.size, self.width))
-        return Tile(row, column, *spans)
+        return Tile(number, *spans)
+
+    def __iter__(self) -> Iterator[Tile]:
+        return map(self.__getitem__, range(len(self)))
 
     def tasks(self, task_for: Callable[[Tile], Task]) -> list[Task]:
-        return [task_for(self[number]) for number in range(len(self))]
+        return [task_for(tile) for tile in self]

@@ -39,8 +39,7 @@ def _write_geotiff(classes: xr.DataArray, path: Path) -> None:
         with rasterio.open(path, "w", "GTiff", nodata=nodata_of(classes), **profile) as file:
             if classes.dtype in ("uint8", "uint16") and (ids := classes.attrs.get("classes")):
                 file.write_colormap(1, dict(zip(ids, class_colours(len(ids)), strict=True)))
-            squares = Tiling(height, width, 8 * TILE_SIZE)
-            for square in (squares[number] for number in range(len(squares))):
+            for square in Tiling(height, width, 8 * TILE_SIZE):
                 block = scratch[slice(*square.y), slice(*square.x)]
                 file.write(block, 1, window=(square.y, square.x))
 

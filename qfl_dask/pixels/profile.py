@@ -115,8 +115,7 @@ class MorphologicalProfile(FeatureKind):
         window = self._window(levels)
 
         def task(tile: Tile) -> Task:
-            number = tile.row * scene.tiling.n_columns + tile.column
-            settled = [Task(None, _settled, _blocks(array), number) for array in joined]
+            settled = [Task(None, _settled, _blocks(array), tile.number) for array in joined]
             return Task(None, profile, *window(tile), *self._variant, *settled)
 
         return task

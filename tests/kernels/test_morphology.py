@@ -26,7 +26,7 @@ def scikit_image_profile(plane, radii, by_reconstruction):
 
 def tiled_profile(plane, radii, by_reconstruction, size):
     tiling, halo = Tiling(*plane.shape, size), radii[-1] * (1 if by_reconstruction else 2)
-    tiles = [tiling[number] for number in range(len(tiling))]
+    tiles = list(tiling)
     windows = [
         (plane[None, *(slice(max(a, 0), b) for a, b in tile.grown(halo))], radii, tile.core(halo))
         for tile in tiles
