@@ -14,7 +14,7 @@ import faiss
 import numpy as np
 
 from qfl_dask.blocks.threads import one_blas_thread
-from qfl_dask.io.images import as_collection
+from qfl_dask.io.images.opening import as_collection
 from qfl_dask.scenes.kmeans import learn_words
 from qfl_dask.scenes.learning import learn_projection
 from qfl_dask.scenes.sampling import sample_patches

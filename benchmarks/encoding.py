@@ -16,8 +16,8 @@ import tifffile
 from numpy.lib.stride_tricks import sliding_window_view
 
 import qfl_dask as qfl
-from qfl_dask.io.decoding import read_image
-from qfl_dask.io.images import as_collection
+from qfl_dask.io.images.decoding import read_image
+from qfl_dask.io.images.opening import as_collection
 from qfl_dask.kernels.encoder import word_strips
 
 PEER = Path(__file__).with_name("usual_encoder.py")

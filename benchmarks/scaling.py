@@ -9,7 +9,7 @@ from pathlib import Path
 
 import harness  # isort: split
 
-from qfl_dask.io.images import as_collection
+from qfl_dask.io.images.opening import as_collection
 
 
 def main():

@@ -12,7 +12,7 @@ import ast
 import numpy as np
 
 from qfl_dask.evaluation.scenes import evaluate_scenes, stratified_splits
-from qfl_dask.io.images import as_collection
+from qfl_dask.io.images.opening import as_collection
 from qfl_dask.scenes.labels import find_labelled
 from qfl_dask.scenes.learning import learn_codebook
 from qfl_dask.scenes.model import Recipe

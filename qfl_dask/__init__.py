@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from qfl_dask.errors import InputError as InputError
-    from qfl_dask.io.images import open_images as open_images
-    from qfl_dask.io.label_rasters import open_labels as open_labels
-    from qfl_dask.io.maps import write_map as write_map
-    from qfl_dask.io.rasters import open_raster as open_raster
+    from qfl_dask.io.images.opening import open_images as open_images
+    from qfl_dask.io.labels.opening import open_labels as open_labels
+    from qfl_dask.io.outputs.maps import write_map as write_map
+    from qfl_dask.io.rasters.opening import open_raster as open_raster
     from qfl_dask.loading import load as load
     from qfl_dask.pixels.estimators import PixelClassifier as PixelClassifier
     from qfl_dask.pixels.estimators import RotationEnsemble as RotationEnsemble
@@ -37,10 +37,10 @@ _HOMES = {
     "Spectrum": "pixels.kinds",
     "load": "loading",
     "open_features": "scenes.descriptors",
-    "open_images": "io.images",
-    "open_labels": "io.label_rasters",
-    "open_raster": "io.rasters",
-    "write_map": "io.maps",
+    "open_images": "io.images.opening",
+    "open_labels": "io.labels.opening",
+    "open_raster": "io.rasters.opening",
+    "write_map": "io.outputs.maps",
 }
 __all__ = list(_HOMES)
 

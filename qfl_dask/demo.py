@@ -11,8 +11,8 @@ import numpy as np
 from qfl_dask.errors import InputError
 from qfl_dask.evaluation.metrics import confusion_matrix, summarise
 from qfl_dask.evaluation.pixels import draw_per_class, nearest_by_position
-from qfl_dask.io.maps import map_writer
-from qfl_dask.io.outputs import staged
+from qfl_dask.io.outputs.maps import map_writer
+from qfl_dask.io.outputs.staging import staged
 from qfl_dask.kernels import Array
 from qfl_dask.pixels.estimators import PixelClassifier
 from qfl_dask.scenes.estimators import QuaternionFeatures

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from qfl_dask.io.images import PathLike
+from qfl_dask.io.images.opening import PathLike
 from qfl_dask.io.stores import read_record
 from qfl_dask.pixels.estimators import PixelClassifier
 from qfl_dask.pixels.model import PixelModel

@@ -88,9 +88,9 @@ def ingest(
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
     """Copy a raster or images into a chunked zarr store. Optional: commands read files too."""
-    from qfl_dask.io.images import open_images, write_images
-    from qfl_dask.io.outputs import staged
-    from qfl_dask.io.rasters import is_raster, write_raster_store
+    from qfl_dask.io.images.opening import open_images, write_images
+    from qfl_dask.io.outputs.staging import staged
+    from qfl_dask.io.rasters.opening import is_raster, write_raster_store
 
     if len(sources) == 1 and is_raster(Path(sources[0])):
         cube = reading.open(sources[0])
@@ -117,7 +117,7 @@ def predict(
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
     """Label images into OUTPUT.csv, or map a raster into OUTPUT.tif or OUTPUT.zarr."""
-    from qfl_dask.io.outputs import require_apart
+    from qfl_dask.io.outputs.staging import require_apart
     from qfl_dask.io.stores import read_record
 
     require_apart(output, inputs)

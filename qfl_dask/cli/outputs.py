@@ -27,7 +27,7 @@ def json_output(path: Path | None, overwrite: bool) -> Iterator[Callable[[Any], 
         return
     if path.suffix.lower() != ".json":
         raise InputError(f"--json needs a name that ends in .json, not {path}.")
-    from qfl_dask.io.outputs import staged
+    from qfl_dask.io.outputs.staging import staged
 
     with staged(path, None, overwrite) as target:
         yield lambda result: target.write_text(json.dumps(result, indent=2) + "\n", "utf-8")

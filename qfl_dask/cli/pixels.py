@@ -36,7 +36,7 @@ class LabelFlags:
     """The value that is no class. Default: the file's nodata value, or else 0."""
 
     def open(self, cube: "xr.DataArray") -> "xr.DataArray":
-        from qfl_dask.io.label_rasters import open_labels
+        from qfl_dask.io.labels.opening import open_labels
 
         return open_labels(
             self.labels, like=cube, variable=self.label_variable, unlabelled=self.unlabelled
@@ -109,7 +109,7 @@ def train(
 ) -> None:
     """Train a model on the labelled pixels of a raster."""
     from qfl_dask.io.model_store import write_model
-    from qfl_dask.io.outputs import staged
+    from qfl_dask.io.outputs.staging import staged
     from qfl_dask.pixels.training import train_pixel_model
 
     cube = reading.open(raster)
@@ -174,7 +174,7 @@ def evaluate(
 def predict(
     model: Path, cube: "xr.DataArray", output: Path, overwrite: bool, computing: Computing
 ) -> None:
-    from qfl_dask.io.maps import map_writer
+    from qfl_dask.io.outputs.maps import map_writer
     from qfl_dask.pixels.model import PixelModel
 
     classes = PixelModel.read(model).predict(cube)

@@ -21,7 +21,7 @@ class Reading:
     """A fill value that the file does not declare."""
 
     def open(self, path: Path | str) -> "xr.DataArray":
-        from qfl_dask.io.rasters import open_raster
+        from qfl_dask.io.rasters.opening import open_raster
 
         return open_raster(
             path, variable=self.variable, band_axis=self.band_axis, nodata=self.nodata

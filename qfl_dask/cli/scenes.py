@@ -53,9 +53,9 @@ def learn(
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
     """Learn a codebook from images. No labels are needed."""
-    from qfl_dask.io.images import as_collection
+    from qfl_dask.io.images.opening import as_collection
     from qfl_dask.io.model_store import write_model
-    from qfl_dask.io.outputs import staged
+    from qfl_dask.io.outputs.staging import staged
     from qfl_dask.scenes.learning import learn_codebook
 
     collection, settings = as_collection(images), flags.settings()
@@ -75,8 +75,8 @@ def encode(
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
     """Encode images into a feature store, which train, evaluate and predict take in their place."""
-    from qfl_dask.io.images import as_collection
-    from qfl_dask.io.outputs import staged
+    from qfl_dask.io.images.opening import as_collection
+    from qfl_dask.io.outputs.staging import staged
     from qfl_dask.scenes import encoding
     from qfl_dask.scenes.descriptors import read_codebook, write_features
 
@@ -101,7 +101,7 @@ def train(
 ) -> None:
     """Train a model on labelled images."""
     from qfl_dask.io.model_store import write_model
-    from qfl_dask.io.outputs import staged
+    from qfl_dask.io.outputs.staging import staged
     from qfl_dask.scenes.descriptors import as_scenes
     from qfl_dask.scenes.labels import find_labelled
     from qfl_dask.scenes.model import SceneModel
@@ -154,7 +154,7 @@ def evaluate(
 def predict(
     model: Path, inputs: list[str], output: Path, overwrite: bool, computing: Computing
 ) -> None:
-    from qfl_dask.io.outputs import staged
+    from qfl_dask.io.outputs.staging import staged
     from qfl_dask.scenes.descriptors import as_scenes
     from qfl_dask.scenes.model import SceneModel, write_predictions
 

@@ -12,8 +12,8 @@ import zarr
 from dask.base import tokenize
 from zarr.codecs import BloscCodec, Crc32cCodec
 
-from qfl_dask.blocks.writes import write_blocks
 from qfl_dask.errors import InputError
+from qfl_dask.io.outputs.writes import write_blocks
 from qfl_dask.kernels import Array
 
 FORMAT_VERSION = 1

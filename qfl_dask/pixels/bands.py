@@ -11,8 +11,8 @@ from dask.task_spec import Task
 
 from qfl_dask.blocks.graphs import array_of_boxes
 from qfl_dask.errors import InputError, require_integer, require_same_order, wrong_band
-from qfl_dask.io.array_collection import band_names
-from qfl_dask.io.rasters import MAX_BANDS
+from qfl_dask.io.images.array_collection import band_names
+from qfl_dask.io.rasters.opening import MAX_BANDS
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.value_range import ValueRange
 from qfl_dask.pixels.scene import Scene, is_data, valid_pixels

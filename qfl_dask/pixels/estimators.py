@@ -11,11 +11,11 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from qfl_dask.errors import MAX_CLASSES, InputError, require_integer
-from qfl_dask.io.images import PathLike
-from qfl_dask.io.label_rasters import open_labels
+from qfl_dask.io.images.opening import PathLike
+from qfl_dask.io.labels.opening import open_labels
 from qfl_dask.io.model_store import write_model
-from qfl_dask.io.outputs import staged
-from qfl_dask.io.rasters import Raster, open_raster
+from qfl_dask.io.outputs.staging import staged
+from qfl_dask.io.rasters.opening import Raster, open_raster
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.forest import Predictor, count_votes, member_choices
 from qfl_dask.pixels.ensemble import train_ensemble

@@ -14,7 +14,7 @@ from qfl_dask.blocks.progress import compute_all
 from qfl_dask.blocks.tiling import Tile
 from qfl_dask.blocks.windows import block_edges
 from qfl_dask.errors import InputError, require_classes
-from qfl_dask.io.label_rasters import UNLABELLED
+from qfl_dask.io.labels.opening import UNLABELLED
 from qfl_dask.kernels import Array
 from qfl_dask.pixels.kinds import BandMixture, FeatureKind
 from qfl_dask.pixels.scene import Scene, is_data

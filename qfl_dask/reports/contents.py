@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from qfl_dask.io.array_collection import ArrayCollection, image_coordinate
-from qfl_dask.io.file_collection import FileCollection
-from qfl_dask.io.grids import Grid
-from qfl_dask.io.images import as_collection
-from qfl_dask.io.listing import UNLABELLED
-from qfl_dask.io.rasters import is_raster, nodata_of
+from qfl_dask.io.images.array_collection import ArrayCollection, image_coordinate
+from qfl_dask.io.images.file_collection import FileCollection
+from qfl_dask.io.images.listing import UNLABELLED
+from qfl_dask.io.images.opening import as_collection
+from qfl_dask.io.rasters.grids import Grid
+from qfl_dask.io.rasters.opening import is_raster, nodata_of
 from qfl_dask.io.stores import FORMAT_VERSION, kind_of
 from qfl_dask.kernels import Array
 from qfl_dask.pixels.model import PixelModel

@@ -8,9 +8,9 @@ import numpy as np
 import xarray as xr
 
 from qfl_dask.errors import InputError
-from qfl_dask.io.array_collection import image_coordinate
-from qfl_dask.io.collection import ImageCollection
-from qfl_dask.io.images import Images, PathLike, as_collection, as_paths
+from qfl_dask.io.images.array_collection import image_coordinate
+from qfl_dask.io.images.collection import ImageCollection
+from qfl_dask.io.images.opening import Images, PathLike, as_collection, as_paths
 from qfl_dask.io.model_store import read_model, write_model
 from qfl_dask.io.stores import (
     kind_of,

@@ -11,7 +11,7 @@ from dask.task_spec import DataNode, Task
 from qfl_dask.blocks.graphs import array_from_layer
 from qfl_dask.blocks.reductions import add_tree
 from qfl_dask.errors import InputError, require_same_order
-from qfl_dask.io.collection import ImageCollection, Tile, Tiles
+from qfl_dask.io.images.collection import ImageCollection, Tile, Tiles
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.encoder import pool_words, word_strips
 from qfl_dask.kernels.value_range import ValueRange

@@ -9,9 +9,9 @@ import xarray as xr
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from qfl_dask.io.images import Images, PathLike, as_collection
+from qfl_dask.io.images.opening import Images, PathLike, as_collection
 from qfl_dask.io.model_store import write_model
-from qfl_dask.io.outputs import staged
+from qfl_dask.io.outputs.staging import staged
 from qfl_dask.scenes.codebook import Codebook
 from qfl_dask.scenes.descriptors import as_scenes
 from qfl_dask.scenes.encoding import encode

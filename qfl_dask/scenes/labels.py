@@ -8,7 +8,7 @@ import numpy.typing as npt
 import pandas as pd
 
 from qfl_dask.errors import InputError, require_classes
-from qfl_dask.io.listing import UNLABELLED
+from qfl_dask.io.images.listing import UNLABELLED
 from qfl_dask.kernels import Array
 
 

@@ -7,7 +7,7 @@ from qfl_dask.blocks.progress import compute
 from qfl_dask.blocks.reductions import moments
 from qfl_dask.blocks.threads import one_blas_thread
 from qfl_dask.errors import require_integer
-from qfl_dask.io.collection import ImageCollection
+from qfl_dask.io.images.collection import ImageCollection
 from qfl_dask.kernels.patch_basis import PatchBasis, Projection, quaternion_pca, real_pca, z_scored
 from qfl_dask.scenes.codebook import Codebook
 from qfl_dask.scenes.kmeans import learn_words

@@ -10,8 +10,8 @@ from dask.delayed import delayed
 
 from qfl_dask.blocks.progress import compute, persist
 from qfl_dask.errors import MAX_SEED, InputError, require_integer, require_positive
-from qfl_dask.io.array_collection import image_coordinate
-from qfl_dask.io.collection import ImageCollection
+from qfl_dask.io.images.array_collection import image_coordinate
+from qfl_dask.io.images.collection import ImageCollection
 from qfl_dask.io.model_store import ModelData, read_model
 from qfl_dask.io.stores import reading
 from qfl_dask.io.tables import write_csv

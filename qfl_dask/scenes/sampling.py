@@ -12,8 +12,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from qfl_dask.blocks.graphs import array_of_boxes
 from qfl_dask.blocks.progress import persist
 from qfl_dask.errors import InputError
-from qfl_dask.io.collection import ImageCollection, Tile, Tiles
-from qfl_dask.io.file_collection import require_one_format
+from qfl_dask.io.images.collection import ImageCollection, Tile, Tiles
+from qfl_dask.io.images.file_collection import require_one_format
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.encoder import normalise_patches
 from qfl_dask.kernels.value_range import LARGEST_VALUE, ValueRange

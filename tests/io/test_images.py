@@ -8,8 +8,8 @@ import zarr
 from PIL import Image
 
 import qfl_dask as qfl
-from qfl_dask.io import decoding
-from qfl_dask.io.images import write_images
+from qfl_dask.io.images import decoding
+from qfl_dask.io.images.opening import write_images
 from tests.support import CLASSES, refuse_to_compute, texture, write_tiff
 
 PIXELS = texture("checks", np.random.default_rng(0), 40, 30)

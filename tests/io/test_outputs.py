@@ -3,7 +3,7 @@ import csv
 import pytest
 
 from qfl_dask import InputError
-from qfl_dask.io.outputs import staged
+from qfl_dask.io.outputs.staging import staged
 from qfl_dask.io.stores import new_store, read_record
 from qfl_dask.io.tables import write_csv
 

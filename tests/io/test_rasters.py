@@ -8,7 +8,7 @@ import zarr
 from scipy.io import savemat
 
 import qfl_dask as qfl
-from qfl_dask.io.rasters import write_raster_store
+from qfl_dask.io.rasters.opening import write_raster_store
 from tests.support import GRID, fields, refuse_to_compute, write_tiff
 
 CUBE, TRUTH, LABELS = fields(270, 300, 5)

@@ -4,8 +4,8 @@ import numpy as np
 import xarray as xr
 
 from qfl_dask.errors import InputError
-from qfl_dask.io.grids import Grid
-from qfl_dask.io.rasters import Raster, nodata_of, open_planes, open_raster
+from qfl_dask.io.rasters.grids import Grid
+from qfl_dask.io.rasters.opening import Raster, nodata_of, open_planes, open_raster
 from qfl_dask.kernels import Array
 
 UNLABELLED = np.iinfo(np.int64).min

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from qfl_dask.errors import InputError
-from qfl_dask.io.decoding import SUFFIXES
+from qfl_dask.io.images.decoding import SUFFIXES
 
 Steps = tuple[str, ...]  # the folders from the common root to an image
 

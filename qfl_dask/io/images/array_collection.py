@@ -12,8 +12,8 @@ from dask.task_spec import Task
 
 from qfl_dask.blocks.windows import Windows
 from qfl_dask.errors import InputError
-from qfl_dask.io.collection import DIMS, ImageCollection, Partition, Tile, images_per_task
-from qfl_dask.io.listing import UNLABELLED
+from qfl_dask.io.images.collection import DIMS, ImageCollection, Partition, Tile, images_per_task
+from qfl_dask.io.images.listing import UNLABELLED
 from qfl_dask.kernels import Array
 
 

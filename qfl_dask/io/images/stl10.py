@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from qfl_dask.errors import InputError, require_integer
-from qfl_dask.io.collection import DIMS, images_per_task
+from qfl_dask.io.images.collection import DIMS, images_per_task
 from qfl_dask.kernels import Array
 
 _SIDE = 96

@@ -10,11 +10,11 @@ import numpy as np
 import xarray as xr
 
 from qfl_dask.errors import InputError
-from qfl_dask.io.array_collection import ArrayCollection
-from qfl_dask.io.array_files import open_foreign_zarr
-from qfl_dask.io.collection import DIMS, ImageCollection, images_per_task
-from qfl_dask.io.file_collection import FileCollection
-from qfl_dask.io.stl10 import open_stl10, stl10_file
+from qfl_dask.io.images.array_collection import ArrayCollection
+from qfl_dask.io.images.collection import DIMS, ImageCollection, images_per_task
+from qfl_dask.io.images.file_collection import FileCollection
+from qfl_dask.io.images.stl10 import open_stl10, stl10_file
+from qfl_dask.io.rasters.array_files import open_foreign_zarr
 from qfl_dask.io.stores import (
     is_zarr,
     kind_of,

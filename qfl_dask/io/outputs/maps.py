@@ -12,12 +12,12 @@ import zarr
 from rasterio.errors import NotGeoreferencedWarning
 
 from qfl_dask.blocks.tiling import TILE_SIZE, Tiling
-from qfl_dask.blocks.writes import write_blocks
 from qfl_dask.errors import InputError
-from qfl_dask.io.grids import Grid
-from qfl_dask.io.images import PathLike
-from qfl_dask.io.outputs import staged
-from qfl_dask.io.rasters import nodata_of, open_raster, write_raster_store
+from qfl_dask.io.images.opening import PathLike
+from qfl_dask.io.outputs.staging import staged
+from qfl_dask.io.outputs.writes import write_blocks
+from qfl_dask.io.rasters.grids import Grid
+from qfl_dask.io.rasters.opening import nodata_of, open_raster, write_raster_store
 from qfl_dask.kernels.colours import class_colours
 
 _TIFF_SUFFIXES = (".tif", ".tiff")

@@ -15,8 +15,8 @@ from rasterio.errors import NotGeoreferencedWarning
 
 from qfl_dask.blocks.tiling import TILE_SIZE
 from qfl_dask.errors import InputError
-from qfl_dask.io.decoding import is_transparency, read_with
-from qfl_dask.io.grids import Grid
+from qfl_dask.io.images.decoding import is_transparency, read_with
+from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.tables import round_up
 from qfl_dask.kernels.transposition import band_by_band, turns_quickly

@@ -11,11 +11,11 @@ import zarr
 
 from qfl_dask.blocks.tiling import TILE_SIZE
 from qfl_dask.errors import InputError, require_choice
-from qfl_dask.io.array_files import npy_shape, open_foreign_zarr, open_mat, open_npy
-from qfl_dask.io.gdal_rasters import open_gdal_raster
-from qfl_dask.io.grids import Grid
-from qfl_dask.io.images import PathLike
-from qfl_dask.io.stl10 import stl10_file
+from qfl_dask.io.images.opening import PathLike
+from qfl_dask.io.images.stl10 import stl10_file
+from qfl_dask.io.rasters.array_files import npy_shape, open_foreign_zarr, open_mat, open_npy
+from qfl_dask.io.rasters.gdal_rasters import open_gdal_raster
+from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.stores import (
     is_zarr,
     kind_of,

@@ -11,9 +11,9 @@ from dask.base import tokenize
 from dask.task_spec import Task
 
 from qfl_dask.errors import InputError
-from qfl_dask.io.collection import DIMS, ImageCollection, Partition, Tile, images_per_task
-from qfl_dask.io.decoding import Header, read_header, read_image
-from qfl_dask.io.listing import find_images, folder_labels
+from qfl_dask.io.images.collection import DIMS, ImageCollection, Partition, Tile, images_per_task
+from qfl_dask.io.images.decoding import Header, read_header, read_image
+from qfl_dask.io.images.listing import find_images, folder_labels
 from qfl_dask.kernels import Array
 
 _MAX_PADDING = 16  # padded size over true size

@@ -1,0 +1,1 @@
+"""Collections of images: files, arrays and stores."""

@@ -1,0 +1,1 @@
+"""Labels as users have them: rasters, vectors and tables."""

@@ -1,0 +1,1 @@
+"""Outputs that appear whole or not at all, from jobs that resume."""
