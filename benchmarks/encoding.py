@@ -78,7 +78,7 @@ def compare(work, files, learn_flags):
     )
     trial = files[:: 1 + len(files) // 100 if len(files) > 400 else 4]
     best = min(PEER_SETTINGS, key=lambda settings: run_peer(work, trial, settings))
-    encode = "scenes", "encode", work / "codebook", "--overwrite", "-o", work / "ours.zarr"
+    encode = "scenes", "encode", work / "codebook", "-o", work / "ours.zarr"
     harness.qfl(*encode, files[0])  # fills the kernel cache
     ours, peer = harness.qfl_around(lambda: run_peer(work, files, best), *encode, work / "images")
     gap = np.abs(qfl.open_features(work / "ours.zarr").values - np.load(work / "peer.npy"))

@@ -5,10 +5,13 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from pathlib import Path
 from unittest.mock import patch
 
 import llvmlite.binding as llvm
 import psutil
+
+from qfl_dask.io.locations import remove
 
 # Some machines pin an older kernel, and the OpenBLAS inside faiss does not know recent CPUs.
 FEATURES = llvm.get_host_cpu_features()
@@ -34,7 +37,7 @@ def run(*command):
     process = psutil.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
     while True:
         try:
-            _, errors = process.communicate(timeout=0.25)
+            _, errors = process.communicate(timeout=0.1)
             break
         except subprocess.TimeoutExpired:
             try:
@@ -61,6 +64,9 @@ def one_against_two(seconds_with):
 
 
 def qfl(*arguments):
+    """A command would not redo a finished output, so that goes first."""
+    if "-o" in arguments:
+        remove(Path(arguments[arguments.index("-o") + 1]))
     return run("-m", "qfl_dask", *arguments)
 
 

@@ -81,7 +81,6 @@ def main():
             work / "cube.tif",
             "-o",
             work / "ours.tif",
-            "--overwrite",
         )
         harness.qfl(*command)  # fills the kernel cache, and the disk cache for both sides
         ours, peak = harness.qfl(*command)

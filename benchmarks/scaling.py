@@ -23,7 +23,7 @@ def main():
         harness.qfl("scenes", "learn", images, "-o", work / "codebook", "--preset", "paper")
 
         def encode(source, *flags):
-            output = "-o", work / "features.zarr", "--overwrite"
+            output = "-o", work / "features.zarr"
             return harness.qfl("scenes", "encode", work / "codebook", source, *output, *flags)
 
         encode(paths[0])  # fills the kernel cache

@@ -24,9 +24,7 @@ def main():
             labels.flat[chosen] = truth.flat[chosen]
             np.save(work / "labels.npy", labels)
             files = work / "cube.tif", "--labels", work / "labels.npy", "-o", work / "model"
-            return harness.qfl(
-                "pixels", "train", *files, "--overwrite", "--preset", "paper", *flags
-            )
+            return harness.qfl("pixels", "train", *files, "--preset", "paper", *flags)
 
         train(160)  # fills the kernel cache
         found = harness.one_against_two(lambda n: train(100_000, "--processes", "--workers", n)[0])

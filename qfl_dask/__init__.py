@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from qfl_dask.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from qfl_dask.errors import InputError as InputError
     from qfl_dask.io.images.opening import open_images as open_images
@@ -20,8 +22,6 @@ if TYPE_CHECKING:
     from qfl_dask.scenes.descriptors import open_features as open_features
     from qfl_dask.scenes.estimators import QuaternionFeatures as QuaternionFeatures
     from qfl_dask.scenes.estimators import SceneClassifier as SceneClassifier
-
-__version__ = "0.1.0"
 
 # Imported on first use: a command should not wait for libraries that it does not need.
 _HOMES = {

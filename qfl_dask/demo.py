@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from qfl_dask.errors import InputError
+from qfl_dask.errors import AlreadyFinished, InputError
 from qfl_dask.evaluation.metrics import confusion_matrix, summarise
 from qfl_dask.evaluation.pixels import draw_per_class, nearest_by_position
-from qfl_dask.io.outputs.maps import map_writer
-from qfl_dask.io.outputs.staging import staged
+from qfl_dask.io.outputs.geotiff import tiff_receipt
+from qfl_dask.io.outputs.maps import map_job
+from qfl_dask.io.outputs.staging import Output, facts_of, staged
 from qfl_dask.kernels import Array
 from qfl_dask.pixels.estimators import PixelClassifier
 from qfl_dask.scenes.estimators import QuaternionFeatures
+from qfl_dask.version import __version__
 
 PER_CLASS = 10
 FILES = ("map.tif", "map.png", "filters.png", "accuracy.json")
@@ -48,18 +50,22 @@ def run_demo(folder: Path, overwrite: bool) -> dict[str, Any]:
     cube, truth = map(np.load, indian_pines())
     from qfl_dask.reports.pictures import filter_picture, map_picture
 
+    facts = facts_of(demo=__version__)
+    is_there = all((folder / name).exists() for name in FILES)
+    if is_there and not overwrite and tiff_receipt(folder / FILES[0]) == facts:
+        raise AlreadyFinished(folder)
     with ExitStack() as stack:
-        write_map = stack.enter_context(map_writer(folder / FILES[0], overwrite))
-        maps, filters, accuracy = (
-            stack.enter_context(staged(folder / name, None, overwrite)) for name in FILES[1:]
+        tiff, maps, filters, accuracy = (
+            stack.enter_context(staged(folder / name, None, overwrite)) for name in FILES
         )
         positions = np.argwhere(truth)
         classes, targets = np.unique(truth[truth > 0], return_inverse=True)
+        names = dict(zip(classes.tolist(), _CLASS_NAMES, strict=True))
         training = draw_per_class(targets, PER_CLASS, np.random.default_rng(0))
         labels = np.zeros_like(truth)
         labels[truth > 0] = classes[targets] * training
         mapped = PixelClassifier().fit(cube, labels).predict(cube).compute()
-        write_map(mapped)
+        map_job(mapped.assign_attrs(class_names=names), Output(tiff), 3, facts)
 
         def score(answers: Array) -> dict[str, Any]:
             return summarise([confusion_matrix(targets[~training], answers, len(classes))], classes)
@@ -71,8 +77,7 @@ def run_demo(folder: Path, overwrite: bool) -> dict[str, Any]:
 
         view = _false_colour(cube)
         panels = {f"Map from {PER_CLASS} labels a class": mapped.values, "Ground truth": truth}
-        names = dict(zip(classes.tolist(), _CLASS_NAMES, strict=True))
-        map_picture(view, panels, names).savefig(maps, format="png", dpi=120)
+        map_picture(view, panels, names).savefig(str(maps), format="png", dpi=120)
         features = QuaternionFeatures(n_words=100).fit(view[None])
-        filter_picture(features.codebook_).savefig(filters, format="png", dpi=120)
+        filter_picture(features.codebook_).savefig(str(filters), format="png", dpi=120)
     return result

@@ -1,6 +1,6 @@
-"""The one exception that a user's mistake raises, and the checks that both methods share."""
+"""The exceptions that users meet, and the checks that both methods share."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from numbers import Integral, Real
 
 MAX_SEED = 2**32 - 1
@@ -9,6 +9,21 @@ MAX_CLASSES = 10_000
 
 class InputError(ValueError):
     """Bad input. The message names the file or parameter, the cause and any fix."""
+
+
+class ReadError(InputError):
+    """A file is damaged or out of reach. The work done before it was met is still good."""
+
+
+class AlreadyFinished(Exception):
+    """The output of a command is there, from the same inputs and settings."""
+
+
+def few(items: Iterable[object], limit: int = 12) -> str:
+    """For a message: the first items, and how many more there are."""
+    items = list(items)
+    more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
+    return ", ".join(map(str, items[:limit])) + more
 
 
 def require_integer(name: str, value: object, lowest: int, highest: int) -> None:
@@ -39,19 +54,3 @@ def require_classes(classes: Sequence[object], source: str) -> None:
         )
     if len(classes) > MAX_CLASSES:
         raise InputError(f"{source} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
-
-
-def require_same_order(
-    source: str, names: Sequence[str] | None, ours: Sequence[str] | None
-) -> None:
-    """Band names that are not the model's follow another convention, and prove nothing."""
-    for band, (name, expected) in enumerate(zip(names or (), ours or (), strict=False), 1):
-        if name != expected and name in (ours or ()):
-            raise wrong_band(source, band, name, expected)
-
-
-def wrong_band(source: str, band: int, found: object, expected: object) -> InputError:
-    return InputError(
-        f"Band {band} of {source} is {found}, but the model has {expected} there. Give it the "
-        "model's bands, in the same order."
-    )

@@ -1,8 +1,6 @@
 """Any saved model as its estimator."""
 
-from pathlib import Path
-
-from qfl_dask.io.images.opening import PathLike
+from qfl_dask.io.locations import PathLike, locate
 from qfl_dask.io.stores import read_record
 from qfl_dask.pixels.estimators import PixelClassifier
 from qfl_dask.pixels.model import PixelModel
@@ -13,7 +11,7 @@ from qfl_dask.scenes.model import SceneModel
 
 def load(path: PathLike) -> QuaternionFeatures | SceneClassifier | PixelClassifier:
     """Load a saved codebook or model, or the codebook of a feature store."""
-    store = Path(path).expanduser()
+    store = locate(path)
     match read_record(store, "codebook", "scene model", "pixel model", "features")["kind"]:
         case "pixel model":
             return PixelClassifier.from_model(PixelModel.read(store))

@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import distributed
@@ -8,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 import qfl_dask as qfl
+from qfl_dask.cli.main import main
 from tests.support import CLASSES, SMALL, texture, write_tiff
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -64,3 +66,25 @@ def cluster():
         scheduler_kwargs={"dashboard": False},
     ) as running:
         yield running
+
+
+@pytest.fixture
+def qfl_command(monkeypatch, capsys, tmp_path):
+    """Run `qfl` in an empty folder, and return what it printed. A failure raises SystemExit."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+
+    def run(*arguments):
+        words = [w for a in arguments for w in (a.split() if isinstance(a, str) else [str(a)])]
+        monkeypatch.setattr(sys, "argv", ["qfl", *words])
+        main()
+        return capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(params=["threads", "cluster"])
+def where(request):
+    if request.param == "threads":
+        return "--workers 2"
+    return f"--scheduler {request.getfixturevalue('cluster').scheduler_address}"

@@ -2,8 +2,10 @@
 
 import warnings
 
+import geopandas as gpd
 import numpy as np
 import rasterio
+import shapely
 from numpy.lib.stride_tricks import sliding_window_view
 
 import qfl_dask as qfl
@@ -71,3 +73,19 @@ def fields(height=45, width=50, bands=12, seed=0):
 def small_recipe(profile="reconstruction", **changes):
     changes = {"radii": [1, 3, 6], "n_estimators": 5, "rotation": "pca"} | changes
     return qfl.PixelClassifier.from_preset("default", profile=profile, **changes)
+
+
+def ground_box(top, left, bottom, right):
+    """A polygon on GRID, from the edges of pixels."""
+    return shapely.box(*GRID["transform"] @ (left, bottom), *GRID["transform"] @ (right, top))
+
+
+def write_shapes(path, geometries, crs=GRID["crs"], **columns):
+    gpd.GeoDataFrame(columns, geometry=list(geometries), crs=GRID["crs"]).to_crs(crs).to_file(path)
+    return path
+
+
+def contents_of(path):
+    """The bytes of a file, or of each file in a folder."""
+    files = sorted(path.rglob("*")) if path.is_dir() else [path]
+    return {str(file.relative_to(path)): file.read_bytes() for file in files if file.is_file()}

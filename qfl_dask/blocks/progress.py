@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from typing import Any, TypeAlias
 
 import dask.base
+import dask.config
 from dask.callbacks import Callback
 
 Update: TypeAlias = Callable[[int, int], None]  # done, total
@@ -49,10 +50,23 @@ def local_stage(title: str) -> Iterator[Update]:
             yield update
 
 
+def current_client() -> Any:
+    """The distributed client that computes, if it is one that does."""
+    client = getattr(dask.base.get_scheduler(), "__self__", None)
+    distributed = sys.modules.get("distributed")  # no client exists without the import
+    return client if distributed and isinstance(client, distributed.Client) else None
+
+
+def on_this_machine() -> AbstractContextManager[Any]:
+    return dask.config.set(scheduler="threads") if current_client() else nullcontext()
+
+
 def _persist_all(collections: Sequence[Any], title: str) -> Sequence[Any]:
     with local_stage(title) as update:
         persisted: Sequence[Any] = dask.base.persist(*collections)
-        if distributed := sys.modules.get("distributed"):  # no client exists without the import
+        if current_client():
+            import distributed
+
             futures = distributed.futures_of(persisted)
             for done, future in enumerate(distributed.as_completed(futures) if futures else (), 1):
                 if future.status != "finished":

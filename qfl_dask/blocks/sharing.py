@@ -1,18 +1,11 @@
 """Putting a large value into a graph once."""
 
-import sys
-from typing import Any
-
-from dask.delayed import delayed
+import dask
+from dask.delayed import Delayed, delayed
 
 
-def shared(value: object) -> Any:
-    """A stand-in to pass to delayed functions. On a cluster the value goes straight to a worker."""
-    if distributed := sys.modules.get("distributed"):
-        try:
-            client = distributed.get_client()
-        except ValueError:  # there is no client
-            pass
-        else:
-            return client.scatter([value], hash=False)[0]
-    return delayed(value, traverse=False)
+def shared(value: object) -> Delayed:
+    """A stand-in to pass to delayed functions. The scheduler has the value if a worker is lost."""
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
+        stand_in: Delayed = delayed(value, traverse=False).persist()
+    return stand_in

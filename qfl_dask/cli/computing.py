@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -16,7 +17,7 @@ from cyclopts import Parameter
 
 from qfl_dask.errors import InputError, require_integer
 
-_CONNECT_SECONDS = 15
+_CONNECT_SECONDS, _LOG_SECONDS = 15, 20
 # By default a Dask worker hands memory back at once, and then faults every block in anew.
 _KEEP_MEMORY = {
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 256 << 20,
@@ -41,6 +42,8 @@ class Computing:
     """The address of a Dask scheduler to compute on."""
     scheduler_file: Path | None = None
     """The file that a Dask scheduler wrote its address to."""
+    scratch: str | None = None
+    """A folder or URL for work in progress, which all workers reach. Default: beside the output."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """The kind of processor. This version has CPU kernels only."""
 
@@ -114,9 +117,18 @@ def _progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
         progress.TaskProgressColumn(),
         progress.TimeRemainingColumn(elapsed_when_finished=True),
     )
-    with progress.Progress(*columns, console=Console(file=sys.stderr), refresh_per_second=4) as bar:
+    console, logged = Console(file=sys.stderr), time.monotonic()
+
+    def update(done: int, total: int) -> None:
+        nonlocal logged
+        bar.update(task, completed=done, total=total)
+        if not console.is_terminal and time.monotonic() > logged + _LOG_SECONDS:  # a job's log
+            print(f"{title}: {done:,} of {total:,} blocks", file=console.file, flush=True)
+            logged = time.monotonic()
+
+    with progress.Progress(*columns, console=console, refresh_per_second=4) as bar:
         task = bar.add_task(title, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+        yield update
         bar.update(task, completed=1, total=1)
 
 

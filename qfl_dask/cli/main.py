@@ -3,17 +3,30 @@
 import os
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
-from qfl_dask import __version__
 from qfl_dask.cli import pixels, scenes
 from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing, collect_garbage_rarely
-from qfl_dask.cli.outputs import JsonFile, Output, Overwrite, json_output
+from qfl_dask.cli.outputs import (
+    Destination,
+    JsonFile,
+    Overwrite,
+    Update,
+    json_output,
+    report_archive,
+    say_finished,
+)
+from qfl_dask.cli.predict import predict
 from qfl_dask.cli.raster_flags import DEFAULT_READING, Reading
-from qfl_dask.errors import InputError
+from qfl_dask.errors import AlreadyFinished, InputError
+from qfl_dask.version import __version__
+
+# Their errors are about the network or the cluster, and a traceback would add nothing.
+_SERVICES = ("aiobotocore", "aiohttp", "botocore", "distributed", "fsspec", "gcsfs", "s3fs")
 
 app = App(
     name="qfl",
@@ -24,12 +37,15 @@ app = App(
 )
 app.command(scenes.app)
 app.command(pixels.app)
+app.command(predict)
 
 
 @app.command
 def demo(
     *,
-    output: Output = Path("qfl-demo"),
+    output: Annotated[Path, Parameter(name=["--output", "-o"], help="A folder.")] = Path(
+        "qfl-demo"
+    ),
     overwrite: Overwrite = False,
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
@@ -49,18 +65,18 @@ def demo(
 
 @app.command
 def info(
-    path: Annotated[str, Parameter(help="A folder, glob, file, store or model.")],
+    paths: Annotated[list[str], Parameter(help="A folder, glob, file, store or model.")],
     /,
     *,
     json_file: JsonFile = None,
     overwrite: Overwrite = False,
     reading: Reading = DEFAULT_READING,
 ) -> None:
-    """Show what qfl sees in a raster, images, a store or a model."""
+    """Show what qfl sees in a raster, images, vectors, a store or a model."""
     from qfl_dask.reports.contents import contents
 
     with json_output(json_file, overwrite) as save:
-        found = contents(path, reading.open)
+        found = contents(paths, partial(reading.open_one, paths), reading.stack)
         save(found)
     _print_tree(found)
 
@@ -82,51 +98,32 @@ def ingest(
     ],
     /,
     *,
-    output: Output,
-    overwrite: Overwrite = False,
+    destination: Destination,
+    update: Update = False,
     reading: Reading = DEFAULT_READING,
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
     """Copy a raster or images into a chunked zarr store. Optional: commands read files too."""
-    from qfl_dask.io.images.opening import open_images, write_images
-    from qfl_dask.io.outputs.staging import staged
-    from qfl_dask.io.rasters.opening import is_raster, write_raster_store
-
-    if len(sources) == 1 and is_raster(Path(sources[0])):
-        cube = reading.open(sources[0])
-        with staged(output, "cube", overwrite) as target, computing.session():
-            write_raster_store(cube, "cube", target, "Ingesting")
-        print("Wrote {}: {} band(s) of {:,}×{:,} pixels.".format(output, *cube.shape))
-        return
-    with staged(output, "images", overwrite) as target:
-        images = open_images(sources)
-        with computing.session():
-            write_images(images, target)
-    print(f"Wrote {output}: {len(images):,} images.")
-
-
-@app.command
-def predict(
-    model: Annotated[Path, Parameter(help="What `scenes train` or `pixels train` wrote.")],
-    inputs: Annotated[list[str], Parameter(help="Images or their store; or one raster.")],
-    /,
-    *,
-    output: Output,
-    overwrite: Overwrite = False,
-    reading: Reading = DEFAULT_READING,
-    computing: Computing = DEFAULT_COMPUTING,
-) -> None:
-    """Label images into OUTPUT.csv, or map a raster into OUTPUT.tif or OUTPUT.zarr."""
+    from qfl_dask.io.images.opening import as_collection
+    from qfl_dask.io.locations import locate
+    from qfl_dask.io.outputs.archive_stores import ingest_images
+    from qfl_dask.io.outputs.maps import ingest_raster
     from qfl_dask.io.outputs.staging import require_apart
-    from qfl_dask.io.stores import read_record
+    from qfl_dask.io.rasters.opening import is_raster
 
-    require_apart(output, inputs)
-    if read_record(model, "scene model", "pixel model")["kind"] == "scene model":
-        scenes.predict(model, inputs, output, overwrite, computing)
-    elif len(inputs) == 1:
-        pixels.predict(model, reading.open(inputs[0]), output, overwrite, computing)
-    else:
-        raise InputError(f"A pixel model maps one raster at a time, not {len(inputs)}.")
+    output = destination.output(computing, update)
+    require_apart(output.path, sources)
+    if reading.stack or (len(sources) == 1 and is_raster(locate(sources[0]))):
+        cube = reading.open_one(sources)
+        with computing.session():
+            ingest_raster(cube, output)
+        print("Wrote {}: {} band(s) of {:,}×{:,} pixels.".format(output.path, *cube.shape))
+        return
+    reading.require_unused("without --stack these are images")
+    images = as_collection(sources)
+    with computing.session():
+        summary = ingest_images(images, output)
+    report_archive(summary, output.path)
 
 
 def main() -> None:
@@ -135,5 +132,11 @@ def main() -> None:
     collect_garbage_rarely()
     try:
         app(sys.argv[1:])
+    except AlreadyFinished as finished:
+        say_finished(finished)
     except (InputError, OSError) as error:
         sys.exit(f"qfl: {error}")
+    except Exception as error:
+        if type(error).__module__.partition(".")[0] not in _SERVICES:
+            raise
+        sys.exit(f"qfl: {type(error).__name__}: {error}")

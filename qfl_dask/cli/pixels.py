@@ -1,46 +1,26 @@
 """`qfl pixels ...`"""
 
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
 
 from cyclopts import App, Parameter
 
 from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing
-from qfl_dask.cli.outputs import JsonFile, Output, Overwrite, json_output, print_accuracy
-from qfl_dask.cli.raster_flags import DEFAULT_READING, Reading
-from qfl_dask.errors import InputError
+from qfl_dask.cli.outputs import Destination, JsonFile, Overwrite, json_output, print_accuracy
+from qfl_dask.cli.raster_flags import DEFAULT_LABELS, DEFAULT_READING, LabelFlags, Reading
+from qfl_dask.errors import InputError, few
 from qfl_dask.pixels.settings import ProfileName, RotationName
 from qfl_dask.scenes.settings import Preset
 
 if TYPE_CHECKING:
-    import xarray as xr
-
+    from qfl_dask.pixels.labelled import Examples
     from qfl_dask.pixels.training import PixelRecipe
 
 app = App(name="pixels", help="Map multi- and hyperspectral rasters with rotation ensembles.")
 
-RasterFile: TypeAlias = Annotated[
-    Path, Parameter(help="A GeoTIFF or other GDAL raster, a zarr store, or a .mat or .npy file.")
+Rasters: TypeAlias = Annotated[
+    list[str], Parameter(help="Rasters, each a scene; a folder of them; or a CSV manifest.")
 ]
-
-
-@Parameter(name="*", group="Labels")
-@dataclass(frozen=True, kw_only=True)
-class LabelFlags:
-    labels: Path
-    """A raster of class numbers, on the same grid."""
-    label_variable: str | None = None
-    """The array to take, where the file has several."""
-    unlabelled: int | None = None
-    """The value that is no class. Default: the file's nodata value, or else 0."""
-
-    def open(self, cube: "xr.DataArray") -> "xr.DataArray":
-        from qfl_dask.io.labels.opening import open_labels
-
-        return open_labels(
-            self.labels, like=cube, variable=self.label_variable, unlabelled=self.unlabelled
-        )
 
 
 @Parameter(name="*", group="Method")
@@ -94,44 +74,42 @@ DEFAULT_METHOD = MethodFlags()
 
 @app.command(sort_key=1)
 def train(
-    raster: RasterFile,
+    rasters: Rasters,
     /,
     *,
-    labelling: LabelFlags,
-    output: Output,
+    labelling: LabelFlags = DEFAULT_LABELS,
+    destination: Destination,
     per_class: Annotated[
         int | None, Parameter(help="Use at most this many pixels a class.")
     ] = None,
-    overwrite: Overwrite = False,
     reading: Reading = DEFAULT_READING,
     method: MethodFlags = DEFAULT_METHOD,
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
-    """Train a model on the labelled pixels of a raster."""
+    """Train a model on the labelled pixels of one or more rasters."""
     from qfl_dask.io.model_store import write_model
-    from qfl_dask.io.outputs.staging import staged
+    from qfl_dask.io.outputs.staging import model_job
     from qfl_dask.pixels.training import train_pixel_model
 
-    cube = reading.open(raster)
-    labels, recipe = labelling.open(cube), method.recipe()
-    with staged(output, "pixel model", overwrite) as target, computing.session():
-        model, counts = train_pixel_model(cube, labels, recipe, per_class)
-        write_model(target, "pixel model", model.to_data())
-    classes = ", ".join(map(str, model.classes))
-    print(f"Wrote {output}: classes {classes}, from {counts['used']:,} pixels.")
-    _mention_nodata(counts["without_data"])
-    if dropped := sorted(set(range(len(cube))) - set(model.bands.used)):
-        print(
-            f"Band(s) {', '.join(str(band + 1) for band in dropped)} had no data, and are unused."
-        )
+    examples, recipe = labelling.examples(rasters, reading), method.recipe()
+    output, facts = destination.output(computing), _facts(examples, recipe, per_class)
+    with model_job(output, "pixel model", **facts) as job, computing.session():
+        model, counts, left_out = train_pixel_model(examples, recipe, per_class)
+        write_model(job.target, "pixel model", model.to_data())
+    print(f"Wrote {output.path}: {len(counts)} classes, from {counts.sum():,} pixels.")
+    for number, count in zip(model.classes.tolist(), counts, strict=True):
+        print(f"  {number} {model.names.get(number, '')}".rstrip() + f": {count:,}")
+    _mention(left_out)
+    if dropped := sorted(set(range(model.bands.layout.count)) - set(model.bands.used)):
+        print(f"Unused, as bad or without data: band(s) {few((x + 1 for x in dropped), 60)}.")
 
 
 @app.command(sort_key=2)
 def evaluate(
-    raster: RasterFile,
+    rasters: Rasters,
     /,
     *,
-    labelling: LabelFlags,
+    labelling: LabelFlags = DEFAULT_LABELS,
     split: Annotated[Literal["random"], Parameter(help="How pixels are held out.")] = "random",
     per_class: Annotated[
         int | None,
@@ -146,13 +124,14 @@ def evaluate(
 ) -> None:
     """Measure accuracy on labelled pixels that are held out."""
     from qfl_dask.evaluation.pixels import evaluate_pixels
+    from qfl_dask.io.outputs.staging import facts_of
 
-    cube = reading.open(raster)
-    labels, recipe = labelling.open(cube), method.recipe()
+    examples, recipe = labelling.examples(rasters, reading), method.recipe()
     if repeats is None:
         repeats = 10 if per_class else 1
-    with json_output(json_file, overwrite) as save, computing.session():
-        result = evaluate_pixels(cube, labels, recipe, per_class, repeats)
+    facts = facts_of(**_facts(examples, recipe, split, per_class, repeats))
+    with json_output(json_file, overwrite, lambda: facts) as save, computing.session():
+        result = evaluate_pixels(examples, recipe, per_class, repeats)
         save(result)
     print(f"{result['n_labelled']:,} labelled pixels, {result['protocol']}, {repeats} repeat(s).")
     for name, count in result["training_pixels"].items():
@@ -168,21 +147,16 @@ def evaluate(
         f"A {split} split tests pixels beside the training ones. It says how well labelled fields "
         "are filled in, and little about new ground."
     )
-    _mention_nodata(result["n_without_data"])
+    _mention(result["left_out"])
 
 
-def predict(
-    model: Path, cube: "xr.DataArray", output: Path, overwrite: bool, computing: Computing
-) -> None:
-    from qfl_dask.io.outputs.maps import map_writer
-    from qfl_dask.pixels.model import PixelModel
+def _facts(examples: "Examples", *settings: object) -> dict[str, object]:
+    from qfl_dask.io.rasters.opening import identity_of
 
-    classes = PixelModel.read(model).predict(cube)
-    with map_writer(output, overwrite) as write, computing.session():
-        write(classes)
-    print("Wrote {}: {:,}×{:,} pixels.".format(output, *classes.shape))
+    layers = [(identity_of(x), identity_of(y), y.attrs) for x, y in examples]
+    return {"input": layers, "setting": settings}
 
 
-def _mention_nodata(count: int) -> None:
-    if count:
-        print(f"{count:,} labelled pixel(s) are nodata in the raster, and were left out.")
+def _mention(left_out: dict[str, int]) -> None:
+    for what, count in left_out.items():
+        print(f"Left out: {count:,} {what}.")

@@ -1,31 +1,159 @@
-"""The flags that say how to read a raster."""
+"""The flags that say how to read rasters, and their labels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
+
+from qfl_dask.errors import InputError
 
 if TYPE_CHECKING:
     import xarray as xr
 
+    from qfl_dask.io.rasters.scene_lists import SceneFiles
 
-@Parameter(name="*", group="Reading a raster")
+
+def _listed(text: str | None) -> list[str] | None:
+    return None if text is None else [item.strip() for item in text.split(",")]
+
+
+def _integers(text: str | None, flag: str) -> list[int]:
+    try:
+        return list(map(int, _listed(text) or ()))
+    except ValueError:
+        raise InputError(f"Write {flag} like 3,8,9, not {text!r}.") from None
+
+
+def _bands(text: str | None) -> list[Any] | None:
+    bands: list[Any] = []
+    for item in _listed(text) or ():
+        first, _, last = item.partition("-")
+        is_range = first.isdecimal() and last.isdecimal() and int(first) <= int(last) < 10_000
+        bands += range(int(first), int(last) + 1) if is_range else [item]
+    return bands or None
+
+
+def _four_numbers(hint: Any, tokens: Sequence[Any]) -> tuple[float, ...]:
+    try:
+        left, bottom, right, top = map(
+            float, " ".join(x.value for x in tokens).replace(",", " ").split()
+        )
+    except ValueError:
+        raise InputError("Write --bounds as four numbers: LEFT BOTTOM RIGHT TOP.") from None
+    return left, bottom, right, top
+
+
+@Parameter(name="*", group="Reading rasters")
 @dataclass(frozen=True, kw_only=True)
 class Reading:
+    stack: bool = False
+    """The files are the bands of one scene, in this order."""
     variable: str | None = None
-    """The array to take, where the file has several."""
+    """The array to take, where the file has several; or A,B,C for one a band."""
     band_axis: Literal["first", "last"] | None = None
-    """Where a .mat or .npy array has its bands."""
+    """Where a bare array has its bands."""
+    bands: str | None = None
+    """The bands or STAC assets to keep, such as 1-50,60 or red,nir."""
+    band_names: str | None = None
+    """Names for the bands, by which a model finds its own."""
     nodata: float | None = None
     """A fill value that the file does not declare."""
+    scale: float = 1
+    """A factor that the file does not declare."""
+    offset: float = 0
+    """Added after the scale."""
+    resolution: float | None = None
+    """The side of a pixel, in the units of the CRS. Default: the finest band's."""
+    mask: list[str] | None = None
+    """A cloud or quality raster, or a STAC asset. Give it once, or once for each scene."""
+    mask_values: str | None = None
+    """The mask's values that make a pixel nodata, such as 3,8,9."""
+    mask_bits: str | None = None
+    """The mask's bits, from 0, that make a pixel nodata."""
+    bounds: Annotated[
+        list[float] | None,
+        Parameter(converter=_four_numbers, consume_multiple=True, show_default=False),
+    ] = None
+    """The area to keep: LEFT BOTTOM RIGHT TOP, in the raster's CRS."""
 
-    def open(self, path: Path | str) -> "xr.DataArray":
+    def scenes(self, sources: Sequence[str], labels: Sequence[str] = ()) -> "list[SceneFiles]":
+        from qfl_dask.io.rasters.scene_lists import find_scenes
+
+        scenes = find_scenes(sources, self.stack, self.mask or (), labels)
+        if (self.mask_values or self.mask_bits) and not any(scene.mask for scene in scenes):
+            raise InputError("Mask values and bits need a mask. Name it with --mask.")
+        return scenes
+
+    def open(self, scene: "SceneFiles") -> "xr.DataArray":
         from qfl_dask.io.rasters.opening import open_raster
 
         return open_raster(
-            path, variable=self.variable, band_axis=self.band_axis, nodata=self.nodata
+            scene.files,
+            variable=self.variable,
+            band_axis=self.band_axis,
+            bands=_bands(self.bands),
+            band_names=_listed(self.band_names),
+            nodata=self.nodata,
+            scale=self.scale,
+            offset=self.offset,
+            resolution=self.resolution,
+            mask=scene.mask,
+            mask_values=_integers(scene.mask and self.mask_values, "--mask-values"),
+            mask_bits=_integers(scene.mask and self.mask_bits, "--mask-bits"),
+            bounds=self.bounds,
         )
+
+    def open_one(self, sources: Sequence[str]) -> "xr.DataArray":
+        if len(scenes := self.scenes(sources)) > 1:
+            raise InputError(f"These are {len(scenes)} scenes, and one is needed here.")
+        return self.open(scenes[0])
+
+    def require_unused(self, why: str) -> None:
+        if given := [name for name, value in vars(self).items() if value != vars(Reading())[name]]:
+            raise InputError(f"--{given[0].replace('_', '-')} is for rasters, but {why}.")
 
 
 DEFAULT_READING = Reading()
+
+
+@Parameter(name="*", group="Labels")
+@dataclass(frozen=True, kw_only=True)
+class LabelFlags:
+    labels: list[str] | None = None
+    """Polygons, points, a CSV of coordinates or a raster. Give it once, or once for each scene."""
+    label_field: str | None = None
+    """The attribute that holds the class. Default: one named class or label, or the only one."""
+    label_layer: str | None = None
+    """The layer to take, where the file has several."""
+    label_crs: str | None = None
+    """The labels' CRS, where their file gives none or a wrong one."""
+    label_variable: str | None = None
+    """The array to take, where the file has several."""
+    unlabelled: int | None = None
+    """The value that is no class. Default: a raster's nodata value, or else its 0."""
+
+    def open(self, source: str | None, cube: "xr.DataArray") -> "xr.DataArray":
+        from qfl_dask.io.labels.opening import open_labels
+
+        if source is None:
+            raise InputError(f"{cube.encoding['source']} has no labels. Name them with --labels.")
+        return open_labels(
+            source,
+            like=cube,
+            field=self.label_field,
+            layer=self.label_layer,
+            crs=self.label_crs,
+            variable=self.label_variable,
+            unlabelled=self.unlabelled,
+        )
+
+    def examples(
+        self, sources: Sequence[str], reading: Reading
+    ) -> "list[tuple[xr.DataArray, xr.DataArray]]":
+        scenes = reading.scenes(sources, self.labels or ())
+        cubes = map(reading.open, scenes)
+        return [(cube, self.open(x.labels, cube)) for x, cube in zip(scenes, cubes, strict=True)]
+
+
+DEFAULT_LABELS = LabelFlags()

@@ -1,14 +1,20 @@
 """`qfl scenes ...`"""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 from cyclopts import App, Parameter
 
 from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing
-from qfl_dask.cli.outputs import JsonFile, Output, Overwrite, json_output, print_accuracy
+from qfl_dask.cli.outputs import (
+    Destination,
+    JsonFile,
+    Overwrite,
+    Update,
+    json_output,
+    print_accuracy,
+    report_archive,
+)
 from qfl_dask.cli.scene_flags import DEFAULT_FLAGS, FeatureFlags
-from qfl_dask.errors import InputError
 
 if TYPE_CHECKING:
     from qfl_dask.scenes.descriptors import Scenes
@@ -17,13 +23,20 @@ if TYPE_CHECKING:
 app = App(name="scenes", help="Tag collections of images with learned quaternion features.")
 
 Images: TypeAlias = Annotated[
-    list[str], Parameter(help="Folders, globs or files; or a zarr store or an STL-10 file.")
+    list[str],
+    Parameter(help="Folders, globs or files; or a CSV manifest, a zarr store or an STL-10 file."),
 ]
 LabelledImages: TypeAlias = Annotated[
     list[str], Parameter(help="A folder with a subfolder for each class; or a store with labels.")
 ]
+LabelTable: TypeAlias = Annotated[
+    str | None, Parameter(help="A CSV of file and class, in place of the class folders.")
+]
+LabelField: TypeAlias = Annotated[
+    str | None, Parameter(help="Its class column. Default: class, label, or the only other one.")
+]
 CodebookFlag: TypeAlias = Annotated[
-    Path | None, Parameter(help="Use this codebook, and learn none from the images.")
+    str | None, Parameter(help="Use this codebook, and learn none from the images.")
 ]
 Cost: TypeAlias = Annotated[
     float | None, Parameter(help="The SVMs' C. Default: chosen by cross-validation.")
@@ -31,15 +44,34 @@ Cost: TypeAlias = Annotated[
 
 
 def _recipe(
-    scenes: "Scenes", codebook: Path | None, cost: float | None, flags: FeatureFlags
+    scenes: "Scenes", codebook: str | None, cost: float | None, flags: FeatureFlags
 ) -> "Recipe":
+    from qfl_dask.io.locations import locate
     from qfl_dask.scenes.descriptors import read_codebook
     from qfl_dask.scenes.model import Recipe
 
-    recipe = Recipe(read_codebook(codebook) if codebook else flags.settings(), cost, flags.seed)
+    recipe = Recipe(
+        read_codebook(locate(codebook)) if codebook else flags.settings(), cost, flags.seed
+    )
     if fixed := recipe.fixed_codebook(scenes):
         flags.require_agreement(fixed.settings, codebook or scenes.source)
     return recipe
+
+
+def _facts(scenes: "Scenes", classes: Any, seed: int, *settings: object) -> dict[str, object]:
+    """Of an archive's files, only those that learning samples or that have a label count."""
+    import numpy as np
+
+    from qfl_dask.io.outputs.archives import Archive
+    from qfl_dask.scenes.sampling import sampled_images
+
+    labelled = np.flatnonzero(np.asarray(classes, object) != "")
+    rows = np.union1d(labelled, sampled_images(len(scenes), seed))
+    labels = [str(classes[row]) for row in labelled]
+    return {
+        "input": (Archive.of(scenes).contents(rows), labelled.tolist(), labels),
+        "setting": settings,
+    }
 
 
 @app.command(sort_key=1)
@@ -47,43 +79,44 @@ def learn(
     images: Images,
     /,
     *,
-    output: Output,
-    overwrite: Overwrite = False,
+    destination: Destination,
     flags: FeatureFlags = DEFAULT_FLAGS,
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
     """Learn a codebook from images. No labels are needed."""
     from qfl_dask.io.images.opening import as_collection
     from qfl_dask.io.model_store import write_model
-    from qfl_dask.io.outputs.staging import staged
+    from qfl_dask.io.outputs.staging import model_job
     from qfl_dask.scenes.learning import learn_codebook
 
     collection, settings = as_collection(images), flags.settings()
-    with staged(output, "codebook", overwrite) as target, computing.session():
-        write_model(target, "codebook", learn_codebook(collection, settings).to_data())
-    print(f"Wrote {output}: {settings.n_words:,} words.")
+    output, facts = destination.output(computing), _facts(collection, [], flags.seed, settings)
+    with model_job(output, "codebook", **facts) as job, computing.session():
+        write_model(job.target, "codebook", learn_codebook(collection, settings).to_data())
+    print(f"Wrote {output.path}: {settings.n_words:,} words.")
 
 
 @app.command(sort_key=2)
 def encode(
-    codebook: Annotated[Path, Parameter(help="A codebook, or a model or store that has one.")],
+    codebook: Annotated[str, Parameter(help="A codebook, or a model or store that has one.")],
     images: Images,
     /,
     *,
-    output: Output,
-    overwrite: Overwrite = False,
+    destination: Destination,
+    update: Update = False,
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
     """Encode images into a feature store, which train, evaluate and predict take in their place."""
     from qfl_dask.io.images.opening import as_collection
-    from qfl_dask.io.outputs.staging import staged
-    from qfl_dask.scenes import encoding
-    from qfl_dask.scenes.descriptors import read_codebook, write_features
+    from qfl_dask.io.locations import locate
+    from qfl_dask.scenes.archives import encode_archive
+    from qfl_dask.scenes.descriptors import read_codebook
 
-    learned, collection = read_codebook(codebook), as_collection(images)
-    with staged(output, "features", overwrite) as target, computing.session():
-        write_features(encoding.encode(collection, learned), learned, target)
-    print(f"Wrote {output}: {len(collection):,} images, {learned.settings.n_features:,} features.")
+    learned, collection = read_codebook(locate(codebook)), as_collection(images)
+    output = destination.output(computing, update)
+    with computing.session():
+        summary = encode_archive(collection, learned, output)
+    report_archive(summary, output.path, f", {learned.settings.n_features:,} features")
 
 
 @app.command(sort_key=3)
@@ -91,29 +124,36 @@ def train(
     images: LabelledImages,
     /,
     *,
-    output: Output,
+    destination: Destination,
+    labels: LabelTable = None,
+    label_field: LabelField = None,
     codebook: CodebookFlag = None,
     cost: Cost = None,
     fold: Annotated[int | None, Parameter(help="Train on this fold of STL-10, from 0.")] = None,
-    overwrite: Overwrite = False,
     flags: FeatureFlags = DEFAULT_FLAGS,
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
     """Train a model on labelled images."""
     from qfl_dask.io.model_store import write_model
-    from qfl_dask.io.outputs.staging import staged
-    from qfl_dask.scenes.descriptors import as_scenes
+    from qfl_dask.io.outputs.staging import model_job
+    from qfl_dask.scenes.descriptors import as_scenes, labels_of
     from qfl_dask.scenes.labels import find_labelled
     from qfl_dask.scenes.model import SceneModel
 
     scenes = as_scenes(images, fold)
-    labelled = find_labelled(scenes.labels, len(scenes), scenes.source)
+    labelled = find_labelled(
+        classes := labels_of(scenes, labels, label_field), len(scenes), scenes.source
+    )
     recipe = _recipe(scenes, codebook, cost, flags)
-    with staged(output, "scene model", overwrite) as target, computing.session():
+    output, facts = (
+        destination.output(computing),
+        _facts(scenes, classes, flags.seed, recipe.identity, fold),
+    )
+    with model_job(output, "scene model", **facts) as job, computing.session():
         model = SceneModel.train(scenes, labelled, recipe)
-        write_model(target, "scene model", model.to_data())
+        write_model(job.target, "scene model", model.to_data())
     print(
-        f"Wrote {output}: {len(labelled.classes)} classes from {len(labelled.rows):,} images, "
+        f"Wrote {output.path}: {len(labelled.classes)} classes from {len(labelled.rows):,} images, "
         f"with C = {model.head.cost:g}."
     )
     print(f"Classes: {', '.join(map(str, labelled.classes))}")
@@ -127,6 +167,8 @@ def evaluate(
     *,
     train_fraction: Annotated[float, Parameter(help="The share of each class to train on.")] = 0.8,
     repeats: Annotated[int, Parameter(help="The number of random splits.")] = 5,
+    labels: LabelTable = None,
+    label_field: LabelField = None,
     codebook: CodebookFlag = None,
     cost: Cost = None,
     json_file: JsonFile = None,
@@ -136,12 +178,20 @@ def evaluate(
 ) -> None:
     """Measure accuracy on random splits into training and test images."""
     from qfl_dask.evaluation.scenes import evaluate_scenes
-    from qfl_dask.scenes.descriptors import as_scenes
+    from qfl_dask.io.outputs.staging import facts_of
+    from qfl_dask.scenes.descriptors import as_scenes, labels_of
 
     scenes = as_scenes(images)
     recipe = _recipe(scenes, codebook, cost, flags)
-    with json_output(json_file, overwrite) as save, computing.session():
-        result = evaluate_scenes(scenes, recipe, train_fraction, repeats)
+    classes = labels_of(scenes, labels, label_field)
+
+    def facts() -> dict[str, int]:
+        return facts_of(
+            **_facts(scenes, classes, flags.seed, recipe.identity, train_fraction, repeats)
+        )
+
+    with json_output(json_file, overwrite, facts) as save, computing.session():
+        result = evaluate_scenes(scenes, recipe, train_fraction, repeats, classes)
         save(result)
     print(
         f"{repeats} split(s) of {result['n_train']:,} training and {result['n_test']:,} test "
@@ -151,21 +201,6 @@ def evaluate(
     _mention_unlabelled(result["n_unlabelled"])
 
 
-def predict(
-    model: Path, inputs: list[str], output: Path, overwrite: bool, computing: Computing
-) -> None:
-    from qfl_dask.io.outputs.staging import staged
-    from qfl_dask.scenes.descriptors import as_scenes
-    from qfl_dask.scenes.model import SceneModel, write_predictions
-
-    if output.suffix.lower() != ".csv":
-        raise InputError(f"{output} must end in .csv: the labels of images are a table.")
-    trained, images = SceneModel.read(model), as_scenes(inputs)
-    with staged(output, None, overwrite) as target, computing.session():
-        write_predictions(trained.classify(images), target)
-    print(f"Wrote {output}: {len(images):,} images.")
-
-
 def _mention_unlabelled(count: int) -> None:
     if count:
-        print(f"{count:,} image(s) lie outside the class folders, and have no label.")
+        print(f"{count:,} image(s) have no label, or are missing from the store.")

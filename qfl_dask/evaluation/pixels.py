@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import xarray as xr
 from dask.delayed import delayed
 from scipy.spatial import KDTree
 
@@ -23,7 +22,7 @@ from qfl_dask.kernels.forest import Predictor, count_votes, member_choices
 from qfl_dask.kernels.strata import rank_in_class, stratified_folds
 from qfl_dask.pixels.ensemble import grow_tree
 from qfl_dask.pixels.features import LabelledTable, gather_table
-from qfl_dask.pixels.scene import Scene
+from qfl_dask.pixels.labelled import WITHOUT_DATA, Examples, read_labelled
 from qfl_dask.pixels.training import PixelRecipe, train_forest
 
 N_FOLDS = 5
@@ -66,6 +65,8 @@ def evaluate_table(
     table: LabelledTable, recipe: PixelRecipe, per_class: int | None, repeats: int
 ) -> dict[str, Any]:
     classes, targets = np.unique(table.labels, return_inverse=True)
+    if names := table.labelled.names:
+        classes = np.array([names.get(number, str(number)) for number in classes.tolist()])
     if len(classes) == len(targets):
         raise InputError("The labels have one pixel a class, which leaves none to test.")
     confusions: dict[str, Array] = defaultdict(
@@ -105,14 +106,14 @@ def evaluate_table(
         "repeats": repeats,
         "training_pixels": dict(zip(map(str, classes), used, strict=True)),
         "n_labelled": len(targets),
-        "n_without_data": table.n_without_data,
+        "n_without_data": table.labelled.left_out.get(WITHOUT_DATA, 0),
+        "left_out": table.labelled.left_out,
         "settings": recipe.settings.to_json(),
     }
 
 
 def evaluate_pixels(
-    cube: xr.DataArray,
-    labels: xr.DataArray,
+    examples: Examples,
     recipe: PixelRecipe,
     per_class: int | None,
     repeats: int,
@@ -121,5 +122,5 @@ def evaluate_pixels(
     require_integer("repeats", repeats, 1, 1000)
     if per_class is not None:
         require_integer("per_class", per_class, 1, 10**9)
-    table = gather_table(Scene.of(cube), labels, recipe.kinds)
+    table = gather_table(read_labelled(examples), recipe.kinds)
     return evaluate_table(table, recipe, per_class, repeats)

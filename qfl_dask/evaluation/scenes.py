@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from qfl_dask.blocks.batches import stream_rows
 from qfl_dask.blocks.progress import persist, section
 from qfl_dask.errors import InputError, require_integer
 from qfl_dask.evaluation.metrics import confusion_matrix, summarise
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.strata import rank_in_class
-from qfl_dask.scenes.descriptors import Scenes, describe
+from qfl_dask.scenes.descriptors import Descriptors, Scenes, describe, labels_of
 from qfl_dask.scenes.labels import find_labelled
 from qfl_dask.scenes.linear_head import train_head
 from qfl_dask.scenes.model import Recipe
@@ -27,7 +28,7 @@ def stratified_splits(
 
 
 def evaluate_scenes(
-    scenes: Scenes, recipe: Recipe, train_fraction: float, repeats: int
+    scenes: Scenes, recipe: Recipe, train_fraction: float, repeats: int, labels: object = None
 ) -> dict[str, Any]:
     """Accuracy over random splits, as JSON.
 
@@ -36,7 +37,7 @@ def evaluate_scenes(
     if not 0 < train_fraction < 1:
         raise InputError(f"The train fraction must lie between 0 and 1, not {train_fraction}.")
     require_integer("repeats", repeats, 1, 1000)
-    labelled = find_labelled(scenes.labels, len(scenes), scenes.source)
+    labelled = find_labelled(labels_of(scenes, labels), len(scenes), scenes.source)
     targets, classes = labelled.targets, labelled.classes
     if len(targets) == len(classes):
         raise InputError(f"{scenes.source} has one image a class, which leaves none to test.")
@@ -51,9 +52,12 @@ def evaluate_scenes(
         with section(f"Split {repeat} of {repeats}"):
             codebook = fixed or recipe.codebook(scenes.take(rows))
             if descriptors is None or not fixed:
-                descriptors = persist(describe(scenes, codebook).data, "Encoding")
+                descriptors = describe(scenes, codebook).data
+                if not isinstance(scenes, Descriptors):
+                    descriptors = persist(descriptors, "Encoding")
             head = train_head(descriptors[rows], targets[rows], classes, recipe.cost, recipe.seed)
-        predicted = head.scores(descriptors[~training].compute()).argmax(axis=1)
+            tested = stream_rows(descriptors[~training], "Testing")
+            predicted = np.concatenate([head.scores(block).argmax(axis=1) for block in tested])
         confusions.append(confusion_matrix(targets[~training], predicted, len(classes)))
         costs.append(head.cost)
     return summarise(confusions, classes) | {

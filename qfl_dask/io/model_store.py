@@ -2,14 +2,15 @@
 
 import hashlib
 import json
+import math
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import zarr
 
-from qfl_dask.io.stores import Kind, new_store, read_record, reading
+from qfl_dask.errors import ReadError, require_classes
+from qfl_dask.io.locations import Location
+from qfl_dask.io.stores import Kind, new_store, open_group, read_record, reading
 from qfl_dask.kernels import Array
 
 MAX_MODEL_BYTES = 4 << 30
@@ -30,6 +31,15 @@ class ModelData:
             digest.update(array.astype(array.dtype.newbyteorder("<")).tobytes())
         return digest.hexdigest()
 
+    def classes(self, *types: type) -> Array:
+        listed = self.fields["classes"]
+        if {type(x) for x in listed} not in [{kind} for kind in types] or len(listed) < 2:
+            raise ValueError("its classes are not a list of names or of whole numbers")
+        if listed != sorted(set(listed)) or (classes := np.array(listed)).dtype.kind not in "iU":
+            raise ValueError("its classes are not distinct and in order")
+        require_classes(listed, "it")
+        return classes
+
     def array(self, name: str, dtype: type, *shape: int) -> Array:
         """A finite array of this dtype and shape. Kernels check no bounds, so loading does."""
         array = self.arrays[name]
@@ -42,19 +52,23 @@ class ModelData:
         return array
 
 
-def write_model(path: Path, kind: Kind, model: ModelData) -> None:
+def write_model(path: Location, kind: Kind, model: ModelData) -> None:
     with new_store(path, kind) as (group, record):
         for name, array in model.arrays.items():
             group.create_array(name, data=array)
         record |= {"fields": model.fields, "checksum": model.checksum()}
 
 
-def read_model(path: Path, *kinds: Kind) -> ModelData:
+def read_model(path: Location, *kinds: Kind) -> ModelData:
     record = read_record(path, *kinds)
     with reading(path):
-        stored = dict(zarr.open_group(path, mode="r").arrays())
-        if sum(array.nbytes for array in stored.values()) > MAX_MODEL_BYTES:
-            raise ValueError(f"its arrays are over the limit of {MAX_MODEL_BYTES >> 30} GiB")
+        stored = dict(open_group(path).arrays())
+        # Reading decodes whole chunks, which may be larger than their array.
+        sizes = (x.nchunks * math.prod(x.chunks) * x.dtype.itemsize for x in stored.values())
+        if (size := sum(sizes)) > MAX_MODEL_BYTES:
+            raise ReadError(
+                f"{path} holds {size:,} bytes, over the limit of {MAX_MODEL_BYTES:,} for a model."
+            )
         model = ModelData(record["fields"], {k: np.asarray(v[...]) for k, v in stored.items()})
         if model.checksum() != record["checksum"]:
             raise ValueError("its contents do not match its checksum")

@@ -1,27 +1,36 @@
-"""What every qfl store shares: zarr v3, with a JSON record that is marked complete last."""
+"""What every qfl store shares: zarr, with a JSON record that is marked complete last."""
 
 import json
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
+from functools import partial
 from typing import Any, Literal, TypeAlias
 
 import dask.array as da
+import numpy as np
 import xarray as xr
 import zarr
-from dask.base import tokenize
 from zarr.codecs import BloscCodec, Crc32cCodec
 
-from qfl_dask.errors import InputError
-from qfl_dask.io.outputs.writes import write_blocks
+from qfl_dask.errors import InputError, ReadError
+from qfl_dask.io.locations import (
+    Location,
+    absolute,
+    digest,
+    existing,
+    files_under,
+    remove,
+    zarr_store,
+)
 from qfl_dask.kernels import Array
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Kind: TypeAlias = Literal[
     "images", "features", "codebook", "scene model", "cube", "map", "pixel model"
 ]
-
+ZarrFormat: TypeAlias = Literal[2, 3]
 
 _SIGNS_OF_DAMAGE = (
     ArithmeticError,
@@ -32,55 +41,55 @@ _SIGNS_OF_DAMAGE = (
     TypeError,
     ValueError,
 )
-
-
-class StoreError(InputError):
-    """A store cannot be used, and the message is complete."""
+_ROWS_A_CHUNK = 1 << 16
 
 
 @contextmanager
-def reading(path: Path, *also: type[Exception]) -> Iterator[None]:
-    """Report whatever goes wrong with a store's contents as damage to that store."""
+def reading(path: object, *also: type[Exception]) -> Iterator[None]:
+    """Report whatever goes wrong with a file's contents as damage to that file."""
     signs: tuple[type[Exception], ...] = (*_SIGNS_OF_DAMAGE, *also)
     try:
         yield
-    except StoreError:
+    except ReadError:
         raise
     except signs as e:
         cause = f"{e} is missing" if isinstance(e, KeyError) else str(e).rstrip(".")
-        raise StoreError(f"{path} is damaged: {cause}. Copy or make it again.") from None
+        raise ReadError(f"{path} is damaged: {cause}. Copy or make it again.") from None
 
 
-def is_zarr(path: Path) -> bool:
-    return any((path / name).is_file() for name in ("zarr.json", ".zgroup", ".zarray"))
+def _first_file(folder: Location, *names: str) -> "Location | None":
+    if str(folder).startswith("http") and "?" in str(folder):  # a signed link to one file
+        return None
+    return next((folder / name for name in names if (folder / name).is_file()), None)
 
 
-def _record(path: Path) -> dict[str, Any]:
-    if not (path / "zarr.json").is_file():
+def is_zarr(path: Location) -> bool:
+    return _first_file(path, "zarr.json", ".zgroup", ".zarray") is not None
+
+
+def record_of(path: Location) -> dict[str, Any]:
+    """Empty unless qfl wrote a store here."""
+    if (file := _first_file(path, "zarr.json", ".zattrs")) is None:
         return {}
     with reading(path):
-        return dict(
-            json.loads((path / "zarr.json").read_bytes()).get("attributes", {}).get("qfl", {})
-        )
+        metadata = json.loads(file.read_bytes())
+        return dict(metadata.get("attributes", metadata).get("qfl", {}))
 
 
-def kind_of(path: Path) -> str | None:
-    """What qfl wrote here, if it did."""
-    record = _record(path)
-    return str(record.get("kind")) if record else None
+def kind_of(path: Location) -> str | None:
+    return str(record.get("kind")) if (record := record_of(path)) else None
 
 
-def read_record(path: Path, *kinds: Kind) -> dict[str, Any]:
+def read_record(path: Location, *kinds: Kind) -> dict[str, Any]:
     """The record of a complete store of one of these kinds."""
-    if not path.exists():
-        raise InputError(f"{path} does not exist.")
-    record = _record(path)
+    record = record_of(path)
     if record.get("kind") not in kinds:
+        existing(path)
         found = f"holds {record.get('kind')}" if record else "is not a store that qfl wrote"
         raise InputError(f"{path} {found}. Needed here: {' or '.join(kinds)}.")
-    if record.get("format") != FORMAT_VERSION:
+    if record.get("format") not in range(1, FORMAT_VERSION + 1):
         raise InputError(
-            f"{path} has format {record.get('format')!r}, and this qfl reads format "
+            f"{path} has format {record.get('format')!r}, and this qfl reads up to format "
             f"{FORMAT_VERSION}. Upgrade qfl-dask."
         )
     if record.get("complete") is not True:
@@ -88,54 +97,108 @@ def read_record(path: Path, *kinds: Kind) -> dict[str, Any]:
     return record
 
 
+def open_group(path: Location, mode: Literal["r", "r+"] = "r") -> zarr.Group:
+    return zarr.open_group(zarr_store(path, mode == "r"), mode=mode, use_consolidated=False)
+
+
+def unfinished_record(kind: str) -> dict[str, Any]:
+    return {"kind": kind, "format": FORMAT_VERSION, "complete": False}
+
+
 @contextmanager
-def new_store(path: Path, kind: Kind) -> Iterator[tuple[zarr.Group, dict[str, Any]]]:
-    """A group to fill, and its record to add to."""
-    record = {"kind": kind, "format": FORMAT_VERSION, "complete": False}
-    group = zarr.create_group(path.absolute(), zarr_format=3, attributes={"qfl": record})
+def new_store(
+    path: Location, kind: Kind, zarr_format: ZarrFormat = 3, plan: int = 0
+) -> Iterator[tuple[zarr.Group, dict[str, Any]]]:
+    """A group to fill, and its record to add to. One begun with the same `plan` is continued."""
+    record = unfinished_record(kind)
+    if record_of(path).get("plan") != plan:
+        remove(path)
+    group = zarr.open_group(zarr_store(path, False), mode="a", zarr_format=zarr_format)
+    group.attrs["qfl"] = record | {"plan": plan}
     yield group, record
-    group.attrs["qfl"] = record | {"complete": True}
+    group.attrs.put({"qfl": record | {"complete": True}})
 
 
-def write_variable(
-    group: zarr.Group, array: xr.DataArray, chunks: tuple[int, ...], title: str
-) -> None:
-    """Write a lazy array and its coordinates so that xarray can open them."""
-    attributes = dict(group.attrs)
-    coords = array.coords.to_dataset().drop_encoding().assign_attrs(attributes)
-    coords.to_zarr(group.store, mode="a", consolidated=False, write_empty_chunks=True)
-    names = " ".join(str(name) for name in array.coords if name not in array.dims)
-    target = group.create_array(
-        str(array.name),
-        shape=array.shape,
-        dtype=array.dtype,
-        chunks=chunks,
-        dimension_names=[str(dim) for dim in array.dims],
-        attributes=array.attrs | {"coordinates": names},
-        compressors=[BloscCodec(cname="lz4"), Crc32cCodec()],
-        config={"write_empty_chunks": True},  # so that an absent chunk always means damage
+def write_small(group: zarr.Group, dataset: xr.Dataset) -> None:
+    """Coordinates, and other variables that fit in memory."""
+    dataset = dataset.drop_encoding().assign_attrs(group.attrs)
+    encoding = {
+        name: {"chunks": (min(len(x), _ROWS_A_CHUNK), *x.shape[1:])}
+        for name, x in dataset.variables.items()
+        if x.ndim
+    }
+    for name in dataset.variables.keys() & set(group.keys()):  # from an interrupted run
+        del group[str(name)]
+    dataset.to_zarr(
+        group.store,
+        mode="a",
+        consolidated=False,
+        write_empty_chunks=True,
+        encoding=encoding,
+        zarr_format=group.metadata.zarr_format,
     )
-    write_blocks(array.data, target, title)
 
 
-def _read_chunk(source: Any, where: tuple[slice, ...], *_: Any) -> Array:
-    with reading(source.store.root):
+def create_array(
+    group: zarr.Group, name: str, like: Any, chunks: tuple[int, ...], **options: Any
+) -> None:
+    if name not in group:
+        options.setdefault("compressors", [BloscCodec(cname="lz4"), Crc32cCodec()])
+        group.create_array(name, shape=like.shape, dtype=like.dtype, chunks=chunks, **options)
+
+
+def create_variable(group: zarr.Group, array: xr.DataArray, chunks: tuple[int, ...]) -> None:
+    """An empty array that xarray opens with its coordinates, once those are written."""
+    dims = [str(dim) for dim in array.dims]
+    names = " ".join(str(name) for name in array.coords if name not in array.dims)
+    attributes = array.attrs | {"coordinates": names}
+    options: dict[str, Any] = {"dimension_names": dims}
+    if group.metadata.zarr_format == 2:  # for older GDAL, which may lack Blosc too
+        options = {"compressors": {"id": "zlib", "level": 1}}
+        options["fill_value"] = attributes.get(
+            "nodata", np.nan if array.dtype.kind == "f" else None
+        )
+        attributes["_ARRAY_DIMENSIONS"] = dims
+    create_array(group, str(array.name), array, chunks, attributes=attributes, **options)
+
+
+def read_chunk(path: str, source: Any, where: Any, *_: Any) -> Array:
+    with reading(path):
         return source[where]  # type: ignore[no-any-return]
 
 
-def read_variable(path: Path, name: str) -> xr.DataArray:
-    """The lazy array that `write_variable` wrote."""
+def _open_dataset(group: zarr.Group) -> xr.Dataset:
+    dataset: xr.Dataset = xr.open_zarr(
+        group.store, chunks=None, consolidated=False, mask_and_scale=False
+    )
+    return dataset
+
+
+def read_variable(path: Location, name: str) -> xr.DataArray:
+    """The lazy array that `create_variable` made, from a store that lacks no chunk."""
     with reading(path):
-        group = zarr.open_group(path.absolute(), mode="r")
+        group = open_group(path)
         arrays = dict(group.arrays())
+        files = files_under(path)
+        chunk_counts = Counter(x.partition("/")[0] for x in files if x[-1].isdecimal())
         for part, stored in arrays.items():
-            if absent := stored.nchunks - stored.nchunks_initialized:
+            if (absent := stored.nchunks - chunk_counts[part]) > 0 and stored.ndim:
                 raise ValueError(f"{absent:,} chunk(s) of '{part}' are missing")
-        dataset = xr.open_zarr(group.store, chunks=None, consolidated=False, mask_and_scale=False)
-        token = tokenize(path.absolute(), name, (path / "zarr.json").stat().st_mtime_ns)
+        token = digest(absolute(str(path)), files)
         data = da.from_array(
-            arrays[name], arrays[name].chunks, name=f"{name}-{token}", getitem=_read_chunk
+            arrays[name],
+            arrays[name].chunks,
+            name=f"{name}-{token:016x}",
+            getitem=partial(read_chunk, str(path)),
         )
-        variable = dataset[name]
+        variable = _open_dataset(group)[name]
         coords = variable.coords.to_dataset().load().coords
         return xr.DataArray(data, coords, variable.dims, name, variable.attrs)
+
+
+def read_small(path: Location, *names: str) -> Mapping[str, Array]:
+    """Those of these variables that a store has."""
+    with reading(path):
+        dataset = _open_dataset(open_group(path))
+        found = {name: dataset[name].values for name in names if name in dataset}
+    return {name: x.astype(object) if x.dtype.kind in "UT" else x for name, x in found.items()}

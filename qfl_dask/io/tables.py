@@ -1,10 +1,121 @@
-"""Results as CSV."""
+"""CSV files as spreadsheets save and open them."""
 
 import csv
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from typing import IO, Any
+
+import numpy as np
+import pandas as pd
+
+from qfl_dask.errors import InputError, few
+from qfl_dask.io.locations import Location, PathLike, existing, suffix_of
+
+CLASS_COLUMNS = ("class", "label", "category", "classname", "classid")
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_GUARDED = re.compile(r"^'(?=\s*[=+\-@])")
+_TITLE_LINES = 20
+_ROWS_AT_A_TIME = 200_000
+
+
+def is_table(path: PathLike) -> bool:
+    return suffix_of(path) in (".csv", ".tsv")
+
+
+def plain_name(column: object) -> str:
+    """`File Name`, `file_name` and `filename` are one column."""
+    return re.sub(r"[\s_\-]", "", str(column)).casefold()
+
+
+def find_column(columns: Iterable[str], names: Iterable[str]) -> str | None:
+    """The column with the first of these names that any has."""
+    columns = list(columns)
+    for name in names:
+        found = [name] if name in columns else [x for x in columns if plain_name(x) == name]
+        if found:
+            return found[0]
+    return None
+
+
+def class_column(columns: Sequence[str], field: str | None, source: str) -> str:
+    """The one that is asked for; or one with a usual name; or the only one."""
+    names = CLASS_COLUMNS if field is None else (field, plain_name(field))
+    if found := find_column(columns, names):
+        return found
+    if field is None and len(columns) == 1:
+        return columns[0]
+    if not columns:
+        raise InputError(f"{source} has no column that could hold a class.")
+    raise InputError(
+        f"{source} has the columns {few(columns, 30)}{f', and no {field}' if field else ''}. "
+        "Name the one that holds the class with --label-field."
+    )
+
+
+def _layout(file: IO[str], known: Collection[str]) -> tuple[int, str] | None:
+    """The line of the header, which names a known column, and what separates its cells."""
+    for number, line in enumerate(islice(file, _TITLE_LINES)):
+        separator = max(",;\t", key=re.sub('"[^"]*"', "", line).count)
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+        if any(plain_name(cell) in known for cell in cells):
+            return number, separator
+    return None
+
+
+@contextmanager
+def _opened(path: PathLike) -> Iterator[Any]:
+    try:
+        with existing(path).open("r", encoding="utf-8-sig", newline="") as file:
+            yield file
+    except UnicodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+    except (pd.errors.ParserError, csv.Error) as error:
+        raise InputError(f"{path} is not a table: {str(error).strip()}.") from None
+
+
+def _cleaned(rows: pd.DataFrame) -> pd.DataFrame:
+    """Each distinct text is tidied, and held, once."""
+    columns = {}
+    for name, cells in rows.items():
+        codes, distinct = pd.factorize(cells)
+        tidy = [_GUARDED.sub("", x.strip()) if "'" in x else x.strip() for x in distinct.tolist()]
+        columns[name] = np.array([*tidy, ""], object)[codes]
+    filled = np.any([cells != "" for cells in columns.values()], axis=0)
+    return pd.DataFrame(columns, rows.index, dtype=object)[filled]
+
+
+def read_table(path: PathLike, known: Collection[str]) -> pd.DataFrame:
+    """The rows that are not blank, as text, indexed by line. The header has one of `known`."""
+    with _opened(path) as file:
+        if (layout := _layout(file, known)) is None:
+            raise InputError(
+                f"{path} needs a header row, with a column such as {', '.join(known)}."
+            )
+        file.seek(0)
+        for _ in range(layout[0]):
+            file.readline()
+        options = {"dtype": object, "na_filter": False, "skip_blank_lines": False}
+        parts = pd.read_csv(
+            file,
+            sep=layout[1],
+            header=None,
+            skipinitialspace=True,
+            chunksize=_ROWS_AT_A_TIME,
+            **options,
+        )
+        table = pd.concat(map(_cleaned, parts))
+    header = table.iloc[0]
+    table = table.iloc[1:].set_axis(header.tolist(), axis=1).loc[:, header.to_numpy() != ""]
+    if table.columns.has_duplicates:
+        raise InputError(
+            f"{path} has two columns named {table.columns[table.columns.duplicated()][0]}."
+        )
+    if not len(table):
+        raise InputError(f"{path} has no rows below its header.")
+    return table.set_axis(table.index + layout[0] + 1)
 
 
 def _as_text(value: object) -> object:
@@ -13,9 +124,13 @@ def _as_text(value: object) -> object:
     return f"'{value}" if is_risky else value
 
 
-def write_csv(path: Path, columns: Mapping[str, Iterable[object]]) -> None:
+def write_csv(path: Location, parts: Iterable[Mapping[str, Iterable[object]]]) -> None:
+    """Each part has some rows of every column. None is an empty cell."""
     with path.open("w", encoding="utf-8", newline="") as file:
         # Quoted text stays one cell where the spreadsheet splits at semicolons too.
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        file.write(",".join(columns) + writer.dialect.lineterminator)
-        writer.writerows(map(_as_text, row) for row in zip(*columns.values(), strict=True))
+        for number, columns in enumerate(parts):
+            if not number:
+                is_plain = all(name.isidentifier() for name in columns)
+                (csv.writer(file) if is_plain else writer).writerow(map(_as_text, columns))
+            writer.writerows(map(_as_text, row) for row in zip(*columns.values(), strict=True))

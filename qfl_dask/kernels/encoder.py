@@ -166,6 +166,16 @@ def pool_words(words: Array, row_cells: Array, column_cells: Array, counts: Arra
 
 
 @kernel
+def pool_windows(
+    words: Array, hop: int, row_cells: Array, column_cells: Array, counts: Array
+) -> None:
+    """The same for windows `hop` apart along a strip. `counts` has an entry for each."""
+    for window in range(len(counts)):
+        part = words[:, window * hop : window * hop + len(column_cells)]
+        pool_words(part, row_cells, column_cells, counts[window])
+
+
+@kernel
 def word_totals(patches: Array, words: Array, n_words: int) -> Array:
     """(words, values + 1) float64: the sum of each word's patches, then how many there are."""
     totals = np.zeros((n_words, patches.shape[1] + 1))

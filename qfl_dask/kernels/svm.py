@@ -18,6 +18,7 @@ INTERCEPT_SCALE = 0.3  # near the length of a centred χ² feature vector, where
 _INTERCEPT_GAIN = INTERCEPT_SCALE**2
 _TOLERANCE = 0.02  # on the margins, which are about 1
 _MAX_SWEEPS = 1000
+_STREAMED_VALUES = 1 << 20
 
 
 @reordering_kernel
@@ -34,6 +35,7 @@ def _sweep(
     is_gram: bool,
     targets: Array,
     rows: Array,
+    places: Array,
     ridge: float,
     rest_above: float,
     active: Array,
@@ -45,10 +47,11 @@ def _sweep(
 
     `sums` is Σ y·dual·(row of the table): w itself, or w·x for every x if the table is the Gram
     matrix. A row that clears a class's margin by over `rest_above` becomes inactive for it.
+    `places` says where the table has each of the rows.
     """
     worst = 0.0
-    for row in rows:
-        x = table[row]
+    for row, place in zip(rows, places):  # noqa: B905 (numba has no `strict`)
+        x = table[place]
         curvature = 0.0
         for label in range(len(sums)):
             if not active[row, label]:
@@ -84,20 +87,43 @@ def decision_scores(table: Array, weights: Array, intercepts: Array) -> Array:
 
 
 class SvmProblem:
-    """A float32 table (rows, columns), which this centres in place, and class numbers from zero."""
+    """A float32 table (rows, columns), and class numbers from zero.
 
-    def __init__(self, table: Array, targets: Array, seed: int) -> None:
-        self.centre = table.mean(axis=0, dtype=np.float64).astype(np.float32)
-        table -= self.centre
-        self.table, self.targets, self.seed = table, targets, seed
-        self.gram = table @ table.T if len(table) <= table.shape[1] else None
+    An array is centred in place. Any other table need only give rows when indexed, and is streamed.
+    """
+
+    def __init__(self, table: Any, targets: Array, seed: int) -> None:
+        self.table, self.targets, self.seed, self.gram = table, targets, seed, None
+        self.is_streamed = not isinstance(table, np.ndarray)
+        parts = self._runs(np.arange(len(targets)))
+        total = sum(table[rows].sum(axis=0, dtype=np.float64) for rows in parts)
+        self.centre = np.asarray(total / len(targets), np.float32)
+        if not self.is_streamed:
+            table -= self.centre
+            self.gram = table @ table.T if len(table) <= table.shape[1] else None
+
+    def _runs(self, rows: Array) -> list[Array]:
+        size = max(_STREAMED_VALUES // self.table.shape[1], 1)
+        return np.split(rows, range(size, len(rows), size))
+
+    def _centred(self, rows: Array) -> Array:
+        block: Array = self.table[rows]
+        return np.subtract(block, self.centre, out=block) if self.is_streamed else block
+
+    def _sweep(self, order: Array, *state: Any) -> float:
+        if self.is_streamed:
+            return max(
+                _sweep(self._centred(rows), False, self.targets, rows, np.arange(len(rows)), *state)
+                for rows in self._runs(order)
+            )
+        table = self.table if self.gram is None else self.gram
+        return _sweep(table, self.gram is not None, self.targets, order, order, *state)
 
     def _path(self, rows: Array, costs: Sequence[float]) -> Iterator[tuple[Array, Array, Array]]:
         random = np.random.default_rng(self.seed)
-        is_gram = self.gram is not None
         table = self.table if self.gram is None else self.gram
         n_classes = self.targets.max() + 1
-        duals, intercepts = np.zeros((len(table), n_classes)), np.zeros(n_classes)
+        duals, intercepts = np.zeros((len(self.targets), n_classes)), np.zeros(n_classes)
         sums = np.zeros((n_classes, table.shape[1]), np.float32)
         active = np.ones(duals.shape, bool)
         state = active, duals, sums, intercepts
@@ -106,7 +132,7 @@ class SvmProblem:
             for _ in range(_MAX_SWEEPS):
                 active |= everyone
                 order = random.permutation(rows)
-                worst = _sweep(table, is_gram, self.targets, order, 0.5 / cost, worst, *state)
+                worst = self._sweep(order[active[order].any(axis=1)], 0.5 / cost, worst, *state)
                 if worst < _TOLERANCE and everyone:
                     break
                 everyone = worst < _TOLERANCE
@@ -117,12 +143,14 @@ class SvmProblem:
         path = self._path(np.flatnonzero(~held_out), costs)
         if self.gram is not None:
             return np.stack([sums[:, held_out].T + intercepts for _, sums, intercepts in path])
-        tested = self.table[held_out]
-        return np.stack([decision_scores(tested, sums, b) for _, sums, b in path])
+        runs = self._runs(np.flatnonzero(held_out))
+        return np.stack(
+            [np.vstack([decision_scores(self._centred(x), w, b) for x in runs]) for _, w, b in path]
+        )
 
     def solve(self, cost: float) -> tuple[Array, Array]:
         """Weights (classes, columns) and intercepts, for rows that are not centred."""
-        [(duals, weights, intercepts)] = self._path(np.arange(len(self.table)), [cost])
+        [(duals, weights, intercepts)] = self._path(np.arange(len(self.targets)), [cost])
         if self.gram is not None:
             signs = np.where(self.targets[:, None] == np.arange(duals.shape[1]), 1, -1)
             weights = (signs * duals).astype(np.float32).T @ self.table

@@ -10,6 +10,7 @@ from qfl_dask.kernels import Array
 
 LARGEST_VALUE = 1e30  # beyond it lie only fill values, such as the lowest float32
 
+_MODEL = "the model was trained on"
 _SAMPLE_ROWS = 20_000
 _TOO_DARK, _TOO_BRIGHT = 1 / 100, 20
 
@@ -28,6 +29,11 @@ class ValueRange:
     dtype: str
     low: float
     high: float
+
+    def __post_init__(self) -> None:
+        is_numeric = isinstance(self.dtype, str) and np.dtype(self.dtype).kind in "iuf"
+        if not is_numeric or not -np.inf < self.low <= self.high < np.inf:
+            raise ValueError(f"{self} is not a range of numbers")
 
     @classmethod
     def of(cls, rows: Array, dtype: str) -> "ValueRange":
@@ -51,13 +57,15 @@ class ValueRange:
         """Bytes have one scale, and need no look at their values."""
         return dtype == self.dtype == "uint8"
 
-    def _refusal(self, source: str, dtype: str, peak: float) -> InputError:
+    def _refusal(self, source: str, dtype: str, peak: float, owner: str) -> InputError:
         return InputError(
-            f"{source} holds {dtype} up to {peak:.4g}, but the model was trained on {self.dtype} "
-            f"from {self.low:.4g} to {self.high:.4g}. Bring it to that scale, or train on this one."
+            f"{source} holds {dtype} up to {peak:.4g}, but {owner} {self.dtype} "
+            f"from {self.low:.4g} to {self.high:.4g}. Bring them to one scale (--scale, --offset)."
         )
 
-    def require_dtype_fits(self, source: str, dtype: str, pixels: Array) -> None:
+    def require_dtype_fits(
+        self, source: str, dtype: str, pixels: Array, owner: str = _MODEL
+    ) -> None:
         """Any part of the input can show this: its dtype is another, and so is its scale."""
         if dtype == self.dtype or not self._size:
             return
@@ -65,13 +73,21 @@ class ValueRange:
         limit = _TOO_BRIGHT * self._size if ours.kind == "f" else np.iinfo(ours).max
         peak = float(np.max(pixels, initial=0, where=np.isfinite(pixels)))
         if peak > limit or (theirs.kind != "f" and self._size > np.iinfo(theirs).max):
-            raise self._refusal(source, dtype, peak)
+            raise self._refusal(source, dtype, peak, owner)
 
-    def require_same_scale(self, source: str, dtype: str, parts: Iterable[Array]) -> None:
+    def require_same_scale(
+        self, source: str, dtype: str, parts: Iterable[Array], owner: str = _MODEL
+    ) -> None:
         """This takes parts from all over the input, since any one may be dark or bright."""
         values = np.abs(np.concatenate([part.ravel() for part in parts]), dtype=np.float64)
         values = values[values < LARGEST_VALUE]
         if not values.size or not self._size or not np.ptp(values):
             return
         if values.max() < _TOO_DARK * self._size or np.median(values) > _TOO_BRIGHT * self._size:
-            raise self._refusal(source, dtype, values.max())
+            raise self._refusal(source, dtype, values.max(), owner)
+
+    def require_alike(self, source: str, dtype: str, sample: Array, owner: str = _MODEL) -> None:
+        """Both checks, on values from all over the input."""
+        self.require_dtype_fits(source, dtype, sample, owner)
+        if not self.is_sure_of(dtype):
+            self.require_same_scale(source, dtype, [sample], owner)

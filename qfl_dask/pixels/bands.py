@@ -1,4 +1,4 @@
-"""The bands that a model was trained on, and the refusal of any others."""
+"""The bands that a model was trained on, and where a new cube has them."""
 
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -10,78 +10,66 @@ from dask.base import tokenize
 from dask.task_spec import Task
 
 from qfl_dask.blocks.graphs import array_of_boxes
-from qfl_dask.errors import InputError, require_integer, require_same_order, wrong_band
-from qfl_dask.io.images.array_collection import band_names
-from qfl_dask.io.rasters.opening import MAX_BANDS
+from qfl_dask.blocks.passes import keep
+from qfl_dask.errors import InputError, few, require_integer
+from qfl_dask.io.band_layouts import BandLayout
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.value_range import ValueRange
 from qfl_dask.pixels.scene import Scene, is_data, valid_pixels
 
-_WAVELENGTH_TOLERANCE = 0.02
 _PROBED_TILES = 3
 
 
-def _listed(cube: xr.DataArray, name: str) -> list[Any] | None:
-    return cube[name].values.tolist() if name in cube.coords else None
+def good_bands(cube: xr.DataArray) -> Array:
+    """A mask of those that the file does not flag as bad."""
+    return cube["good"].values.astype(bool) if "good" in cube.coords else np.ones(len(cube), bool)
 
 
 @dataclass(frozen=True)
 class Bands:
-    count: int
-    used: list[int]  # the others were nodata at every labelled pixel
-    wavelengths: list[float] | None
-    names: list[str] | None
+    layout: BandLayout
+    used: list[int]  # the others were flagged bad, or were nodata at every labelled pixel
     values: ValueRange
 
-    @classmethod
-    def of(cls, cube: xr.DataArray, scene: Scene, spectra: Array) -> "Bands":
-        values = ValueRange.of(spectra[:: 1 + len(spectra) // 10_000], scene.dtype.name)
-        listed = _listed(cube, "wavelength"), band_names(cube)
-        return cls(len(cube), scene.bands.tolist(), *listed, values)
-
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(self.layout) | {"used": self.used, "values": asdict(self.values)}
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Bands":
-        parts: dict[str, Any] = fields | {"values": ValueRange(**fields["values"])}
-        bands = cls(**parts)
-        require_integer("bands", bands.count, 1, MAX_BANDS)
-        for band in bands.used:
-            require_integer("a band", band, 0, bands.count - 1)
-        return bands
+        layout = BandLayout(fields["count"], fields["names"], fields["wavelengths"])
+        for band in fields["used"]:
+            require_integer("a band", band, 0, layout.count - 1)
+        if not fields["used"] or fields["used"] != sorted(set(fields["used"])):
+            raise ValueError("its bands are not distinct and in order")
+        return cls(layout, fields["used"], ValueRange(**fields["values"]))
 
-    def require_match(self, cube: xr.DataArray) -> None:
+    def places_in(self, cube: xr.DataArray) -> Array:
         source = cube.encoding["source"]
-        if len(cube) != self.count:
+        places = self.layout.places_in(BandLayout.of(cube), self.used, source)
+        if len(bad := places[~good_bands(cube)[places]]):
             raise InputError(
-                f"{source} has {len(cube)} band(s), but the model was trained on {self.count}."
+                f"{source} flags band(s) {few(bad + 1)} as bad, but the model needs them. Train "
+                "on this scene too, or without those bands (--bands)."
             )
-        if self.wavelengths and (theirs := _listed(cube, "wavelength")):
-            for band, (found, ours) in enumerate(zip(theirs, self.wavelengths, strict=True), 1):
-                nearest = np.abs(np.subtract(self.wavelengths, found)).min()
-                if abs(found - ours) > min(_WAVELENGTH_TOLERANCE * ours, nearest):
-                    raise wrong_band(source, band, found, ours)
-        else:
-            require_same_order(source, band_names(cube), self.names)
+        return places
 
-    def _check_tiles(self, source: str, nodata: float | None, *blocks: Array) -> None:
+    def _check_tiles(
+        self, source: str, nodata: float | None, places: Array, *blocks: Array
+    ) -> list[Array]:
         spectra = [
             block[:, ::4, ::4][:, valid_pixels(block[:, ::4, ::4], nodata)] for block in blocks
         ]
         alive = np.any([is_data(block, nodata).any(axis=(1, 2)) for block in blocks], axis=0)
         if alive.any() and not alive.all():
-            band = self.used[alive.argmin()] + 1
+            band = places[alive.argmin()] + 1
             raise InputError(f"Band {band} of {source} is nodata, but the model needs it.")
-        dtype = blocks[0].dtype.name
-        self.values.require_dtype_fits(source, dtype, np.hstack(spectra))
-        if not self.values.is_sure_of(dtype):
-            self.values.require_same_scale(source, dtype, spectra)
+        self.values.require_alike(source, blocks[0].dtype.name, np.hstack(spectra))
+        return []
 
     def check_values(self, scene: Scene) -> da.Array:
         """A lazy look at a few tiles, which fails if a band is dead or the scale is another."""
         numbers = np.unique(np.linspace(0, len(scene.tiling), _PROBED_TILES + 2, dtype=int)[1:-1])
         reads = [scene.read(scene.tiling[number]) for number in numbers.tolist()]
-        task = Task(None, self._check_tiles, scene.source, scene.nodata, *reads)
+        task = Task(None, self._check_tiles, scene.source, scene.nodata, scene.bands, *reads)
         name = f"check-values-{tokenize(scene.token, str(self.values))}"
-        return array_of_boxes(name, [task], [scene.data])
+        return keep(array_of_boxes(name, [task], [scene.data]), "Checking")

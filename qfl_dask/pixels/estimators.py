@@ -1,5 +1,6 @@
 """The scikit-learn face of rotation ensembles."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, Self
 
@@ -11,8 +12,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from qfl_dask.errors import MAX_CLASSES, InputError, require_integer
-from qfl_dask.io.images.opening import PathLike
 from qfl_dask.io.labels.opening import open_labels
+from qfl_dask.io.locations import PathLike
 from qfl_dask.io.model_store import write_model
 from qfl_dask.io.outputs.staging import staged
 from qfl_dask.io.rasters.opening import Raster, open_raster
@@ -134,6 +135,7 @@ class PixelClassifier(BaseEstimator):  # type: ignore[misc]
     Attributes
     ----------
     classes_ : the class numbers, sorted.
+    class_names_ : the name of each number, where the labels have names.
     weights_ : the weight of each kind.
     """
 
@@ -158,26 +160,40 @@ class PixelClassifier(BaseEstimator):  # type: ignore[misc]
 
     def _adopt(self, model: PixelModel) -> Self:
         self.model_, self.classes_, self.weights_ = model, model.classes, model.weights
+        self.class_names_ = model.names
         return self
 
-    def fit(self, cube: Raster, labels: Raster) -> Self:
+    def fit(self, cube: "Raster | Sequence[Raster]", labels: "Raster | Sequence[Raster]") -> Self:
+        """A list of cubes is several scenes. They share the labels, or have a list of their own."""
         default = preset_recipe("default")
         recipe = PixelRecipe(
             default.kinds if self.kinds is None else self.kinds,
             default.settings if self.ensemble is None else self.ensemble._settings(),
         )
-        cube = open_raster(cube)
-        return self._adopt(train_pixel_model(cube, open_labels(labels, like=cube), recipe)[0])
+        cubes = [open_raster(x) for x in (cube if isinstance(cube, list | tuple) else [cube])]
+        layers: Any = labels if isinstance(labels, list | tuple) else [labels] * len(cubes)
+        if not cubes or len(layers) != len(cubes):
+            raise InputError(
+                f"{len(cubes)} scene(s) need as many sets of labels, not {len(layers)}."
+            )
+        examples = [(x, open_labels(y, like=x)) for x, y in zip(cubes, layers, strict=True)]
+        return self._adopt(train_pixel_model(examples, recipe)[0])
+
+    def classify(self, cube: Raster, min_confidence: float | None = None) -> xr.Dataset:
+        """A lazy `map`, `confidence` and `probability`, from one pass.
+
+        Below `min_confidence`, the map holds `attrs["unclassified"]`.
+        """
+        check_is_fitted(self)
+        return self.model_.classify(open_raster(cube), min_confidence)
 
     def predict(self, cube: Raster) -> xr.DataArray:
         """The lazy (y, x) map of class numbers. Nodata comes out as `attrs["nodata"]`."""
-        check_is_fitted(self)
-        return self.model_.predict(open_raster(cube))
+        return self.classify(cube)["map"]
 
     def predict_proba(self, cube: Raster) -> xr.DataArray:
         """Lazy (class, y, x): each class's share of the votes, and NaN at nodata."""
-        check_is_fitted(self)
-        return self.model_.probabilities(open_raster(cube))
+        return self.classify(cube)["probability"]
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> Self:
         check_is_fitted(self)

@@ -5,41 +5,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import xarray as xr
-from dask.delayed import delayed
 from dask.task_spec import Task
 from scipy import sparse
 
-from qfl_dask.blocks.progress import compute_all
 from qfl_dask.blocks.tiling import Tile
-from qfl_dask.blocks.windows import block_edges
-from qfl_dask.errors import InputError, require_classes
-from qfl_dask.io.labels.opening import UNLABELLED
+from qfl_dask.errors import InputError
 from qfl_dask.kernels import Array
 from qfl_dask.pixels.kinds import BandMixture, FeatureKind
-from qfl_dask.pixels.scene import Scene, is_data
+from qfl_dask.pixels.labelled import LabelledScenes, Pixels
+from qfl_dask.pixels.scene import Scene
 
-MAX_LABELLED = 2_000_000
-
-
-def _labels_in(block: Array, top: int, left: int) -> Array:
-    y, x = np.nonzero(block != UNLABELLED)
-    return np.column_stack([y + top, x + left, block[y, x]])
-
-
-def labelled_pixels(labels: xr.DataArray) -> Array:
-    """(pixels, 3): y, x and class, in raster order."""
-    source, data = labels.encoding["source"], labels.data
-    if not 0 < (count := int((data != UNLABELLED).sum().compute())) <= MAX_LABELLED:
-        raise InputError(
-            f"{source} has {count:,} labelled pixels; it must have 1 to {MAX_LABELLED:,}. Check "
-            "which value marks the unlabelled ones (--unlabelled)."
-        )
-    tops, lefts = map(block_edges, data.chunks)
-    blocks = np.ndenumerate(data.to_delayed())
-    parts = [delayed(_labels_in)(block, tops[i], lefts[j]) for (i, j), block in blocks]
-    pixels = np.concatenate(compute_all(parts, "Reading labels"))
-    return pixels[np.lexsort([pixels[:, 1], pixels[:, 0]])]
+_SCENE_SPACING = 1 << 23  # further than any two pixels of one scene
 
 
 @dataclass(frozen=True)
@@ -64,53 +40,47 @@ class SpatialPlanes:
 class LabelledTable:
     """The labelled pixels that have data. Features are `planes @ mixing.T`."""
 
-    scene: Scene
+    labelled: LabelledScenes
     kinds: list[FeatureKind]  # learned
     planes: Array  # (pixels, bands and then spatial planes)
     mixing: sparse.csr_array  # (features, planes)
     column_kinds: Array  # (features,)
-    positions: Array  # (pixels, 2)
-    labels: Array  # (pixels,)
-    n_without_data: int
+
+    @property
+    def labels(self) -> Array:
+        return np.concatenate([pixels.classes for pixels in self.labelled.pixels])
+
+    @property
+    def positions(self) -> Array:
+        """(pixels, 2), with the scenes laid far apart."""
+        each = enumerate(self.labelled.pixels)
+        return np.vstack([np.column_stack([x.y, x.x + i * _SCENE_SPACING]) for i, x in each])
 
     def features(self, rows: Any) -> Array:
         planes = self.planes[rows]
         return np.asarray(planes @ self.mixing.T.astype(planes.dtype))
 
 
-def _spectra_at(scene: Scene, pixels: Array, source: str) -> tuple[Scene, Array, Array]:
-    """Drop the bands that no labelled pixel has, then the pixels that lack one of the rest."""
-    spectra = scene.gather(scene.read, [], pixels[:, 0], pixels[:, 1], "Reading spectra")
-    known = is_data(spectra, scene.nodata)
-    bands = np.flatnonzero(known.any(axis=0))
-    usable = known.sum(axis=1) == max(len(bands), 1)
-    if len(lost := np.setdiff1d(pixels[:, 2], pixels[usable, 2])):
-        raise InputError(
-            f"{scene.source} has nodata at every pixel of class {', '.join(map(str, lost))} in "
-            f"{source}. Remove those labels, or the bands that lack data."
-        )
-    return replace(scene, bands=bands), spectra[usable][:, bands], usable
+def _planes_at(kind: FeatureKind, scene: Scene, pixels: Pixels) -> Array:
+    needs, name = kind.first_pass(scene), type(kind).__name__
+    table = scene.gather(kind.tile_tasks(scene, needs), needs, pixels.y, pixels.x, name)
+    if not np.isfinite(table).all():
+        raise InputError(f"{name} is not finite at some labelled pixels of {scene.source}.")
+    return table
 
 
-def gather_table(scene: Scene, labels: xr.DataArray, kinds: Sequence[FeatureKind]) -> LabelledTable:
-    source = labels.encoding["source"]
-    pixels = labelled_pixels(labels)
-    require_classes(np.unique(pixels[:, 2]).tolist(), source)
-    scene, spectra, usable = _spectra_at(scene, pixels, source)
-    y, x, classes = pixels[usable].T
+def gather_table(labelled: LabelledScenes, kinds: Sequence[FeatureKind]) -> LabelledTable:
+    scene = replace(labelled.scenes[0], others=labelled.scenes[1:])
     learned = [kind.learn(scene) for kind in kinds]
 
     n_bands = n_planes = len(scene.bands)
-    tables, blocks = [spectra], []
+    tables, blocks = [np.concatenate(labelled.spectra)], []
     for kind in learned:
         if isinstance(kind, BandMixture):
             blocks.append(sparse.csr_array(kind.matrix(n_bands)))
             continue
-        needs = kind.first_pass(scene)
-        name = type(kind).__name__
-        tables.append(scene.gather(kind.tile_tasks(scene, needs), needs, y, x, name))
-        if not np.isfinite(tables[-1]).all():
-            raise InputError(f"{name} is not finite at some labelled pixels of {scene.source}.")
+        each = zip(labelled.scenes, labelled.pixels, strict=True)
+        tables.append(np.concatenate([_planes_at(kind, *pair) for pair in each]))
         count = tables[-1].shape[1]
         blocks.append(sparse.eye_array(count, n_planes + count, k=n_planes, format="csr"))
         n_planes += count
@@ -121,13 +91,7 @@ def gather_table(scene: Scene, labels: xr.DataArray, kinds: Sequence[FeatureKind
         raise InputError(
             f"These kinds give no feature for the {n_bands} band(s) of {scene.source}."
         )
+    planes = np.hstack(tables, dtype=np.result_type(*tables, np.float32))
     return LabelledTable(
-        scene,
-        learned,
-        np.hstack(tables, dtype=np.result_type(*tables, np.float32)),
-        sparse.vstack(blocks, format="csr"),
-        column_kinds,
-        np.column_stack([y, x]),
-        classes,
-        int(np.sum(~usable)),
+        labelled, learned, planes, sparse.vstack(blocks, format="csr"), column_kinds
     )

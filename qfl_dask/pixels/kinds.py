@@ -9,9 +9,8 @@ import numpy as np
 from dask.task_spec import Task
 
 from qfl_dask.blocks.tiling import Tile
-from qfl_dask.errors import InputError
+from qfl_dask.errors import InputError, ReadError
 from qfl_dask.io.model_store import ModelData
-from qfl_dask.io.stores import StoreError
 from qfl_dask.kernels import Array
 from qfl_dask.pixels.scene import Scene, valid_pixels
 
@@ -41,8 +40,12 @@ class FeatureKind(ABC):
     def planes(self, block: Array) -> Array:
         """(features, y, x) from float32 (band, y, x) in which nodata is NaN."""
 
+    def n_planes(self, n_bands: int) -> int | None:
+        """How many planes it adds to the bands, if it can tell. Loading checks a model by it."""
+        return None
+
     def first_pass(self, scene: Scene) -> list[Any]:
-        """Small Dask collections that must be made from the whole scene before any tile."""
+        """Dask arrays that must be made from the whole scene before any tile."""
         return []
 
     def tile_tasks(self, scene: Scene, first_pass: Sequence[Any]) -> Callable[[Tile], Task]:
@@ -70,7 +73,7 @@ class FeatureKind(ABC):
     def from_data(data: ModelData, prefix: str) -> "FeatureKind":
         entry = data.fields[prefix]
         if entry["kind"] not in FeatureKind.known:
-            raise StoreError(
+            raise ReadError(
                 f"The model uses the feature kind {entry['kind']}. Import its class, then load it."
             )
         arrays = {name: data.arrays[f"{prefix}_{name}"] for name in entry["arrays"]}
@@ -83,6 +86,9 @@ class BandMixture(FeatureKind):
     @abstractmethod
     def matrix(self, n_bands: int) -> Array:
         """(features, bands)."""
+
+    def n_planes(self, n_bands: int) -> int:
+        return 0
 
     def planes(self, block: Array) -> Array:
         return np.tensordot(self.matrix(len(block)), block, 1)

@@ -1,21 +1,20 @@
 """A trained pixel model: what it stores, and how it maps a cube tile by tile."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import xarray as xr
 from dask.base import tokenize
-from dask.delayed import delayed
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import Task
 
-from qfl_dask.blocks.graphs import array_of
+from qfl_dask.blocks.graphs import array_of, constant
+from qfl_dask.blocks.passes import in_tiles
 from qfl_dask.blocks.tiling import Tile
-from qfl_dask.errors import require_integer
+from qfl_dask.errors import require_positive
+from qfl_dask.io.classes import map_of
+from qfl_dask.io.locations import Location
 from qfl_dask.io.model_store import ModelData, read_model
 from qfl_dask.io.stores import reading
 from qfl_dask.kernels import Array
@@ -28,21 +27,13 @@ from qfl_dask.pixels.scene import Scene, valid_pixels
 from qfl_dask.pixels.settings import EnsembleSettings
 
 
-def _map_encoding(classes: Array) -> tuple[np.dtype, int]:
-    """The smallest dtype for the classes and a nodata value: 0, unless that is a class."""
-    for name in "uint8", "uint16", "int16", "int32", "int64":
-        limits = np.iinfo(name)
-        if limits.min <= classes[0] and classes[-1] < limits.max:
-            break
-    return np.dtype(name), limits.max if 0 in classes else 0
-
-
 @dataclass(frozen=True, eq=False)
 class PixelModel:
     bands: Bands
     kinds: list[FeatureKind]
     forest: Forest
     classes: Array  # int64, ascending
+    names: dict[int, str]  # of the classes that have one
     settings: EnsembleSettings
     weights: list[float]  # of the kinds
 
@@ -50,6 +41,7 @@ class PixelModel:
         fields = {
             "bands": self.bands.to_json(),
             "classes": self.classes.tolist(),
+            "class_names": {str(number): name for number, name in self.names.items()},
             "settings": self.settings.to_json(),
             "weights": self.weights,
         }
@@ -59,12 +51,15 @@ class PixelModel:
         return data
 
     @classmethod
-    def read(cls, path: Path) -> "PixelModel":
+    def read(cls, path: Location) -> "PixelModel":
         data = read_model(path, "pixel model")
         with reading(path):
-            classes, weights = data.fields["classes"], data.fields["weights"]
-            for value in classes:
-                require_integer("a class", value, -(2**63) + 1, 2**63 - 2)
+            classes, weights = data.classes(int), data.fields["weights"]
+            for weight in weights:
+                require_positive("a weight", weight)
+            names = {int(k): name for k, name in data.fields.get("class_names", {}).items()}
+            if not all(number in classes and type(x) is str for number, x in names.items()):
+                raise ValueError("its class names are not those of its classes")
             sizes = {name: len(array) for name, array in data.arrays.items()}
             forest = Forest(
                 data.array("centre", np.float64, sizes["centre"]),
@@ -77,71 +72,52 @@ class PixelModel:
                 data.array("children", np.int32, sizes["components"], 2),
             )
             forest.validate(len(classes))
-            return cls(
-                Bands.from_json(data.fields["bands"]),
-                [FeatureKind.from_data(data, f"kind{number}") for number in range(len(weights))],
-                forest,
-                np.array(classes, np.int64),
-                EnsembleSettings(**data.fields["settings"]),
-                weights,
-            )
+            bands = Bands.from_json(data.fields["bands"])
+            kinds = [FeatureKind.from_data(data, f"kind{number}") for number in range(len(weights))]
+            counts = [kind.n_planes(len(bands.used)) for kind in kinds]
+            if None not in counts and len(bands.used) + sum(filter(None, counts)) != len(
+                forest.centre
+            ):
+                raise ValueError("its trees do not read the planes that its kinds of feature make")
+            settings = EnsembleSettings(**data.fields["settings"])
+            return cls(bands, kinds, forest, classes, names, settings, weights)
 
     @cached_property
     def _predictor(self) -> Predictor:
         return Predictor.of(self.forest)
 
-    def _votes(self, nodata: float | None, block: Array, *spatial: Array) -> tuple[Array, Array]:
-        """(y, x, classes), and where the pixels are valid."""
+    def _shares(self, nodata: float | None, block: Array, *spatial: Array) -> Array:
         valid = valid_pixels(block, nodata)
         if not valid.any():
-            return np.zeros((*valid.shape, len(self.classes)), np.uint16), valid
+            return np.full((len(self.classes), *valid.shape), np.nan, np.float32)
         for planes in spatial:
             valid &= valid_pixels(planes, None)
         flat = [planes.reshape(len(planes), -1) for planes in (block, *spatial)]
         extras = [np.concatenate(flat[1:])] if len(spatial) > 1 else flat[1:]
         votes = count_votes(member_choices(self._predictor, flat[0], *extras), len(self.classes))
-        return votes.reshape(*valid.shape, -1), valid
+        shares = votes.reshape(*valid.shape, -1) / np.float32(len(self.forest.roots))
+        shares[~valid] = np.nan
+        return np.moveaxis(shares, 2, 0)
 
-    def _classes_of(self, *inputs: Any) -> Array:
-        votes, valid = self._votes(*inputs)
-        dtype, nodata = _map_encoding(self.classes)
-        return np.where(valid, self.classes[votes.argmax(axis=2)], nodata).astype(dtype)
-
-    def _shares_of(self, *inputs: Any) -> Array:
-        votes, valid = self._votes(*inputs)
-        return np.where(
-            valid, np.moveaxis(votes, 2, 0) / np.float32(len(self.forest.roots)), np.nan
-        )
-
-    def _map(
-        self, cube: xr.DataArray, method: Callable[..., Array], leading: Any, dtype: Any
-    ) -> da.Array:
-        self.bands.require_match(cube)
-        scene = replace(Scene.of(cube), bands=np.array(self.bands.used))
+    def classify(self, cube: xr.DataArray, min_confidence: float | None = None) -> xr.Dataset:
+        scene = Scene.of(cube, self.bands.places_in(cube))
+        scene = replace(scene, data=in_tiles(scene.data))
         spatial = SpatialPlanes.of(scene, self.kinds, self.bands.check_values(scene))
-        model = delayed(self, name=f"pixel-model-{self.to_data().checksum()}", traverse=False)
+        model, needed = constant(f"pixel-model-{self.to_data().checksum()}", self)
 
         def task(tile: Tile) -> Task:
             planes = (task_for(tile) for task_for in (spatial.scene.read, *spatial.tasks))
-            return Task(None, method, TaskRef(model.key), scene.nodata, *planes)
+            return Task(None, PixelModel._shares, model, scene.nodata, *planes)
 
-        name = f"map-{tokenize(model.key, scene.token, method.__name__)}"
-        chunks, needs = (
-            (*leading, *scene.tiling.chunks),
-            [model, spatial.scene.data, *spatial.needs],
+        data = array_of(
+            f"shares-{tokenize(needed.name, scene.token)}",
+            scene.tiling.tasks(task),
+            ((len(self.classes),), *scene.tiling.chunks),
+            np.float32,
+            [needed, spatial.scene.data, *spatial.needs],
         )
-        return array_of(name, scene.tiling.tasks(task), chunks, dtype, needs)
-
-    def predict(self, cube: xr.DataArray) -> xr.DataArray:
-        dtype, nodata = _map_encoding(self.classes)
-        data = self._map(cube, PixelModel._classes_of, (), dtype)
-        attrs = {"nodata": nodata, "classes": self.classes.tolist()}
-        return xr.DataArray(data, _grid(cube), ("y", "x"), "map", attrs)
-
-    def probabilities(self, cube: xr.DataArray) -> xr.DataArray:
-        data = self._map(cube, PixelModel._shares_of, [(len(self.classes),)], np.float32)
-        coords = _grid(cube) | {"class": self.classes}
-        return xr.DataArray(data, coords, ("class", "y", "x"), "probability")
+        shares = xr.DataArray(data, _grid(cube) | {"class": self.classes}, ("class", "y", "x"))
+        return map_of(shares, self.names, min_confidence)
 
 
 def _grid(cube: xr.DataArray) -> dict[Any, Any]:

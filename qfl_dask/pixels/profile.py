@@ -9,7 +9,8 @@ import numpy as np
 from dask.base import tokenize
 from dask.task_spec import List, Task, TaskRef
 
-from qfl_dask.blocks.graphs import array_of, array_of_boxes
+from qfl_dask.blocks.graphs import array_of, array_of_boxes, block_refs, unboxed
+from qfl_dask.blocks.passes import keep
 from qfl_dask.blocks.tiling import Tile
 from qfl_dask.blocks.windows import Windows
 from qfl_dask.errors import InputError, require_integer
@@ -23,13 +24,22 @@ from qfl_dask.pixels.scene import Scene, valid_pixels
 MAX_RADIUS = 128
 LEVELS_PER_DEVIATION = 512  # which leaves room for 64 standard deviations either way
 
+_RIM_PARTS = 6
 
-def _join(all_rims: list[Sequence[list[Rim]]], way: int, n_columns: int) -> list[Array]:
-    return join_rims([block[0][way] for block in all_rims], n_columns)
+
+def _flat_rims(*window: Any) -> list[Array]:
+    return [x for rim in rims(*window) for x in (rim.markers, rim.links, *rim.sides)]
+
+
+def _join(boxes: list[Array], way: int, n_columns: int) -> list[Array]:
+    parts = (unboxed(box)[way * _RIM_PARTS :][:_RIM_PARTS] for box in boxes)
+    return join_rims(
+        [Rim(markers, links, tuple(sides)) for markers, links, *sides in parts], n_columns
+    )
 
 
 def _settled(joined: list[Array], number: int) -> list[Array]:
-    return [block[0][number] for block in joined]
+    return [unboxed(box)[number] for box in joined]
 
 
 @dataclass(frozen=True)
@@ -52,6 +62,8 @@ class MorphologicalProfile(FeatureKind):
         require_integer("the number of radii", len(self.radii), 1, MAX_RADIUS)
         for radius in self.radii:
             require_integer("a radius", radius, 1, MAX_RADIUS)
+        if not all(isinstance(flag, bool | np.bool_) for flag in self._variant):
+            raise InputError("by_reconstruction and differential must be True or False.")
         if self.differential and not self.by_reconstruction:
             raise InputError("A differential profile must be by reconstruction.")
         object.__setattr__(self, "radii", tuple(sorted(set(map(int, self.radii)))))
@@ -73,12 +85,18 @@ class MorphologicalProfile(FeatureKind):
         scaled = axes[:, :count] * LEVELS_PER_DEVIATION / np.sqrt(variances[:count])
         return replace(self, centre=spectra.mean, axes=np.ascontiguousarray(scaled.T))
 
+    def n_planes(self, n_bands: int) -> int:
+        centre, axes = np.asarray(self.centre, float), np.asarray(self.axes, float)
+        fits = centre.shape == axes.shape[1:] == (n_bands,) and 0 < len(axes) <= self.n_components
+        if not fits or not np.isfinite(axes + centre).all():
+            raise InputError(f"This profile was not learned on {n_bands} bands.")
+        return len(axes) * (2 * len(self.radii) + 1)
+
     def levels(self, block: Array, nodata: float | None = None) -> Array:
         """The components as uint16 planes, with 0 for nodata."""
         assert self.centre is not None
         assert self.axes is not None
-        if self.axes.shape[1:] != (len(block),) or self.centre.shape != (len(block),):
-            raise InputError(f"This profile was not learned on {len(block)} bands.")
+        self.n_planes(len(block))
         return project_levels(
             np.ascontiguousarray(block).reshape(len(block), -1),
             valid_pixels(block, nodata).ravel(),
@@ -101,25 +119,27 @@ class MorphologicalProfile(FeatureKind):
         tasks = tiling.tasks(lambda tile: Task(None, self.levels, scene.read(tile), scene.nodata))
         chunks = ((len(self.axes),), *tiling.chunks)
         levels = array_of(f"levels-{token}", tasks, chunks, np.uint16, [scene.data])
+        levels = keep(levels, "Principal components")
         if not self.by_reconstruction or len(tiling) == 1:
             return [levels]
         window = self._window(levels)
-        tasks = tiling.tasks(lambda tile: Task(None, rims, *window(tile)))
-        all_rims = array_of_boxes(f"rims-{token}", tasks, [levels])
-        ways = range(2 * len(levels))
-        tasks = [Task(None, _join, _blocks(all_rims), way, tiling.n_columns) for way in ways]
-        return [levels, array_of_boxes(f"settled-{token}", tasks, [all_rims])]
+        tasks = tiling.tasks(lambda tile: Task(None, _flat_rims, *window(tile)))
+        all_rims = keep(array_of_boxes(f"rims-{token}", tasks, [levels]), "Borders of tiles")
+        ways, boxes = range(2 * len(levels)), List(*block_refs(all_rims))
+        tasks = [Task(None, _join, boxes, way, tiling.n_columns) for way in ways]
+        joined = array_of_boxes(f"joined-{token}", tasks, [all_rims])
+        tasks = tiling.tasks(lambda x: Task(None, _settled, List(*block_refs(joined)), x.number))
+        return [
+            levels,
+            keep(array_of_boxes(f"settled-{token}", tasks, [joined]), "Joining borders"),
+        ]
 
     def tile_tasks(self, scene: Scene, first_pass: Sequence[Any]) -> Callable[[Tile], Task]:
-        levels, *joined = first_pass
+        levels, *rest = first_pass
         window = self._window(levels)
 
         def task(tile: Tile) -> Task:
-            settled = [Task(None, _settled, _blocks(array), tile.number) for array in joined]
+            settled = [Task(None, unboxed, TaskRef((x.name, tile.number))) for x in rest]
             return Task(None, profile, *window(tile), *self._variant, *settled)
 
         return task
-
-
-def _blocks(array: da.Array) -> List:
-    return List(*(TaskRef((array.name, i)) for i in range(array.npartitions)))

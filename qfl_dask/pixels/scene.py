@@ -10,16 +10,16 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 from dask.base import tokenize
-from dask.graph_manipulation import bind
 from dask.task_spec import Task
 
 from qfl_dask.blocks import tiling
 from qfl_dask.blocks.graphs import array_of
+from qfl_dask.blocks.passes import after
 from qfl_dask.blocks.progress import compute
-from qfl_dask.blocks.reductions import moments
+from qfl_dask.blocks.reductions import moments, tree_sum
 from qfl_dask.blocks.tiling import Tile, Tiling
 from qfl_dask.blocks.windows import Windows
-from qfl_dask.io.rasters.opening import nodata_of
+from qfl_dask.io.rasters.spectra import nodata_of
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.moments import Moments
 from qfl_dask.kernels.transposition import band_by_band
@@ -48,7 +48,7 @@ def valid_pixels(block: Array, nodata: float | None) -> Array:
 
 def _prepared(window: Array, bands: Array, dtype: np.dtype) -> Array:
     planes = band_by_band(window).astype(dtype, copy=False)
-    return planes if len(bands) == len(planes) else planes[bands]
+    return planes if np.array_equal(bands, np.arange(len(planes))) else planes[bands]
 
 
 def _spectra(block: Array, nodata: float | None) -> Array:
@@ -67,15 +67,16 @@ class Scene:
     nodata: float | None
     bands: Array  # the ones in use
     tiling: Tiling
+    others: Sequence["Scene"] = ()  # that it is trained on with
 
     @classmethod
-    def of(cls, cube: xr.DataArray) -> Self:
+    def of(cls, cube: xr.DataArray, bands: Array) -> Self:
         nodata = nodata_of(cube)
         return cls(
             cube.encoding["source"],
             cube.data,
             None if nodata is None or np.isnan(nodata) else float(nodata),
-            np.arange(len(cube)),
+            bands,
             Tiling(cube.shape[1], cube.shape[2], tiling.TILE_SIZE),
         )
 
@@ -98,17 +99,20 @@ class Scene:
         window = self._windows.task((0, len(self.data)), *tile.grown(halo))
         return Task(None, _prepared, window, self.bands, self.dtype)
 
-    def after(self, collections: Sequence[Any]) -> Self:
+    def after(self, collections: Sequence[da.Array]) -> Self:
         """The same scene, read afresh once these are done, so that no pass holds the whole cube."""
-        return replace(self, data=bind(self.data, list(collections), seed=tokenize(collections)))
+        return replace(self, data=after(self.data, collections))
+
+    def _spectra(self) -> da.Array:
+        tasks = self.tiling.tasks(lambda tile: Task(None, _spectra, self.read(tile), self.nodata))
+        chunks = ((np.nan,) * len(tasks), (len(self.bands),))
+        return array_of(f"spectra-{self.token}", tasks, chunks, self.dtype, [self.data])
 
     @cached_property
     def moments(self) -> Moments:
-        """Of the spectra of all valid pixels."""
-        tasks = self.tiling.tasks(lambda tile: Task(None, _spectra, self.read(tile), self.nodata))
-        chunks = ((np.nan,) * len(tasks), (len(self.bands),))
-        spectra = array_of(f"spectra-{self.token}", tasks, chunks, self.dtype, [self.data])
-        found: Moments = compute(moments(spectra), "Covariance")
+        """Of the spectra of all valid pixels, in all the training scenes."""
+        terms = [moments(scene._spectra()) for scene in (self, *self.others)]
+        found: Moments = compute(tree_sum(terms), "Covariance")
         return found
 
     def gather(

@@ -5,19 +5,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from qfl_dask.errors import InputError, require_choice, require_integer
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.forest import Forest
 from qfl_dask.kernels.strata import rank_in_class
-from qfl_dask.pixels.bands import Bands
 from qfl_dask.pixels.ensemble import train_ensemble
 from qfl_dask.pixels.features import LabelledTable, gather_table
 from qfl_dask.pixels.kinds import FeatureKind, SpectralGradient, Spectrum
+from qfl_dask.pixels.labelled import Examples, read_labelled
 from qfl_dask.pixels.model import PixelModel
 from qfl_dask.pixels.profile import MorphologicalProfile
-from qfl_dask.pixels.scene import Scene
 from qfl_dask.pixels.settings import EnsembleSettings, ProfileName
 
 
@@ -68,16 +66,23 @@ def train_forest(
 
 
 def train_pixel_model(
-    cube: xr.DataArray, labels: xr.DataArray, recipe: PixelRecipe, per_class: int | None = None
-) -> tuple[PixelModel, dict[str, int]]:
-    """The model, and how many pixels it used and lost. `per_class` caps those of each class."""
+    examples: Examples, recipe: PixelRecipe, per_class: int | None = None
+) -> tuple[PixelModel, Array, dict[str, int]]:
+    """The model, the pixels it used of each class, and what was left out."""
     if per_class is not None:
         require_integer("per_class", per_class, 1, 10**9)
-    table = gather_table(Scene.of(cube), labels, recipe.kinds)
+    table = gather_table(labelled := read_labelled(examples), recipe.kinds)
     classes, targets = np.unique(table.labels, return_inverse=True)
     ranks = rank_in_class(targets, np.random.default_rng(recipe.settings.random_state))
     rows = np.flatnonzero(ranks < (per_class or len(ranks)))
     forest, weights = train_forest(table, rows, targets, recipe.settings)
-    bands = Bands.of(cube, table.scene, table.planes[:, : len(table.scene.bands)])
-    model = PixelModel(bands, table.kinds, forest, classes, recipe.settings, weights.tolist())
-    return model, {"used": len(rows), "without_data": table.n_without_data}
+    model = PixelModel(
+        labelled.bands,
+        table.kinds,
+        forest,
+        classes,
+        labelled.names,
+        recipe.settings,
+        weights.tolist(),
+    )
+    return model, np.bincount(targets[rows]), labelled.left_out

@@ -3,20 +3,24 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from qfl_dask.io.band_layouts import band_names
+from qfl_dask.io.classes import NO_CLASS
 from qfl_dask.io.images.array_collection import ArrayCollection, image_coordinate
 from qfl_dask.io.images.file_collection import FileCollection
-from qfl_dask.io.images.listing import UNLABELLED
 from qfl_dask.io.images.opening import as_collection
+from qfl_dask.io.labels.vector_files import describe_vectors
+from qfl_dask.io.locations import locate, suffix_of
 from qfl_dask.io.rasters.grids import Grid
-from qfl_dask.io.rasters.opening import is_raster, nodata_of
-from qfl_dask.io.stores import FORMAT_VERSION, kind_of
+from qfl_dask.io.rasters.opening import VECTOR_SUFFIXES, is_raster
+from qfl_dask.io.rasters.spectra import nodata_of
+from qfl_dask.io.stores import read_small, record_of
 from qfl_dask.kernels import Array
+from qfl_dask.pixels.bands import good_bands
 from qfl_dask.pixels.model import PixelModel
 from qfl_dask.scenes.codebook import Codebook
 from qfl_dask.scenes.descriptors import open_features, read_codebook
@@ -27,7 +31,7 @@ _LISTED_FORMATS = 5
 
 def _label_counts(labels: Array) -> dict[str, Any]:
     counts = Counter(map(str, labels))
-    unlabelled = counts.pop(UNLABELLED, 0)
+    unlabelled = counts.pop(NO_CLASS, 0)
     return {
         "images": len(labels),
         "unlabelled": unlabelled,
@@ -37,7 +41,6 @@ def _label_counts(labels: Array) -> dict[str, Any]:
 
 def _codebook(codebook: Codebook) -> dict[str, Any]:
     return {
-        "format": FORMAT_VERSION,
         "bands": codebook.bands,
         "values": asdict(codebook.value_range),
         "features": codebook.settings.n_features,
@@ -45,10 +48,10 @@ def _codebook(codebook: Codebook) -> dict[str, Any]:
     }
 
 
-def _images(path: str) -> dict[str, Any]:
+def _images(path: str | list[str]) -> dict[str, Any]:
     images = as_collection(path)
     if isinstance(images, FileCollection):
-        formats = [(h.height, h.width, h.bands, h.dtype) for h in images.headers()]
+        formats = [(h.height, h.width, *h.format[:2]) for h in images.headers()]
     else:
         assert isinstance(images, ArrayCollection)
         pixel = images.array.sizes["band"], images.array.dtype.name
@@ -72,33 +75,52 @@ def _raster(cube: xr.DataArray) -> dict[str, Any]:
         found["transform"] = list(map(float, grid.transform[:6]))
     if "wavelength" in cube.coords:
         found["wavelength_range"] = [float(cube.wavelength.min()), float(cube.wavelength.max())]
+    if names := band_names(cube):
+        found["band_names"] = names
+    if len(bad := np.flatnonzero(~good_bands(cube))):
+        found["bad_bands"] = (bad + 1).tolist()
+    if legend := cube.attrs.get("class_names"):
+        found["class_names"] = {str(number): name for number, name in legend.items()}
     return found
 
 
 def _pixel_model(model: PixelModel) -> dict[str, Any]:
     return {
-        "format": FORMAT_VERSION,
-        "bands": model.bands.count,
+        "bands": model.bands.layout.count,
         "bands_used": len(model.bands.used),
         "values": asdict(model.bands.values),
         "classes": model.classes.tolist(),
+        "class_names": {str(number): name for number, name in model.names.items()},
         "kinds": [type(kind).__name__ for kind in model.kinds],
         "weights": model.weights,
         "settings": model.settings.to_json(),
     }
 
 
-def contents(path: str, open_raster: Callable[[str], xr.DataArray]) -> dict[str, Any]:
-    store = Path(path)
-    match kind := kind_of(store):
+def contents(
+    paths: list[str], open_raster: Callable[[], xr.DataArray], is_stack: bool
+) -> dict[str, Any]:
+    if len(paths) > 1 or is_stack:
+        return _raster(open_raster()) if is_stack else _images(paths)
+    store = locate(path := paths[0])
+    record = record_of(store)
+    stored = {name: record.get(name) for name in ("kind", "format")}
+    if record.get("kind") in ("features", "images") and record.get("complete"):
+        problems = read_small(store, "problem").get("problem", np.array([]))
+        stored |= {"missing": listed} if (listed := problems[problems != ""].tolist()) else {}
+    match record.get("kind"):
+        case "images":
+            return _images(path) | stored
         case "codebook":
-            return {"kind": kind} | _codebook(read_codebook(store))
+            return stored | _codebook(read_codebook(store))
         case "features":
             labels = image_coordinate(open_features(store), "label")
-            return {"kind": kind} | _codebook(read_codebook(store)) | _label_counts(labels)
+            return stored | _codebook(read_codebook(store)) | _label_counts(labels)
         case "scene model":
             model = SceneModel.read(store)
-            return {"kind": kind} | _codebook(model.codebook) | model.head.to_data().fields
+            return stored | _codebook(model.codebook) | model.head.to_data().fields
         case "pixel model":
-            return {"kind": kind} | _pixel_model(PixelModel.read(store))
-    return _raster(open_raster(path)) if is_raster(store) else _images(path)
+            return stored | _pixel_model(PixelModel.read(store))
+    if suffix_of(path) in set(VECTOR_SUFFIXES) - {".json"}:
+        return {"kind": "vectors", "layers": describe_vectors(path)}
+    return _raster(open_raster()) if is_raster(store) else _images(path)

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from qfl_dask.errors import require_integer, require_positive
+from qfl_dask.io.band_layouts import BandLayout
 from qfl_dask.io.model_store import ModelData
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.patch_basis import Projection
@@ -25,6 +26,10 @@ class Codebook:
     projection: Projection
     words: Array  # (words, dimensions)
     hint: SearchHint
+
+    @property
+    def layout(self) -> BandLayout:
+        return BandLayout(self.bands, self.band_names)
 
     @property
     def floor(self) -> float:
@@ -66,7 +71,7 @@ class Codebook:
         require_integer("search_rank", rank, 1, n_values)
         value_range = ValueRange(**data.fields["value_range"])
         require_positive("the variance floor", value_range.floor(settings.variance_floor))
-        np.dtype(value_range.dtype)  # raises unless it names one
+        layout = BandLayout(bands, data.fields["band_names"])
 
         parts = 4 if settings.basis == "qpca" else 1
         size = settings.patch_size**2 * -(-bands // parts)
@@ -74,7 +79,7 @@ class Codebook:
         return cls(
             settings,
             bands,
-            data.fields["band_names"],
+            layout.names,
             value_range,
             data.array("eigenvalues", np.float64, size),
             data.array("components", np.float64, size, size, parts),

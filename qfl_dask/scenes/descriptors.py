@@ -1,30 +1,24 @@
 """Descriptors with the codebook that made them, and the feature store that holds both."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import xarray as xr
 
 from qfl_dask.errors import InputError
+from qfl_dask.io.classes import NO_CLASS
 from qfl_dask.io.images.array_collection import image_coordinate
 from qfl_dask.io.images.collection import ImageCollection
-from qfl_dask.io.images.opening import Images, PathLike, as_collection, as_paths
-from qfl_dask.io.model_store import read_model, write_model
-from qfl_dask.io.stores import (
-    kind_of,
-    new_store,
-    read_record,
-    read_variable,
-    reading,
-    write_variable,
-)
+from qfl_dask.io.images.opening import Images, as_collection, as_paths
+from qfl_dask.io.labels.image_tables import labels_from_table
+from qfl_dask.io.locations import Location, PathLike, absolute, is_path, locate
+from qfl_dask.io.model_store import read_model
+from qfl_dask.io.outputs.archives import as_slice
+from qfl_dask.io.stores import kind_of, read_record, read_variable, reading
 from qfl_dask.kernels import Array
 from qfl_dask.scenes.codebook import Codebook
 from qfl_dask.scenes.encoding import encode
-
-_CHUNK_VALUES = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -42,14 +36,22 @@ class Descriptors:
     def labels(self) -> Array:
         return image_coordinate(self.array, "label")
 
+    @property
+    def files(self) -> Array:
+        return image_coordinate(self.array, "file")
+
     def take(self, positions: Array) -> Self:
-        return self if len(positions) == len(self) else replace(self, array=self.array[positions])
+        return (
+            self
+            if len(positions) == len(self)
+            else replace(self, array=self.array[as_slice(positions)])
+        )
 
 
 Scenes: TypeAlias = ImageCollection | Descriptors
 
 
-def read_codebook(path: Path) -> Codebook:
+def read_codebook(path: Location) -> Codebook:
     """The codebook in a codebook, model or feature store."""
     if read_record(path, "codebook", "scene model", "features")["kind"] == "features":
         path = path / "codebook"
@@ -60,52 +62,64 @@ def read_codebook(path: Path) -> Codebook:
 
 def open_features(path: PathLike) -> xr.DataArray:
     """Open the descriptors that `qfl scenes encode` wrote, as lazy (image, feature)."""
-    read_record(Path(path), "features")
-    descriptors = read_variable(Path(path), "features")
-    descriptors.encoding["source"] = str(Path(path).absolute())  # where its codebook is
+    read_record(locate(path), "features")
+    descriptors = read_variable(locate(path), "features")
+    descriptors.encoding["source"] = absolute(str(locate(path)))  # where its codebook is
     return descriptors
 
 
-def write_features(descriptors: xr.DataArray, codebook: Codebook, path: Path) -> None:
-    n_images, n_features = descriptors.shape
-    assert descriptors.chunks is not None
-    per_task = descriptors.chunks[0][0]  # whole tasks make a chunk, so none is split
-    rows = per_task * max(_CHUNK_VALUES // (per_task * n_features), 1)
-    with new_store(path, "features") as (group, _):
-        write_variable(group, descriptors, (min(rows, n_images), n_features), "Encoding")
-        write_model(path / "codebook", "codebook", codebook.to_data())
-
-
-def as_scenes(source: Images | Descriptors, fold: int | None = None) -> Scenes:
+def as_scenes(source: "Images | Descriptors", fold: int | None = None) -> Scenes:
     if isinstance(source, Descriptors):
         return source
     if isinstance(source, xr.DataArray) and set(source.dims) == {"image", "feature"}:
         origin = source.encoding.get("source")
-        codebook = read_codebook(Path(origin)) if origin and kind_of(Path(origin)) else None
+        codebook = read_codebook(locate(origin)) if origin and kind_of(locate(origin)) else None
         return Descriptors("The descriptor array", source.transpose("image", "feature"), codebook)
     paths = as_paths(source)
-    if len(paths) == 1 and fold is None and kind_of(store := Path(paths[0])) == "features":
+    if len(paths) == 1 and fold is None and kind_of(store := locate(paths[0])) == "features":
         return Descriptors(paths[0], open_features(store), read_codebook(store))
     return as_collection(source, fold)
 
 
+def labels_of(scenes: Scenes, given: object = None, field: str | None = None) -> Array:
+    """Their own, or those of a CSV or an array. A row that is missing from a store has none."""
+    labels: Any = scenes.labels if given is None else given
+    if is_path(given):
+        labels = labels_from_table(str(given), scenes.files, field)
+    array = getattr(scenes, "array", None)
+    if array is not None and "missing" in array.coords and np.shape(labels) == (len(array),):
+        return np.where(
+            array["missing"], NO_CLASS, np.ma.filled(np.ma.asarray(labels, object), NO_CLASS)
+        )
+    return labels  # type: ignore[no-any-return]
+
+
 def _as_shares(block: Array, source: str) -> Array:
+    if np.isnan(block).all(axis=1).any():
+        raise InputError(
+            f"{source} has rows of NaN, not from 0 to 1. Leave out those marked `missing`."
+        )
     if not np.all((block >= 0) & (block <= 1)):
         raise InputError(f"{source} has values that are not from 0 to 1, as descriptors are.")
     return block.astype(np.float32, copy=False)
+
+
+def require_same_codebook(descriptors: Descriptors, codebook: Codebook) -> None:
+    array = descriptors.array
+    if (
+        array.attrs.get("codebook", codebook.fingerprint) != codebook.fingerprint
+        or array.sizes["feature"] != codebook.settings.n_features
+    ):
+        raise InputError(
+            f"{descriptors.source} was encoded with another codebook. Encode it with this one."
+        )
 
 
 def describe(scenes: Scenes, codebook: Codebook) -> xr.DataArray:
     """Lazy descriptors under this codebook, whether or not the images are encoded already."""
     if isinstance(scenes, ImageCollection):
         return encode(scenes, codebook)
-    array = scenes.array
-    if (
-        array.attrs.get("codebook", codebook.fingerprint) != codebook.fingerprint
-        or array.sizes["feature"] != codebook.settings.n_features
-    ):
-        raise InputError(
-            f"{scenes.source} was encoded with another codebook. Encode the images with this one."
-        )
-    data = array.variable.chunk({"feature": -1}).data
-    return array.copy(data=data.map_blocks(_as_shares, scenes.source, meta=np.empty((0, 0), "f4")))
+    require_same_codebook(scenes, codebook)
+    data = scenes.array.variable.chunk({"feature": -1}).data
+    checked = data.map_blocks(_as_shares, scenes.source, meta=np.empty((0, 0), "f4"))
+    return scenes.array.copy(data=checked)

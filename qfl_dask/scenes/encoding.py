@@ -1,99 +1,166 @@
 """Images to descriptors, block by block: every patch gets its word, and words are pooled."""
 
 import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import xarray as xr
 from dask.base import tokenize
-from dask.task_spec import DataNode, Task
+from dask.task_spec import Task
 
-from qfl_dask.blocks.graphs import array_from_layer
+from qfl_dask.blocks.graphs import array_of, array_of_boxes, block_refs, boxed, constant
 from qfl_dask.blocks.reductions import add_tree
-from qfl_dask.errors import InputError, require_same_order
-from qfl_dask.io.images.collection import ImageCollection, Tile, Tiles
+from qfl_dask.errors import InputError
+from qfl_dask.io.images.collection import ImageCollection, Note, Tile, Tiles, spread_over
+from qfl_dask.io.outputs.archives import BULK, Parts, note_columns
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.encoder import pool_words, word_strips
-from qfl_dask.kernels.value_range import ValueRange
 from qfl_dask.scenes.codebook import Codebook
 from qfl_dask.scenes.sampling import require_room_for_patch
 
-_PROBED_IMAGES = 16
-_PROBED_VALUES = 10_000  # of each
+_PROBED_VALUES = 10_000  # of each image
+
+
+def usable_pixels(tile: Tile, codebook: Codebook) -> Array:
+    require_room_for_patch(tile, codebook.settings.patch_size)
+    bands, dtype, is_grey = tile.format
+    if bands != codebook.bands and not (is_grey and codebook.bands == 3):
+        raise InputError(
+            f"{tile.name} has {bands} band(s), but the codebook was learned on {codebook.bands}. "
+            "Use a model for these bands."
+        )
+    codebook.value_range.require_dtype_fits(tile.name, dtype, tile.pixels)
+    return np.broadcast_to(tile.pixels, (*tile.pixels.shape[:2], codebook.bands))
 
 
 def _count_words(tile: Tile, codebook: Codebook, counts: Array) -> None:
+    pixels = usable_pixels(tile, codebook)
     size, stride = codebook.settings.patch_size, codebook.settings.stride
     skips, cells = [], []
     for origin, length, n_cells in zip(tile.origin, tile.image_size, counts.shape[:2], strict=True):
         n_patches = (length - size) // stride + 1
         skips.append(-origin % stride)
         cells.append(np.arange(-(-origin // stride), n_patches) * n_cells // n_patches)
-    pixels = tile.pixels[skips[0] :, skips[1] :]
+    pixels = pixels[skips[0] :, skips[1] :]
     for first, words in word_strips(pixels, size, stride, codebook.floor, codebook.bank):
         pool_words(words, cells[0][first:], cells[1], counts)
 
 
-def _tally(tiles: Tiles, images: range, codebook: Codebook) -> Array:
-    """Counts (images, grid rows, grid columns, words), to add to those of the other tiles."""
+@dataclass(frozen=True)
+class _Tally:
+    """Of some tiles of consecutive images, to add to that of their other tiles."""
+
+    counts: Array  # (images, grid rows, grid columns, words)
+    notes: list[Note]
+
+    def __add__(self, other: "_Tally") -> "_Tally":
+        notes = [a if a.problem else b for a, b in zip(self.notes, other.notes, strict=True)]
+        return _Tally(self.counts + other.counts, notes)
+
+
+def _tally(tiles: Tiles, images: range, codebook: Codebook) -> _Tally:
     settings = codebook.settings
     counts = np.zeros((len(images), *settings.cells, settings.n_words), np.int64)
+    notes = [Note()] * len(images)
     for tile in tiles:
-        if tile.pixels.shape[2] != codebook.bands:
-            raise InputError(
-                f"{tile.name} has {tile.pixels.shape[2]} band(s), but the codebook was learned on "
-                f"{codebook.bands}. Use a model for these bands."
-            )
-        require_room_for_patch(tile, settings.patch_size)
-        codebook.value_range.require_dtype_fits(tile.name, tile.dtype, tile.pixels)
-        _count_words(tile, codebook, counts[tile.image - images.start])
-    return counts
+        row = tile.image - images.start
+        try:
+            _count_words(tile, codebook, counts[row])
+            notes[row] = tile.note
+        except InputError as error:
+            notes[row] = replace(tile.note, problem=str(error))
+    return _Tally(counts, notes)
 
 
-def _check_scale(value_range: ValueRange, *probes: Tiles) -> None:
-    glimpses = []
+def _rows(tally: _Tally, names: Array) -> tuple[Array, list[Note]]:
+    """Descriptors, with NaN for an image that has a problem; and the notes that say which."""
+    counts, notes = tally.counts.reshape(len(names), -1), list(tally.notes)
+    totals = counts.sum(axis=1, keepdims=True).astype(float)
+    for row, note in enumerate(notes):
+        if note.problem or not totals[row]:
+            empty = f"{names[row]} has no patch that is free of nodata. Remove it."
+            totals[row], notes[row] = np.nan, replace(note, problem=note.problem or empty)
+    return np.asarray(counts / totals, np.float32), notes
+
+
+def _descriptors(tally: _Tally, names: Array, scale_is_checked: object) -> Array:
+    descriptors, notes = _rows(tally, names)
+    if problem := next((note.problem for note in notes if note.problem), None):
+        raise InputError(problem)
+    return descriptors
+
+
+def _noted_descriptors(tally: _Tally, names: Array) -> Array:
+    descriptors, notes = _rows(tally, names)
+    return boxed(note_columns(notes) | {BULK: descriptors})
+
+
+def _check_scale(codebook: Codebook, *probes: Tiles) -> list[Array]:
+    glimpses, problems, usable = [], [], None
     for tile in itertools.chain(*probes):
-        if value_range.is_sure_of(tile.dtype):
-            return
-        glimpses.append(tile.pixels.flat[:: 1 + tile.pixels.size // _PROBED_VALUES])
-    value_range.require_same_scale(tile.name, tile.dtype, glimpses)
+        try:
+            pixels, usable = usable_pixels(tile, codebook), tile
+        except InputError as error:
+            problems.append(error)
+            continue
+        if codebook.value_range.is_sure_of(tile.format.dtype):
+            return []
+        glimpses.append(pixels.flat[:: 1 + pixels.size // _PROBED_VALUES])
+    if usable is None:
+        raise InputError(str(problems[0]))
+    codebook.value_range.require_same_scale(usable.name, usable.format.dtype, glimpses)
+    return []
 
 
-def _scale_check(images: ImageCollection, codebook: Codebook, key: str) -> Task:
-    """A look at images from all over the collection, which fails if they are on another scale."""
-    probed = images.take(np.unique(np.linspace(0, len(images) - 1, _PROBED_IMAGES, dtype=int)))
+def codebook_node(codebook: Codebook) -> tuple[Task, da.Array]:
+    return constant(f"codebook-{codebook.fingerprint}", codebook)
+
+
+def scale_check(images: ImageCollection, codebook: Codebook) -> da.Array:
+    """A lazy look at images from all over the collection: fails if they do not suit."""
+    probed = images.with_bands(codebook.layout).take(spread_over(len(images))).taking_notes(1)
     probes = [task for part in probed.partitions(0) for task in part.tasks]
-    return Task(key, _check_scale, codebook.value_range, *probes)
+    model, needed = codebook_node(codebook)
+    name = f"check-scale-{tokenize(probed.token(), codebook.fingerprint)}"
+    task = Task(None, _check_scale, model, *probes)
+    return array_of_boxes(name, [task], [needed, *probed.dependencies()])
 
 
-def _frequencies(tally: Array, names: Array, scale_is_checked: None) -> Array:
-    counts = tally.reshape(len(names), -1)
-    totals = counts.sum(axis=1, keepdims=True)
-    if not totals.all():
-        raise InputError(
-            f"{names[totals.argmin()]} has no patch that is free of nodata. Remove it."
+def _graph(
+    images: ImageCollection, codebook: Codebook, finish: Callable[..., Any], *also: Any
+) -> tuple[str, dict[Any, Any], list[Task], list[int], list[Any]]:
+    """A name; a layer; and for each partition the task that finishes it, and its size."""
+    images = images.with_bands(codebook.layout)
+    token = tokenize(images.token(), codebook.fingerprint, finish.__name__)
+    model, needed = codebook_node(codebook)
+    layer: dict[Any, Any] = {}
+    tasks, partitions = [], images.partitions(codebook.settings.patch_size - 1)
+    for i, partition in enumerate(partitions):
+        tallies = [
+            Task((f"count-words-{token}", i, j), _tally, tiles, partition.images, model)
+            for j, tiles in enumerate(partition.tasks)
+        ]
+        tasks.append(
+            Task(None, finish, add_tree(layer, tallies), images.files[partition.images], *also)
         )
-    return np.asarray(counts / totals, np.float32)
+    sizes = [len(part.images) for part in partitions]
+    return f"descriptors-{token}", layer, tasks, sizes, [needed, *images.dependencies()]
 
 
 def encode(images: ImageCollection, codebook: Codebook) -> xr.DataArray:
     """Lazy (image, feature): the share of an image's patches with each word in each grid cell."""
-    require_same_order(images.source, images.band_names, codebook.band_names)
-    token = tokenize(images.token(), codebook.fingerprint)
-    name = f"descriptors-{token}"
-    model = DataNode(f"codebook-{codebook.fingerprint}", codebook)
-    partitions = images.partitions(codebook.settings.patch_size - 1)
-    check = _scale_check(images, codebook, f"check-scale-{token}")
-    layer: dict[Any, Any] = {model.key: model, check.key: check}
-    for i, partition in enumerate(partitions):
-        tallies = [
-            Task((f"count-words-{token}", i, j), _tally, tiles, partition.images, model.ref())
-            for j, tiles in enumerate(partition.tasks)
-        ]
-        total = add_tree(layer, tallies)
-        names = images.files[partition.images]
-        layer[name, i, 0] = Task((name, i, 0), _frequencies, total, names, check.ref())
-    chunks = (tuple(len(part.images) for part in partitions), (codebook.settings.n_features,))
-    data = array_from_layer(name, layer, chunks, np.float32, images.dependencies())
+    check = scale_check(images, codebook)
+    name, layer, tasks, sizes, needs = _graph(images, codebook, _descriptors, *block_refs(check))
+    chunks = (tuple(sizes), (codebook.settings.n_features,))
+    data = array_of(name, tasks, chunks, np.float32, [*needs, check], layer)
     attrs = {"codebook": codebook.fingerprint}
     return xr.DataArray(data, images.coords, ("image", "feature"), "features", attrs)
+
+
+def encode_with_notes(images: ImageCollection, codebook: Codebook) -> Parts:
+    """For an archive's job, which one bad image does not stop."""
+    name, layer, tasks, sizes, needs = _graph(images, codebook, _noted_descriptors)
+    return Parts(sizes, array_of(name, tasks, ((1,) * len(tasks),), object, needs, layer))

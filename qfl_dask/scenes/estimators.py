@@ -9,17 +9,20 @@ import xarray as xr
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from qfl_dask.io.images.opening import Images, PathLike, as_collection
+from qfl_dask.io.images.opening import Images, as_collection
+from qfl_dask.io.locations import PathLike
 from qfl_dask.io.model_store import write_model
 from qfl_dask.io.outputs.staging import staged
+from qfl_dask.io.rasters.opening import Raster, open_raster
 from qfl_dask.scenes.codebook import Codebook
-from qfl_dask.scenes.descriptors import as_scenes
+from qfl_dask.scenes.descriptors import as_scenes, labels_of
 from qfl_dask.scenes.encoding import encode
 from qfl_dask.scenes.labels import find_labelled
 from qfl_dask.scenes.learning import learn_codebook
 from qfl_dask.scenes.linear_head import LinearHead
 from qfl_dask.scenes.model import Recipe, SceneModel
 from qfl_dask.scenes.settings import Basis, Preset, Settings, ZScore, preset_settings
+from qfl_dask.scenes.windows import map_windows
 
 
 class QuaternionFeatures(TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -157,14 +160,17 @@ class SceneClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.features_ = QuaternionFeatures.from_codebook(model.codebook)
         return self
 
-    def fit(self, images: Images, y: npt.ArrayLike | None = None) -> Self:
-        """`y` defaults to the images' own labels. Empty text, None or NaN means no label."""
+    def fit(self, images: Images, y: "npt.ArrayLike | PathLike | None" = None) -> Self:
+        """`y` is the labels or a CSV of file and class, by default the images' own labels.
+
+        Empty text, None or NaN means no label.
+        """
         features = self.features or QuaternionFeatures(random_state=self.random_state)
         settings, codebook = Settings(**features.get_params()), getattr(features, "codebook_", None)
         is_current = codebook and codebook.settings.to_json() == settings.to_json()
         start = codebook if codebook and is_current else settings
         scenes = as_scenes(images)
-        labelled = find_labelled(scenes.labels if y is None else y, len(scenes), scenes.source)
+        labelled = find_labelled(labels_of(scenes, y), len(scenes), scenes.source)
         recipe = Recipe(start, self.C, self.random_state)
         return self._adopt(SceneModel.train(scenes, labelled, recipe))
 
@@ -172,6 +178,18 @@ class SceneClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """A lazy `prediction` and its `confidence` for each image, from one encoding."""
         check_is_fitted(self)
         return self.model_.classify(as_scenes(images))
+
+    def classify_windows(
+        self,
+        raster: Raster,
+        window: int,
+        step: int | None = None,
+        min_confidence: float | None = None,
+    ) -> xr.Dataset:
+        """A lazy `map`, `confidence` and `probability`, with a cell for each window of a raster."""
+        check_is_fitted(self)
+        step = window if step is None else step
+        return map_windows(self.model_, open_raster(raster), window, step, min_confidence)
 
     def predict(self, images: Images) -> xr.DataArray:
         """The lazy class of each image."""

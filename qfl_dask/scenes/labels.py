@@ -8,7 +8,7 @@ import numpy.typing as npt
 import pandas as pd
 
 from qfl_dask.errors import InputError, require_classes
-from qfl_dask.io.images.listing import UNLABELLED
+from qfl_dask.io.classes import NO_CLASS
 from qfl_dask.kernels import Array
 
 
@@ -25,14 +25,14 @@ def _is_whole(value: object) -> bool:
 
 def find_labelled(labels: npt.ArrayLike, n_images: int, source: str) -> Labelled:
     """Empty text, None, NaN and a mask mark an image as unlabelled."""
-    values: Array = np.ma.filled(np.ma.asarray(labels, object), UNLABELLED)
+    values: Array = np.ma.filled(np.ma.asarray(labels, object), NO_CLASS)
     if values.shape != (n_images,):
         raise InputError(f"{n_images:,} images need as many labels, not the shape {values.shape}.")
-    rows = np.flatnonzero(np.where(pd.isna(values), UNLABELLED, values) != UNLABELLED)
+    rows = np.flatnonzero(np.where(pd.isna(values), NO_CLASS, values) != NO_CLASS)
     if not len(rows):
         raise InputError(
             f"{source} has no labels. Put the images of each class in a subfolder, and name "
-            "the folder that holds those subfolders."
+            "the folder that holds those subfolders; or give a table with --labels."
         )
     distinct = set(values[rows])
     is_text = all(isinstance(value, str) for value in distinct)

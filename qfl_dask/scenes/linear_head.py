@@ -1,15 +1,20 @@
 """Descriptors to classes: the χ² map, one-against-all SVMs, and a calibrated confidence."""
 
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.delayed import delayed
 
-from qfl_dask.blocks.progress import compute, compute_all
-from qfl_dask.blocks.reductions import row_blocks
+from qfl_dask.blocks.batches import stream_rows
+from qfl_dask.blocks.progress import compute_all, on_this_machine, stage
 from qfl_dask.errors import require_positive
 from qfl_dask.io.model_store import ModelData
+from qfl_dask.io.spilling import SpilledTable
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.calibration import fit_sharpness, probabilities
 from qfl_dask.kernels.chi2 import EXPANSION, chi2_map
@@ -17,6 +22,8 @@ from qfl_dask.kernels.strata import stratified_folds
 from qfl_dask.kernels.svm import SvmProblem, decision_scores
 
 COSTS = (1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)
+MAX_TABLE_BYTES = 768 << 20
+
 _N_FOLDS = 5
 # With one image a class nothing can be held out. These are typical of what cross-validation finds.
 _UNTESTED_COST, _UNTESTED_SHARPNESS = 100.0, 3.0
@@ -44,9 +51,7 @@ class LinearHead:
 
     @classmethod
     def from_data(cls, data: ModelData, n_features: int) -> "LinearHead":
-        classes = np.array(data.fields["classes"])
-        if classes.ndim != 1 or classes.dtype.kind not in "iU":
-            raise ValueError("its classes are not a list of names or whole numbers")
+        classes = data.classes(int, str)
         for name in ("C", "sharpness"):
             require_positive(name, data.fields[name])
         return cls(
@@ -58,28 +63,45 @@ class LinearHead:
         )
 
 
-def _pose(blocks: list[Array], targets: Array, seed: int) -> SvmProblem:
-    table = np.empty((len(targets), EXPANSION * blocks[0].shape[1]), np.float32)
-    done = 0
-    for block in blocks:
-        table[done : done + len(block)] = chi2_map(block)
-        done += len(block)
-    return SvmProblem(table, targets, seed)
+@contextmanager
+def _mapped_table(descriptors: da.Array) -> Iterator[Any]:
+    """In memory if it is small, and else on disk."""
+    shape = len(descriptors), EXPANSION * descriptors.shape[1]
+    blocks = stream_rows(descriptors, "Encoding")
+    mapped = (chi2_map(x) for block in blocks for x in np.array_split(block, -(-len(block) // 256)))
+    if 4 * shape[0] * shape[1] <= MAX_TABLE_BYTES:
+        table, done = np.empty(shape, np.float32), 0
+        for rows in mapped:
+            table[done : done + len(rows)] = rows
+            done += len(rows)
+        yield table
+        return
+    with closing(SpilledTable(shape[1])) as spilled:
+        for rows in mapped:
+            spilled.append(rows)
+        yield spilled
 
 
 def train_head(
     descriptors: da.Array, targets: Array, classes: Array, cost: float | None, seed: int
 ) -> LinearHead:
-    """Train on persisted descriptors. Cross-validation sets the confidence, and C if None."""
+    """Cross-validation sets the confidence, and C if None. The solver runs on the client."""
     costs = COSTS if cost is None else (float(cost),)
-    problem = delayed(_pose)(row_blocks(descriptors), targets, seed).persist()
     cost, sharpness = cost or _UNTESTED_COST, _UNTESTED_SHARPNESS
-    if folds := stratified_folds(targets, _N_FOLDS, np.random.default_rng(seed)):
-        runs = [problem.held_out_scores(held_out, costs) for held_out in folds]
-        scores = np.concatenate(compute_all(runs, "Cross-validating"), axis=1)
-        truth = np.concatenate([targets[held_out] for held_out in folds])
-        fits = {c: fit_sharpness(scored, truth) for c, scored in zip(costs, scores, strict=True)}
-        cost = min(fits, key=fits.__getitem__)
-        sharpness = fits[cost][1]
-    weights, intercepts = compute(problem.solve(cost), "Training SVMs")
+    with _mapped_table(descriptors) as table, on_this_machine():
+        problem = SvmProblem(table, targets, seed)
+        if folds := stratified_folds(targets, _N_FOLDS, np.random.default_rng(seed)):
+            folds = folds[:1] if problem.is_streamed else folds  # which then has rows enough
+            runs = [
+                delayed(partial(problem.held_out_scores, x, costs), pure=False)() for x in folds
+            ]
+            scores = np.concatenate(compute_all(runs, "Cross-validating"), axis=1)
+            truth = np.concatenate([targets[held_out] for held_out in folds])
+            fits = {
+                c: fit_sharpness(scored, truth) for c, scored in zip(costs, scores, strict=True)
+            }
+            cost = min(fits, key=fits.__getitem__)
+            sharpness = fits[cost][1]
+        with stage("Training SVMs"):
+            weights, intercepts = problem.solve(cost)
     return LinearHead(classes, weights, intercepts, float(cost), sharpness)

@@ -2,19 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import xarray as xr
 from dask.delayed import delayed
 
-from qfl_dask.blocks.progress import compute, persist
 from qfl_dask.errors import MAX_SEED, InputError, require_integer, require_positive
-from qfl_dask.io.images.array_collection import image_coordinate
 from qfl_dask.io.images.collection import ImageCollection
+from qfl_dask.io.locations import Location
 from qfl_dask.io.model_store import ModelData, read_model
 from qfl_dask.io.stores import reading
-from qfl_dask.io.tables import write_csv
 from qfl_dask.kernels import Array
 from qfl_dask.scenes.codebook import Codebook
 from qfl_dask.scenes.descriptors import Scenes, describe
@@ -36,6 +33,11 @@ class Recipe:
         require_integer("random_state", self.seed, 0, MAX_SEED)
         if self.cost is not None:
             require_positive("C", self.cost)
+
+    @property
+    def identity(self) -> object:
+        start = self.features
+        return start.fingerprint if isinstance(start, Codebook) else start, self.cost, self.seed
 
     def fixed_codebook(self, scenes: Scenes) -> Codebook | None:
         """The codebook to use, unless it is to be learned from the images."""
@@ -71,12 +73,12 @@ class SceneModel:
     def train(cls, scenes: Scenes, labelled: Labelled, recipe: Recipe) -> "SceneModel":
         """Unlabelled images help to learn the codebook, and are not encoded."""
         codebook = recipe.codebook(scenes)
-        descriptors = persist(describe(scenes.take(labelled.rows), codebook).data, "Encoding")
+        descriptors = describe(scenes.take(labelled.rows), codebook).data
         head = train_head(descriptors, labelled.targets, labelled.classes, recipe.cost, recipe.seed)
         return cls(codebook, head)
 
     @classmethod
-    def read(cls, path: Path) -> "SceneModel":
+    def read(cls, path: Location) -> "SceneModel":
         data = read_model(path, "scene model")
         with reading(path):
             codebook = Codebook.from_data(data)
@@ -104,13 +106,3 @@ class SceneModel:
         names = best.map_blocks(self.head.classes.take, meta=self.head.classes[:0])
         confidence = shares.max("class", skipna=False)
         return xr.Dataset({"prediction": ("image", names), "confidence": confidence})
-
-
-def write_predictions(classified: xr.Dataset, path: Path) -> None:
-    results = compute(classified, "Predicting")
-    columns = {
-        "file": image_coordinate(results.prediction, "file"),
-        "label": results.prediction.values.tolist(),
-        "confidence": results.confidence.values.round(4).tolist(),
-    }
-    write_csv(path, columns)

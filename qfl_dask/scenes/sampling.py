@@ -13,6 +13,7 @@ from qfl_dask.blocks.graphs import array_of_boxes
 from qfl_dask.blocks.progress import persist
 from qfl_dask.errors import InputError
 from qfl_dask.io.images.collection import ImageCollection, Tile, Tiles
+from qfl_dask.io.images.decoding import Format
 from qfl_dask.io.images.file_collection import require_one_format
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.encoder import normalise_patches
@@ -38,14 +39,15 @@ class _Draw:
 
     image: int
     name: str
-    bands: int
-    dtype: str
+    format: Format
     positions: Array  # (patches,) in the image
     patches: Array  # (patches, values) as stored
 
 
 def require_room_for_patch(tile: Tile, patch_size: int) -> None:
     height, width = tile.image_size
+    if tile.note.problem:
+        raise InputError(tile.note.problem)
     if min(height, width) < patch_size:
         raise InputError(
             f"{tile.name} is {height}×{width} pixels, smaller than a {patch_size}×{patch_size} "
@@ -53,7 +55,7 @@ def require_room_for_patch(tile: Tile, patch_size: int) -> None:
         )
 
 
-def _choose_images(n_images: int, seed: int) -> Array:
+def sampled_images(n_images: int, seed: int) -> Array:
     if n_images <= _N_RUNS * _RUN_LENGTH:
         return np.arange(n_images)
     edges = np.arange(_N_RUNS + 1) * n_images // _N_RUNS
@@ -77,16 +79,20 @@ def _draw(tile: Tile, quota: int, settings: Settings) -> _Draw:
         patches = windows[corners[here, 0], corners[here, 1], 0].reshape(-1, n_values)
     is_float = patches.dtype.kind == "f"
     whole = (np.abs(patches) < np.float32(LARGEST_VALUE)).all(axis=1) if is_float else slice(None)
-    return _Draw(tile.image, tile.name, bands, tile.dtype, positions[here][whole], patches[whole])
+    return _Draw(tile.image, tile.name, tile.format, positions[here][whole], patches[whole])
 
 
 def _draw_all(tiles: Tiles, quota: int, settings: Settings) -> list[_Draw]:
-    return [_draw(tile, quota, settings) for tile in tiles]
+    return [_draw(tile, quota, settings) for tile in tiles if not tile.note.problem]
+
+
+def _in_colour(draw: _Draw, bands: int) -> Array:
+    return draw.patches if draw.format.bands == bands else draw.patches.repeat(bands, axis=1)
 
 
 def _shuffle(parts: Array, source: str, settings: Settings) -> tuple[Array, int, ValueRange]:
     draws = [draw for part in parts for draw in part]
-    bands, dtype = require_one_format({draw.name: (draw.bands, draw.dtype) for draw in draws})
+    bands, dtype, _ = require_one_format({draw.name: draw.format for draw in draws})
     keys = np.concatenate([(draw.image << 40) + draw.positions for draw in draws])
     if len(keys) < settings.n_words:
         raise InputError(
@@ -94,13 +100,15 @@ def _shuffle(parts: Array, source: str, settings: Settings) -> tuple[Array, int,
             "Add images, or ask for fewer words."
         )
     order = np.random.default_rng(settings.random_state).permutation(np.argsort(keys))
-    patches = np.concatenate([draw.patches for draw in draws]).take(order[: settings.n_patches], 0)
+    patches = np.concatenate([_in_colour(draw, bands) for draw in draws]).take(
+        order[: settings.n_patches], 0
+    )
     return patches, bands, ValueRange.of(patches, dtype)
 
 
 def sample_patches(images: ImageCollection, settings: Settings) -> PatchSample:
     """An equal share of `settings.n_patches` from each image, or all that a small one has."""
-    images = images.take(_choose_images(len(images), settings.random_state))
+    images = images.take(sampled_images(len(images), settings.random_state))
     quota = -(-settings.n_patches // len(images))
     name = f"sample-patches-{tokenize(images.token(), settings.to_json())}"
     reads = [task for part in images.partitions(settings.patch_size - 1) for task in part.tasks]

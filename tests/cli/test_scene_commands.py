@@ -10,6 +10,7 @@ import pytest
 import xarray as xr
 
 from qfl_dask.cli.computing import Computing
+from qfl_dask.io.stores import FORMAT_VERSION
 from tests.support import CLASSES, write_tiff
 
 FLAGS = "--words 24 --patches 3000 --passes 2"
@@ -57,7 +58,7 @@ def test_info_describes_folders_stores_and_models(qfl_command, folder, classifie
     for path in folder, "images.zarr", "features.zarr", "model":
         assert "bands: 3" in qfl_command("info", path, "--json info.json --overwrite").out
         found[path] = read_json("info.json")
-    assert found[folder] == found["images.zarr"]
+    assert found[folder] | {"format": FORMAT_VERSION} == found["images.zarr"]
     assert (
         found[folder]["classes"] == found["features.zarr"]["classes"] == dict.fromkeys(CLASSES, 8)
     )
@@ -70,7 +71,7 @@ def test_a_failure_leaves_no_output(qfl_command, where, own_folder, features, tm
     cut = own_folder / "rows" / "rows5.tif"
     cut.write_bytes(cut.read_bytes()[:900])
     with pytest.raises(SystemExit, match=r"rows5.tif cannot be read: it is truncated"):
-        qfl_command("scenes encode codebook images -o features.zarr", where)
+        qfl_command("scenes train images --codebook codebook -o model", where)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["codebook", "images"]
 
 

@@ -12,7 +12,7 @@ from tests.support import fields
 def evaluate(cube, labels, per_class, repeats=1, **changes):
     recipe = preset_recipe("paper", profile="plain", **changes)
     return evaluate_pixels(
-        qfl.open_raster(cube), qfl.open_labels(labels), recipe, per_class, repeats
+        [(qfl.open_raster(cube), qfl.open_labels(labels))], recipe, per_class, repeats
     )
 
 

@@ -9,7 +9,9 @@ from PIL import Image
 
 import qfl_dask as qfl
 from qfl_dask.io.images import decoding
-from qfl_dask.io.images.opening import write_images
+from qfl_dask.io.images.opening import as_collection
+from qfl_dask.io.outputs.archive_stores import ingest_images
+from qfl_dask.io.outputs.staging import Output
 from tests.support import CLASSES, refuse_to_compute, texture, write_tiff
 
 PIXELS = texture("checks", np.random.default_rng(0), 40, 30)
@@ -138,14 +140,14 @@ def test_one_huge_image_does_not_pad_the_others(own_folder):
 
 
 def test_the_image_store_keeps_everything_and_xarray_opens_it(folder, images, tmp_path):
-    write_images(qfl.open_images(folder), tmp_path / "a.zarr")
+    ingest_images(as_collection(folder), Output(tmp_path / "a.zarr"))
     xr.testing.assert_equal(qfl.open_images(tmp_path / "a.zarr"), images)
     plain = xr.open_zarr(tmp_path / "a.zarr", consolidated=False).images
     np.testing.assert_array_equal(plain, images, strict=True)
 
 
 def test_a_store_with_a_lost_or_damaged_chunk_is_never_read_as_zeros(folder, tmp_path):
-    write_images(qfl.open_images(folder), tmp_path / "a.zarr")
+    ingest_images(as_collection(folder), Output(tmp_path / "a.zarr"))
     chunk = tmp_path / "a.zarr/images/c/3/0/0/0"
     chunk.write_bytes(chunk.read_bytes()[:-9])
     with pytest.raises(qfl.InputError, match=r"a.zarr is damaged"):

@@ -50,7 +50,7 @@ def test_an_unfinished_store_does_not_open(tmp_path):
 
 
 def test_names_stay_text_in_a_spreadsheet(tmp_path):
-    write_csv(tmp_path / "a.csv", {"name": ["=1+1", "@x", "a;=2", "forêt"], "id": [-1, 2, 3, 4]})
+    write_csv(tmp_path / "a.csv", [{"name": ["=1+1", "@x", "a;=2", "forêt"], "id": [-1, 2, 3, 4]}])
     text = (tmp_path / "a.csv").read_text("utf-8")
     rows = list(csv.reader(text.splitlines()))
     assert rows == [["name", "id"], ["'=1+1", "-1"], ["'@x", "2"], ["a;=2", "3"], ["forêt", "4"]]

@@ -161,13 +161,14 @@ def test_unusable_training_data_is_explained(cube, labels, message):
         small_recipe().fit(cube, labels)
 
 
-def test_other_bands_order_or_scale_are_refused():
+def test_bands_are_matched_by_wavelength_and_others_are_refused():
     cube = qfl.open_raster(CUBE).assign_coords(wavelength=("band", np.linspace(2100, 2122, 12)))
     model = small_recipe().fit(cube, LABELS)
     np.testing.assert_array_equal(model.predict(cube.astype("f4")), model.predict(cube))
+    np.testing.assert_array_equal(model.predict(cube[::-1]), model.predict(cube))
     for other, message in [
-        (cube[1:], "has 11 band.*trained on 12"),
-        (cube[::-1], "Band 1 of The cube is 2122.0, but the model has 2100.0"),
+        (cube[1:], r"has 11 band\(s\) \(2102, .*trained on 12 \(2100, .* It lacks 2100 nm"),
+        (cube.assign_coords(good=cube.wavelength != 2104), r"flags band\(s\) 3 as bad"),
         (cube.where(cube.wavelength != 2104), "Band 3 of The cube is nodata"),
         (cube / 10_000, "holds float64 up to 0.3.*trained on int16"),
     ]:

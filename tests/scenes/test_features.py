@@ -96,7 +96,7 @@ def test_transform_is_lazy_and_holds_the_model_once(folder, features):
     with dask.config.set(scheduler=refuse_to_compute):
         descriptors = features.transform(qfl.open_images(folder))
     assert descriptors.dims == ("image", "feature")
-    assert sum(str(key).startswith("codebook") for key in descriptors.data.dask) == 1
+    assert sum(key[0].startswith("codebook") for key in descriptors.data.dask) == 1
 
 
 @pytest.mark.parametrize(("dtype", "scale"), [("u2", 256), ("u2", 16), ("f4", 1 / 256)])
@@ -134,10 +134,12 @@ def test_map_coordinates_do_not_move_the_padding(images, features):
     np.testing.assert_array_equal(features.transform(placed), features.transform(images))
 
 
-def test_named_bands_in_another_order_are_refused(images):
+def test_named_bands_are_matched_by_name(images):
     named = images.assign_coords(band=["red", "green", "blue"])
-    with pytest.raises(qfl.InputError, match=r"Band 1 of .* is blue, but the model has red"):
-        fit(named).transform(named[..., ::-1])
+    features = fit(named)
+    np.testing.assert_array_equal(features.transform(named[..., ::-1]), features.transform(named))
+    with pytest.raises(qfl.InputError, match=r"\(nir, red, green\), but .* \(red, green, blue\)"):
+        features.transform(images.assign_coords(band=["nir", "red", "green"]))
 
 
 def test_the_same_values_in_another_dtype_are_accepted(images, features):

@@ -2,7 +2,8 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import dask.array as da
 import numpy as np
@@ -12,9 +13,22 @@ from dask.task_spec import Task
 
 from qfl_dask.blocks.windows import Windows
 from qfl_dask.errors import InputError
-from qfl_dask.io.images.collection import DIMS, ImageCollection, Partition, Tile, images_per_task
-from qfl_dask.io.images.listing import UNLABELLED
+from qfl_dask.io.band_layouts import BandLayout, band_names
+from qfl_dask.io.classes import NO_CLASS, typed_classes
+from qfl_dask.io.images.collection import (
+    DIMS,
+    ImageCollection,
+    Note,
+    Partition,
+    Tile,
+    images_per_task,
+)
+from qfl_dask.io.images.decoding import Format
 from qfl_dask.kernels import Array
+
+
+def missing_note(name: str) -> Note:
+    return Note(problem=f"{name} is missing from its store. Leave out the rows marked `missing`.")
 
 
 def _cut_tiles(
@@ -28,6 +42,9 @@ def _cut_tiles(
 ) -> Iterator[Tile]:
     """Yield the part of each image that lies in a window whose top left pixel is `corner`."""
     for i, (top, bottom, left, right) in enumerate(boxes.tolist()):
+        if top == bottom or left == right:
+            yield Tile.missing(first + i, names[i], missing_note(names[i]))
+            continue
         y, x = max(top, corner[0]), max(left, corner[1])
         down = slice(y - corner[0], max(bottom - corner[0], 0))
         across = slice(x - corner[1], max(right - corner[1], 0))
@@ -35,7 +52,14 @@ def _cut_tiles(
         if nodata is not None and (missing := pixels == nodata).any():
             pixels = np.where(missing, np.float32(np.nan), pixels)
         size = (bottom - top, right - left)
-        yield Tile(first + i, names[i], window.dtype.name, pixels, (y - top, x - left), size)
+        yield Tile(
+            first + i,
+            names[i],
+            Format(window.shape[3], window.dtype.name),
+            pixels,
+            (y - top, x - left),
+            size,
+        )
 
 
 def _true_span(array: xr.DataArray, axis: str, counter: str, size: str) -> Array:
@@ -50,21 +74,17 @@ def _true_span(array: xr.DataArray, axis: str, counter: str, size: str) -> Array
     return np.column_stack([np.zeros_like(counts), counts])
 
 
-def band_names(array: xr.DataArray) -> list[str] | None:
-    """From a coordinate of text along the bands, if there is one."""
-    texts = (x for x in array.coords.values() if x.dims == ("band",) and x.dtype.kind in "OUT")
-    return next(([str(name) for name in text.values] for text in texts), None)
-
-
 def image_coordinate(array: xr.DataArray, name: str) -> Array:
     """The `file` or `label` of each image, or a stand-in where the array has none."""
     count = array.sizes["image"]
     if name in array.coords:
         values = np.broadcast_to(array[name].values, count)
+        if name == "label" and values.dtype.kind == "f":  # whole numbers, with gaps
+            return typed_classes(values) if not np.any(np.nan_to_num(values) % 1) else values.copy()
         return values.astype(object) if values.dtype.kind in "UT" else values.copy()
     if name == "file":
         return np.array([f"image {i}" for i in range(count)], object)
-    return np.full(count, UNLABELLED, object)
+    return np.full(count, NO_CLASS, object)
 
 
 @dataclass(frozen=True)
@@ -98,9 +118,19 @@ class ArrayCollection(ImageCollection):
     def band_names(self) -> list[str] | None:
         return band_names(self.array)
 
+    def with_bands(self, layout: BandLayout) -> Self:
+        if not (layout.names and self.band_names):
+            return self
+        places = layout.places_in(BandLayout.of(self.array), range(layout.count), self.source)
+        is_same = np.array_equal(places, np.arange(self.array.sizes["band"]))
+        return self if is_same else replace(self, array=self.array.isel(band=places))
+
+    @property
+    def per_task(self) -> int:
+        return min(images_per_task(*self.array.shape[:3]), int(self.array.data.chunksize[0]))
+
     def partitions(self, halo: int) -> list[Partition]:
-        windows = Windows(self.array.data)
-        size = images_per_task(len(self), *self.array.shape[1:3])
+        windows, size = Windows(self.array.data), self.per_task
         chunk_starts = np.searchsorted(self.rows, windows.edges[0]).tolist()
         spans = (
             range(first, min(first + size, stop))

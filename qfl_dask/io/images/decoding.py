@@ -1,129 +1,127 @@
-"""One TIFF, PNG or JPEG file to pixels, through GDAL."""
+"""One image file to pixels, through GDAL."""
 
-from collections.abc import Callable
+import functools
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
-import rasterio
+from rasterio.crs import CRS
 from rasterio.enums import ColorInterp, MaskFlags
-from rasterio.errors import RasterioError
 
-from qfl_dask.errors import InputError
+from qfl_dask.errors import InputError, ReadError
+from qfl_dask.io.gdal import georeference, is_scaled, is_transparency, read_with, unpacked
+from qfl_dask.io.locations import is_url, locate
 from qfl_dask.kernels import Array
 
-SUFFIXES = (".tif", ".tiff", ".png", ".jpg", ".jpeg")
+SUFFIXES = (".tif", ".tiff", ".png", ".jpg", ".jpeg", ".jp2", ".bmp", ".webp")
 MAX_VALUES = 1 << 30  # height × width × bands of one image
 
-Result = TypeVar("Result")
+_DRIVERS = ["GTiff", "JPEG", "PNG", "JP2OpenJPEG", "BMP", "WEBP"]
 
-_DRIVERS = ["GTiff", "JPEG", "PNG"]
-_GDAL_OPTIONS = {
-    "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",  # else each open lists the whole class folder
-    "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",  # else a truncated JPEG ends in grey
-    "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",  # else a truncated PNG ends in whatever was in memory
-}
+
+class Format(NamedTuple):
+    bands: int
+    dtype: str
+    is_grey: bool = False  # a picture with no colour; a TIFF's one band could be anything
+
+    def fits(self, other: "Format") -> bool:
+        return self[:2] == other[:2] or (self.is_grey and other[:2] == (3, self.dtype))
+
+
+class Footprint(NamedTuple):
+    crs: str = ""
+    corners: tuple[float, ...] = (np.nan,) * 8  # x and y of each, anticlockwise if north is up
 
 
 @dataclass(frozen=True)
 class Header:
     height: int
     width: int
-    bands: int
-    dtype: str
+    format: Format
     has_nodata: bool
 
 
-class _Picture(rasterio.DatasetReader):  # type: ignore[misc]
-    """Skips the georeference, which takes time to parse and draws a warning when absent."""
-
-    def read_transform(self) -> list[float]:
-        return [0, 1, 0, 0, 0, 1]
-
-    def read_crs(self) -> None:
-        return None
+@dataclass(frozen=True)
+class Picture:
+    pixels: Array  # (y, x, band). With nodata, they are floats and it is NaN
+    format: Format
+    footprint: Footprint
 
 
-def read_with(
-    path: str, reader: Callable[[Any], Result], drivers: list[str] | None = None
-) -> Result:
-    """Open a file, apply `reader` to the dataset, and close it. GDAL's errors name the file."""
-    if (shown := path.encode(errors="replace").decode()) != path:
-        raise InputError(f"{shown} has a name that is not UTF-8, which GDAL needs. Rename it.")
-    try:
-        with rasterio.Env(**_GDAL_OPTIONS), _Picture(path, driver=drivers) as dataset:
-            if any(dtype.startswith("complex") for dtype in dataset.dtypes):
-                raise InputError(f"{path} holds complex numbers. Convert it to amplitudes.")
-            return reader(dataset)
-    except (RasterioError, UnicodeError) as error:
-        cause: BaseException = error
-        while cause.__cause__:
-            cause = cause.__cause__
-        detail = str(cause).strip()
-    # Raised outside the handler: GDAL's exceptions cannot be sent back from a worker.
-    expected = "a TIFF, PNG or JPEG" if drivers else "a raster"
-    raise InputError(
-        f"{path} cannot be read: it is truncated, damaged, missing or not {expected} "
-        f"({detail}). Replace or remove it."
-    )
-
-
-def _require_within_limit(picture: Any) -> None:
-    if picture.height * picture.width * picture.count > MAX_VALUES:
+def _require_within_limit(dataset: Any, path: str) -> None:
+    if dataset.height * dataset.width * dataset.count > MAX_VALUES:
         raise InputError(
-            f"{picture.name} has {picture.height:,}×{picture.width:,} pixels in {picture.count} "
-            f"bands, over the limit of {MAX_VALUES:,} values an image. Cut it into tiles."
+            f"{path} has {dataset.height:,}×{dataset.width:,} pixels in {dataset.count} "
+            f"bands, over the limit of {MAX_VALUES:,} values an image. Cut it into tiles, or "
+            "map it with `qfl predict --window`."
         )
 
 
-def is_transparency(picture: Any, band: Array) -> bool:
-    """GDAL calls the fourth band of an 8-bit TIFF alpha by default, near infrared included."""
-    if picture.driver != "GTiff":
-        return True
-    opaque = np.iinfo(band.dtype).max if band.dtype.kind in "iu" else 255
-    shown = band[band != 0]
-    return bool(np.count_nonzero((shown == opaque) | (shown == 255)) >= 0.9 * shown.size)
+def _format(dataset: Any, bands: int, dtype: str) -> Format:
+    return Format(bands, dtype, bands == 1 and dataset.driver in ("JPEG", "PNG", "BMP"))
 
 
-def _decode(picture: Any) -> tuple[Array, Array | None]:
-    """Pixels (y, x, band), and where they are nodata if the file can say so."""
-    _require_within_limit(picture)
-    planes = picture.read()
-    colours, flags = picture.colorinterp, picture.mask_flag_enums[0]
-    missing = None
+@functools.lru_cache
+def _short_name(wkt: str) -> str:
+    return str(CRS.from_wkt(wkt).to_string())
+
+
+def _footprint(dataset: Any) -> Footprint:
+    crs, transform = georeference(dataset)
+    if not crs or transform.is_identity:
+        return Footprint()
+    height, width = dataset.shape
+    corners = (0, 0), (0, height), (width, height), (width, 0)
+    return Footprint(_short_name(crs.wkt), tuple(v for at in corners for v in transform @ at))
+
+
+def _decode(dataset: Any, path: str, is_placed: bool) -> Picture:
+    _require_within_limit(dataset, path)
+    planes = dataset.read()
+    colours, flags = dataset.colorinterp, dataset.mask_flag_enums[0]
+    missing = np.False_
     if MaskFlags.all_valid not in flags and MaskFlags.alpha not in flags:
-        missing = (picture.read_masks() == 0).any(axis=0)
+        missing = (dataset.read_masks() == 0).any(axis=0)
+    has_alpha = colours[-1] == ColorInterp.alpha and is_transparency(dataset, planes[-1])
     if colours[0] == ColorInterp.palette:
-        entries = picture.colormap(1)
+        entries, has_alpha = dataset.colormap(1), True
         palette = np.array([entries[i] for i in range(len(entries))], np.uint8)
         planes = np.moveaxis(palette.take(planes[0], axis=0, mode="clip"), -1, 0)
-    elif colours[-1] != ColorInterp.alpha or not is_transparency(picture, planes[-1]):
-        return np.moveaxis(planes, 0, -1), missing
-    hidden = planes[-1] == 0
-    return np.moveaxis(planes[:-1], 0, -1), hidden if missing is None else hidden | missing
-
-
-def read_image(path: str) -> tuple[Array, str]:
-    """Pixels (y, x, band) and the file's dtype. With nodata, they are floats and it is NaN."""
-    pixels, missing = read_with(path, _decode, _DRIVERS)
-    dtype = pixels.dtype.name
-    if missing is not None and missing.any():
+    if has_alpha:
+        planes, missing = planes[:-1], missing | (planes[-1] == 0)
+    if colours[0] != ColorInterp.palette and is_scaled(dataset):
+        planes = unpacked(planes, dataset.scales, dataset.offsets)
+    pixels, found = np.moveaxis(planes, 0, -1), _format(dataset, len(planes), planes.dtype.name)
+    if missing.any():
         pixels = pixels.astype(np.result_type(pixels, np.float32))
         pixels[missing] = np.nan
-    return pixels, dtype
+    return Picture(pixels, found, _footprint(dataset) if is_placed else Footprint())
 
 
-def _header(picture: Any) -> Header:
-    _require_within_limit(picture)
-    height, width = picture.shape
-    if {ColorInterp.palette, ColorInterp.alpha}.isdisjoint(picture.colorinterp):
-        has_nodata = MaskFlags.all_valid not in picture.mask_flag_enums[0]
-        return Header(height, width, picture.count, picture.dtypes[0], has_nodata)
-    pixels, missing = _decode(picture)
-    has_nodata = missing is not None and bool(missing.any())
-    return Header(height, width, pixels.shape[2], pixels.dtype.name, has_nodata)
+def fetch(path: str) -> bytes | None:
+    """A remote image comes whole, in one request. GDAL reads a local one itself."""
+    try:
+        return locate(path).read_bytes() if is_url(path) else None
+    except FileNotFoundError:
+        raise ReadError(f"{path} does not exist.") from None
+
+
+def read_image(path: str, content: bytes | None, is_placed: bool = False) -> Picture:
+    return read_with(path, lambda dataset: _decode(dataset, path, is_placed), _DRIVERS, content)
 
 
 def read_header(path: str) -> Header:
-    """What `read_image` would return. Only files with a palette or alpha are decoded to tell."""
-    return read_with(path, _header, _DRIVERS)
+    """What `read_image` would return. Only a file that needs converting is decoded to tell."""
+
+    def header(dataset: Any) -> Header:
+        _require_within_limit(dataset, path)
+        height, width = dataset.shape
+        if is_scaled(dataset) or {ColorInterp.palette, ColorInterp.alpha} & set(
+            dataset.colorinterp
+        ):
+            picture = _decode(dataset, path, False)
+            return Header(height, width, picture.format, bool(np.isnan(picture.pixels).any()))
+        has_nodata = MaskFlags.all_valid not in dataset.mask_flag_enums[0]
+        return Header(height, width, _format(dataset, dataset.count, dataset.dtypes[0]), has_nodata)
+
+    return read_with(path, header, _DRIVERS, fetch(path))

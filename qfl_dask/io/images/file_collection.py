@@ -1,8 +1,12 @@
-"""Images that are files. Work starts after one header, and each image keeps its own size."""
+"""Images that are files. Work starts after a few headers, and each image keeps its own size."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self, TypeVar
 
 import dask.array as da
 import numpy as np
@@ -11,19 +15,65 @@ from dask.base import tokenize
 from dask.task_spec import Task
 
 from qfl_dask.errors import InputError
-from qfl_dask.io.images.collection import DIMS, ImageCollection, Partition, Tile, images_per_task
-from qfl_dask.io.images.decoding import Header, read_header, read_image
-from qfl_dask.io.images.listing import find_images, folder_labels
+from qfl_dask.io.images.collection import (
+    DIMS,
+    ImageCollection,
+    Note,
+    Partition,
+    Tile,
+    images_per_task,
+    spread_over,
+)
+from qfl_dask.io.images.decoding import Format, Header, fetch, read_header, read_image
+from qfl_dask.io.images.listing import find_images, folder_labels, read_manifest
+from qfl_dask.io.locations import absolute, beside, file_stamp, is_url
 from qfl_dask.kernels import Array
+
+Result = TypeVar("Result")
 
 _MAX_PADDING = 16  # padded size over true size
 _HARMLESS_PIXELS = 1 << 28
+_REQUESTS, _REQUESTS_AHEAD = 16, 256
+_MANY_TASKS = 2048
 
 
-def _read_tiles(paths: list[str], first: int) -> Iterator[Tile]:
-    for position, path in enumerate(paths, first):
-        pixels, dtype = read_image(path)
-        yield Tile(position, path, dtype, pixels, (0, 0), pixels.shape[:2])
+def for_each(function: Callable[[str], Result], paths: Sequence[str]) -> Iterator[Result]:
+    """In order. Requests for remote files overlap."""
+    if len(paths) < 2 or not is_url(paths[0]):
+        yield from map(function, paths)
+        return
+    with ThreadPoolExecutor(_REQUESTS) as pool:
+        for first in range(0, len(paths), _REQUESTS_AHEAD):
+            yield from pool.map(function, paths[first : first + _REQUESTS_AHEAD])
+
+
+def stamp_or_zero(path: str) -> int:
+    with suppress(FileNotFoundError, NotADirectoryError, ValueError):
+        return file_stamp(path)
+    return 0
+
+
+def _read_tiles(paths: list[str], first: int, takes_notes: bool = False) -> Iterator[Tile]:
+    def get(path: str) -> tuple[int, bytes | InputError | None]:
+        stamp = stamp_or_zero(path) if takes_notes else 0  # first, so a later change shows
+        try:
+            return stamp, fetch(path)
+        except InputError as error:
+            return stamp, error
+
+    for position, (stamp, content) in enumerate(for_each(get, paths), first):
+        path = paths[position - first]
+        try:
+            if isinstance(content, InputError):
+                raise content
+            picture = read_image(path, content, takes_notes)
+        except InputError as error:
+            if not takes_notes:
+                raise
+            yield Tile.missing(position, path, Note(stamp, str(error)))
+        else:
+            size, note = picture.pixels.shape[:2], Note(stamp, "", picture.footprint)
+            yield Tile(position, path, picture.format, picture.pixels, (0, 0), size, note)
 
 
 def _read_padded(paths: Array, shape: tuple[int, int, int], storage: np.dtype) -> Array:
@@ -34,73 +84,129 @@ def _read_padded(paths: Array, shape: tuple[int, int, int], storage: np.dtype) -
     return block
 
 
-def require_one_format(formats: dict[str, tuple[int, str]]) -> tuple[int, str]:
-    """The band count and dtype that all these images share."""
-    usual = Counter(formats.values()).most_common(1)[0][0]
-    for name, (bands, dtype) in formats.items():
-        if (bands, dtype) != usual:
-            raise InputError(
-                f"{name} has {bands} band(s) of {dtype}, but most of the images have "
-                f"{usual[0]} of {usual[1]}. Convert or remove it."
-            )
+def usual_format(formats: Sequence[Format]) -> Format:
+    """Grey pictures go with any in colour."""
+    counts = Counter(formats)
+    return max(counts, key=lambda usual: sum(n for x, n in counts.items() if x.fits(usual)))
+
+
+def require_format(name: str, found: Format, usual: Format) -> None:
+    if not found.fits(usual):
+        raise InputError(
+            f"{name} has {found.bands} band(s) of {found.dtype}, but most of the images have "
+            f"{usual.bands} of {usual.dtype}. Convert or remove it."
+        )
+
+
+def require_one_format(formats: Mapping[str, Format]) -> Format:
+    usual = usual_format(list(formats.values()))
+    for name, found in formats.items():
+        require_format(name, found, usual)
     return usual
+
+
+def padded_size(names: Sequence[str] | Array, heights: Array, widths: Array) -> tuple[int, int]:
+    height, width = int(heights.max()), int(widths.max())
+    if len(names) * height * width > max(_MAX_PADDING * heights @ widths, _HARMLESS_PIXELS):
+        raise InputError(
+            f"{names[int((heights * widths).argmax())]} is so much larger than the other "
+            f"images that one array would be over {_MAX_PADDING} times their size. Give the "
+            "folder itself to the command or estimator, which pads nothing."
+        )
+    return height, width
+
+
+def size_coords(heights: Array, widths: Array) -> dict[str, tuple[str, Array]]:
+    sizes = {"height": ("image", heights), "width": ("image", widths)}
+    return sizes | {
+        "row": ("y", np.arange(heights.max())),
+        "column": ("x", np.arange(widths.max())),
+    }
 
 
 @dataclass(frozen=True)
 class FileCollection(ImageCollection):
-    all_paths: Array  # absolute, so that workers find them
+    origin: str  # an absolute path that relative names lie beside
+    notes_per_task: int | None = None  # set in an archive's job, where a bad file is only noted
 
     @classmethod
-    def find(cls, sources: Sequence[str]) -> "FileCollection":
+    def find(cls, sources: Sequence[str]) -> Self:
         found = find_images(sources)
-        paths = list(found)
         return cls(
             source=sources[0] if len(sources) == 1 else f"{sources[0]} and the other inputs",
             files=np.array(list(found.values()), object),
-            labels=np.array(folder_labels(paths, sources), object),
-            rows=np.arange(len(paths)),
-            all_paths=np.array(paths, object),
+            labels=np.array(folder_labels(list(found), sources), object),
+            rows=np.arange(len(found)),
+            origin=absolute("here"),
         )
 
+    @classmethod
+    def listed_in(cls, manifest: str) -> Self:
+        files, labels = read_manifest(manifest)
+        return cls(manifest, files, labels, np.arange(len(files)), absolute(manifest))
+
     @property
-    def paths(self) -> Array:
-        return self.all_paths[self.rows]
+    def paths(self) -> list[str]:
+        """Absolute, so that workers find them."""
+        return [absolute(beside(self.origin, name)) for name in self.files]
 
     def headers(self) -> list[Header]:
-        return [read_header(path) for path in self.paths]
+        return list(for_each(read_header, self.paths))
+
+    @cached_property
+    def some_headers(self) -> list[Header]:
+        """Of files from all over the collection: those that open."""
+
+        def attempt(path: str) -> Header | InputError:
+            try:
+                return read_header(path)
+            except InputError as error:
+                return error
+
+        results = list(for_each(attempt, self.take(spread_over(len(self))).paths))
+        if not (headers := [result for result in results if isinstance(result, Header)]):
+            raise InputError(str(results[0]))
+        return headers
+
+    @property
+    def per_task(self) -> int:
+        if self.notes_per_task:
+            return self.notes_per_task
+        pixels = int(np.median([header.height * header.width for header in self.some_headers]))
+        return images_per_task(len(self), pixels, 1)
+
+    def taking_notes(self, most_per_task: int) -> Self:
+        """A large archive gets larger tasks, so that it has fewer records."""
+        usual = self.per_task
+        size = int(np.clip(len(self) // _MANY_TASKS, usual, 16 * usual))
+        return replace(self, notes_per_task=max(min(size, most_per_task), 1))
 
     def partitions(self, halo: int) -> list[Partition]:
-        paths = self.paths.tolist()
-        [first] = self.take(np.arange(1)).headers()
-        size = images_per_task(len(self), first.height, first.width)
+        paths, size = self.paths, self.per_task
         spans = (range(len(self))[start : start + size] for start in range(0, len(self), size))
+        takes_notes = self.notes_per_task is not None
         return [
-            Partition(span, [Task(None, _read_tiles, paths[span.start : span.stop], span.start)])
-            for span in spans
+            Partition(x, [Task(None, _read_tiles, paths[x.start : x.stop], x.start, takes_notes)])
+            for x in spans
         ]
 
     def dependencies(self) -> list[da.Array]:
         return []
 
     def token(self) -> str:
-        return tokenize(self.paths)
+        return tokenize(self.origin, self.files, self.notes_per_task)
 
     def to_array(self) -> xr.DataArray:
         headers = self.headers()
-        formats = {name: (h.bands, h.dtype) for name, h in zip(self.files, headers, strict=True)}
-        bands, dtype = require_one_format(formats)
+        bands, dtype, _ = require_one_format(
+            {name: header.format for name, header in zip(self.files, headers, strict=True)}
+        )
         has_nodata = any(header.has_nodata for header in headers)
         storage = np.result_type(dtype, np.float32) if has_nodata else np.dtype(dtype)
         heights, widths = np.array([(header.height, header.width) for header in headers]).T
-        height, width = int(heights.max()), int(widths.max())
-        if len(self) * height * width > max(_MAX_PADDING * heights @ widths, _HARMLESS_PIXELS):
-            raise InputError(
-                f"{self.files[(heights * widths).argmax()]} is so much larger than the other "
-                f"images that one array would be over {_MAX_PADDING} times their size. Give the "
-                "folder itself to the command or estimator, which pads nothing."
-            )
+        height, width = padded_size(self.files, heights, widths)
         size = images_per_task(len(self), height, width)
-        paths = da.from_array(self.paths, chunks=size)
+        paths = da.from_array(np.array(self.paths, object), chunks=size)
         data = paths.map_blocks(
             _read_padded,
             (height, width, bands),
@@ -109,6 +215,4 @@ class FileCollection(ImageCollection):
             chunks=(paths.chunks[0], height, width, bands),
             meta=np.empty((0, 0, 0, 0), storage),
         )
-        sizes = {"height": ("image", heights), "width": ("image", widths)}
-        grid = {"row": ("y", np.arange(height)), "column": ("x", np.arange(width))}
-        return xr.DataArray(data, self.coords | sizes | grid, DIMS, name="images")
+        return xr.DataArray(data, self.coords | size_coords(heights, widths), DIMS, name="images")

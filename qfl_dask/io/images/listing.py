@@ -1,26 +1,37 @@
-"""Finding image files, and the classes that their folders give them."""
+"""Finding image files, and the classes that their folders or a manifest give them."""
 
 import glob
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from qfl_dask.errors import InputError
+from qfl_dask.io.classes import NO_CLASS, typed_classes
 from qfl_dask.io.images.decoding import SUFFIXES
+from qfl_dask.io.locations import absolute, files_under, is_url, locate
+from qfl_dask.io.tables import CLASS_COLUMNS, class_column, find_column, read_table
+from qfl_dask.kernels import Array
 
 Steps = tuple[str, ...]  # the folders from the common root to an image
 
-UNLABELLED = ""
+FILE_COLUMNS = (
+    "file", "filename", "path", "filepath", "image", "imagename", "imagepath", "url", "tile",
+    "name", "imageid", "id",
+)  # fmt: skip
+
 _SPLIT_FOLDERS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
-def _is_clutter(name: str) -> bool:
+def is_clutter(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "@eaDir")
 
 
 def _is_image(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES) and not _is_clutter(name)
+    return name.lower().endswith(SUFFIXES) and not is_clutter(name)
 
 
 def _walk(folder: str, ancestors: frozenset[str] = frozenset()) -> Iterator[str]:
@@ -29,25 +40,41 @@ def _walk(folder: str, ancestors: frozenset[str] = frozenset()) -> Iterator[str]
         return
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         if entry.is_dir():
-            if not _is_clutter(entry.name):
+            if not is_clutter(entry.name):
                 yield from _walk(entry.path, ancestors | {real})
         elif _is_image(entry.name):
             yield entry.path
 
 
+def _images_in(folder: str) -> Iterator[str]:
+    if not is_url(folder):
+        return _walk(folder.removeprefix("file://"))
+    paths = sorted(name.split("/") for name in files_under(locate(folder)))
+    found = (parts for parts in paths if _is_image(parts[-1]) and not any(map(is_clutter, parts)))
+    return ("/".join([folder.rstrip("/"), *parts]) for parts in found)
+
+
+def matches(pattern: str) -> list[str]:
+    if not is_url(pattern):
+        return sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207 (may be absolute)
+    url: Any = locate(pattern)
+    return sorted(map(url.fs.unstrip_protocol, url.fs.glob(url.path)))
+
+
 def _expand(source: str) -> Iterator[str]:
-    if Path(source).is_dir():
-        yield from _walk(source)
-    elif Path(source).exists():
+    if locate(source).is_dir():
+        yield from _images_in(source)
+    elif locate(source).exists():
         yield source
     elif not glob.has_magic(source):
         raise InputError(f"{source} does not exist.")
     else:
-        for match in sorted(glob.glob(source, recursive=True)):  # noqa: PTH207 (may be absolute)
-            if Path(match).is_dir():
-                yield from () if _is_clutter(Path(match).name) else _walk(match)
-            elif _is_image(Path(match).name):
+        for match in matches(source):
+            name = Path(match).name
+            if _is_image(name) and (is_url(match) or not Path(match).is_dir()):
                 yield match
+            elif not is_clutter(name) and locate(match).is_dir():
+                yield from _images_in(match)
 
 
 def find_images(sources: Sequence[str]) -> dict[str, str]:
@@ -60,7 +87,7 @@ def find_images(sources: Sequence[str]) -> dict[str, str]:
         if not names:
             raise InputError(f"{source} holds no images (files ending in {', '.join(SUFFIXES)}).")
         for name in names:
-            found.setdefault(os.path.abspath(name), name)  # noqa: PTH100 (keeps links unresolved)
+            found.setdefault(absolute(name), name)
     if not found:
         raise InputError(f"{sources[0]} and the other inputs are not TIFF, PNG or JPEG images.")
     return found
@@ -80,15 +107,37 @@ def _below_groups(steps: dict[str, Steps], named_one_by_one: bool) -> dict[str, 
     return steps
 
 
+def _as_path(absolute_name: str) -> Path:
+    return Path("/", absolute_name.replace("://", "/"))
+
+
 def folder_labels(paths: Sequence[str], sources: Sequence[str]) -> list[str]:
     """The class of an image is the first folder on its path that sets it apart from the others."""
-    parents = [path.rpartition(os.sep)[0] or os.sep for path in paths]
-    folders = {parent: Path(parent) for parent in set(parents)}
-    root = Path(os.path.commonpath(list(folders)))
-    named = {Path(os.path.abspath(source)) for source in sources}  # noqa: PTH100 (as in `paths`)
-    is_flat = root in named or all(path.parent == root and not path.is_dir() for path in named)
+    parents = [path.rpartition("/")[0] for path in paths]
+    folders = {parent: _as_path(parent) for parent in set(parents)}
+    root = Path(os.path.commonpath(list(folders.values())))
+    is_folder = {_as_path(absolute(source)): locate(source).is_dir() for source in sources}
+    is_flat = root in is_folder or all(x.parent == root and not is_folder[x] for x in is_folder)
     if len(folders) == 1 and not is_flat:
         root = root.parent  # a tree with a single class folder
     steps = {parent: folder.relative_to(root).parts for parent, folder in folders.items()}
-    steps = _below_groups(steps, len(named) > 1 and all(path.is_dir() for path in named))
-    return [steps[parent][0] if steps[parent] else UNLABELLED for parent in parents]
+    steps = _below_groups(steps, len(is_folder) > 1 and all(is_folder.values()))
+    return [steps[parent][0] if steps[parent] else NO_CLASS for parent in parents]
+
+
+def read_manifest(
+    path: str, field: str | None = None, needs_classes: bool = False
+) -> tuple[Array, Array]:
+    """The file and the class in each row."""
+    table = read_table(path, FILE_COLUMNS)
+    column = find_column(table, FILE_COLUMNS)
+    if len(blank := table.index[table[column] == ""]):
+        raise InputError(f"Line {blank[0]} of {path} names no file in '{column}'.")
+    files = table[column].to_numpy(object, copy=True)
+    for row, name in enumerate(files):
+        if "\\" in name:  # from Windows
+            files[row] = name.replace("\\", "/")
+    others = [name for name in table if name != column]
+    if not needs_classes and not find_column(others, CLASS_COLUMNS):
+        return files, np.full(len(files), NO_CLASS, object)
+    return files, typed_classes(table[class_column(others, field, path)])

@@ -1,8 +1,8 @@
-"""Any source of images, as a collection or as an array; and the image store."""
+"""Any source of images, as a collection or as an array."""
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import dask.array as da
@@ -11,33 +11,35 @@ import xarray as xr
 
 from qfl_dask.errors import InputError
 from qfl_dask.io.images.array_collection import ArrayCollection
-from qfl_dask.io.images.collection import DIMS, ImageCollection, images_per_task
+from qfl_dask.io.images.collection import DIMS, ImageCollection
 from qfl_dask.io.images.file_collection import FileCollection
 from qfl_dask.io.images.stl10 import open_stl10, stl10_file
-from qfl_dask.io.rasters.array_files import open_foreign_zarr
-from qfl_dask.io.stores import (
-    is_zarr,
-    kind_of,
-    new_store,
-    read_record,
-    read_variable,
-    write_variable,
-)
+from qfl_dask.io.labels.image_tables import labels_from_table
+from qfl_dask.io.locations import Location, PathLike, is_path, locate
+from qfl_dask.io.rasters.array_files import Wanted
+from qfl_dask.io.rasters.datasets import open_zarr_dataset
+from qfl_dask.io.stores import is_zarr, kind_of, read_record, read_variable
+from qfl_dask.io.tables import is_table
 from qfl_dask.kernels import Array
 
-PathLike: TypeAlias = str | os.PathLike[str]
 Images: TypeAlias = (
-    PathLike | Sequence[PathLike] | xr.DataArray | da.Array | Array | ImageCollection
+    "PathLike | Sequence[PathLike] | xr.DataArray | da.Array | Array | ImageCollection"
 )
 
-_STORE_TILE = 1024
 
-
-def _open_zarr(path: Path) -> xr.DataArray | da.Array:
+def _open_zarr(path: Location) -> xr.DataArray | da.Array:
     if kind_of(path):
         read_record(path, "images")
         return read_variable(path, "images")
-    return open_foreign_zarr(path, len(DIMS), None)
+    if isinstance(node := open_zarr_dataset(path), xr.Dataset):
+        shapes = {name: array.shape for name, array in node.data_vars.items()}
+        array: xr.DataArray = node[Wanted(len(DIMS)).choose(str(path), shapes)]
+        return array.chunk(array.encoding["preferred_chunks"])
+    names = getattr(node.metadata, "dimension_names", None)
+    data: da.Array = da.from_zarr(node)
+    if names and all(names):
+        return xr.DataArray(data, dims=names, attrs=dict(node.attrs))
+    return xr.DataArray(data, dims=DIMS, attrs=dict(node.attrs)) if data.ndim == 4 else data
 
 
 def _from_array(array: xr.DataArray | da.Array | Array, source: str) -> ArrayCollection:
@@ -57,14 +59,14 @@ def as_paths(images: object) -> list[str]:
     items: Sequence[Any] = (
         images if isinstance(images, Sequence) and not isinstance(images, str) else [images]
     )
-    if all(isinstance(item, str | os.PathLike) for item in items):
-        return [os.path.expanduser(item) for item in items]  # noqa: PTH111 (keeps it as typed)
+    if all(map(is_path, items)):
+        return [os.path.expanduser(str(item)) for item in items]  # noqa: PTH111 (keeps it as typed)
     return []
 
 
 def as_collection(images: Images, fold: int | None = None) -> ImageCollection:
     paths = as_paths(images)
-    stores = [path for path in map(Path, paths) if is_zarr(path) or stl10_file(path)]
+    stores = [path for path in map(locate, paths) if is_zarr(path) or stl10_file(path)]
     if stores and len(paths) > 1:
         raise InputError(f"{stores[0]} is a store of images, and must be the only input.")
     if stores and (binary := stl10_file(stores[0])):
@@ -73,6 +75,8 @@ def as_collection(images: Images, fold: int | None = None) -> ImageCollection:
         raise InputError("Only the training set of STL-10 has folds.")
     if stores:
         return _from_array(_open_zarr(stores[0]), paths[0])
+    if len(paths) == 1 and is_table(paths[0]):
+        return FileCollection.listed_in(paths[0])
     if paths:
         return FileCollection.find(paths)
     if isinstance(images, ImageCollection):
@@ -82,20 +86,21 @@ def as_collection(images: Images, fold: int | None = None) -> ImageCollection:
     raise InputError(f"Images must be paths or an array with axes {DIMS}, not {images!r:.60}.")
 
 
-def open_images(source: PathLike | Sequence[PathLike], *, fold: int | None = None) -> xr.DataArray:
-    """Open folders, globs, files, a zarr store or an STL-10 file as lazy (image, y, x, band).
+def open_images(
+    source: "PathLike | Sequence[PathLike]",
+    *,
+    labels: "PathLike | None" = None,
+    field: str | None = None,
+    fold: int | None = None,
+) -> xr.DataArray:
+    """Open folders, globs, files, a CSV manifest, a zarr store or STL-10 as (image, y, x, band).
 
     The coordinates `file` and `label` name each image and its class folder. Images of unequal
     size are padded with zeros, which `height` and `width` mark and no estimator reads. If the
     files have nodata, the array is float and nodata is NaN. `fold` picks one of STL-10's ten
-    training folds, from 0.
+    training folds, from 0. `labels` is a CSV of file and class, and `field` its class column.
     """
-    return as_collection(source, fold).to_array()
-
-
-def write_images(images: xr.DataArray, path: Path) -> None:
-    count, height, width, bands = images.shape
-    tile = (min(height, _STORE_TILE), min(width, _STORE_TILE))
-    chunks = (images_per_task(count, height, width), *tile, bands)
-    with new_store(path, "images") as (group, _):
-        write_variable(group, images.rename("images"), chunks, "Ingesting")
+    images = as_collection(source, fold)
+    if labels is not None:
+        images = replace(images, labels=labels_from_table(labels, images.files, field))
+    return images.to_array()

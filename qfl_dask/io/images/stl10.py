@@ -15,8 +15,10 @@ _IMAGE_BYTES = 3 * _SIDE * _SIDE
 _SUFFIX = "_X.bin"
 
 
-def stl10_file(path: Path) -> Path | None:
+def stl10_file(path: object) -> Path | None:
     """The image file that a path stands for. The data set's folder stands for its training set."""
+    if not isinstance(path, Path):
+        return None
     if path.name.endswith(_SUFFIX) and path.is_file():
         return path
     training = path / f"train{_SUFFIX}"

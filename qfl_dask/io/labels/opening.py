@@ -1,80 +1,67 @@
-"""Rasters of class numbers."""
+"""Labels for a raster, from any source."""
 
-import numpy as np
+from dataclasses import replace
+from typing import Any
+
 import xarray as xr
+from rasterio.crs import CRS
+from rasterio.errors import CRSError
 
 from qfl_dask.errors import InputError
+from qfl_dask.io.labels.burning import UNLABELLED, burn
+from qfl_dask.io.labels.class_rasters import class_ids, on_grid_of
+from qfl_dask.io.labels.vector_files import read_shapes
+from qfl_dask.io.locations import is_path, suffix_of
+from qfl_dask.io.rasters.array_files import Wanted
 from qfl_dask.io.rasters.grids import Grid
-from qfl_dask.io.rasters.opening import Raster, nodata_of, open_planes, open_raster
-from qfl_dask.kernels import Array
-
-UNLABELLED = np.iinfo(np.int64).min
+from qfl_dask.io.rasters.opening import VECTOR_SUFFIXES, Raster, open_planes, open_raster
+from qfl_dask.io.tables import is_table
 
 
-def _class_ids(block: Array, marked: Array, source: str) -> Array:
-    values = block[~marked]
-    if block.dtype.kind == "f" and not np.all(
-        (np.abs(values) < 2**53) & (values == values.round())
-    ):
-        raise InputError(f"{source} must hold whole class numbers. Is it the right file?")
-    ids = np.full(block.shape, UNLABELLED)
-    ids[~marked] = values
-    return ids
-
-
-def _background(zeros: Array, any_marked: bool, declared: object, source: str) -> Array:
-    """Zero is a class if something else marks the unlabelled pixels."""
-    if not any_marked and declared is not None and zeros.any():
-        raise InputError(
-            f"{source} declares {declared} as nodata but never uses it, so 0 may be a class or the "
-            "background. Give --unlabelled 0, or another number if 0 is a class."
-        )
-    return zeros & (not any_marked)
-
-
-def _require_same_grid(labels: xr.DataArray, cube: xr.DataArray) -> None:
-    ours, theirs = labels.encoding["source"], cube.encoding["source"]
-    if labels.shape[1:] != cube.shape[1:]:
-        raise InputError(
-            "{} has {}×{} pixels, but {} has {}×{} in {} bands. Put the labels on its grid, or "
-            "set --band-axis if its axes are mistaken.".format(
-                ours, *labels.shape[1:], theirs, *cube.shape[1:], len(cube)
-            )
-        )
-    grid, other = Grid.of(labels), Grid.of(cube)
-    if grid and other and not other.matches(grid):
-        raise InputError(
-            f"{ours} covers {grid}, but {theirs} covers {other}. Put the labels on its grid."
-        )
+def _as_crs(crs: Any) -> Any:
+    try:
+        return crs and CRS.from_user_input(int(crs) if str(crs).isdecimal() else crs)
+    except CRSError as error:
+        raise InputError(f"{crs} is not a CRS, such as EPSG:32633: {error}") from None
 
 
 def open_labels(
     source: Raster,
     *,
-    like: Raster | None = None,
+    like: "Raster | None" = None,
+    field: str | None = None,
+    layer: str | None = None,
+    crs: Any = None,
     variable: str | None = None,
     unlabelled: int | None = None,
 ) -> xr.DataArray:
-    """Open a raster or array of class numbers as lazy int64 (y, x), on the grid of `like`.
+    """Open polygons, points, a CSV of coordinates or a raster as lazy int64 (y, x) class numbers.
 
-    Pixels that are nodata, NaN, masked or equal to `unlabelled` have no class; where nothing is
-    marked in these ways, those that hold 0. They come out as `attrs["nodata"]`, the lowest int64.
+    Pixels with no class hold `attrs["nodata"]`, the lowest int64. Text classes are numbered from 1
+    in sorted order, and `attrs["class_names"]` has their names.
+
+    Parameters
+    ----------
+    like : the raster whose grid the labels are brought to.
+    field, layer : the attribute that holds the class, and the layer that holds the shapes.
+    crs : the labels' CRS, where their file gives none or a wrong one.
+    variable : the array to take from a file that has several.
+    unlabelled : a number that is no class. In a raster, so are nodata, NaN and masked pixels; and
+        where nothing is marked in these ways, those that hold 0.
     """
-    labels = open_planes(source, 2, variable, None)
-    name = labels.encoding["source"]
-    if len(labels) != 1:
-        raise InputError(f"{name} has {len(labels)} bands, but labels are one band of classes.")
-    if like is not None:
-        _require_same_grid(labels, open_raster(like))
-    plane, declared = labels.isel(band=0, drop=True), nodata_of(labels)
-    marked = plane.isnull().data
-    for marker in {declared, unlabelled} - {None}:
-        marked = marked | (plane.data == marker)
-    if unlabelled is None and declared not in (0, UNLABELLED):
-        zeros = plane.data == 0
-        marked |= zeros.map_blocks(_background, marked.any(), declared, name, meta=zeros._meta)
-    ids = plane.data.map_blocks(_class_ids, marked, name, meta=np.empty((0, 0), np.int64))
-    attrs = {"nodata": UNLABELLED} | ({"crs": plane.attrs["crs"]} if "crs" in plane.attrs else {})
-    result = xr.DataArray(ids, plane.coords, plane.dims, "labels", attrs)
-    result.encoding["source"] = name
-    return result
+    cube, crs = None if like is None else open_raster(like), _as_crs(crs)
+    if is_path(source) and (suffix_of(name := str(source)) in VECTOR_SUFFIXES or is_table(name)):
+        if cube is None:
+            raise InputError(f"{name} holds shapes, which need a raster to lie on. Pass `like`.")
+        shapes = read_shapes(name, field, layer)
+        labels = burn(replace(shapes, crs=crs or shapes.crs), name, cube, unlabelled)
+    else:
+        planes = open_planes(source, Wanted(2, variable))
+        name = planes.encoding["source"]
+        labels = class_ids(planes.rio.write_crs(crs) if crs else planes, unlabelled)
+        labels = labels if cube is None else on_grid_of(cube, labels, name)
+    if cube is not None and (grid := Grid.of(cube)):
+        labels = grid.attach(labels)
+    labels = labels.rename("labels").assign_attrs(nodata=UNLABELLED)
+    labels.encoding["source"] = name
+    return labels

@@ -1,74 +1,167 @@
-"""Writing a map of classes as a GeoTIFF or a zarr store."""
+"""Writing maps and cubes, as cloud-optimised GeoTIFFs or as zarr stores."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-import rasterio
+import numpy as np
 import xarray as xr
-import zarr
-from rasterio.errors import NotGeoreferencedWarning
 
-from qfl_dask.blocks.tiling import TILE_SIZE, Tiling
+from qfl_dask.blocks.passes import in_tiles
+from qfl_dask.blocks.tiling import TILE_SIZE
 from qfl_dask.errors import InputError
-from qfl_dask.io.images.opening import PathLike
-from qfl_dask.io.outputs.staging import staged
+from qfl_dask.io.locations import Location, PathLike, locate, suffix_of
+from qfl_dask.io.outputs.geotiff import is_ours, tiff_receipt, write_cog
+from qfl_dask.io.outputs.publishing import Facts
+from qfl_dask.io.outputs.staging import Job, Output, Plan, facts_of, run_job
 from qfl_dask.io.outputs.writes import write_blocks
 from qfl_dask.io.rasters.grids import Grid
-from qfl_dask.io.rasters.opening import nodata_of, open_raster, write_raster_store
-from qfl_dask.kernels.colours import class_colours
+from qfl_dask.io.rasters.opening import identity_of, open_raster
+from qfl_dask.io.rasters.spectra import nodata_of
+from qfl_dask.io.stores import (
+    ZarrFormat,
+    create_array,
+    create_variable,
+    new_store,
+    read_chunk,
+    write_small,
+)
 
-_TIFF_SUFFIXES = (".tif", ".tiff")
+MAP_SUFFIXES = (".tif", ".tiff", ".zarr")
+EXTRAS = ("confidence", "probability")
 
-
-def _write_geotiff(classes: xr.DataArray, path: Path) -> None:
-    """Workers write blocks to a scratch store, and one writer copies them into the file."""
-    height, width = classes.shape
-    scratch = zarr.create_array(
-        path.with_name("blocks"), shape=classes.shape, dtype=classes.dtype, chunks=(TILE_SIZE,) * 2
-    )
-    write_blocks(classes.data, scratch, "Mapping")
-    profile: dict[str, Any] = {"tiled": True, "compress": "deflate", "bigtiff": "if_safer"}
-    profile |= {"height": height, "width": width, "count": 1, "dtype": classes.dtype}
-    if grid := Grid.of(classes):
-        profile |= {"crs": grid.crs, "transform": grid.transform}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", NotGeoreferencedWarning)
-        with rasterio.open(path, "w", "GTiff", nodata=nodata_of(classes), **profile) as file:
-            if classes.dtype in ("uint8", "uint16") and (ids := classes.attrs.get("classes")):
-                file.write_colormap(1, dict(zip(ids, class_colours(len(ids)), strict=True)))
-            for square in Tiling(height, width, 8 * TILE_SIZE):
-                block = scratch[slice(*square.y), slice(*square.x)]
-                file.write(block, 1, window=(square.y, square.x))
+Layers = Mapping[str, xr.DataArray]
 
 
-@contextmanager
-def map_writer(path: PathLike, overwrite: bool) -> Iterator[Any]:
-    """A function that writes a map to `path`. The path is checked before any work is done."""
-    suffix = Path(path).suffix.lower()
-    if suffix not in (*_TIFF_SUFFIXES, ".zarr"):
-        raise InputError(f"{path} must end in .tif or .zarr: a map is a raster.")
-
-    def write(classes: xr.DataArray) -> None:
-        if classes.ndim != 2:
-            raise InputError(f"A map has the dimensions ('y', 'x'), not {classes.dims}.")
-        classes = classes.astype("uint8") if classes.dtype == bool else classes
-        plane = open_raster(classes).isel(band=0, drop=True)
-        if suffix == ".zarr":
-            write_raster_store(plane, "map", target, "Mapping")
-        else:
-            _write_geotiff(plane, target)
-
-    with staged(path, "map" if suffix == ".zarr" else None, overwrite) as target:
-        yield write
-    for stale in ".ovr", ".aux.xml", ".msk":  # GDAL would lay these over the new map
-        if overwrite:
-            Path(f"{path}{stale}").unlink(missing_ok=True)
+def _chunks(layer: xr.DataArray) -> tuple[int, ...]:
+    """Square blocks under a tile's size stay as they are, so that each is recorded when done."""
+    side = min(max(layer.data.chunksize[-2:]), TILE_SIZE)
+    side = side if min(layer.data.chunksize[-2:]) >= min(side, *layer.shape[-2:]) else TILE_SIZE
+    return (*layer.shape[:-2], *(min(length, side) for length in layer.shape[-2:]))
 
 
-def write_map(classes: xr.DataArray, path: PathLike, *, overwrite: bool = False) -> None:
-    """Compute a (y, x) map block by block into `.tif` or `.zarr`, with its CRS and nodata."""
-    with map_writer(path, overwrite) as write:
-        write(classes)
+def _stored(layer: xr.DataArray, name: str, zarr_format: ZarrFormat) -> xr.DataArray:
+    """With the attributes of the CF conventions."""
+    attrs: dict[str, Any] = {}
+    if (nodata := nodata_of(layer)) is not None and not np.isnan(nodata):
+        attrs["nodata"] = np.asarray(nodata).item()
+    if grid := Grid.of(layer):
+        layer = grid.attach(layer)
+        attrs["grid_mapping"] = layer.rio.grid_mapping
+        if grid.crs and zarr_format == 2:
+            attrs["_CRS"] = {"wkt": grid.crs.to_wkt()}  # where GDAL looks
+    names = layer.attrs.get("class_names", {})
+    if name == "map" and (ids := sorted({*layer.attrs.get("classes", ()), *names})):
+        words = (re.sub(r"\s+", "_", names.get(number, str(number))) for number in ids)
+        attrs |= {"flag_values": ids, "flag_meanings": " ".join(words)}
+        attrs |= {"class_names": {str(number): text for number, text in names.items()}}
+    return xr.DataArray(layer.data, layer.coords, layer.dims, name, attrs)
+
+
+def _write_store(
+    job: Job, kind: Literal["cube", "map"], layers: Layers, zarr_format: ZarrFormat, title: str
+) -> None:
+    stored = {name: _stored(layer, name, zarr_format) for name, layer in layers.items()}
+    with new_store(job.target, kind, zarr_format) as (group, _):
+        write_small(group, xr.Dataset(stored).coords.to_dataset())
+        for layer in stored.values():
+            create_variable(group, layer, _chunks(layer))
+        write_blocks(job.target, {name: x.data for name, x in stored.items()}, job.scratch, title)
+
+
+def _tiff_name(path: Location, layer: str) -> str:
+    return path.name if layer == "map" else f"{path.stem}.{layer}{path.suffix}"
+
+
+def _write_tiffs(job: Job, path: Location, layers: Layers) -> None:
+    store = job.scratch.folder / "blocks"
+    with new_store(store, "map") as (group, record):
+        record["plan"] = 0  # finished blocks outlive a failure to put them together
+        for name, layer in layers.items():
+            create_array(group, name, layer, _chunks(layer))
+        write_blocks(store, {name: x.data for name, x in layers.items()}, job.scratch, "Mapping")
+    for name, layer in layers.items():
+        target = job.target if name == "map" else job.target.with_name(_tiff_name(path, name))
+        assert isinstance(target, Path)
+        write_cog(
+            layer.rename(name), partial(read_chunk, str(store), group[name]), target, job.facts
+        )
+
+
+def _tiff_plan(output: Output, layers: Layers, facts: Facts | None) -> Plan:
+    path, companions = output.path, []
+    for extra in EXTRAS:
+        file = path.with_name(_tiff_name(path, extra))
+        is_foreign = file.exists() and not is_ours(file)
+        if extra in layers and is_foreign and not (output.overwrite and file.is_file()):
+            raise InputError(f"{file} exists. Choose another name, or replace it with --overwrite.")
+        if extra in layers or (path.exists() and not is_foreign):
+            companions.append(file.name)
+    stale = (".aux.xml", ".ovr", ".msk")  # GDAL would lay these over the new map
+    companions += [name + suffix for name in (*companions, path.name) for suffix in stale]
+
+    def receipt(path: Location) -> Facts | None:
+        found, *others = (tiff_receipt(path.with_name(_tiff_name(path, x))) for x in layers)
+        return found if found != facts or all(other == found for other in others) else None
+
+    return Plan(None, facts, "blocks", receipt, companions=companions)
+
+
+def _as_layers(result: xr.DataArray | xr.Dataset) -> Layers:
+    if isinstance(result, xr.Dataset) and not {"map"} <= set(result) <= {"map", *EXTRAS}:
+        raise InputError(f"A map's dataset holds 'map' and any of {EXTRAS}, not {list(result)}.")
+    classes = result["map"] if isinstance(result, xr.Dataset) else result
+    if classes.ndim != 2:
+        raise InputError(f"A map has the dimensions ('y', 'x'), not {classes.dims}.")
+    classes = classes.astype("uint8") if classes.dtype == bool else classes
+    names = {int(number): x for number, x in classes.attrs.get("class_names", {}).items()}
+    classes = classes.assign_attrs(class_names=names)
+    if "flag_values" in classes.attrs and "classes" not in classes.attrs:
+        classes.attrs["classes"] = list(map(int, classes.attrs["flag_values"]))
+    layers = {"map": open_raster(classes).isel(band=0, drop=True)}
+    if isinstance(result, xr.Dataset):
+        layers |= {name: result[name].chunk() for name in EXTRAS if name in result}
+    if "probability" in layers:
+        titles = [names.get(number, str(number)) for number in result["class"].values.tolist()]
+        layers["probability"] = layers["probability"].assign_attrs(band_names=titles)
+    return layers
+
+
+def map_job(
+    result: xr.DataArray | xr.Dataset, output: Output, zarr_format: ZarrFormat, facts: Facts | None
+) -> None:
+    if (suffix := suffix_of(output.path)) not in MAP_SUFFIXES:
+        raise InputError(f"{output.path} must end in .tif or .zarr: a map is a raster.")
+    layers = _as_layers(result)
+    if suffix == ".zarr":
+        with run_job(output, Plan("map", facts, "blocks")) as job:
+            _write_store(job, "map", layers, zarr_format, "Mapping")
+    else:
+        with run_job(output, _tiff_plan(output, layers, facts)) as job:
+            _write_tiffs(job, output.path, layers)
+
+
+def write_map(
+    classes: xr.DataArray | xr.Dataset,
+    path: PathLike,
+    *,
+    overwrite: bool = False,
+    zarr_format: ZarrFormat = 3,
+    scratch: "PathLike | None" = None,
+) -> None:
+    """Compute a (y, x) map block by block into `.tif` or `.zarr`, with its CRS, nodata and legend.
+
+    A dataset from `classify` also writes its `confidence` and `probability`: into the same store,
+    or beside `NAME.tif` as `NAME.confidence.tif` and `NAME.probability.tif`. `scratch` is a folder
+    or URL that all workers can write to, if that of `path` is not.
+    """
+    output = Output(locate(path), overwrite, scratch=locate(scratch) if scratch else None)
+    map_job(classes, output, zarr_format, None)
+
+
+def ingest_raster(cube: xr.DataArray, output: Output) -> None:
+    with run_job(output, Plan("cube", facts_of(input=identity_of(cube)), "blocks")) as job:
+        tiled = cube.copy(deep=False, data=in_tiles(cube.data).rechunk((-1, TILE_SIZE, TILE_SIZE)))
+        _write_store(job, "cube", {"cube": tiled}, 3, "Ingesting")

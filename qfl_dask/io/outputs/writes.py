@@ -1,23 +1,94 @@
-"""Writing a Dask array to zarr. A task writes whole chunks, so a retry is harmless."""
+"""Writing Dask arrays to zarr. A task writes one whole chunk, so a retry is harmless.
 
+Every chunk is written, even one of fill values, and none appears in part. So the chunks that exist
+are the record of what is done.
+"""
+
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import dask.array as da
 import numpy as np
-import zarr
+from dask._task_spec import cull
+from dask.task_spec import Task, TaskRef
 
-from qfl_dask.blocks.progress import persist
+from qfl_dask.blocks.batches import batch_size, run_batches
+from qfl_dask.blocks.graphs import array_from_layer, boxed
+from qfl_dask.blocks.passes import Graph, take_passes, tasks_of
+from qfl_dask.io.locations import Location, files_under
+from qfl_dask.io.outputs.scratch import Scratch, out_of_reach
+from qfl_dask.io.stores import open_group
 from qfl_dask.kernels import Array
 
 
-def _write(block: Array, target: Any, block_info: dict[Any, Any]) -> Array:
-    # Once a job has failed and its store is gone, a task still running must not bring it back.
-    zarr.open_array(target.store_path, mode="r")
-    target[tuple(slice(*span) for span in block_info[0]["array-location"])] = block
-    return np.ones((1,) * block.ndim, bool)
+def _effects(graph: Graph, tasks: Sequence[Task]) -> da.Array:
+    name = f"write-{uuid.uuid4().hex}"
+    layer = {(name, i): Task((name, i), boxed, task) for i, task in enumerate(tasks)}
+    needed = cull(graph, list({key for task in tasks for key in task.dependencies}))
+    return array_from_layer(name, needed | layer, ((1,) * len(tasks),), object, [])
 
 
-def write_blocks(array: da.Array, target: Any, title: str) -> None:
-    aligned = array.rechunk(target.chunks)
-    done = aligned.map_blocks(_write, target, chunks=(1,) * array.ndim, meta=np.ones((), bool))
-    persist(done, title)
+def _run(graph: Graph, tasks: Sequence[Task], title: str, total: int) -> None:
+    if tasks:
+        step = 16 * batch_size()  # large, since two batches share no work
+        batches = (_effects(graph, tasks[i : i + step]) for i in range(0, len(tasks), step))
+        run_batches(batches, title, total - len(tasks), total)
+
+
+def _save(scratch: Scratch, section: str, number: int, block: Array) -> None:
+    is_box = block.dtype == object
+    columns = {str(i): part for i, part in enumerate(block[0])} if is_box else {"block": block}
+    scratch.save(section, str(number), columns)
+
+
+def _load(scratch: Scratch, section: str, number: int) -> Array:
+    columns = scratch.load(section, str(number))
+    return columns["block"] if "block" in columns else boxed(list(columns.values()))
+
+
+def _run_passes(graph: Graph, scratch: Scratch) -> None:
+    """Compute the blocks that passes keep, and make the graph read them from scratch."""
+    for kept, blocks in take_passes(graph).items():
+        saved, sources = set(scratch.names(kept.name)), dict(blocks.values())
+        saves = [
+            Task(None, _save, scratch, kept.name, number, source)
+            for number, source in sources.items()
+            if str(number) not in saved
+        ]
+        _run(graph, saves, kept.title, len(sources))
+        for key, (number, _) in blocks.items():
+            graph[key] = Task(key, _load, scratch, kept.name, number)
+
+
+def _write(marker: Location, target: Any, index: tuple[int, ...], block: Array) -> None:
+    if not marker.exists():  # nor may a task that outlives its job bring the store back
+        raise out_of_reach(marker.parent)
+    target.with_config({"write_empty_chunks": True}).blocks[index] = block
+
+
+def _missing(store: Location, target: Any) -> Iterator[tuple[int, ...]]:
+    present = {name for name, (size, _) in files_under(store / target.path).items() if size}
+    chunks = np.ndindex(target.cdata_shape)
+    return (index for index in chunks if target.metadata.encode_chunk_key(index) not in present)
+
+
+def write_blocks(
+    store: Location, arrays: Mapping[str, da.Array], scratch: Scratch, title: str
+) -> None:
+    """Fill the chunks that the store's arrays of these names still lack."""
+    group = open_group(store, "r+")
+    marker = store / ("zarr.json" if group.metadata.zarr_format == 3 else ".zgroup")
+    targets: dict[str, Any] = {name: group[name] for name in arrays}
+    aligned = {name: array.rechunk(targets[name].chunks) for name, array in arrays.items()}
+    writes = [
+        Task(None, _write, marker, target, index, TaskRef((aligned[name].name, *index)))
+        for name, target in targets.items()
+        for index in _missing(store, target)
+    ]
+    if writes:
+        graph = tasks_of(*aligned.values())
+        _run_passes(graph, scratch)
+        _run(graph, writes, title, sum(array.npartitions for array in aligned.values()))
+    if any(any(_missing(store, target)) for target in targets.values()):
+        raise out_of_reach(store)

@@ -1,104 +1,170 @@
-"""Arrays in `.npy`, `.mat` and zarr files, lazily."""
+"""Bare arrays in `.npy`, MATLAB and HDF5 files: which one is meant, and where its bands are."""
 
 import math
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, TypeAlias
 
-import dask.array as da
 import numpy as np
 import xarray as xr
-import zarr
-from dask.base import tokenize
-from dask.delayed import delayed
 
-from qfl_dask.blocks.tiling import TILE_SIZE
-from qfl_dask.errors import InputError
+from qfl_dask.errors import InputError, few, require_choice
+from qfl_dask.io.locations import file_stamp, local_copy
+from qfl_dask.io.rasters.lazy_files import Reader, chunk_shape, lazy_array
+from qfl_dask.io.rasters.spectra import GOOD_BAND_NAMES, WAVELENGTH_NAMES, nanometres
 from qfl_dask.io.stores import reading
 from qfl_dask.kernels import Array
 
+BandAxis: TypeAlias = Literal["first", "last"]
 
-def _choose(path: Path, shapes: Mapping[Any, tuple[int, ...]], ndim: int, name: str | None) -> Any:
-    """The named array, or the only one with `ndim` axes. MATLAB's vectors do not count."""
-    fitting = [
-        key for key, shape in shapes.items() if len(shape) == ndim and (ndim > 2 or min(shape) > 1)
-    ]
-    largest = max(map(math.prod, shapes.values()), default=0)  # a cube may be stored flattened
-    is_clear = len(fitting) == 1 and (ndim == 2 or math.prod(shapes[fitting[0]]) == largest)
-    if name in shapes or (name is None and is_clear):
-        return name or fitting[0]
-    listed = ", ".join(f"{key} {shape}" for key, shape in shapes.items()) or "nothing"
-    hint = {2: " Name it with --label-variable.", 3: " Name it with --variable."}.get(ndim, "")
-    raise InputError(f"{path} holds {listed}, and one array of {ndim} dimensions is needed.{hint}")
+DIMS = ("band", "y", "x")
+BANDS_LAST = ("y", "x", "band")
 
 
-def _name(path: Path, *details: object) -> str:
-    return f"read-{tokenize(path.absolute(), path.stat().st_mtime_ns, details)}"
+@dataclass(frozen=True)
+class Wanted:
+    """What the caller says about the array to take from a file."""
 
+    ndim: int  # 3 for a cube, 2 for labels
+    variable: str | None = None
+    band_axis: BandAxis | None = None
 
-def _read_npy(path: Path, block_info: dict[Any, Any]) -> Array:
-    where = tuple(slice(*span) for span in block_info[None]["array-location"])
-    return np.asarray(np.load(path, mmap_mode="r")[where])
+    def __post_init__(self) -> None:
+        if self.band_axis is not None:
+            require_choice("band_axis", self.band_axis, ("first", "last"))
 
+    def choose(self, source: str, shapes: Mapping[Any, tuple[int, ...]]) -> Any:
+        """The named array, or the only one that fits. MATLAB's vectors do not."""
+        if self.variable is None:
+            fitting = [
+                name
+                for name, shape in shapes.items()
+                if len(shape) == self.ndim and (self.ndim > 2 or min(shape) > 1)
+            ]
+            largest = max(map(math.prod, shapes.values()), default=0)  # perhaps a flattened cube
+            if len(fitting) == 1 and (self.ndim == 2 or math.prod(shapes[fitting[0]]) == largest):
+                return fitting[0]
+        elif (name := self.variable.lstrip("/")) in shapes:
+            return name
+        by_size = sorted(shapes.items(), key=lambda item: -math.prod(item[1]))
+        listed = few(f"{name} {shape}" for name, shape in by_size) or "no array of numbers"
+        hint = {2: " Name it with --label-variable.", 3: " Name it with --variable."}
+        raise InputError(
+            f"{source} holds {listed}, and one array of {self.ndim} dimensions is needed."
+            + hint.get(self.ndim, "")
+        )
 
-def npy_shape(path: Path) -> tuple[int, ...]:
-    with reading(path):
-        return tuple(np.load(path, mmap_mode="r").shape)
-
-
-def open_npy(path: Path, whole_axis: int | None) -> da.Array:
-    shape = npy_shape(path)
-    chunks = [-1 if axis == whole_axis else TILE_SIZE for axis in range(len(shape))]
-    array: da.Array = da.map_blocks(
-        _read_npy,
-        path.absolute(),
-        chunks=da.core.normalize_chunks(tuple(chunks), shape),
-        meta=np.empty((0,) * len(shape), np.load(path, mmap_mode="r").dtype),
-        name=_name(path, whole_axis),
-    )
-    return array
-
-
-def _read_mat(path: Path, name: str, dtype: str) -> Array:
-    from scipy.io import loadmat
-
-    with reading(path, OSError):
-        return np.asarray(
-            loadmat(path, variable_names=[name])[name].astype(dtype, casting="same_kind")
+    def dims(
+        self, source: str, shape: tuple[int, ...], n_bands: int | None = None, usual: bool = False
+    ) -> tuple[str, ...]:
+        """`usual` says that bands come last here as a rule, as they do in MATLAB."""
+        if len(shape) not in (2, 3):
+            raise InputError(f"{source} must have two or three axes, not the shape {shape}.")
+        if len(shape) == 2:
+            return DIMS[1:]
+        first, middle, last = shape
+        if self.band_axis:
+            return DIMS if self.band_axis == "first" else BANDS_LAST
+        if (first == n_bands) != (last == n_bands):
+            return DIMS if first == n_bands else BANDS_LAST
+        if first != middle == last:
+            return DIMS
+        if usual or first == middle or last < min(first, middle):
+            return BANDS_LAST
+        raise InputError(
+            f"{source} has the shape {shape}: {first} or {last} bands. Say which with "
+            "--band-axis first or --band-axis last."
         )
 
 
-def open_mat(path: Path, ndim: int, variable: str | None) -> da.Array:
-    """The format has no chunks, so the array is read whole."""
+@dataclass(frozen=True)
+class Stored:
+    """An array in a file."""
+
+    read: Reader
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    block: tuple[int, ...] | None = None  # the least that can be read, if not any part
+
+    def values(self) -> Array:
+        return self.read(tuple(slice(0, length) for length in self.shape))
+
+    def lazy(self, source: str, dims: tuple[Any, ...], *identity: object) -> xr.DataArray:
+        """`dims` are y, x and at most one more."""
+        names = [dim if dim in DIMS[1:] else "band" for dim in dims]
+        sizes = dict(zip(names, self.shape, strict=True))
+        least = dict(zip(names, self.block or (1,) * len(names), strict=True))
+        shape, block = ([x.get(dim, 1) for dim in DIMS] for x in (sizes, least))
+        chunks = dict(
+            zip(DIMS, chunk_shape(source, shape, block, self.dtype.itemsize), strict=True)
+        )
+        data = lazy_array(
+            self.read, self.shape, self.dtype, tuple(chunks[dim] for dim in names), *identity
+        )
+        return xr.DataArray(data, dims=dims)
+
+
+def _vector(arrays: Mapping[str, Stored], is_named: Callable[[str], Any]) -> Array | None:
+    vectors = [
+        stored
+        for name, stored in arrays.items()
+        if is_named(name.rpartition("/")[2]) and math.prod(stored.shape) in stored.shape
+    ]
+    return vectors[0].values().ravel() if len(vectors) == 1 else None
+
+
+def describe_bands(cube: xr.DataArray, arrays: Mapping[str, Stored]) -> xr.DataArray:
+    """Add the wavelengths and the bad-band list, where other arrays of the file are those."""
+    for name, pattern, convert in (
+        ("wavelength", WAVELENGTH_NAMES, nanometres),
+        ("good", GOOD_BAND_NAMES, lambda flags: flags != 0),
+    ):
+        values = _vector(arrays, pattern.fullmatch)
+        if values is not None and len(values) == cube.sizes.get("band"):
+            cube.coords[name] = ("band", convert(values))
+    return cube
+
+
+def open_chosen(
+    path: str, arrays: Mapping[str, Stored], wanted: Wanted, is_matlab: bool = False
+) -> xr.DataArray:
+    name = wanted.choose(path, {name: stored.shape for name, stored in arrays.items()})
+    shape, wavelengths = arrays[name].shape, _vector(arrays, WAVELENGTH_NAMES.fullmatch)
+    usual = is_matlab and 4 * shape[0] > min(shape[1:])
+    dims = wanted.dims(path, shape, None if wavelengths is None else len(wavelengths), usual)
+    cube = arrays[name].lazy(path, dims, file_stamp(path), name)
+    return describe_bands(cube, arrays).rename(name)
+
+
+def _read_npy(path: str, where: tuple[slice, ...]) -> Array:
+    return np.array(np.load(local_copy(path), mmap_mode="r")[where])
+
+
+def open_npy(path: str, wanted: Wanted) -> xr.DataArray:
+    with reading(path):
+        mapped = np.load(local_copy(path), mmap_mode="r")
+    stored = Stored(partial(_read_npy, path), mapped.shape, mapped.dtype)
+    return stored.lazy(path, wanted.dims(path, mapped.shape), file_stamp(path))
+
+
+def _read_matlab(path: str, name: str, dtype: np.dtype, where: tuple[slice, ...]) -> Array:
+    from scipy.io import loadmat
+
+    with reading(path, OSError):
+        values = loadmat(local_copy(path), variable_names=[name])[name]
+        return np.asarray(values[where].astype(dtype, casting="same_kind", copy=False))
+
+
+def open_matlab(path: str, wanted: Wanted) -> xr.DataArray:
+    """Up to v7. The format has no chunks, so an array is read whole."""
     from scipy.io import matlab, whosmat
 
     with reading(path, OSError, matlab.MatReadError):
-        is_hdf5 = matlab.matfile_version(path)[0] == 2
-        entries = [] if is_hdf5 else whosmat(path)
-    if is_hdf5:
-        raise InputError(f"{path} is a MATLAB v7.3 file. Save it with -v7.")
-    numeric = {
-        name: (shape, "uint8" if kind == "logical" else kind)
-        for name, shape, kind in entries
-        if kind in ("double", "single", "logical") or "int" in kind
-    }
-    name = _choose(path, {key: shape for key, (shape, _) in numeric.items()}, ndim, variable)
-    shape, dtype = numeric[name]
-    task = delayed(_read_mat)(path.absolute(), name, dtype, dask_key_name=_name(path, name))
-    array: da.Array = da.from_delayed(task, shape, dtype)
-    return array
-
-
-def open_foreign_zarr(path: Path, ndim: int, variable: str | None) -> xr.DataArray | da.Array:
-    with reading(path):
-        if isinstance(node := zarr.open(path.absolute(), mode="r"), zarr.Array):
-            names = getattr(node.metadata, "dimension_names", None)
-            data: da.Array = da.from_zarr(node)
-            if names and all(names):
-                return xr.DataArray(data, dims=names, attrs=dict(node.attrs))
-            nodata = node.attrs.get("_FillValue", node.attrs.get("nodata"))
-            return data if nodata is None else da.where(data == nodata, np.float32("nan"), data)
-        dataset = xr.open_zarr(path.absolute(), consolidated=False, decode_coords="all")
-    shapes = {name: array.shape for name, array in dataset.data_vars.items()}
-    chosen: xr.DataArray = dataset[_choose(path, shapes, ndim, variable)]
-    return chosen
+        entries = whosmat(local_copy(path))
+    arrays = {}
+    for name, shape, kind in entries:
+        if kind in ("double", "single", "logical") or "int" in kind:
+            dtype = np.dtype("uint8" if kind == "logical" else kind)
+            arrays[name] = Stored(partial(_read_matlab, path, name, dtype), shape, dtype, shape)
+    return open_chosen(path, arrays, wanted, is_matlab=True)

@@ -1,132 +1,166 @@
-"""A raster that GDAL reads, as a lazy (band, y, x) array. rioxarray supplies the georeference."""
+"""A raster that GDAL reads, as a lazy (band, y, x) array."""
 
-import warnings
+import re
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import dask.array as da
 import numpy as np
-import rasterio
 import xarray as xr
-from dask.base import tokenize
 from rasterio.enums import ColorInterp, Interleaving, MaskFlags
-from rasterio.errors import NotGeoreferencedWarning
 
-from qfl_dask.blocks.tiling import TILE_SIZE
 from qfl_dask.errors import InputError
-from qfl_dask.io.images.decoding import is_transparency, read_with
+from qfl_dask.io.gdal import georeference, is_transparency, read_with, url_of
+from qfl_dask.io.locations import absolute, file_stamp, is_url, suffix_of
+from qfl_dask.io.rasters import envi
 from qfl_dask.io.rasters.grids import Grid
+from qfl_dask.io.rasters.lazy_files import chunk_shape, lazy_array, require_within_limits
+from qfl_dask.io.rasters.spectra import nanometres
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.tables import round_up
 from qfl_dask.kernels.transposition import band_by_band, turns_quickly
 
-_CHUNK_BYTES = 64 << 20
+CLASS_TAG = "CLASS_"  # and the id: a band tag that holds a class's name
+
+_HEADERLESS = (".tif", ".tiff", ".jp2", ".vrt", ".png", ".jpg", ".jpeg")
+_NO_NAME = re.compile(r"(band|layer)?[ _]*[\d.]*( \(?[\d. ]*(\w+meters)?\)?)?", re.IGNORECASE)
+_REMADE_BY_VIEWERS = (".aux.xml", ".ovr")
 
 
-def _read_window(
-    dataset: Any, window: Any, bands: list[int], dtype: np.dtype, as_nan: bool
-) -> Array:
-    lies_by_pixel = dataset.interleaving == Interleaving.pixel and not dataset.compression
-    if lies_by_pixel and turns_quickly(dtype, len(bands)):
-        # GDAL copies pixels as they lie several times faster than it sorts them into bands.
-        pixels = np.empty((*(stop - start for start, stop in window), len(bands)), dtype)
-        planes = band_by_band(dataset.read(bands, np.moveaxis(pixels, 2, 0), window=window))
-    else:
-        planes = dataset.read(bands, window=window, out_dtype=dtype)
-    if as_nan:
-        missing = dataset.read_masks(bands, window=window) == 0
-        planes *= np.array(dataset.scales[: len(bands)], dtype)[:, None, None]
-        planes += np.array(dataset.offsets[: len(bands)], dtype)[:, None, None]
-        planes[missing] = np.nan
-    return planes
+def _name_for_gdal(path: str) -> str:
+    return path if suffix_of(path) in _HEADERLESS else envi.tidied(path)
 
 
-def _read_block(path: str, settings: dict[str, Any], block_info: dict[Any, Any]) -> Array:
-    window = tuple(block_info[None]["array-location"][1:])
-    with rasterio.Env(GTIFF_VIRTUAL_MEM_IO="YES"):  # an uncompressed TIFF skips GDAL's cache
-        return read_with(path, partial(_read_window, window=window, **settings))
+@dataclass(frozen=True)
+class _Pixels:
+    path: str
+    dtype: np.dtype
+    as_nan: bool  # where one nodata value cannot say it
+    options: dict[str, Any]
+
+    def _window(self, dataset: Any, where: tuple[slice, ...]) -> Array:
+        bands = list(dataset.indexes[where[0]])
+        window = tuple((span.start, span.stop) for span in where[1:])
+        lies_by_pixel = dataset.interleaving == Interleaving.pixel and not dataset.compression
+        if lies_by_pixel and turns_quickly(self.dtype, len(bands)):
+            # GDAL copies pixels as they lie several times faster than it sorts them into bands.
+            pixels = np.empty((*(stop - start for start, stop in window), len(bands)), self.dtype)
+            planes = band_by_band(dataset.read(bands, np.moveaxis(pixels, 2, 0), window=window))
+        elif len(set(dataset.dtypes)) > 1:
+            planes = np.array([dataset.read(band, window=window) for band in bands], self.dtype)
+        else:
+            planes = dataset.read(bands, window=window, out_dtype=self.dtype)
+        if self.as_nan:
+            planes[dataset.read_masks(bands, window=window) == 0] = np.nan
+        return planes
+
+    def __call__(self, where: tuple[slice, ...]) -> Array:
+        reader = partial(self._window, where=where)
+        return read_with(_name_for_gdal(self.path), reader, shown=self.path, **self.options)
 
 
-def _chunks(dataset: Any, pixel_bytes: int) -> tuple[int, int, int]:
-    """Whole blocks of the file, so that none is decoded twice, and whole tiles where they fit."""
-    block_height, block_width = dataset.block_shapes[0]
-    width = min(round_up(TILE_SIZE, block_width), dataset.width)
-    height = TILE_SIZE
-    while height > 1 and height * width * pixel_bytes > _CHUNK_BYTES:
-        height //= 2
-    return -1, round_up(height, block_height), width
+def _has_all_strips(dataset: Any) -> bool:
+    """Direct reading would take the missing end of a file for pixels."""
+    last, size = (
+        (dataset.height - 1) // dataset.block_shapes[0][0],
+        Path(dataset.name).stat().st_size,
+    )
+    ends = [
+        sum(
+            int(dataset.get_tag_item(f"BLOCK_{what}_0_{strip}", "TIFF", band) or size + 1)
+            for what in ("OFFSET", "SIZE")
+        )
+        for band in dataset.indexes
+        for strip in (0, last)
+    ]
+    n_values = dataset.count * dataset.height * dataset.width
+    return bool(max(*ends, n_values * np.dtype(dataset.dtypes[0]).itemsize) <= size)
+
+
+def _access(dataset: Any, path: str) -> tuple[tuple[int, ...], dict[str, str]]:
+    """The least (band, y, x) that is worth reading, and the options that read it fastest."""
+    by_pixel = dataset.interleaving == Interleaving.pixel
+    block = (dataset.count if by_pixel else 1, *dataset.block_shapes[0])
+    if dataset.driver == "ENVI" and "file_compression" not in dataset.tags(ns="ENVI"):
+        return (1, 1, 1), {"GDAL_ONE_BIG_READ": "YES"}
+    if is_url(path) and dataset.driver == "GTiff" and len(dataset.files) == 1:
+        return block, {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR"}  # look for no sidecar
+    if is_url(path) or dataset.driver != "GTiff" or dataset.compression:
+        return block, {}
+    if block[2] < dataset.width:  # an uncompressed TIFF skips GDAL's cache
+        return block, {"GTIFF_VIRTUAL_MEM_IO": "YES"}
+    return ((1, 1, 1), {"GTIFF_DIRECT_IO": "YES"}) if _has_all_strips(dataset) else (block, {})
 
 
 def _wavelengths(dataset: Any, bands: list[int]) -> Array | None:
-    """In nanometres, if every band has one."""
+    """If every band has one."""
     tags = [dataset.tags(band) | dataset.tags(band, "IMAGERY") for band in bands]
     texts = [tag.get("wavelength", tag.get("CENTRAL_WAVELENGTH_UM")) for tag in tags]
-    try:
-        values = np.array([float(text) for text in texts])
-    except (TypeError, ValueError):
-        return None
-    return values * 1000 if values.max() < 100 else values
-
-
-def _require_whole(dataset: Any, path: Path) -> None:
-    """GDAL reads the missing end of an ENVI file as zeros."""
-    header = dataset.tags(ns="ENVI")
-    if dataset.driver == "ENVI" and header.get("file_compression", "0") == "0":
-        size = dataset.count * dataset.height * dataset.width * np.dtype(dataset.dtypes[0]).itemsize
-        if path.stat().st_size < size + int(header.get("header_offset") or 0):
-            raise InputError(f"{path} is truncated: its header promises {size:,} bytes of pixels.")
+    with suppress(TypeError, ValueError):
+        return nanometres([float(text) for text in texts])
+    return None
 
 
 def _data_bands(dataset: Any) -> list[int]:
     bands = list(dataset.indexes)
-    is_alpha = dataset.colorinterp[-1] == ColorInterp.alpha
+    is_alpha = len(bands) > 1 and dataset.colorinterp[-1] == ColorInterp.alpha
     if is_alpha and is_transparency(dataset, dataset.read(bands[-1], out_shape=(64, 64))):
         bands.pop()
     return bands
 
 
-def _describe(dataset: Any, path: Path) -> xr.DataArray:
-    if not dataset.count or dataset.driver.startswith(("HDF", "netCDF")):  # their axes vary
-        raise InputError(f"{path} is a container of arrays. Save the cube as a GeoTIFF or zarr.")
-    _require_whole(dataset, path)
+def _stamps(dataset: Any, path: str) -> list[int]:
+    """Of the file, and of the sources and mask that it reads."""
+    stamps = [file_stamp(path)]
+    for name in dataset.files[1:]:
+        if dataset.driver in ("VRT", "GTiff") and not name.endswith(_REMADE_BY_VIEWERS):
+            with suppress(FileNotFoundError):  # a source may be one of GDAL's own names
+                stamps.append(file_stamp(url_of(name)))
+    return stamps
+
+
+def _describe_bands(cube: xr.DataArray, dataset: Any, bands: list[int]) -> None:
+    if (wavelengths := _wavelengths(dataset, bands)) is not None:
+        cube.coords["wavelength"] = ("band", wavelengths)
+    if not any(_NO_NAME.fullmatch(name or "") for name in dataset.descriptions[: len(bands)]):
+        cube.coords["band_name"] = ("band", np.array(dataset.descriptions[: len(bands)], object))
+    if not all(good := [dataset.tags(band).get("bbl") not in ("0", "0.0") for band in bands]):
+        cube.coords["good"] = ("band", good)
+    tagged = {key.removeprefix(CLASS_TAG): name for key, name in dataset.tags(1).items()}
+    if names := {int(key): x for key, x in tagged.items() if re.fullmatch(r"-?\d+", key)}:
+        cube.attrs["class_names"] = names
+    cube.attrs |= {"scales": dataset.scales[: len(bands)], "offsets": dataset.offsets[: len(bands)]}
+
+
+def _describe(dataset: Any, path: str) -> xr.DataArray:
+    if not dataset.count:
+        raise InputError(f"{path} is a container of rasters. Name the files of its bands.")
+    require_within_limits(path, dataset.count, *dataset.shape)
     bands = _data_bands(dataset)
     flags = dataset.mask_flag_enums[0]
     has_mask = MaskFlags.per_dataset in flags and (
         MaskFlags.alpha not in flags or len(bands) < dataset.count
     )
-    is_scaled = set(dataset.scales) != {1} or set(dataset.offsets) != {0}
-    as_nan = has_mask or is_scaled or len(set(map(str, dataset.nodatavals))) > 1
-    dtype = np.result_type(*dataset.dtypes, *[np.float32] * as_nan)
-    shape = (len(bands), *dataset.shape)
-    data = da.map_blocks(
-        _read_block,
-        str(path.absolute()),
-        {"bands": bands, "dtype": dtype, "as_nan": as_nan},
-        chunks=da.core.normalize_chunks(_chunks(dataset, len(bands) * dtype.itemsize), shape),
-        meta=np.empty((0, 0, 0), dtype),
-        name=f"raster-{tokenize(path.absolute(), path.stat().st_mtime_ns)}",
-    )
+    as_nan = has_mask or len(set(map(str, dataset.nodatavals))) > 1
+    dtype = np.result_type(*set(dataset.dtypes), *[np.float32] * as_nan)
+    shape, (block, options) = (len(bands), *dataset.shape), _access(dataset, path)
+    chunks = chunk_shape(path, shape, block, dtype.itemsize)
+    identity = _stamps(dataset, path), dataset.tags(ns="ENVI"), str(dataset.nodatavals), shape
+    data = lazy_array(_Pixels(path, dtype, as_nan, options), shape, dtype, chunks, *identity)
     cube = xr.DataArray(data, {"band": bands}, ("band", "y", "x"))
-    if dataset.nodata is not None or has_mask:
+    if as_nan or dataset.nodata is not None:
         cube.attrs["nodata"] = np.nan if as_nan else dataset.nodata
-    if (wavelengths := _wavelengths(dataset, bands)) is not None:
-        cube.coords["wavelength"] = ("band", wavelengths)
-    if all(names := dataset.descriptions[: len(bands)]):
-        cube.coords["band_name"] = ("band", np.array(names, object))
-    return cube
-
-
-def open_gdal_raster(path: Path) -> xr.DataArray:
-    """Scaled or masked rasters come as floats with NaN; others keep their dtype and `nodata`."""
-    cube = read_with(str(path), partial(_describe, path=path))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", NotGeoreferencedWarning)
-        with rasterio.open(path) as dataset:
-            grid, has_control_points = (
-                Grid(dataset.crs, dataset.transform, *dataset.shape),
-                dataset.gcps[0],
-            )
-    if has_control_points and grid.transform.is_identity:
+    _describe_bands(cube, dataset, bands)
+    if dataset.driver == "ENVI":
+        envi.apply_header(cube, dataset, path)
+    grid = Grid(*georeference(dataset), *dataset.shape)
+    if grid.transform.is_identity and dataset.gcps[0]:
         raise InputError(f"{path} is placed by control points, which a map would lose. Warp it.")
     return grid.attach(cube) if grid.crs or not grid.transform.is_identity else cube
+
+
+def open_gdal_raster(path: str) -> xr.DataArray:
+    """A masked raster comes as floats with NaN. Any scale and offset are left as attributes."""
+    path = absolute(path)
+    return read_with(_name_for_gdal(path), partial(_describe, path=path), shown=path)

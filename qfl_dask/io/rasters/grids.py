@@ -1,16 +1,27 @@
 """Where a raster's pixels lie on the ground."""
 
+import functools
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import xarray as xr
 from affine import Affine
+from pyproj import Transformer
 from rioxarray.rioxarray import affine_to_coords
 
 from qfl_dask.errors import InputError
 
 _TOLERANCE = 0.25  # pixels
+
+Span: TypeAlias = tuple[int, int]  # start and stop
+
+
+@functools.lru_cache
+def transformer(source: str, target: str) -> Transformer:
+    return Transformer.from_crs(source, target, always_xy=True)
 
 
 def _is_north_up(transform: Affine) -> bool:
@@ -71,10 +82,51 @@ class Grid:
         """Of the first pixel, the end of the first row, and the end of the last."""
         return [self.transform @ at for at in ((0, 0), (self.width, 0), (self.width, self.height))]
 
-    def matches(self, other: "Grid") -> bool:
+    @property
+    def size(self) -> int:
+        return self.height * self.width
+
+    @property
+    def pixel_size(self) -> tuple[float, float]:
+        a, b, _, d, e, _ = self.transform[:6]
+        return math.hypot(a, d), math.hypot(b, e)
+
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        return self.crs and self.crs.to_wkt(), tuple(self.transform[:6]), self.height, self.width
+
+    def has_corners_of(self, other: "Grid") -> bool:
         ours, theirs = ([~self.transform @ at for at in grid.corners] for grid in (self, other))
         same_crs = not self.crs or not other.crs or self.crs == other.crs
         return same_crs and bool(np.abs(np.subtract(ours, theirs)).max() <= _TOLERANCE)
+
+    def matches(self, other: "Grid") -> bool:
+        is_as_large = (self.height, self.width) == (other.height, other.width)
+        return is_as_large and self.has_corners_of(other)
+
+    def window(self, rows: Span, columns: Span) -> "Grid":
+        transform = self.transform @ Affine.translation(columns[0], rows[0])
+        return Grid(self.crs, transform, rows[1] - rows[0], columns[1] - columns[0])
+
+    def bounds(self, crs: Any = None) -> Sequence[float]:
+        """Left, bottom, right and top, in this CRS or another."""
+        x, y = zip(*self.corners, self.transform @ (0, self.height), strict=True)
+        box = min(x), min(y), max(x), max(y)
+        if crs and self.crs and crs != self.crs:
+            return transformer(self.crs.to_wkt(), crs.to_wkt()).transform_bounds(*box)
+        return box
+
+    def spans(self, bounds: Sequence[float], margin: int = 0) -> tuple[Span, Span] | None:
+        """The rows and columns that reach into these bounds, if any do."""
+        if not np.isfinite(bounds).all():
+            return None
+        pixels = np.array([~self.transform @ (x, y) for x in bounds[::2] for y in bounds[1::2]])
+        left, top = np.floor(pixels.min(axis=0) + 1e-6 - margin).clip(0).tolist()
+        right, bottom = np.ceil(pixels.max(axis=0) - 1e-6 + margin).tolist()
+        rows, columns = (top, min(bottom, self.height)), (left, min(right, self.width))
+        if rows[0] >= rows[1] or columns[0] >= columns[1]:
+            return None
+        return (int(rows[0]), int(rows[1])), (int(columns[0]), int(columns[1]))
 
     def __str__(self) -> str:
         first, _, last = (f"({x:.8g}, {y:.8g})" for x, y in self.corners)

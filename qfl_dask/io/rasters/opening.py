@@ -1,175 +1,198 @@
-"""Cubes from any source, and the cube store."""
+"""Cubes from any source."""
 
-import os
-from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import dask.array as da
 import numpy as np
 import xarray as xr
 import zarr
+from dask.base import tokenize
 
 from qfl_dask.blocks.tiling import TILE_SIZE
-from qfl_dask.errors import InputError, require_choice
-from qfl_dask.io.images.opening import PathLike
+from qfl_dask.errors import InputError
 from qfl_dask.io.images.stl10 import stl10_file
-from qfl_dask.io.rasters.array_files import npy_shape, open_foreign_zarr, open_mat, open_npy
+from qfl_dask.io.locations import (
+    Location,
+    PathLike,
+    absolute,
+    existing,
+    is_path,
+    local_copy,
+    locate,
+    suffix_of,
+    zarr_store,
+)
+from qfl_dask.io.rasters import envi, products, spectra, stac, stacking
+from qfl_dask.io.rasters.array_files import DIMS, BandAxis, Wanted, open_matlab, open_npy
+from qfl_dask.io.rasters.datasets import cube_of, open_foreign_zarr, open_netcdf, with_usual_names
 from qfl_dask.io.rasters.gdal_rasters import open_gdal_raster
 from qfl_dask.io.rasters.grids import Grid
-from qfl_dask.io.stores import (
-    is_zarr,
-    kind_of,
-    new_store,
-    read_record,
-    read_variable,
-    write_variable,
-)
+from qfl_dask.io.rasters.lazy_files import require_within_limits
+from qfl_dask.io.stores import is_zarr, kind_of, read_record, read_variable
+from qfl_dask.io.tables import is_table
 from qfl_dask.kernels import Array
 
-DIMS = ("band", "y", "x")
-MAX_BANDS = 4096
-_VECTOR_SUFFIXES = (".gpkg", ".shp", ".geojson", ".json", ".csv")
+Raster: TypeAlias = "PathLike | xr.DataArray | xr.Dataset | da.Array | Array"
 
-Raster: TypeAlias = PathLike | xr.DataArray | da.Array | Array
-BandAxis: TypeAlias = Literal["first", "last"]
+CONTAINER_SUFFIXES = (".mat", ".nc", ".nc4", ".cdf", ".h5", ".hdf5", ".he5")
+VECTOR_SUFFIXES = (".gpkg", ".shp", ".geojson", ".json", ".fgb", ".kml", ".zip", ".parquet")
 
 
-def _band_axis(shape: tuple[int, ...], choice: BandAxis | None) -> int | None:
-    """A bare array has its bands last, unless only its last two axes are equally long."""
-    if len(shape) != 3:
-        return None
-    if choice is not None:
-        require_choice("band_axis", choice, ("first", "last"))
-    return 0 if choice == "first" or (not choice and shape[0] != shape[1] == shape[2]) else 2
+def _open_container(path: str, wanted: Wanted) -> xr.DataArray:
+    with local_copy(path).open("rb") as file:
+        start = file.read(10)
+    if start.startswith(b"CDF"):
+        return open_netcdf(path, wanted)
+    if suffix_of(path) == ".mat" and start != b"MATLAB 7.3" and b"HDF" not in start:
+        return open_matlab(path, wanted)
+    from qfl_dask.io.rasters.hdf5 import open_hdf5
+
+    return open_hdf5(path, wanted, is_matlab=suffix_of(path) == ".mat")
 
 
-def _read(path: Path, ndim: int, variable: str | None, band_axis: BandAxis | None) -> Any:
-    if not path.exists():
-        raise InputError(f"{path} does not exist.")
-    if kind_of(path):
-        return read_variable(path, read_record(path, "cube", "map")["kind"])
-    if is_zarr(path):
-        return open_foreign_zarr(path, ndim, variable)
-    if path.suffix.lower() == ".mat":
-        return open_mat(path, ndim, variable)
-    if path.suffix.lower() == ".npy":
-        return open_npy(path, _band_axis(npy_shape(path), band_axis))
-    if path.suffix.lower() in _VECTOR_SUFFIXES:
-        raise InputError(f"{path} holds vectors, which qfl does not read. Rasterise it first.")
-    if path.suffix.lower() == ".hdr":
-        raise InputError(f"{path} is an ENVI header. Name the data file beside it.")
-    return open_gdal_raster(path)
+def _read(location: Location, wanted: Wanted) -> xr.DataArray:
+    path, suffix = absolute(str(location)), suffix_of(location)
+    if kind_of(location):
+        return read_variable(location, read_record(location, "cube", "map")["kind"])
+    if is_zarr(location):
+        return open_foreign_zarr(location, wanted)
+    existing(location)
+    if suffix in CONTAINER_SUFFIXES:
+        return _open_container(path, wanted)
+    if suffix == ".npy":
+        return open_npy(path, wanted)
+    if (suffix in VECTOR_SUFFIXES and suffix != ".gpkg") or is_table(path):
+        raise InputError(f"{location} holds vectors or a table, and a raster is needed here.")
+    if suffix == ".hdr":
+        path = absolute(str(envi.data_file(location)))
+    return products.as_delivered(open_gdal_raster(path), path)
 
 
-def _unpacked(cube: xr.DataArray) -> xr.DataArray:
-    """Apply a scale and offset that are still attributes, as rioxarray leaves them by default."""
-    attrs = dict(cube.attrs)
-    scale = np.reshape(attrs.pop("scales", attrs.pop("scale_factor", 1)), (-1, 1, 1))
-    offset = np.reshape(attrs.pop("offsets", attrs.pop("add_offset", 0)), (-1, 1, 1))
-    if (scale == 1).all() and (offset == 0).all():
-        return cube
-    dtype = np.result_type(cube.dtype, np.float32)
-    values = cube.data * scale.astype(dtype) + offset.astype(dtype)
-    if (nodata := nodata_of(cube)) is not None:
-        values = da.where(cube.data == nodata, np.nan, values)
-        attrs = {name: x for name, x in attrs.items() if name != "_FillValue"} | {"nodata": np.nan}
-    return xr.DataArray(values, cube.coords, cube.dims, cube.name, attrs)
-
-
-def open_planes(
-    source: Any, ndim: int, variable: str | None, band_axis: BandAxis | None
-) -> xr.DataArray:
-    """Lazy (band, y, x), with its origin in `encoding["source"]`."""
-    if isinstance(source, str | os.PathLike):
-        name, array = str(source), _read(Path(source).expanduser(), ndim, variable, band_axis)
+def _as_planes(source: Any, wanted: Wanted) -> xr.DataArray:
+    if is_path(source):
+        name, array = str(source), _read(locate(source), wanted)
     else:
-        default = "The cube" if ndim == 3 else "The label array"
+        default = "The cube" if wanted.ndim == 3 else "The label array"
         name, array = getattr(source, "encoding", {}).get("source", default), source
     if isinstance(array, xr.Dataset):
-        raise InputError(f"{name} is a Dataset. Choose one of {list(array)}, or use to_dataarray.")
+        array = cube_of(array, name, wanted)
     if isinstance(array, np.ma.MaskedArray):
         array = np.ma.filled(array.astype(np.result_type(array, np.float32)), np.nan)
     if not isinstance(array, xr.DataArray):
         array = array if isinstance(array, da.Array) else np.asarray(array)
-        if array.ndim not in (2, 3):
-            raise InputError(f"{name} must have two or three axes, not the shape {array.shape}.")
-        axis = _band_axis(array.shape, band_axis)
-        array = xr.DataArray(array, dims={None: DIMS[1:], 0: DIMS, 2: ("y", "x", "band")}[axis])
-    others = [dim for dim in array.dims if dim not in DIMS[1:]]
-    if array.ndim - len(others) != 2 or len(others) > 1:
-        raise InputError(f"{name} must have the dimensions {DIMS}, not {array.dims}.")
-    if others and others != ["band"]:
-        array = array.assign_coords({f"_{others[0]}": array[others[0]]}).swap_dims(
-            {others[0]: "band"}
-        )
-    cube: xr.DataArray = (array if others else array.expand_dims("band")).transpose(*DIMS)
+        array = xr.DataArray(array, dims=wanted.dims(name, array.shape, usual=True))
+    array = with_usual_names(array, name, wanted)
+    cube = (array if "band" in array.dims else array.expand_dims("band")).transpose(*DIMS)
     if cube.dtype.kind not in "iufb" or not cube.size:
         raise InputError(f"{name} must hold real numbers, not {cube.dtype} {cube.shape}.")
+    require_within_limits(name, *cube.shape)
     if cube.variable.chunks is None:
         chunked = cube.variable.chunk({"y": TILE_SIZE, "x": TILE_SIZE})
         cube = cube.copy(deep=False, data=chunked.data)
-    cube = _unpacked(cube.copy(deep=False))
+    return _named(cube, name)
+
+
+def _named(cube: xr.DataArray, name: str) -> xr.DataArray:
+    cube = cube.copy(deep=False)
     cube.encoding["source"] = name
     return cube
 
 
-def is_raster(path: Path) -> bool:
+def open_planes(source: Any, wanted: Wanted) -> xr.DataArray:
+    """Lazy (band, y, x), with its origin in `encoding["source"]`."""
+    return spectra.with_scale_applied(_as_planes(source, wanted))
+
+
+def is_raster(path: Location) -> bool:
     """As opposed to a collection of images."""
     if kind := kind_of(path):
         return kind in ("cube", "map")
     if is_zarr(path):
-        node = zarr.open(path.absolute(), mode="r")
+        node = zarr.open(zarr_store(path), mode="r")
         arrays = [node] if isinstance(node, zarr.Array) else node.array_values()
         return all(array.ndim < 4 for array in arrays)
-    return path.is_file() and not stl10_file(path)
+    is_file = path.is_file() and not stl10_file(path) and not is_table(path)
+    return is_file or products.is_sentinel_product(path)
 
 
-def nodata_of(array: xr.DataArray) -> Any:
-    """The value that marks nodata, if one is declared. NaN is nodata in any case."""
-    decoded = np.nan if array.encoding.get("_FillValue") is not None else None
-    return array.attrs.get("_FillValue", array.attrs.get("nodata", decoded))
+def identity_of(cube: xr.DataArray) -> str:
+    """Of a cube that `open_raster` opened from files: it changes if they or their reading do."""
+    grid = Grid.of(cube)
+    bands = {name: x.values.tolist() for name, x in cube.coords.items() if x.dims == ("band",)}
+    return tokenize(cube.data.name, grid and grid.identity, bands, str(spectra.nodata_of(cube)))
+
+
+def _is_stac(source: object) -> bool:
+    return is_path(source) and suffix_of(str(source)) == ".json"
 
 
 def open_raster(
-    source: Raster,
+    source: "Raster | Sequence[Raster]",
     *,
     variable: str | None = None,
     band_axis: BandAxis | None = None,
+    bands: Sequence[int | str] | None = None,
+    band_names: Sequence[str] | None = None,
     nodata: float | None = None,
+    scale: float = 1,
+    offset: float = 0,
+    resolution: float | None = None,
+    mask: "Raster | None" = None,
+    mask_values: Sequence[int] = (),
+    mask_bits: Sequence[int] = (),
+    bounds: Sequence[float] | None = None,
 ) -> xr.DataArray:
-    """Open a GeoTIFF or other GDAL raster, zarr store, `.mat` or `.npy` as lazy (band, y, x).
+    """Open a file, URL, STAC item or array as lazy (band, y, x). A list is the bands of one scene.
 
-    The CRS is at `.rio.crs`, and wavelengths are the coordinate `wavelength`, in nanometres.
-    `variable` chooses among the arrays of a file. `band_axis` says where a bare array has its
-    bands; by default they are last, unless only the last two axes are equally long. `nodata`
-    is a fill value that the source does not declare.
+    The CRS is at `.rio.crs`. Bands may have the coordinates `band_name`, `wavelength` (in
+    nanometres) and `good`. A declared scale and offset are applied, and nodata then becomes NaN.
+
+    Parameters
+    ----------
+    variable : the array to take from a file that has several; or "a,b,c" for one a band.
+    band_axis : where a bare array has its bands, "first" or "last".
+    bands : the bands or STAC assets to keep, by name or by number from 1.
+    band_names : names for the bands that are kept.
+    nodata, scale, offset : for a source that does not declare its own.
+    resolution : the side of a pixel, in the units of the CRS. By default, the finest band's.
+    mask : a raster on any grid, or the name of a STAC asset. Pixels become nodata where it has
+        one of `mask_values`, or one of `mask_bits` set.
+    bounds : left, bottom, right and top of the area to keep, in the raster's CRS.
     """
-    cube = open_planes(source, 3, variable, band_axis)
+    wanted, names = Wanted(3, variable, band_axis), None
+    is_listed = isinstance(source, list | tuple) and not isinstance(source[0], list | tuple)
+    sources: list[Any] = list(source) if is_listed else [source]  # type: ignore[arg-type]
+    first = sources[0]
+    if _is_stac(first) and len(sources) == 1:
+        parts, bands = stac.open_assets(str(first), bands), None
+        if isinstance(mask, str) and not suffix_of(mask):
+            [mask] = stac.open_assets(str(first), [mask])
+    else:
+        if is_path(first) and products.is_sentinel_product(first):
+            sources = products.sentinel_files(existing(first))
+        parts = [_as_planes(part, wanted) for part in sources]
+        if len(sources) > 1 and all(map(is_path, sources)):
+            names = products.names_of_files(sources)
+    name = str(first) if is_path(first) else parts[0].encoding["source"]
+    name += " and the other bands" * (is_listed and len(parts) > 1)
     if nodata is not None:
-        declared = nodata_of(cube)
-        if declared is None or declared == nodata:
-            cube.attrs["nodata"] = nodata
-        else:
-            cube = cube.copy(data=da.where(cube.data == nodata, declared, cube.data))
-    if len(cube) > MAX_BANDS:
-        raise InputError(
-            f"{cube.encoding['source']} has {len(cube):,} bands, over the limit of {MAX_BANDS:,}. "
-            "If its axes are in another order, set --band-axis."
-        )
-    return cube
-
-
-def write_raster_store(
-    array: xr.DataArray, kind: Literal["cube", "map"], path: Path, title: str
-) -> None:
-    """A zarr store with the CRS as a CF grid mapping."""
-    attrs: dict[str, Any] = {}
-    if (nodata := nodata_of(array)) is not None and not np.isnan(nodata):
-        attrs["nodata"] = np.asarray(nodata).item()
-    if grid := Grid.of(array):
-        array = grid.attach(array)
-        attrs["grid_mapping"] = array.rio.grid_mapping
-    stored = xr.DataArray(array.data, array.coords, array.dims, kind, attrs)
-    chunks = (*array.shape[:-2], *(min(length, TILE_SIZE) for length in array.shape[-2:]))
-    with new_store(path, kind) as (group, _):
-        write_variable(group, stored, chunks, title)
+        parts = [spectra.with_nodata(part, nodata) for part in parts]
+    parts = [spectra.with_scale_applied(part) for part in parts]
+    is_whole = len(parts) == 1 and resolution is None
+    cube = _named(parts[0] if is_whole else stacking.stack(parts, names, resolution), name)
+    if bands is not None:
+        cube = spectra.select_bands(cube, bands)
+    if band_names is not None:
+        cube = spectra.with_band_names(cube, band_names)
+    if (scale, offset) != (1, 0):
+        cube = spectra.as_floats(cube, scale, offset)
+    if bounds is not None:
+        cube = _named(stacking.cropped(cube, bounds), name)
+    require_within_limits(name, *cube.shape)
+    stacking.require_pixels_within_limit(name, *cube.shape[1:])
+    if mask is not None:
+        cube = stacking.masked(cube, _as_planes(mask, Wanted(2)), mask_values, mask_bits)
+    elif len(mask_values) or len(mask_bits):
+        raise InputError("Mask values and bits need a mask. Name it with --mask.")
+    return _named(cube, name)

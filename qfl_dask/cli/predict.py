@@ -1,0 +1,160 @@
+"""`qfl predict`"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import Parameter
+
+from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing
+from qfl_dask.cli.outputs import Destination, Update, fail_if_any, report_archive, say_finished
+from qfl_dask.cli.raster_flags import DEFAULT_READING, Reading
+from qfl_dask.errors import AlreadyFinished, InputError
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from qfl_dask.io.outputs.staging import Output
+    from qfl_dask.io.rasters.scene_lists import SceneFiles
+
+
+@Parameter(name="*", group="Results")
+@dataclass(frozen=True, kw_only=True)
+class Results:
+    confidence: bool = False
+    """Also map the confidence: NAME.confidence.tif, or a variable in zarr."""
+    probabilities: bool = False
+    """Also write each class's probability: NAME.probability.tif, a variable, or columns."""
+    min_confidence: float | None = None
+    """Below this share, from 0 to 1, the result is 'unclassified'."""
+    window: int | None = None
+    """Map rasters with a scene model, in windows of this many pixels a side."""
+    step: int | None = None
+    """The pixels between windows, and the side of a cell of the map. Default: the window."""
+    zarr_format: Literal[2, 3] = 3
+    """Of a map. GDAL before 3.11 needs 2."""
+    map_format: Literal["tif", "zarr"] = "tif"
+    """Of the maps in a folder."""
+
+
+DEFAULT_RESULTS = Results()
+
+
+def _map_scenes(
+    scenes: "list[SceneFiles]",
+    map_one: "Callable[[SceneFiles, Output], None]",
+    output: "Output",
+    suffix: str,
+) -> None:
+    """Into a folder. One scene that fails does not stop the others."""
+    from qfl_dask.blocks.progress import section
+    from qfl_dask.io.rasters.scene_lists import require_own_names
+
+    require_own_names(scenes)
+    problems = []
+    for scene in scenes:
+        path = output.path / f"{scene.name}.{suffix}"
+        try:
+            with section(scene.name):
+                map_one(scene, replace(output, path=path))
+        except AlreadyFinished:
+            say_finished(path)
+        except InputError as error:
+            problems.append(f"{scene.name}: {error}")
+    if len(problems) == len(scenes):
+        raise InputError(problems[0])
+    fail_if_any(problems, len(scenes), "scenes have no new map", "The others are finished.")
+
+
+def _map(
+    classify: "Callable[[xr.DataArray], xr.Dataset]",
+    checksum: str,
+    inputs: list[str],
+    output: "Output",
+    results: Results,
+    reading: Reading,
+    computing: Computing,
+) -> None:
+    from qfl_dask.io.locations import suffix_of
+    from qfl_dask.io.outputs.maps import MAP_SUFFIXES, map_job
+    from qfl_dask.io.outputs.staging import facts_of, require_apart
+    from qfl_dask.io.rasters.opening import identity_of
+
+    layers = ["map"] + ["confidence"] * results.confidence + ["probability"] * results.probabilities
+    scenes = reading.scenes(inputs)
+    files = [name for scene in scenes for name in (*scene.files, scene.mask) if name]
+
+    def map_one(scene: "SceneFiles", output: "Output") -> None:
+        require_apart(output.path, files)
+        cube = reading.open(scene)
+        facts = facts_of(model=checksum, input=identity_of(cube), setting=results)
+        map_job(mapped := classify(cube)[layers], output, results.zarr_format, facts)
+        print("Wrote {}: {:,}×{:,} pixels.".format(output.path, *mapped["map"].shape))
+
+    is_one_map = suffix_of(output.path) in MAP_SUFFIXES
+    if is_one_map and len(scenes) > 1:
+        raise InputError(f"{len(scenes)} scenes need a folder for their maps, not {output.path}.")
+    if not is_one_map and suffix_of(output.path)[1:].isalpha() and not output.path.is_dir():
+        raise InputError(f"{output.path} must end in .tif or .zarr, or be a folder for maps.")
+    with computing.session():
+        if is_one_map:
+            map_one(scenes[0], output)
+        else:
+            _map_scenes(scenes, map_one, output, results.map_format)
+
+
+def predict(
+    model: Annotated[str, Parameter(help="What `scenes train` or `pixels train` wrote.")],
+    inputs: Annotated[
+        list[str], Parameter(help="Images, rasters, folders of them, a store or a CSV manifest.")
+    ],
+    /,
+    *,
+    destination: Destination,
+    update: Update = False,
+    results: Results = DEFAULT_RESULTS,
+    reading: Reading = DEFAULT_READING,
+    computing: Computing = DEFAULT_COMPUTING,
+) -> None:
+    """Label images into a .csv, .gpkg or .parquet; or map rasters into a .tif, .zarr or folder."""
+    from qfl_dask.io.locations import locate, suffix_of
+    from qfl_dask.io.outputs.staging import require_apart
+    from qfl_dask.io.stores import read_record
+
+    output, rest = destination.output(computing, update), (results, reading, computing)
+    require_apart(output.path, inputs)
+    is_windowed = results.window is not None or results.step is not None
+    if read_record(locate(model), "scene model", "pixel model")["kind"] == "pixel model":
+        from qfl_dask.pixels.model import PixelModel
+
+        if is_windowed:
+            raise InputError(f"{model} maps each pixel, so it takes no --window or --step.")
+        pixels = PixelModel.read(locate(model))
+        classify = partial(pixels.classify, min_confidence=results.min_confidence)
+        return _map(classify, pixels.to_data().checksum(), inputs, output, *rest)
+
+    from qfl_dask.io.outputs.result_tables import TABLE_SUFFIXES
+    from qfl_dask.scenes.archives import label_archive
+    from qfl_dask.scenes.descriptors import as_scenes
+    from qfl_dask.scenes.model import SceneModel
+    from qfl_dask.scenes.windows import map_windows
+
+    trained = SceneModel.read(locate(model))
+    if results.window is not None:
+        step = results.window if results.step is None else results.step
+        windows = {"window": results.window, "step": step, "min_confidence": results.min_confidence}
+        classify = partial(map_windows, trained, **windows)  # type: ignore[arg-type]
+        return _map(classify, trained.to_data().checksum(), inputs, output, *rest)
+    if is_windowed or suffix_of(output.path) not in TABLE_SUFFIXES:
+        raise InputError(
+            f"{output.path} must end in .csv, .gpkg or .parquet: the labels of images are a table. "
+            "To map a raster with this model, give --window."
+        )
+    reading.require_unused("without --window these are images")
+    images = as_scenes(inputs)
+    with computing.session():
+        summary = label_archive(
+            images, trained, output, results.min_confidence, results.probabilities
+        )
+    return report_archive(summary, output.path)

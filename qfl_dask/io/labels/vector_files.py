@@ -1,0 +1,116 @@
+"""Labelled shapes, from a vector file or a CSV of coordinates."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import shapely
+from rasterio.crs import CRS
+
+from qfl_dask.errors import InputError, ReadError, few
+from qfl_dask.io.classes import typed_classes
+from qfl_dask.io.locations import existing, local_copy
+from qfl_dask.io.tables import class_column, find_column, is_table, read_table
+from qfl_dask.kernels import Array
+
+_GEOGRAPHIC = ("lon", "longitude", "long", "lng"), ("lat", "latitude")
+_PROJECTED = ("x", "easting", "xcoord", "pointx"), ("y", "northing", "ycoord", "pointy")
+_PIXELS = ("col", "column"), ("row",)
+_DESCRIBED = ("features", "geometry_type", "crs", "total_bounds", "fields")
+_WKT = ("wkt", "geometry", "geom", "wktgeom")
+
+
+@dataclass(frozen=True)
+class Shapes:
+    geometries: Array  # None where there is none
+    classes: Array
+    crs: Any  # None if the file does not say
+    units: str = "crs"  # or "pixels"; or "raster", for a table that may be in the raster's CRS
+
+
+def _classes(cells: Any, path: str, column: str) -> Array:
+    cells = np.asarray(cells)
+    if cells.dtype.kind == "f" and np.any(cells[~np.isnan(cells)] % 1):
+        raise InputError(f"'{column}' of {path} holds fractions, not classes. Set --label-field.")
+    return typed_classes(cells)
+
+
+def _numbers(cells: pd.Series, path: str) -> Array:
+    numbers = pd.to_numeric(cells.str.replace(",", "."), errors="coerce").astype(float)
+    if len(bad := cells[~np.isfinite(numbers) & (cells != "")]):
+        raise InputError(
+            f"Line {bad.index[0]} of {path} has {bad.iloc[0]!r} for {cells.name}. Write a plain "
+            "number, with no thousands separator."
+        )
+    return np.asarray(numbers)
+
+
+def _read_coordinates(path: str, field: str | None) -> Shapes:
+    pairs = _GEOGRAPHIC, _PROJECTED, _PIXELS
+    table = read_table(path, [*(name for pair in pairs for name in pair[0]), *_WKT])
+    found = {pair: [find_column(table, names) for names in pair] for pair in pairs}
+    places = [x for columns in found.values() for x in columns] + [wkt := find_column(table, _WKT)]
+    column = class_column([name for name in table if name not in places], field, path)
+    classes = typed_classes(table[column])
+    if wkt:
+        geometries = shapely.from_wkt(table[wkt].replace("", None).to_numpy(), on_invalid="ignore")
+        if len(bad := table.index[shapely.is_missing(geometries) & (table[wkt] != "")]):
+            raise InputError(f"Line {bad[0]} of {path} has no valid WKT in '{wkt}'.")
+        return Shapes(geometries, classes, None, "raster")
+    if (pair := next((pair for pair in pairs if all(found[pair])), None)) is None:
+        raise InputError(f"{path} needs the columns lon and lat, x and y, row and col, or wkt.")
+    x, y = (_numbers(table[name], path) + 0.5 * (pair is _PIXELS) for name in found[pair])
+    points: Array = shapely.points(np.nan_to_num(x), np.nan_to_num(y))
+    points[np.isnan(x + y)] = None
+    if pair is _GEOGRAPHIC:
+        return Shapes(points, classes, CRS.from_epsg(4326))
+    return Shapes(points, classes, None, "pixels" if pair is _PIXELS else "raster")
+
+
+def vector_layers(path: str) -> list[str]:
+    """Those with a geometry. QGIS keeps its styles in one that has none."""
+    import pyogrio
+
+    existing(path)
+    try:
+        return [name for name, kind in pyogrio.list_layers(local_copy(path)) if kind]
+    except pyogrio.errors.DataSourceError as error:
+        raise ReadError(f"{path} cannot be read as vectors: {error}") from None
+
+
+def describe_vectors(path: str) -> dict[str, Any]:
+    import pyogrio
+
+    layers = {name: pyogrio.read_info(local_copy(path), name) for name in vector_layers(path)}
+    return {
+        name: {key: np.asarray(about[key]).tolist() for key in _DESCRIBED}
+        for name, about in layers.items()
+    }
+
+
+def read_shapes(path: str, field: str | None, layer: str | None) -> Shapes:
+    if is_table(path):
+        return _read_coordinates(path, field)
+    import pyogrio
+
+    layers = vector_layers(path)
+    if layer not in layers and (layer or len(layers) != 1):
+        raise InputError(f"{path} has the layers {few(layers)}. Name one with --label-layer.")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # GDAL's remarks on what it has repaired
+            meta, _, wkb, values = pyogrio.raw.read(
+                local_copy(path), layer or layers[0], force_2d=True
+            )
+    except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, UnicodeError) as error:
+        raise ReadError(f"{path} cannot be read as vectors: {error}") from None
+    if not len(wkb):
+        raise InputError(f"{path} has no features.")
+    columns = dict(zip(meta["fields"], values, strict=True))
+    column = class_column(list(columns), field, path)
+    crs = CRS.from_user_input(meta["crs"]) if meta["crs"] else None
+    is_known = crs and (crs.is_geographic or crs.is_projected)
+    geometries = shapely.from_wkb(wkb, on_invalid="fix")
+    return Shapes(geometries, _classes(columns[column], path, column), crs if is_known else None)

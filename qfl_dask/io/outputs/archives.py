@@ -1,0 +1,261 @@
+"""Jobs with a row for each image of an archive.
+
+A task leaves a record of its rows in scratch. A row is known by its file's path and stamp, so one
+rule serves a resume and an update: a row that a record or the earlier output has is not done again.
+"""
+
+import hashlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+from dask.base import tokenize
+from dask.task_spec import Task
+
+from qfl_dask.blocks.batches import batch_size, run_batches
+from qfl_dask.blocks.graphs import array_of, array_of_boxes, block_refs
+from qfl_dask.io.images.collection import Note
+from qfl_dask.io.images.file_collection import FileCollection, for_each, stamp_or_zero
+from qfl_dask.io.locations import Location, digest, locate, stamp
+from qfl_dask.io.outputs.scratch import Columns, Scratch, out_of_reach
+from qfl_dask.io.outputs.staging import RECORDS, Job
+from qfl_dask.io.stores import kind_of, open_group, read_chunk, read_small
+from qfl_dask.kernels import Array
+
+NOTES = ("key", "stamp", "problem", "footprint_crs", "footprint")
+BULK = "bulk"  # the one column that never comes to the client
+
+_EARLIER = ""  # in place of a record's name: the output that is being updated
+_AT_A_TIME = 1 << 16
+
+
+def note_columns(notes: Sequence[Note]) -> Columns:
+    return {
+        "stamp": np.array([note.stamp for note in notes], np.int64),
+        "problem": np.array([note.problem for note in notes], object),
+        "footprint_crs": np.array([note.footprint.crs for note in notes], object),
+        "footprint": np.array([note.footprint.corners for note in notes]),
+    }
+
+
+def _take(columns: Columns, rows: Any) -> Columns:
+    return {name: values[rows] for name, values in columns.items()}
+
+
+def _digest_of_texts(*columns: Array) -> str:
+    summary = hashlib.blake2b()
+    for column in columns:
+        for first in range(0, len(column), _AT_A_TIME):
+            summary.update(ascii(column[first : first + _AT_A_TIME].tolist()).encode())
+    return summary.hexdigest()
+
+
+@dataclass(frozen=True)
+class Archive:
+    files: Array
+    labels: Array
+    identity: object  # changes with the list, though not with the files on it
+    known: Callable[[Array], Columns]  # the notes on some rows that need no file opened
+    stamps: Callable[[Array], Array]
+
+    @classmethod
+    def of(cls, images: Any) -> "Archive":
+        """From images or descriptors that were opened from paths."""
+        files, labels = images.files, images.labels
+        if isinstance(images, FileCollection):
+            keys, stamps = (partial(_of_paths, images, f) for f in (_keys, _stamps))
+            identity = images.origin, _digest_of_texts(files, labels)
+            return cls(files, labels, identity, lambda rows: {"key": keys(rows)}, stamps)
+        store = locate(images.source)
+        version, notes = stamp(store), read_small(store, *NOTES) if kind_of(store) else {}
+        notes = {"key": np.arange(len(files)), "stamp": np.full(len(files), version), **notes}
+        return cls(files, labels, version, partial(_take, notes), notes["stamp"].take)
+
+    def contents(self, rows: Array) -> object:
+        """Changes with the list, and with any of these files on it."""
+        return self.identity, tokenize(self.stamps(rows))
+
+    def changes(self, earlier: Columns, retries: bool) -> str | None:
+        """Why an output made from this same list is out of date."""
+        is_stale = self.stamps(np.arange(len(self.files))) != earlier["stamp"]
+        count = np.sum(is_stale | (retries & (earlier["problem"] != "")))
+        return f"{count:,} of its file(s) have changed" if count else None
+
+
+def _keys(paths: list[str]) -> Iterator[int]:
+    return map(digest, paths)
+
+
+def _stamps(paths: list[str]) -> Iterator[int]:
+    return for_each(stamp_or_zero, paths)
+
+
+def _of_paths(images: FileCollection, numbers: Callable[..., Iterator[int]], rows: Array) -> Array:
+    parts = np.split(rows, range(_AT_A_TIME, len(rows), _AT_A_TIME))
+    return np.concatenate([np.fromiter(numbers(images.take(x).paths), np.int64) for x in parts])
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Lazy work on some rows: a box of `Columns` for each run of them."""
+
+    sizes: Sequence[int]
+    boxes: da.Array
+
+
+def _save(scratch: Scratch, name: str, known: Columns, box: Array) -> None:
+    columns = box[0] | known
+    if "problem" in known:  # the cause that a store gives is the first one
+        columns["problem"] = np.where(known["problem"] != "", known["problem"], box[0]["problem"])
+    if BULK in columns:
+        scratch.save(BULK, name, {BULK: columns.pop(BULK)})
+    scratch.save(RECORDS, name, columns)
+
+
+def _paste(shape: tuple[int, ...], dtype: np.dtype, *pieces: tuple[Any, Any, Any]) -> Array:
+    """Rows of one size from pieces of other sizes, which differ in their padding alone."""
+    block = np.zeros(shape, dtype)
+    for read, theirs, ours in pieces:
+        rows = read(theirs)
+        common = [slice(min(a, b)) for a, b in zip(rows.shape[1:], shape[1:], strict=True)]
+        block[ours, *common] = rows[:, *common]
+    return block
+
+
+def _from_record(scratch: Scratch, name: str, rows: Any) -> Array:
+    return np.asarray(scratch.load(BULK, name)[BULK][rows])
+
+
+def as_slice(rows: Array) -> Any:
+    is_run = rows[-1] - rows[0] == len(rows) - 1 and bool(np.all(np.diff(rows) == 1))
+    return slice(int(rows[0]), int(rows[-1]) + 1) if is_run else rows
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """Every row of an archive, done."""
+
+    columns: Columns
+    records: list[str]
+    record_of: Array  # (rows,) into `records`
+    place: Array  # (rows,) in that record
+    n_new: int
+
+    @property
+    def token(self) -> int:
+        return digest(tokenize(self.columns["key"], self.columns["stamp"], self.missing))
+
+    @property
+    def missing(self) -> Array:
+        return np.asarray(self.columns["problem"] != "")
+
+    def bulk(
+        self, job: Job, variable: str, row: tuple[int, ...], dtype: Any, size: int
+    ) -> da.Array:
+        """The lazy bulk column, `size` rows a block. The earlier store has it as `variable`."""
+        earlier: Any = job.previous and open_group(job.previous)[variable]
+
+        def reader(name: str) -> Any:
+            if name == _EARLIER:
+                return partial(read_chunk, str(job.previous), earlier)
+            return partial(_from_record, job.scratch, name)
+
+        tasks, chunks = [], da.core.normalize_chunks((size, *row), (len(self.place), *row))
+        for first, count in zip(range(0, len(self.place), size), chunks[0], strict=True):
+            records, places = (x[first : first + count] for x in (self.record_of, self.place))
+            groups = {n: np.flatnonzero(records == n) for n in np.unique(records).tolist()}
+            pieces = [
+                (reader(self.records[n]), as_slice(places[x]), as_slice(x))
+                for n, x in groups.items()
+            ]
+            tasks.append(Task(None, _paste, (count, *row), np.dtype(dtype), *pieces))
+        name = f"rows-{tokenize(self.token, self.records, str(job.target))}"
+        return array_of(name, tasks, chunks, dtype, [])
+
+
+def _read_records(scratch: Scratch, names: list[str]) -> list[Columns]:
+    with ThreadPoolExecutor(16) as pool:
+        return list(pool.map(partial(scratch.load, RECORDS), names))
+
+
+def _done_before(archive: Archive, tables: list[Columns]) -> Array:
+    """For each row, its place among the tables' rows, or −1. A bad file is tried again."""
+    places = np.full(len(archive.files), -1)
+    if tables:
+        keys, stamps, problems = (np.concatenate([x[n] for x in tables]) for n in NOTES[:3])
+        good = np.flatnonzero(problems == "")
+        pairs, firsts = np.unique((keys ^ stamps)[good], return_index=True)
+        ours = archive.known(np.arange(len(places)))["key"]
+        if len(rows := np.flatnonzero(pd.Index(ours).isin(keys[good]))):
+            found = pd.Index(pairs).get_indexer(ours[rows] ^ archive.stamps(rows))
+            places[rows[found >= 0]] = good[firsts[found[found >= 0]]]
+    return places
+
+
+def work_through(
+    archive: Archive,
+    work: Callable[[Array], Parts],
+    per_task: int,
+    job: Job,
+    earlier: Columns | None,
+    title: str,
+) -> Ledger:
+    """Run `work` on the rows that are not yet done, a batch at a time."""
+    names = job.scratch.names(RECORDS)
+    tables = _read_records(job.scratch, names)
+    if earlier:
+        names, tables = [_EARLIER, *names], [earlier, *tables]
+    places = _done_before(archive, tables)
+    todo, attempt, n_old = np.flatnonzero(places < 0), f"{time.time_ns():x}", len(names)
+
+    def batches() -> Iterator[da.Array]:
+        step = batch_size() * per_task
+        for first in range(0, len(todo), step):
+            parts = work(rows := todo[first : first + step])
+            known, saves = archive.known(rows), []
+            for box, stop, size in zip(
+                block_refs(parts.boxes), np.cumsum(parts.sizes), parts.sizes, strict=True
+            ):
+                names.append(f"{attempt}-{len(names) - n_old}")
+                own = _take(known, slice(stop - size, stop))
+                saves.append(Task(None, _save, job.scratch, names[-1], own, box))
+            yield array_of_boxes(f"record-{attempt}{first:x}", saves, [parts.boxes])
+
+    if len(todo):
+        total = -(-len(places) // per_task)
+        run_batches(batches(), title, total - -(-len(todo) // per_task), total)
+    lengths = [len(table["key"]) for table in tables]
+    places[todo] = sum(lengths) + np.arange(len(todo))
+    try:
+        tables += _read_records(job.scratch, names[n_old:])
+    except FileNotFoundError:
+        raise out_of_reach(job.scratch.folder) from None
+    starts = np.cumsum([0, *(len(table["key"]) for table in tables)])
+    record_of = np.searchsorted(starts, places, "right") - 1
+    columns = {
+        name: np.concatenate([table.pop(name) for table in tables])[places]
+        for name in list(tables[-1])
+    }
+    return Ledger(columns, names, record_of, places - starts[record_of], len(todo))
+
+
+@dataclass(frozen=True)
+class Summary:
+    n_rows: int
+    n_new: int | None  # None if the output was finished already
+    problems: list[str]
+
+    @classmethod
+    def of(cls, columns: Columns, n_new: int | None) -> "Summary":
+        problems = columns["problem"]
+        return cls(len(problems), n_new, problems[problems != ""].tolist())
+
+
+def stored_notes(store: Location, *more: str) -> Columns:
+    return dict(read_small(store, *NOTES, *more))

@@ -1,0 +1,122 @@
+"""A cloud-optimised GeoTIFF, put together by one writer from finished blocks."""
+
+import json
+import warnings
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import Element, ElementTree, SubElement
+
+import numpy as np
+import rasterio
+import rasterio.shutil
+import xarray as xr
+from rasterio._err import CPLE_BaseError
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+
+from qfl_dask.blocks.tiling import TILE_SIZE, Tiling
+from qfl_dask.errors import InputError
+from qfl_dask.io.classes import UNCLASSIFIED
+from qfl_dask.io.gdal import environment, read_with
+from qfl_dask.io.locations import Location
+from qfl_dask.io.outputs.publishing import Facts
+from qfl_dask.io.rasters.gdal_rasters import CLASS_TAG
+from qfl_dask.io.rasters.grids import Grid
+from qfl_dask.io.rasters.spectra import nodata_of
+from qfl_dask.kernels import Array
+from qfl_dask.kernels.colours import class_colours
+
+_RECEIPT = "QFL_JOB"
+_GREY = (128, 128, 128)
+_CACHE_BYTES = 32 << 20
+
+
+def _squares(count: int, height: int, width: int) -> Iterator[tuple[tuple[int, int], ...]]:
+    return (tile[1:] for tile in Tiling(height, width, TILE_SIZE * (4 if count <= 8 else 1)))
+
+
+def _checksum(dataset: Any) -> int:
+    total = 0
+    for window in _squares(dataset.count, *dataset.shape):
+        total = zlib.crc32(dataset.read(window=window), total)
+    return total
+
+
+def _add_legend(file: Any, layer: xr.DataArray) -> None:
+    names = layer.attrs.get("class_names", {})
+    file.update_tags(1, **{f"{CLASS_TAG}{number}": name for number, name in names.items()})
+    if layer.dtype in ("uint8", "uint16") and (ids := layer.attrs.get("classes")):
+        colours = dict(zip(ids, class_colours(len(ids)), strict=True))
+        doubt = {layer.attrs[UNCLASSIFIED]: _GREY} if UNCLASSIFIED in layer.attrs else {}
+        file.write_colormap(1, colours | doubt)
+    for band, name in enumerate(layer.attrs.get("band_names", ()), 1):
+        file.set_band_description(band, name)
+
+
+def _write_categories(layer: xr.DataArray, path: Path) -> None:
+    """QGIS and GDAL take a TIFF's category names from this sidecar alone."""
+    if (names := layer.attrs.get("class_names")) and layer.dtype in ("uint8", "uint16"):
+        root = Element("PAMDataset")
+        categories = SubElement(SubElement(root, "PAMRasterBand", band="1"), "CategoryNames")
+        for number in range(max(names) + 1):
+            SubElement(categories, "Category").text = names.get(number, "")
+        ElementTree(root).write(f"{path}.aux.xml", "utf-8")
+
+
+def _assemble(layer: xr.DataArray, read: Callable[..., Array], path: Path, facts: Any) -> int:
+    count, height, width = (1, *layer.shape)[-3:]
+    profile: dict[str, Any] = {"height": height, "width": width, "count": count}
+    profile |= {"tiled": True, "compress": "zstd", "zstd_level": 1, "bigtiff": "if_safer"}
+    if grid := Grid.of(layer):
+        profile |= {"crs": grid.crs, "transform": grid.transform}
+    is_float, draft, total = layer.dtype.kind == "f", path.with_name(f".{path.name}"), 0
+    nodata = np.nan if is_float and nodata_of(layer) is None else nodata_of(layer)
+    with rasterio.open(draft, "w", "GTiff", dtype=layer.dtype, nodata=nodata, **profile) as file:
+        _add_legend(file, layer)
+        for y, x in _squares(count, height, width):
+            block = np.ascontiguousarray(read((..., slice(*y), slice(*x))))
+            file.write(block.reshape(count, *block.shape[-2:]), window=(y, x))
+            total = zlib.crc32(block.data, total)
+        file.update_tags(**{_RECEIPT: json.dumps({"facts": facts, "contents": total})})
+    options = {"compress": "deflate", "blocksize": TILE_SIZE, "bigtiff": "if_safer"}
+    resampling = "mode" if layer.name == "map" else "average"  # a mean of classes is no class
+    rasterio.shutil.copy(draft, path, "COG", overview_resampling=resampling, **options)
+    draft.unlink()
+    return total
+
+
+def write_cog(
+    layer: xr.DataArray, read: Callable[..., Array], path: Path, facts: Facts | None
+) -> None:
+    """`layer` describes the (y, x) or (band, y, x) pixels that `read` gives."""
+    try:
+        with warnings.catch_warnings(), environment(GDAL_CACHEMAX=_CACHE_BYTES):
+            warnings.simplefilter("ignore", NotGeoreferencedWarning)
+            written = _assemble(layer, read, path, facts)
+            with rasterio.open(path) as file:  # GDAL says nothing of a write that fails on closing
+                is_whole = _checksum(file) == written
+    except (RasterioError, CPLE_BaseError):
+        is_whole = False
+    if not is_whole:
+        raise OSError(f"{path.name} could not be written. Is the disk full?")
+    _write_categories(layer, path)
+
+
+def is_ours(path: Location) -> bool:
+    with suppress(InputError):
+        return read_with(str(path), lambda dataset: _RECEIPT in dataset.tags())
+    return False
+
+
+def tiff_receipt(path: Location) -> Facts | None:
+    """What a map was made from, if its pixels are still the ones written."""
+
+    def read(dataset: Any) -> Facts | None:
+        receipt = json.loads(dataset.tags()[_RECEIPT])
+        return receipt["facts"] if receipt["contents"] == _checksum(dataset) else None
+
+    with suppress(LookupError, ValueError):
+        return read_with(str(path), read, GDAL_CACHEMAX=_CACHE_BYTES)
+    return None

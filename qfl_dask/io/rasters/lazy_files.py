@@ -1,0 +1,85 @@
+"""A Dask array over a file. Each task opens the file, so no handle ever travels."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.base import tokenize
+
+from qfl_dask.blocks.tiling import TILE_SIZE
+from qfl_dask.errors import InputError
+from qfl_dask.io.band_layouts import MAX_BANDS
+from qfl_dask.kernels import Array
+from qfl_dask.kernels.tables import round_up
+
+MAX_SIDE = 1 << 21
+MAX_BLOCK_BYTES = 4 << 30  # of the smallest piece that a file's format lets one read
+
+_LEAST_BYTES, _MOST_BYTES = 4 << 20, 32 << 20
+
+Reader = Callable[[tuple[slice, ...]], Array]
+
+
+def require_within_limits(source: str, bands: int, height: int, width: int) -> None:
+    if bands > MAX_BANDS:
+        raise InputError(
+            f"{source} has {bands:,} bands, over the limit of {MAX_BANDS:,}. "
+            "If its axes are in another order, set --band-axis."
+        )
+    if max(height, width) > MAX_SIDE:
+        raise InputError(
+            f"{source} has {height:,}×{width:,} pixels, over the limit of {MAX_SIDE:,} a side."
+        )
+
+
+def chunk_shape(
+    source: str, shape: Sequence[int], block: Sequence[int], itemsize: int
+) -> tuple[int, int, int]:
+    """For (band, y, x): whole blocks, so that none is decoded twice, and whole tiles if small."""
+    require_within_limits(source, *shape)
+    if (size := int(np.prod(block, dtype=float)) * itemsize) > MAX_BLOCK_BYTES:
+        raise InputError(
+            f"{source} can only be read {size:,} bytes at a time, over the limit of "
+            f"{MAX_BLOCK_BYTES:,}. Save it in tiles."
+        )
+    bands, pixel_bytes = shape[0], shape[0] * itemsize
+    side = next((n for n in (4, 2) if (n * TILE_SIZE) ** 2 * pixel_bytes <= _LEAST_BYTES), 1)
+    height, width = side * TILE_SIZE, min(round_up(side * TILE_SIZE, block[2]), shape[2])
+    while width > 4 * TILE_SIZE and height > 1 and height * width * pixel_bytes > _MOST_BYTES:
+        height //= 2
+    height = min(round_up(height, block[1]), shape[1])
+    if height * width * pixel_bytes > 8 * _MOST_BYTES:
+        bands = round_up(max(_MOST_BYTES // (height * width * itemsize), 1), block[0])
+    return bands, height, width
+
+
+@dataclass(frozen=True)
+class _Source:
+    read: Reader
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+
+def _read(source: _Source, where: tuple[slice, ...], *_: Any) -> Array:
+    return source.read(where)
+
+
+def lazy_array(
+    read: Reader, shape: Sequence[int], dtype: Any, chunks: Any, *identity: object
+) -> da.Array:
+    """`identity` names the graph, and must change whenever the values do: jobs resume by it."""
+    array: da.Array = da.from_array(
+        _Source(read, tuple(shape), np.dtype(dtype)),
+        chunks,
+        name=f"read-{tokenize(identity, chunks)}",
+        getitem=_read,
+        meta=np.empty((0,) * len(shape), dtype),
+        inline_array=True,
+    )
+    return array

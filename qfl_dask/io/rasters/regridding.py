@@ -1,0 +1,74 @@
+"""Bringing a raster onto another grid, tile by tile."""
+
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from affine import Affine
+from dask.base import tokenize
+from dask.task_spec import Task
+from rasterio.enums import Resampling
+from rasterio.warp import reproject
+
+from qfl_dask.blocks.graphs import array_of
+from qfl_dask.blocks.tiling import TILE_SIZE, Tile, Tiling
+from qfl_dask.blocks.windows import Windows
+from qfl_dask.errors import InputError
+from qfl_dask.io.gdal import environment
+from qfl_dask.io.rasters.grids import Grid
+from qfl_dask.kernels import Array
+
+_ANY_CRS = "EPSG:3857"  # for two grids that have none
+
+
+def _warp(block: Array, source: Grid, target: Grid, method: Resampling, fill: Any) -> Array:
+    result = np.full((len(block), target.height, target.width), fill, block.dtype)
+    with environment():
+        reproject(
+            block,
+            result,
+            src_transform=source.transform,
+            dst_transform=target.transform,
+            src_crs=source.crs or target.crs or _ANY_CRS,
+            dst_crs=target.crs or source.crs or _ANY_CRS,
+            src_nodata=fill,
+            dst_nodata=fill,
+            resampling=method,
+            UNIFIED_SRC_NODATA="NO",
+        )
+    return result
+
+
+def regrid(
+    planes: da.Array, source: Grid, target: Grid, shrinking: str, fill: Any, names: tuple[str, str]
+) -> da.Array:
+    """(band, y, x) on the target. Finer pixels are pooled by `shrinking`, and others repeated."""
+    if target.matches(source):
+        return planes
+    if source.spans(target.bounds(source.crs)) is None:
+        raise InputError(f"{names[0]} covers {source}, but {names[1]} covers {target}.")
+    left, bottom, right, top = target.bounds(source.crs)
+    ratio = (right - left) * (top - bottom) / abs(source.transform.determinant) / target.size
+    method = Resampling[shrinking if ratio > 1.5 else "nearest"]
+    side = TILE_SIZE * (4 if ratio * len(planes) <= 4 else 1)
+    windows, tiling = Windows(planes), Tiling(target.height, target.width, side)
+
+    def task(tile: Tile) -> Task:
+        part = target.window(tile.y, tile.x)
+        if (spans := source.spans(part.bounds(source.crs), margin=2)) is None:
+            return Task(None, np.full, (len(planes), part.height, part.width), fill, planes.dtype)
+        block = windows.task((0, len(planes)), *spans)
+        return Task(None, _warp, block, source.window(*spans), part, method, fill)
+
+    name = f"regrid-{tokenize(planes.name, source.identity, target.identity, method.name)}"
+    chunks = ((len(planes),), *tiling.chunks)
+    return array_of(name, tiling.tasks(task), chunks, planes.dtype, [planes])
+
+
+def at_resolution(grid: Grid, resolution: float, source: str) -> Grid:
+    """The same ground, with square pixels of this side in the units of the CRS."""
+    across, down = (resolution / length for length in grid.pixel_size)
+    if across > grid.width or down > grid.height:
+        raise InputError(f"A pixel of {resolution:g} is larger than {source}, which covers {grid}.")
+    height, width = (int(np.ceil(x - 1e-6)) for x in (grid.height / down, grid.width / across))
+    return Grid(grid.crs, grid.transform @ Affine.scale(across, down), height, width)

@@ -1,0 +1,147 @@
+"""Many scenes: the files, mask and labels of each, from arguments, folders or a manifest."""
+
+import glob
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from qfl_dask.errors import InputError, few
+from qfl_dask.io.images.listing import is_clutter, matches
+from qfl_dask.io.locations import Location, beside, locate, suffix_of
+from qfl_dask.io.rasters.grids import Grid
+from qfl_dask.io.rasters.opening import CONTAINER_SUFFIXES, is_raster, open_raster
+from qfl_dask.io.tables import find_column, is_table, read_table
+
+_RASTER_COLUMNS = (
+    "raster",
+    "bands",
+    "file",
+    "files",
+    "path",
+    "bandfiles",
+    "image",
+    "band",
+    "scene",
+)
+_SUFFIXES = (".tif", ".tiff", ".vrt", ".jp2", ".img", ".npy", ".zarr", ".safe", ".png", ".jpg")
+
+
+@dataclass(frozen=True)
+class SceneFiles:
+    name: str
+    files: list[str]  # several are its bands
+    mask: str | None = None
+    labels: str | None = None
+
+
+def _with(scene: SceneFiles, field: str, value: Any) -> SceneFiles:
+    return replace(scene, **{field: value})
+
+
+def _is_scene(name: str, names: set[str]) -> bool:
+    stem = name.rpartition(".")[0] or name
+    has_header = not {f"{stem}.hdr".lower(), f"{name}.hdr".lower()}.isdisjoint(names)
+    is_envi = has_header and suffix_of(name) in ("", ".dat", ".bsq", ".bil", ".bip", ".raw", ".bin")
+    return not is_clutter(name) and (is_envi or suffix_of(name) in _SUFFIXES + CONTAINER_SUFFIXES)
+
+
+def _scenes_in(folder: Location) -> list[str]:
+    names = sorted(entry.name for entry in folder.iterdir())
+    lowered = set(map(str.lower, names))
+    if not (found := [str(folder / name) for name in names if _is_scene(name, lowered)]):
+        raise InputError(f"{folder} holds no rasters.")
+    return found
+
+
+def _expanded(source: str) -> list[str]:
+    if glob.has_magic(source) and not source.startswith("http") and not locate(source).exists():
+        return matches(source) or [source]
+    return [source]
+
+
+def _read_manifest(path: str) -> list[SceneFiles]:
+    """Rows with the same `scene` are its bands. So are the files of a cell, between | or ;."""
+    table = read_table(path, _RASTER_COLUMNS)
+    rasters = find_column(table, _RASTER_COLUMNS)
+    others = [name for name in table if name != rasters]
+    naming = find_column(others, ("scene", "name", "id"))
+    extras = {
+        "mask": find_column(others, ["mask"]),
+        "labels": find_column(others, ("labels", "label")),
+    }
+    scenes: dict[object, SceneFiles] = {}
+    for line, row in table.iterrows():
+        cells = [cell.strip().replace("\\", "/") for cell in re.split("[|;\n]", row[rasters])]
+        if not (files := [x for cell in cells if cell for x in _expanded(beside(path, cell))]):
+            raise InputError(f"Line {line} of {path} names no raster.")
+        given = row[naming] if naming else ""
+        scene = scenes.get(given) or SceneFiles(given or locate(files[0]).stem, [])
+        for field, column in extras.items():
+            if column and row[column]:
+                cell = row[column].replace("\\", "/")
+                is_asset = field == "mask" and suffix_of(files[0]) == ".json" and "." not in cell
+                value = cell if is_asset else beside(path, cell)
+                if getattr(scene, field) not in (None, value):
+                    raise InputError(f"Line {line} of {path} gives {given} a second {column} file.")
+                scene = _with(scene, field, value)
+        scenes[given or line] = replace(scene, files=scene.files + files)
+    return list(scenes.values())
+
+
+def _look_like_bands(files: Sequence[str]) -> bool:
+    """Whether the first two files are single bands of the same ground."""
+    with suppress(InputError):  # a file that does not open is reported when its turn comes
+        first, second = map(open_raster, files[:2])
+        ours, theirs = Grid.of(first), Grid.of(second)
+        is_one_place = (
+            ours.has_corners_of(theirs) if ours and theirs else first.shape == second.shape
+        )
+        return len(first) == len(second) == 1 and is_one_place
+    return False
+
+
+def _shared_out(scenes: list[SceneFiles], field: str, given: Sequence[str]) -> list[SceneFiles]:
+    if len(given) not in (0, 1, len(scenes)):
+        raise InputError(f"Give --{field} once, or once for each of the {len(scenes)} scenes.")
+    each = zip(scenes, list(given) * len(scenes), strict=False)
+    return [_with(x, field, getattr(x, field) or file) for x, file in each] or scenes
+
+
+def find_scenes(
+    sources: Sequence[str], stack: bool, masks: Sequence[str] = (), labels: Sequence[str] = ()
+) -> list[SceneFiles]:
+    """Each raster is a scene, unless `stack` makes them the bands of one."""
+    files = [file for source in sources for file in _expanded(source)]
+    folders = [x for x in files if not is_raster(locate(x)) and locate(x).is_dir()]
+    if stack:
+        if folders:
+            raise InputError(f"{folders[0]} is a folder. With --stack, name the bands in order.")
+        scenes = [SceneFiles(locate(files[0]).stem, files)]
+    elif len(files) == 1 and is_table(files[0]):
+        scenes = _read_manifest(files[0])
+    else:
+        files = [
+            x for file in files for x in (_scenes_in(locate(file)) if file in folders else [file])
+        ]
+        if len(files) > 1 and _look_like_bands(files):
+            raise InputError(
+                f"{files[0]} and {files[1]} are single bands of the same ground. If they are the "
+                "bands of one scene, pass --stack; if they are scenes, list them in a CSV manifest."
+            )
+        scenes = [SceneFiles(locate(file).stem, [file]) for file in files]
+    return _shared_out(_shared_out(scenes, "mask", masks), "labels", labels)
+
+
+def require_own_names(scenes: Sequence[SceneFiles]) -> None:
+    """For scenes whose maps go in one folder."""
+    counts = Counter(scene.name.casefold() for scene in scenes)
+    if bad := [
+        x.name for x in scenes if counts[x.name.casefold()] > 1 or re.search(r"[/\\]", x.name)
+    ]:
+        raise InputError(
+            f"The maps cannot be named {few(bad)}. List the scenes in a CSV manifest, with a "
+            "distinct file name for each in the column 'scene'."
+        )

@@ -1,0 +1,85 @@
+"""What a cube says about its bands and values: names, wavelengths, scale and nodata."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from qfl_dask.errors import InputError, few
+from qfl_dask.io.band_layouts import band_key, band_names
+from qfl_dask.io.gdal import unpacked
+from qfl_dask.kernels import Array
+
+WAVELENGTH_NAMES = re.compile(r"(central_?)?wave_?lengths?|wl|wvl", re.IGNORECASE)
+GOOD_BAND_NAMES = re.compile("good_wavelengths|bbl", re.IGNORECASE)
+
+_MARKERS = ("_FillValue", "nodata")
+
+
+def nanometres(wavelengths: Any) -> Array:
+    values = np.ravel(wavelengths).astype(float)
+    return values * 1000 if values.max() < 100 else values
+
+
+def nodata_of(array: xr.DataArray) -> Any:
+    """The value that marks nodata, if one is declared. NaN is nodata in any case."""
+    decoded = np.nan if array.encoding.get("_FillValue") is not None else None
+    return array.attrs.get("_FillValue", array.attrs.get("nodata", decoded))
+
+
+def _rescale(block: Array, scales: Array, offsets: Array, nodata: Any, block_info: Any) -> Array:
+    bands = slice(*block_info[0]["array-location"][0])
+    values = unpacked(block, scales[bands], offsets[bands])
+    if nodata is not None:
+        values[block == nodata] = np.nan
+    return values
+
+
+def as_floats(cube: xr.DataArray, scale: Any = 1, offset: Any = 0) -> xr.DataArray:
+    """`cube × scale + offset`, with NaN for nodata."""
+    scales, offsets = (
+        np.broadcast_to(np.ravel(x), len(cube)).astype(float) for x in (scale, offset)
+    )
+    meta = unpacked(np.empty((0, 0, 0), cube.dtype), [], [])
+    values = cube.data.map_blocks(_rescale, scales, offsets, nodata_of(cube), meta=meta)
+    result = cube.copy(deep=False, data=values)
+    result.attrs = {k: v for k, v in cube.attrs.items() if k not in _MARKERS} | {"nodata": np.nan}
+    return result
+
+
+def with_scale_applied(cube: xr.DataArray) -> xr.DataArray:
+    """A scale and offset may still be attributes, as rioxarray leaves them by default."""
+    cube = cube.copy(deep=False)
+    scale = cube.attrs.pop("scales", cube.attrs.pop("scale_factor", 1))
+    offset = cube.attrs.pop("offsets", cube.attrs.pop("add_offset", 0))
+    is_plain = np.all(np.equal(scale, 1)) and np.all(np.equal(offset, 0))
+    return cube if is_plain else as_floats(cube, scale, offset)
+
+
+def with_nodata(cube: xr.DataArray, nodata: float) -> xr.DataArray:
+    declared = nodata_of(cube)
+    if declared is None or declared == nodata:
+        return cube.assign_attrs(nodata=nodata)
+    return cube.copy(deep=False, data=np.where(cube.data == nodata, declared, cube.data))
+
+
+def select_bands(cube: xr.DataArray, wanted: Sequence[int | str]) -> xr.DataArray:
+    """By name, or by number from 1."""
+    names = band_names(cube) or []
+    places = {str(i + 1): i for i in range(len(cube))}
+    places |= {band_key(name): i for i, name in enumerate(names)}
+    if unknown := [band for band in wanted if band_key(str(band)) not in places]:
+        raise InputError(
+            f"{cube.encoding['source']} has no band {few(unknown)}. Its bands are "
+            f"{few(names) or f'1 to {len(cube)}'}."
+        )
+    return cube[[places[band_key(str(band))] for band in wanted]]
+
+
+def with_band_names(cube: xr.DataArray, names: Sequence[str]) -> xr.DataArray:
+    if len(names) != len(cube):
+        raise InputError(f"{cube.encoding['source']} has {len(cube)} band(s), not {len(names)}.")
+    texts = [k for k, x in cube.coords.items() if x.dims == ("band",) and x.dtype.kind in "OUT"]
+    return cube.drop_vars(texts).assign_coords(band_name=("band", np.array(names, object)))

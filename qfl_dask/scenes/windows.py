@@ -1,0 +1,138 @@
+"""A scene model across a raster of any size. Each patch gets its word once, for all windows."""
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+from affine import Affine
+from dask.base import tokenize
+from dask.task_spec import Task
+
+from qfl_dask.blocks.graphs import array_of, constant
+from qfl_dask.blocks.passes import after, in_tiles, keep
+from qfl_dask.blocks.tiling import TILE_SIZE, Tile, Tiling
+from qfl_dask.blocks.windows import Windows
+from qfl_dask.errors import InputError, require_integer
+from qfl_dask.io.band_layouts import BandLayout
+from qfl_dask.io.classes import map_of
+from qfl_dask.io.images.opening import as_collection
+from qfl_dask.io.rasters.grids import Grid
+from qfl_dask.io.rasters.spectra import nodata_of
+from qfl_dask.kernels import Array
+from qfl_dask.kernels.encoder import pool_windows, word_strips
+from qfl_dask.kernels.search import NO_WORD
+from qfl_dask.scenes.codebook import Codebook
+from qfl_dask.scenes.encoding import codebook_node, scale_check
+from qfl_dask.scenes.linear_head import LinearHead
+from qfl_dask.scenes.model import SceneModel
+
+MAX_WINDOW = 8192
+
+_WORDS_A_SIDE = 4 * TILE_SIZE
+_PROBES_A_SIDE = 3
+
+
+def _word_dtype(codebook: Codebook) -> np.dtype:
+    return np.dtype(np.int16 if codebook.settings.n_words <= 1 << 15 else np.int32)
+
+
+def _words(planes: Array, nodata: float | None, codebook: Codebook) -> Array:
+    pixels, settings = np.moveaxis(planes, 0, -1), codebook.settings
+    if nodata is not None and (missing := pixels == nodata).any():
+        pixels = np.where(missing, np.float32(np.nan), pixels)
+    strips = word_strips(
+        pixels, settings.patch_size, settings.stride, codebook.floor, codebook.bank
+    )
+    return np.concatenate([words for _, words in strips], dtype=_word_dtype(codebook))
+
+
+def _word_plane(planes: da.Array, nodata: float | None, codebook: Codebook) -> da.Array:
+    size, stride = codebook.settings.patch_size, codebook.settings.stride
+    height, width = ((length - size) // stride + 1 for length in planes.shape[1:])
+    side = max(_WORDS_A_SIDE // stride // (1 if len(planes) <= 16 else 4), 1)
+    tiling, windows = Tiling(height, width, side), Windows(planes)
+    model, needed = codebook_node(codebook)
+
+    def task(tile: Tile) -> Task:
+        spans = ((first * stride, (stop - 1) * stride + size) for first, stop in (tile.y, tile.x))
+        return Task(None, _words, windows.task((0, len(planes)), *spans), nodata, model)
+
+    name = f"words-{tokenize(planes.name, nodata, codebook.fingerprint)}"
+    dtype = _word_dtype(codebook)
+    return array_of(name, tiling.tasks(task), tiling.chunks, dtype, [planes, needed])
+
+
+def _shares(words: Array, span: int, hop: int, codebook: Codebook, head: LinearHead) -> Array:
+    """(class, y, x) for windows of `span` words a side, `hop` words apart."""
+    settings, words = codebook.settings, np.ascontiguousarray(words)
+    cells = [np.arange(span) * n_cells // span for n_cells in settings.cells]
+    n_rows, n_columns = ((length - span) // hop + 1 for length in words.shape)
+    shares = np.full((n_rows, n_columns, len(head.classes)), np.nan, np.float32)
+    for row in range(n_rows):
+        counts = np.zeros((n_columns, *settings.cells, settings.n_words), np.int32)
+        pool_windows(words[row * hop :][:span], hop, cells[0], cells[1], counts)
+        has_data = words[row * hop + span // 2, span // 2 :: hop][:n_columns] != NO_WORD
+        counts = counts.reshape(n_columns, -1)[has_data]
+        descriptors = (counts / counts.sum(axis=1, keepdims=True)).astype(np.float32)
+        shares[row, has_data] = head.probabilities(descriptors)
+    return np.moveaxis(shares, 2, 0)
+
+
+def _check(cube: xr.DataArray, codebook: Codebook) -> da.Array:
+    """Of squares from all over the raster."""
+    sides = [min(length, TILE_SIZE) for length in cube.shape[1:]]
+    ys, xs = (
+        np.linspace(0, length - side, _PROBES_A_SIDE + 2, dtype=int)[1:-1]
+        for length, side in zip(cube.shape[1:], sides, strict=True)
+    )
+    squares = [
+        cube.data[:, y : y + sides[0], x : x + sides[1]] for y, x in zip(ys, xs, strict=True)
+    ]
+    coords = {"file": ("image", [cube.encoding["source"]] * len(squares))}
+    attrs = {"nodata": nodata_of(cube)}
+    probes = xr.DataArray(da.stack(squares), coords, ("image", *cube.dims), attrs=attrs)
+    return keep(scale_check(as_collection(probes), codebook), "Checking")
+
+
+def map_windows(
+    model: SceneModel, cube: xr.DataArray, window: int, step: int, min_confidence: float | None
+) -> xr.Dataset:
+    """A cell for each whole window, centred on it, and `step` pixels wide."""
+    codebook, source = model.codebook, cube.encoding["source"]
+    size, stride = codebook.settings.patch_size, codebook.settings.stride
+    require_integer("window", window, size, MAX_WINDOW)
+    require_integer("step", step, 1, MAX_WINDOW)
+    if step % stride:
+        raise InputError(f"The step must be a multiple of the model's stride, {stride}.")
+    if window > min(cube.shape[1:]):
+        raise InputError(
+            "{} has {}×{} pixels, too few for the window.".format(source, *cube.shape[1:])
+        )
+    places = codebook.layout.places_in(BandLayout.of(cube), range(codebook.bands), source)
+    cube = cube if np.array_equal(places, np.arange(len(cube))) else cube[places]
+    planes = after(in_tiles(cube.data), [_check(cube, codebook)])
+    words = keep(_word_plane(planes, nodata_of(cube), codebook), "Encoding")
+
+    span, hop = (window - size) // stride + 1, step // stride
+    height, width = ((length - window) // step + 1 for length in cube.shape[1:])
+    tiling = Tiling(height, width, int(np.clip(2 * _WORDS_A_SIDE // hop, 1, TILE_SIZE)))
+    checksum, windows = model.to_data().checksum(), Windows(words)
+    (learned, needed), (head, also) = (
+        codebook_node(codebook),
+        constant(f"head-{checksum}", model.head),
+    )
+
+    def task(tile: Tile) -> Task:
+        spans = ((first * hop, (stop - 1) * hop + span) for first, stop in (tile.y, tile.x))
+        return Task(None, _shares, windows.task(*spans), span, hop, learned, head)
+
+    classes = model.head.classes
+    name, chunks = (
+        f"windows-{tokenize(words.name, checksum, window, step)}",
+        ((len(classes),), *tiling.chunks),
+    )
+    data = array_of(name, tiling.tasks(task), chunks, np.float32, [words, needed, also])
+    names = dict(enumerate(classes.tolist(), 1)) if classes.dtype.kind == "U" else {}
+    shares = xr.DataArray(data, {"class": list(names) or classes}, ("class", "y", "x"))
+    grid, margin = Grid.of(cube) or Grid(None, Affine.identity(), 0, 0), (window - step) / 2
+    transform = grid.transform @ Affine.translation(margin, margin) @ Affine.scale(step)
+    return map_of(Grid(grid.crs, transform, height, width).attach(shares), names, min_confidence)

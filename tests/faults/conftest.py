@@ -1,0 +1,74 @@
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support import GRID, fields, small_recipe, texture, write_tiff
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(scope="session")
+def job_inputs(tmp_path_factory, folder, classifier):
+    root = tmp_path_factory.mktemp("inputs")
+    cube, _, labels = fields(520, 600, 3)
+    noisy = np.random.default_rng(0).permuted(labels[:50, :50])
+    small_recipe().fit(cube[:50, :50], noisy).save(root / "pixels")
+    small_recipe(n_estimators=2).fit(cube[:50, :50], noisy).save(root / "other")
+    write_tiff(root / "cube.tif", cube, **GRID)
+    write_tiff(root / "wide.tif", texture("rows", np.random.default_rng(0), 30, 5000), **GRID)
+    classifier.save(root / "scenes")
+    shutil.copytree(folder, root / "images")
+    return root
+
+
+@pytest.fixture
+def here(job_inputs, tmp_path, qfl_command):
+    shutil.copytree(job_inputs, tmp_path, dirs_exist_ok=True)
+
+
+@pytest.fixture
+def doomed(here):
+    """Run a command in its own process. Gives its exit status, and the files it put in place."""
+
+    def run(command, fatal="SIGKILL", at=0, **options):
+        log = Path("renames.log")
+        words = [sys.executable, HERE / "doomed.py", log, fatal, str(at), *command.split()]
+        result = subprocess.run(words, capture_output=True, text=True, **options)
+        assert "Traceback" not in result.stderr, result.stderr
+        result.files = log.read_text().splitlines()
+        result.blocks = [x for x in result.files if re.search(r"\.npz$|/(map|cube)/c/", x)]
+        log.unlink()
+        return result
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    """The bucket `bucket` on 127.0.0.1. Once this file holds n, every n-th request fails."""
+    switch = tmp_path_factory.mktemp("s3") / "fail"
+    switch.write_text("0")
+    settings = {
+        "AWS_ACCESS_KEY_ID": "test",
+        "AWS_SECRET_ACCESS_KEY": "test",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    command = [sys.executable, HERE / "s3_server.py", switch]
+    with (
+        subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | settings) as server,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        try:
+            settings["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{int(server.stdout.readline())}"
+            for name, value in settings.items():
+                patch.setenv(name, value)
+            yield switch
+        finally:
+            server.kill()

@@ -1,0 +1,80 @@
+"""Damage is always reported. Even with the checksum redone to hide it, nothing crashes."""
+
+import copy
+import json
+import shutil
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import qfl_dask as qfl
+from qfl_dask.io.model_store import ModelData, read_model, write_model
+from qfl_dask.io.stores import kind_of, open_group
+from tests.support import fields, small_recipe
+
+CUBE, _, LABELS = fields(20, 30, 5)
+WRONG = [None, "3", -1, 2.5, True, [], {}, [[1]], 10**30, float("nan")]
+
+
+@pytest.fixture(scope="module", params=["scene", "pixel"])
+def saved(request, tmp_path_factory, classifier, images):
+    """A model's path, and a function that predicts with it."""
+    is_scene, path = request.param == "scene", tmp_path_factory.mktemp("model") / "model"
+    (classifier if is_scene else small_recipe().fit(CUBE, LABELS)).save(path)
+    return path, lambda model: qfl.load(model).predict(images[:2] if is_scene else CUBE).values
+
+
+def places(node, path=()):
+    keys = node if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ()
+    return [x for key in keys for x in ((*path, key), *places(node[key], (*path, key)))]
+
+
+def damaged(model, draw):
+    fields, arrays = copy.deepcopy(model.fields), dict(model.arrays)
+    name = draw(st.sampled_from(sorted(arrays)))
+    match draw(st.sampled_from(["json", "json", "short", "range", "dtype", "absent"])):
+        case "json":
+            *parents, key = draw(st.sampled_from(places(fields)))
+            node = fields
+            for parent in parents:
+                node = node[parent]
+            node[key] = draw(st.sampled_from([x for x in WRONG if repr(x) != repr(node[key])]))
+        case "short":
+            arrays[name] = arrays[name][: draw(st.integers(0, len(arrays[name]) - 1))]
+        case "range":
+            arrays[name] = array = arrays[name].copy()
+            wild = draw(st.sampled_from([-2, 2**31 - 1])) if array.dtype.kind == "i" else np.nan
+            array.flat[draw(st.integers(0, array.size - 1))] = wild
+        case "dtype":
+            arrays[name] = arrays[name].astype(np.int8)
+        case "absent":
+            del arrays[name]
+    return ModelData(fields, arrays)
+
+
+@settings(max_examples=50)
+@given(data=st.data())
+def test_damage_gives_a_clear_error_and_never_another_result(saved, tmp_path_factory, data):
+    path, predict = saved
+    model, target = read_model(path, kind_of(path)), tmp_path_factory.mktemp("damaged") / "model"
+    write_model(target, kind_of(path), damaged(model, data.draw))
+    with suppress(qfl.InputError):
+        assert predict(target).shape == predict(path).shape
+    group = open_group(target, "r+")
+    group.attrs["qfl"] = group.attrs["qfl"] | {"checksum": model.checksum()}
+    with pytest.raises(qfl.InputError, match="is damaged"):
+        predict(target)
+
+
+@pytest.mark.parametrize("field", ["shape", "chunk_shape"])
+def test_an_array_that_claims_to_be_huge_is_refused_unread(saved, tmp_path, field):
+    model = shutil.copytree(saved[0], tmp_path / "model")
+    file = sorted(model.glob("*/zarr.json"))[0]
+    metadata = json.loads(file.read_text())
+    (metadata if field == "shape" else metadata["chunk_grid"]["configuration"])[field][0] = 10**12
+    file.write_text(json.dumps(metadata))
+    with pytest.raises(qfl.InputError, match="over the limit"):
+        qfl.load(model)
