@@ -12,7 +12,7 @@ from qfl_dask.errors import AlreadyFinished, InputError
 from qfl_dask.evaluation.metrics import confusion_matrix, summarise
 from qfl_dask.evaluation.pixels import draw_per_class, nearest_by_position
 from qfl_dask.io.outputs.geotiff import tiff_receipt
-from qfl_dask.io.outputs.maps import map_job
+from qfl_dask.io.outputs.maps import Origin, map_job
 from qfl_dask.io.outputs.staging import Output, facts_of, staged
 from qfl_dask.kernels import Array
 from qfl_dask.pixels.estimators import PixelClassifier
@@ -65,7 +65,7 @@ def run_demo(folder: Path, overwrite: bool) -> dict[str, Any]:
         labels = np.zeros_like(truth)
         labels[truth > 0] = classes[targets] * training
         mapped = PixelClassifier().fit(cube, labels).predict(cube).compute()
-        map_job(mapped.assign_attrs(class_names=names), Output(tiff), 3, facts)
+        map_job(mapped.assign_attrs(class_names=names), Output(tiff), 3, Origin(facts))
 
         def score(answers: Array) -> dict[str, Any]:
             return summarise([confusion_matrix(targets[~training], answers, len(classes))], classes)

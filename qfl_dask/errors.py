@@ -15,6 +15,10 @@ class ReadError(InputError):
     """A file is damaged or out of reach. The work done before it was met is still good."""
 
 
+class Elsewhere(InputError):
+    """Two things that should cover the same ground do not meet."""
+
+
 class AlreadyFinished(Exception):
     """The output of a command is there, from the same inputs and settings."""
 

@@ -93,8 +93,8 @@ def take_passes(graph: Graph) -> dict[Pass, dict[Any, tuple[int, TaskRef]]]:
     for key, node in graph.items():
         if isinstance(node, Task) and node.func is _kept:
             passes[node.args[0]][key] = node.args[1:]
-        elif isinstance(node, Task) and node.func is _barrier:
-            graph[key] = Task(key, _barrier)
+        elif isinstance(node, Task) and node.func is _once_past:
+            graph[key] = Task(key, _once_past, None, node.args[1])
     return dict(sorted(passes.items()))
 
 

@@ -69,6 +69,8 @@ def report_archive(summary: "Summary", path: object, detail: str = "") -> None:
         kept = summary.n_rows - summary.n_new
         reused = f" {summary.n_new:,} were processed, and {kept:,} were done before." * bool(kept)
         print(f"Wrote {path}: {summary.n_rows:,} images{detail}.{reused}")
+        if summary.n_dropped:
+            print(f"Dropped {summary.n_dropped:,} that the input no longer has.")
     where = f"{path} has each cause under 'problem'. Repair the files, then pass --update."
     fail_if_any(summary.problems, summary.n_rows, "images are marked missing", where)
 

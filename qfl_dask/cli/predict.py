@@ -77,19 +77,22 @@ def _map(
     computing: Computing,
 ) -> None:
     from qfl_dask.io.locations import suffix_of
-    from qfl_dask.io.outputs.maps import MAP_SUFFIXES, map_job
-    from qfl_dask.io.outputs.staging import facts_of, require_apart
-    from qfl_dask.io.rasters.opening import identity_of
+    from qfl_dask.io.outputs.maps import MAP_SUFFIXES, Origin, layer_files, map_job
+    from qfl_dask.io.outputs.staging import Inputs
+    from qfl_dask.io.rasters.gdal_rasters import files_behind
 
     layers = ["map"] + ["confidence"] * results.confidence + ["probability"] * results.probabilities
     scenes = reading.scenes(inputs)
     files = [name for scene in scenes for name in (*scene.files, scene.mask) if name]
+    protected = Inputs(source for name in files for source in files_behind(name))
 
     def map_one(scene: "SceneFiles", output: "Output") -> None:
-        require_apart(output.path, files)
+        protected.require_apart(*layer_files(output.path, layers))
         cube = reading.open(scene)
-        facts = facts_of(model=checksum, input=identity_of(cube), setting=results)
-        map_job(mapped := classify(cube)[layers], output, results.zarr_format, facts)
+        origin = Origin.of(
+            scene.files, cube, partial(reading.open, scene), model=checksum, setting=results
+        )
+        map_job(mapped := classify(cube)[layers], output, results.zarr_format, origin)
         print("Wrote {}: {:,}×{:,} pixels.".format(output.path, *mapped["map"].shape))
 
     is_one_map = suffix_of(output.path) in MAP_SUFFIXES
@@ -118,12 +121,14 @@ def predict(
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
     """Label images into a .csv, .gpkg or .parquet; or map rasters into a .tif, .zarr or folder."""
-    from qfl_dask.io.locations import locate, suffix_of
-    from qfl_dask.io.outputs.staging import require_apart
+    from qfl_dask.io.locations import locate, make_folder, suffix_of
+    from qfl_dask.io.outputs.staging import Inputs
     from qfl_dask.io.stores import read_record
 
+    if destination.path.endswith("/") and suffix_of(destination.path) not in (".zarr", ""):
+        make_folder(locate(destination.path))
     output, rest = destination.output(computing, update), (results, reading, computing)
-    require_apart(output.path, inputs)
+    Inputs(inputs).require_apart(output.path)
     is_windowed = results.window is not None or results.step is not None
     if read_record(locate(model), "scene model", "pixel model")["kind"] == "pixel model":
         from qfl_dask.pixels.model import PixelModel

@@ -51,7 +51,7 @@ class Reading:
     """The files are the bands of one scene, in this order."""
     variable: str | None = None
     """The array to take, where the file has several; or A,B,C for one a band."""
-    band_axis: Literal["first", "last"] | None = None
+    band_axis: Literal["first", "middle", "last"] | None = None
     """Where a bare array has its bands."""
     bands: str | None = None
     """The bands or STAC assets to keep, such as 1-50,60 or red,nir."""
@@ -60,13 +60,13 @@ class Reading:
     nodata: float | None = None
     """A fill value that the file does not declare."""
     scale: float = 1
-    """A factor that the file does not declare."""
+    """A factor for the values, after any that the file declares."""
     offset: float = 0
     """Added after the scale."""
     resolution: float | None = None
     """The side of a pixel, in the units of the CRS. Default: the finest band's."""
     mask: list[str] | None = None
-    """A cloud or quality raster, or a STAC asset. Give it once, or once for each scene."""
+    """A cloud or quality raster, STAC asset or variable. Give it once, or once a scene."""
     mask_values: str | None = None
     """The mask's values that make a pixel nodata, such as 3,8,9."""
     mask_bits: str | None = None
@@ -133,27 +133,23 @@ class LabelFlags:
     unlabelled: int | None = None
     """The value that is no class. Default: a raster's nodata value, or else its 0."""
 
-    def open(self, source: str | None, cube: "xr.DataArray") -> "xr.DataArray":
-        from qfl_dask.io.labels.opening import open_labels
+    def examples(
+        self, sources: Sequence[str], reading: Reading
+    ) -> "list[tuple[xr.DataArray, xr.DataArray]]":
+        from qfl_dask.io.labels.opening import open_examples
 
-        if source is None:
-            raise InputError(f"{cube.encoding['source']} has no labels. Name them with --labels.")
-        return open_labels(
-            source,
-            like=cube,
+        scenes = reading.scenes(sources, self.labels or ())
+        if bare := [scene.files[0] for scene in scenes if scene.labels is None]:
+            raise InputError(f"{bare[0]} has no labels. Name them with --labels.")
+        return open_examples(
+            list(map(reading.open, scenes)),
+            [scene.labels for scene in scenes],
             field=self.label_field,
             layer=self.label_layer,
             crs=self.label_crs,
             variable=self.label_variable,
             unlabelled=self.unlabelled,
         )
-
-    def examples(
-        self, sources: Sequence[str], reading: Reading
-    ) -> "list[tuple[xr.DataArray, xr.DataArray]]":
-        scenes = reading.scenes(sources, self.labels or ())
-        cubes = map(reading.open, scenes)
-        return [(cube, self.open(x.labels, cube)) for x, cube in zip(scenes, cubes, strict=True)]
 
 
 DEFAULT_LABELS = LabelFlags()

@@ -19,6 +19,7 @@ NO_CLASS = ""
 UNCLASSIFIED = "unclassified"
 
 _WHOLE = re.compile(r"([+-]?\d{1,15})(?:[.,]0{1,2})?")
+_NO_NUMBER = ("", "NA", "N/A", "#N/A", "NAN", "NULL", "NONE", "-")
 _LONGEST_CODE = 2  # in a code this short, such as Ap, the case may mean something
 
 
@@ -39,8 +40,11 @@ def typed_classes(cells: Any) -> Array:
     """
     codes, distinct = pd.factorize(np.asarray(cells, object))
     texts: list[Any] = [_as_typed(cell) for cell in distinct]
-    if all(_WHOLE.fullmatch(text) for text in texts if text):
-        values = [int(_WHOLE.sub(r"\1", text)) if text else NO_CLASS for text in texts]
+    numbers = [_WHOLE.fullmatch(text) for text in texts]
+    if any(numbers) and all(
+        n or x.upper() in _NO_NUMBER for n, x in zip(numbers, texts, strict=True)
+    ):
+        values = [int(number[1]) if number else NO_CLASS for number in numbers]
     else:
         uses: Counter[str] = Counter()
         for text, count in zip(texts, np.bincount(codes[codes >= 0]).tolist(), strict=True):

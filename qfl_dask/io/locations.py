@@ -8,10 +8,11 @@ import sys
 import tempfile
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from qfl_dask.errors import InputError
 
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 Location: TypeAlias = "Path | UPath"
 PathLike: TypeAlias = "str | os.PathLike[str] | UPath"
+
+Result = TypeVar("Result")
 
 _UNCACHED = {"use_listings_cache": False}  # other processes write what this one lists
 _VERSION_FIELDS = ("size", "ETag", "etag", "generation", "mtime", "LastModified", "created")
@@ -170,11 +173,22 @@ def make_folder(folder: Location) -> None:
         folder.mkdir(parents=True, exist_ok=True)
 
 
+def side_by_side(function: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
+    """For requests, whose waits can overlap."""
+    with ThreadPoolExecutor(16) as pool:
+        return list(pool.map(function, items))
+
+
+def _remove_object(fs: Any, path: str) -> None:
+    with suppress(FileNotFoundError):
+        fs.rm_file(path)  # `rm` would take brackets in a name for a pattern
+
+
 def remove(location: Location) -> None:
     """A file or a whole folder, if it is there."""
     if not isinstance(location, Path):
-        with suppress(FileNotFoundError):
-            location.fs.rm(location.path, recursive=True)
+        paths = [location.path, *(f"{location.path}/{name}" for name in files_under(location))]
+        side_by_side(functools.partial(_remove_object, location.fs), paths)
     elif location.is_dir():
         shutil.rmtree(location, ignore_errors=True)
     else:

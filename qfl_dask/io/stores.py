@@ -119,8 +119,9 @@ def new_store(
     group.attrs.put({"qfl": record | {"complete": True}})
 
 
-def write_small(group: zarr.Group, dataset: xr.Dataset) -> None:
+def write_small(path: Location, dataset: xr.Dataset) -> None:
     """Coordinates, and other variables that fit in memory."""
+    group = open_group(path, "r+")
     dataset = dataset.drop_encoding().assign_attrs(group.attrs)
     encoding = {
         name: {"chunks": (min(len(x), _ROWS_A_CHUNK), *x.shape[1:])}
@@ -128,7 +129,7 @@ def write_small(group: zarr.Group, dataset: xr.Dataset) -> None:
         if x.ndim
     }
     for name in dataset.variables.keys() & set(group.keys()):  # from an interrupted run
-        del group[str(name)]
+        remove(path / str(name))
     dataset.to_zarr(
         group.store,
         mode="a",

@@ -26,8 +26,8 @@ def is_table(path: PathLike) -> bool:
 
 
 def plain_name(column: object) -> str:
-    """`File Name`, `file_name` and `filename` are one column."""
-    return re.sub(r"[\s_\-]", "", str(column)).casefold()
+    """`File Name`, `file_name` and `filename (full)` are one column."""
+    return re.sub(r"[\s_\-]|\(.*\)", "", str(column)).casefold()
 
 
 def find_column(columns: Iterable[str], names: Iterable[str]) -> str | None:
@@ -55,13 +55,13 @@ def class_column(columns: Sequence[str], field: str | None, source: str) -> str:
     )
 
 
-def _layout(file: IO[str], known: Collection[str]) -> tuple[int, str] | None:
-    """The line of the header, which names a known column, and what separates its cells."""
+def _layout(file: IO[str], known: Collection[str]) -> tuple[int, str, int] | None:
+    """The line of the header, which names a known column; its separator; and its length."""
     for number, line in enumerate(islice(file, _TITLE_LINES)):
         separator = max(",;\t", key=re.sub('"[^"]*"', "", line).count)
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
         if any(plain_name(cell) in known for cell in cells):
-            return number, separator
+            return number, separator, len(cells)
     return None
 
 
@@ -102,12 +102,17 @@ def read_table(path: PathLike, known: Collection[str]) -> pd.DataFrame:
             file,
             sep=layout[1],
             header=None,
+            names=range(layout[2] + 1),  # a row may end in a separator
             skipinitialspace=True,
             chunksize=_ROWS_AT_A_TIME,
             **options,
         )
         table = pd.concat(map(_cleaned, parts))
-    header = table.iloc[0]
+    header, spare = table.iloc[0], table[layout[2]]
+    if len(long := spare.index[spare != ""]):
+        raise InputError(
+            f"{path} is not a table: line {long[0] + layout[0] + 1} has too many cells."
+        )
     table = table.iloc[1:].set_axis(header.tolist(), axis=1).loc[:, header.to_numpy() != ""]
     if table.columns.has_duplicates:
         raise InputError(

@@ -12,7 +12,14 @@ from dask.task_spec import Task
 from qfl_dask.blocks.graphs import array_of_boxes
 from qfl_dask.blocks.passes import keep
 from qfl_dask.errors import InputError, few, require_integer
-from qfl_dask.io.band_layouts import BandLayout
+from qfl_dask.io.band_layouts import MAX_BANDS, BandLayout
+from qfl_dask.io.rasters.spectra import (
+    CHOSEN_BANDS,
+    GIVEN_NODATA,
+    RAW_SENTINEL,
+    nodata_of,
+    with_nodata,
+)
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.value_range import ValueRange
 from qfl_dask.pixels.scene import Scene, is_data, valid_pixels
@@ -25,14 +32,32 @@ def good_bands(cube: xr.DataArray) -> Array:
     return cube["good"].values.astype(bool) if "good" in cube.coords else np.ones(len(cube), bool)
 
 
+def reading_of(cube: xr.DataArray) -> dict[str, Any]:
+    return {x: cube.attrs[x] for x in (GIVEN_NODATA, CHOSEN_BANDS, RAW_SENTINEL) if x in cube.attrs}
+
+
+def require_same_offset(reading: dict[str, Any], cube: xr.DataArray) -> None:
+    if {reading.get(RAW_SENTINEL), cube.attrs.get(RAW_SENTINEL)} == {"before", "after"}:
+        raise InputError(
+            f"{cube.encoding['source']} and the training scene lie either side of January 2022, "
+            "when Sentinel-2 gained an offset. Keep each one's MTD_MSIL*.xml with its bands; or "
+            "give both --scale 0.0001, and the one with the offset --offset -0.1."
+        )
+
+
 @dataclass(frozen=True)
 class Bands:
     layout: BandLayout
     used: list[int]  # the others were flagged bad, or were nodata at every labelled pixel
     values: ValueRange
+    reading: dict[str, Any]  # what the attributes of the training cube say of how it was read
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self.layout) | {"used": self.used, "values": asdict(self.values)}
+        return asdict(self.layout) | {
+            "used": self.used,
+            "values": asdict(self.values),
+            "reading": self.reading,
+        }
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Bands":
@@ -41,7 +66,29 @@ class Bands:
             require_integer("a band", band, 0, layout.count - 1)
         if not fields["used"] or fields["used"] != sorted(set(fields["used"])):
             raise ValueError("its bands are not distinct and in order")
-        return cls(layout, fields["used"], ValueRange(**fields["values"]))
+        reading = dict(fields.get("reading", {}))
+        for number in reading.get(CHOSEN_BANDS, ()):
+            require_integer("a chosen band", number, 0, MAX_BANDS)
+        reading |= {name: float(reading[name]) for name in [GIVEN_NODATA] if name in reading}
+        return cls(layout, fields["used"], ValueRange(**fields["values"]), reading)
+
+    def read_alike(self, cube: xr.DataArray) -> xr.DataArray:
+        """A flag that training needed must not be forgotten."""
+        source, ours, theirs = cube.encoding["source"], self.reading, BandLayout.of(cube)
+        require_same_offset(ours, cube)
+        count, *chosen = ours.get(CHOSEN_BANDS) or [0]
+        by_order = not (self.layout.names and theirs.names) and not (
+            self.layout.wavelengths and theirs.wavelengths
+        )
+        is_unchosen = CHOSEN_BANDS not in cube.attrs and chosen != list(range(count))
+        if by_order and is_unchosen and len(cube) == count:
+            numbers = ",".join(str(band + 1) for band in chosen)
+            raise InputError(
+                f"The model was trained with --bands {numbers}. Give it for {source} too."
+            )
+        if GIVEN_NODATA in ours and GIVEN_NODATA not in cube.attrs and nodata_of(cube) is None:
+            return with_nodata(cube, ours[GIVEN_NODATA])
+        return cube
 
     def places_in(self, cube: xr.DataArray) -> Array:
         source = cube.encoding["source"]

@@ -12,7 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from qfl_dask.errors import MAX_CLASSES, InputError, require_integer
-from qfl_dask.io.labels.opening import open_labels
+from qfl_dask.io.labels.opening import open_examples
 from qfl_dask.io.locations import PathLike
 from qfl_dask.io.model_store import write_model
 from qfl_dask.io.outputs.staging import staged
@@ -176,8 +176,7 @@ class PixelClassifier(BaseEstimator):  # type: ignore[misc]
             raise InputError(
                 f"{len(cubes)} scene(s) need as many sets of labels, not {len(layers)}."
             )
-        examples = [(x, open_labels(y, like=x)) for x, y in zip(cubes, layers, strict=True)]
-        return self._adopt(train_pixel_model(examples, recipe)[0])
+        return self._adopt(train_pixel_model(open_examples(cubes, layers), recipe)[0])
 
     def classify(self, cube: Raster, min_confidence: float | None = None) -> xr.Dataset:
         """A lazy `map`, `confidence` and `probability`, from one pass.

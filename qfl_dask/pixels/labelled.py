@@ -18,7 +18,7 @@ from qfl_dask.io.classes import typed_classes
 from qfl_dask.io.labels.burning import DISPUTED, NO_SHAPE, UNLABELLED
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.value_range import ValueRange
-from qfl_dask.pixels.bands import Bands, good_bands
+from qfl_dask.pixels.bands import Bands, good_bands, reading_of, require_same_offset
 from qfl_dask.pixels.scene import Scene, is_data
 
 MAX_LABELLED = 2_000_000
@@ -152,6 +152,8 @@ def read_labelled(examples: Examples) -> LabelledScenes:
     left_out: Counter[str] = Counter()
     all_pixels, names = _read_labels(examples, left_out)
     cubes = [cube for cube, _ in examples]
+    for cube in cubes:
+        require_same_offset(reading_of(cubes[0]), cube)
     scenes = [Scene.of(cube, at) for cube, at in zip(cubes, _common_bands(cubes), strict=True)]
     read = [
         (scene, pixels, scene.gather(scene.read, [], pixels.y, pixels.x, "Reading spectra"))
@@ -178,5 +180,7 @@ def read_labelled(examples: Examples) -> LabelledScenes:
     values = ValueRange.of(samples[0], kept[0][0].dtype.name)
     for (scene, _, _), sample in zip(kept[1:], samples[1:], strict=True):
         values.require_alike(scene.source, scene.dtype.name, sample, f"{kept[0][0].source} holds")
-    bands = Bands(BandLayout.of(cubes[0]), scenes[0].bands[alive].tolist(), values)
+    bands = Bands(
+        BandLayout.of(cubes[0]), scenes[0].bands[alive].tolist(), values, reading_of(cubes[0])
+    )
     return LabelledScenes(*map(list, zip(*kept, strict=True)), bands, names, dict(+left_out))  # type: ignore[arg-type,call-arg]

@@ -100,6 +100,7 @@ class PixelModel:
         return np.moveaxis(shares, 2, 0)
 
     def classify(self, cube: xr.DataArray, min_confidence: float | None = None) -> xr.Dataset:
+        cube = self.bands.read_alike(cube)
         scene = Scene.of(cube, self.bands.places_in(cube))
         scene = replace(scene, data=in_tiles(scene.data))
         spatial = SpatialPlanes.of(scene, self.kinds, self.bands.check_values(scene))

@@ -42,10 +42,29 @@ def test_an_update_does_only_what_is_new_and_equals_a_fresh_run(qfl_command, com
         qfl_command(run)
     write_tiff(Path("images/checks/added.tif"), NEW)
     Path("images/rows/rows0.tif").unlink()
-    assert "2 were processed, and 22 were done before" in qfl_command(run, "--update").out
+    if command == "ingest":  # its store may be the only copy
+        with pytest.raises(SystemExit, match=r"has 1 image\(s\) that the input lacks"):
+            qfl_command(run, "--update")
+        run += " --overwrite"
+    printed = qfl_command(run, "--update").out
+    assert "2 were processed, and 22 were done before.\nDropped 1 " in printed
     qfl_command(command, "images -o", name_for(command, "fresh"))
     xr.testing.assert_equal(contents(name_for(command)), contents(name_for(command, "fresh")))
     assert not list(Path().glob("*.partial"))
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_an_update_loses_no_row_to_a_partial_input_or_an_absent_disk(qfl_command, command):
+    Path("all.csv").write_text("\n".join(["file", *map(str, sorted(Path("images").glob("*/*")))]))
+    qfl_command(command, "all.csv -o", output := name_for(command))
+    before = contents(output)
+    with pytest.raises(SystemExit, match="Name the whole archive"):
+        qfl_command(command, "images/rows --update -o", output)
+    Path("images/rows").rename("offline")
+    Path("all.csv").write_text(Path("all.csv").read_text() + "\noffline/rows0.tif")
+    assert "1 were processed" in qfl_command(command, "all.csv --update -o", output).out
+    name = "confidence" if "confidence" in before else "stamp"
+    np.testing.assert_array_equal(contents(output)[name][:24], before[name])
 
 
 def test_an_update_passes_down_a_chain_of_stores(qfl_command):
@@ -71,7 +90,7 @@ def test_an_update_with_another_model_or_of_an_edited_table_is_refused(
     with pytest.raises(SystemExit, match="made with another model"):
         qfl_command("predict other images -o out.csv --update")
     Path("out.csv").write_text(Path("out.csv").read_text().replace('"rows"', '"corrected"'))
-    with pytest.raises(SystemExit, match=r"out.csv exists. Choose another name"):
+    with pytest.raises(SystemExit, match=r"out.csv exists, and is not as qfl left it"):
         qfl_command("predict model images -o out.csv --update")
 
 

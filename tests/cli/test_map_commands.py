@@ -4,11 +4,12 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-import rasterio
+import rasterio.shutil
 import xarray as xr
 
 import qfl_dask as qfl
 from qfl_dask.blocks import passes
+from qfl_dask.io.outputs import maps
 from tests.support import GRID, fields, ground_box, small_recipe, write_shapes, write_tiff
 
 FLAGS = "--radii 1,3 --trees 5 --rotation pca"
@@ -116,7 +117,7 @@ def test_an_edited_map_is_not_taken_for_finished(qfl_command, scene):
     qfl_command("predict model cube.tif -o map.tif")
     with rasterio.open("map.tif", "r+", IGNORE_COG_LAYOUT_BREAK="YES") as file:
         file.write(np.full((1, 2, 2), 9, "u2"), window=((0, 2), (0, 2)))
-    with pytest.raises(SystemExit, match=r"map.tif exists. Choose another name"):
+    with pytest.raises(SystemExit, match=r"map.tif exists, and is not as qfl left it"):
         qfl_command("predict model cube.tif -o map.tif --update")
     assert "Wrote" in qfl_command("predict model cube.tif -o map.tif --overwrite").out
 
@@ -182,3 +183,46 @@ def test_a_bad_band_is_dropped_for_good(tmp_path):
     small_recipe().fit(flagged, LABELS).save(tmp_path / "model")
     found = qfl.load(tmp_path / "model").predict_proba(np.dstack([-noise, CUBE]))
     np.testing.assert_array_equal(found, small_recipe().fit(CUBE, LABELS).predict_proba(CUBE))
+
+
+def test_flags_that_training_needed_are_not_forgotten(qfl_command):
+    write_tiff(Path("cube.tif"), np.where(np.arange(300)[:, None] < 3, np.int16(-9), CUBE)[:45])
+    write_tiff(Path("labels.tif"), LABELS[:45, :, None])
+    qfl_command("pixels train cube.tif --labels labels.tif -o m --nodata -9 --bands 3,2,1", FLAGS)
+    with pytest.raises(SystemExit, match="trained with --bands 3,2,1"):
+        qfl_command("predict m cube.tif -o map.tif")
+    qfl_command("predict m cube.tif -o map.tif --bands 3,2,1")
+    assert (qfl.open_raster("map.tif")[0] == 0).sum() == 3 * 45
+
+
+def test_a_source_under_nested_vrts_is_an_input(qfl_command, scene):
+    rasterio.shutil.copy("cube.tif", "inner.vrt", "VRT")
+    Path("outer.vrt").write_text(Path("inner.vrt").read_text().replace("cube.tif", "inner.vrt"))
+    with pytest.raises(SystemExit, match=r"cube.tif is also an input"):
+        qfl_command("predict model outer.vrt -o cube.tif --overwrite")
+    qfl_command("predict model outer.vrt -o map.tif")
+    write_tiff(Path("cube.tif"), CUBE[::-1], **GRID)
+    assert "Wrote" in qfl_command("predict model outer.vrt -o map.tif --overwrite").out
+
+
+def test_a_raster_that_changes_during_its_job_gives_no_map(qfl_command, scene, monkeypatch):
+    write_cog = maps.write_cog
+    monkeypatch.setattr(maps, "write_cog", lambda *x: Path("cube.tif").touch() or write_cog(*x))
+    with pytest.raises(SystemExit, match="changed meanwhile"):
+        qfl_command("predict model cube.tif -o map.tif")
+    assert sorted(map(str, Path().iterdir())) == ["cube.tif", "model"]
+
+
+def test_only_a_maps_own_companions_go_with_it(model, tmp_path):
+    result = model.classify(CUBE[:30, :40]).compute()
+    qfl.write_map(result["map"], tmp_path / "a.tif")
+    qfl.write_map(result["confidence"], tmp_path / "a.confidence.tif")
+    qfl.write_map(result["map"] == 7, tmp_path / "a.tif", overwrite=True)
+    assert qfl.open_raster(tmp_path / "a.tif").rio.nodata is None
+    (tmp_path / "a.tif").unlink()
+    with pytest.raises(qfl.InputError, match=r"a.confidence.tif exists"):
+        qfl.write_map(result, tmp_path / "a.tif")
+    qfl.write_map(result.transpose("x", "y", "class"), tmp_path / "b.tif")
+    np.testing.assert_array_equal(
+        qfl.open_raster(tmp_path / "b.probability.tif"), result.probability
+    )

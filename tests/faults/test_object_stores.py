@@ -97,3 +97,12 @@ def test_files_with_sidecars_and_containers(s3_server, tmp_path, protocol):
         write_tiff(tmp_path / "b.tif", cube + 1, **GRID).read_bytes()
     )
     np.testing.assert_array_equal(qfl.open_raster(f"{url}/b.tif"), np.moveaxis(cube + 1, 2, 0))
+
+
+def test_brackets_in_a_name_are_no_pattern(bucket, qfl_command):
+    for name in "m1", "m[1]":
+        qfl_command(f"predict other cube.tif -o {bucket}/out/{name}.zarr --confidence")
+    before = files_under(locate(f"{bucket}/out/m1.zarr"))
+    qfl_command(f"predict other cube.tif -o {bucket}/out/m[1].zarr --overwrite")
+    assert files_under(locate(f"{bucket}/out/m1.zarr")) == before
+    assert not any("partial" in name for name in files_under(locate(f"{bucket}/out")))

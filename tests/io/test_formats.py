@@ -13,7 +13,7 @@ from scipy.io import savemat
 
 import qfl_dask as qfl
 from qfl_dask.io.rasters.opening import identity_of
-from tests.support import GRID, fields, write_tiff
+from tests.support import GRID, fields, small_recipe, write_tiff
 
 CUBE = fields(20, 30, 4)[0]
 PLANES = np.moveaxis(CUBE, 2, 0)
@@ -181,7 +181,7 @@ def test_both_matlab_formats(tmp_path):
 
 def test_an_unclear_band_axis_names_the_flag(tmp_path):
     np.save(tmp_path / "a.npy", PLANES)
-    with pytest.raises(qfl.InputError, match=r"4 or 30 bands. Say which with --band-axis"):
+    with pytest.raises(qfl.InputError, match=r"shape \(4, 20, 30\). Say which .* --band-axis"):
         qfl.open_raster(tmp_path / "a.npy")
     np.testing.assert_array_equal(qfl.open_raster(tmp_path / "a.npy", band_axis="first"), PLANES)
 
@@ -256,3 +256,54 @@ def test_a_raster_past_a_limit_is_refused_unread(tmp_path, size, message):
 def test_real_files(real_data, name, shape, crs):
     cube = qfl.open_raster(real_data / "formats" / name)
     assert (cube.compute().shape, cube.rio.crs and cube.rio.crs.to_epsg()) == (shape, crs)
+
+
+def test_cf_attributes_say_which_axis_is_which_and_where(tmp_path):
+    dataset = placed_dataset(tmp_path).rename(spatial_ref="crs", x="i", y="j")
+    dataset.radiance.attrs["grid_mapping"] = "crs"
+    for name, axis in ("i", "X"), ("j", "Y"):
+        dataset[name] = (name, dataset[name].values / 1000, {"axis": axis, "units": "km"})
+    dataset.transpose("band", "i", "j").to_netcdf(tmp_path / "a.nc")
+    np.testing.assert_array_equal(cube := qfl.open_raster(tmp_path / "a.nc"), PLANES)
+    qfl.write_map(small_recipe().fit(CUBE, fields(20, 30)[2]).predict(cube), tmp_path / "map.tif")
+    mapped = qfl.open_raster(tmp_path / "map.tif")
+    assert mapped.rio.crs == GRID["crs"]
+    assert mapped.rio.transform().almost_equals(GRID["transform"])
+
+
+def test_latitudes_and_longitudes_beside_the_axes_place_a_cube(tmp_path):
+    places = {"lat": ("y", 50 - np.arange(20) / 8), "lon": ("x", 7 + np.arange(30) / 8)}
+    xr.Dataset({"a": (("band", "y", "x"), PLANES)}, places).to_netcdf(tmp_path / "a.nc")
+    cube = qfl.open_raster(tmp_path / "a.nc")
+    assert (cube.rio.crs, cube.rio.transform() @ (0.5, 0.5)) == ("EPSG:4326", (7, 50))
+
+
+@pytest.mark.parametrize(
+    ("attrs", "given"),
+    [
+        ({"missing_value": np.int16(-9)}, None),
+        ({"data_ignore_value": -9, "_FillValue": np.int16(-8)}, None),
+        ({"valid_range": np.array([0, 9999], "i2")}, None),
+        ({}, -9),
+    ],
+)
+def test_any_mark_of_nodata_comes_before_the_scale(tmp_path, attrs, given):
+    planes = np.where(np.arange(30) < 2, np.int16(-9), PLANES)
+    variable = ("band", "y", "x"), planes, attrs | {"scale_factor": 0.5}
+    xr.Dataset({"a": variable}).to_netcdf(tmp_path / "a.nc")
+    found = qfl.open_raster(tmp_path / "a.nc", nodata=given)
+    np.testing.assert_array_equal(found, np.where(planes == -9, np.nan, planes / 2))
+
+
+def test_a_stac_asset_of_several_bands(tmp_path):
+    item = json.loads(stac_item(tmp_path).read_text())
+    write_tiff(tmp_path / "all.tif", CUBE, **GRID)
+    asset = {k: v for k, v in item["assets"]["scl"].items() if k != "raster:bands"} | {
+        "href": "all.tif"
+    }
+    named = {"eo:bands": [{"name": x, "common_name": x} for x in ("red", "green", "blue", "nir")]}
+    for more, bands, expected in ({}, None, PLANES), (named, ["nir", "red"], PLANES[[3, 0]]):
+        (tmp_path / "item.json").write_text(json.dumps(item | {"assets": {"image": asset | more}}))
+        np.testing.assert_array_equal(
+            qfl.open_raster(tmp_path / "item.json", bands=bands), expected
+        )

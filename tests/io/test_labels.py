@@ -181,3 +181,17 @@ def test_an_unclear_table_names_the_cause(tmp_path, content, message):
     (tmp_path / "a.csv").write_bytes(content)
     with pytest.raises(qfl.InputError, match=message):
         labels_from_table(tmp_path / "a.csv", FILES)
+
+
+def test_a_point_on_an_edge_is_in_the_pixel_after_it(cube, tmp_path):
+    points = shapely.points([GRID["transform"] @ at for at in ((0, 0), (4, 10))])
+    labels = qfl.open_labels(write_shapes(tmp_path / "a.gpkg", points, label=["1", "2"]), like=cube)
+    assert np.argwhere(as_plane(labels) > 0).tolist() == [[0, 0], [10, 4]]
+
+
+def test_shared_labels_need_not_reach_every_scene(cube, tmp_path):
+    path = write_shapes(tmp_path / "a.gpkg", BOXES, label=["1", "#N/A", "3"])
+    far = cube.assign_coords(x=cube.x + 9000)
+    assert small_recipe().fit([far, cube], path).classes_.tolist() == [1, 3]
+    with pytest.raises(qfl.InputError, match=r"a.gpkg covers"):
+        small_recipe().fit([far, far], path)

@@ -8,7 +8,7 @@ import zarr
 from scipy.io import savemat
 
 import qfl_dask as qfl
-from qfl_dask.io.outputs.maps import ingest_raster
+from qfl_dask.io.outputs.maps import Origin, ingest_raster
 from qfl_dask.io.outputs.staging import Output
 from tests.support import GRID, fields, refuse_to_compute, write_tiff
 
@@ -83,7 +83,7 @@ def test_the_cube_store_keeps_crs_wavelengths_and_nodata(tmp_path):
     with rasterio.open(path, "r+") as file:
         for band in file.indexes:
             file.update_tags(band, wavelength=band / 2)
-    ingest_raster(qfl.open_raster(path), Output(tmp_path / "cube.zarr"))
+    ingest_raster(qfl.open_raster(path), Output(tmp_path / "cube.zarr"), Origin())
     plain = xr.open_zarr(tmp_path / "cube.zarr", decode_coords="all", consolidated=False).cube
     for cube in qfl.open_raster(tmp_path / "cube.zarr"), plain:
         np.testing.assert_array_equal(cube, PLANES, strict=True)

@@ -105,3 +105,35 @@ def test_a_manifest_lists_bands_in_rows_or_in_a_cell(tmp_path):
     assert (a.name, a.files) == ("a", [f"{tmp_path}/1.tif", f"{tmp_path}/2.tif"])
     assert (a.mask, a.labels) == (f"{tmp_path}/m.tif", f"{tmp_path}/a.gpkg")
     assert (b.files[1], b.mask, b.labels) == (f"{tmp_path}/x/2.tif", None, "all.shp")
+
+
+def band_files(tmp_path, pattern, names, **profile):
+    each = zip(names, PLANES.astype("u2"), strict=True)
+    return [write_band(tmp_path / pattern.format(name), x, **profile) for name, x in each]
+
+
+def test_a_band_number_is_another_colour_on_another_landsat(tmp_path):
+    eight, seven = (
+        qfl.open_raster(band_files(tmp_path, sensor + "_L2SP_1_SR_B{}_clip.TIF", numbers))
+        for sensor, numbers in (("LC08", "234"), ("LE07", "123"))
+    )
+    model = small_recipe().fit(eight, LABELS)
+    np.testing.assert_array_equal(model.predict(seven), model.predict(eight))
+
+
+def test_landsat_is_reflectance_beside_its_metadata(tmp_path):
+    files = band_files(tmp_path, "LC08_L2SP_1_SR_B{}.TIF", "234")
+    lines = (
+        f"REFLECTANCE_MULT_BAND_{n} = 2.75e-05\nREFLECTANCE_ADD_BAND_{n} = -0.2\n" for n in "234"
+    )
+    (tmp_path / "LC08_L2SP_1_MTL.txt").write_text("".join(lines))
+    np.testing.assert_allclose(qfl.open_raster(files), PLANES * 2.75e-5 - 0.2, atol=1e-7)
+
+
+def test_loose_sentinel_2_files_from_either_side_of_2022_are_not_mixed(tmp_path):
+    old, new = (
+        band_files(tmp_path, f"T33SWV_{year}0501T100031_B0{{}}.jp2", "234", driver="JP2OpenJPEG")
+        for year in (2020, 2023)
+    )
+    with pytest.raises(qfl.InputError, match="either side of January 2022"):
+        small_recipe().fit(qfl.open_raster(old), LABELS).predict(qfl.open_raster(new))

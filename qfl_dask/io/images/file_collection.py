@@ -1,5 +1,6 @@
 """Images that are files. Work starts after a few headers, and each image keeps its own size."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -26,7 +27,7 @@ from qfl_dask.io.images.collection import (
 )
 from qfl_dask.io.images.decoding import Format, Header, fetch, read_header, read_image
 from qfl_dask.io.images.listing import find_images, folder_labels, read_manifest
-from qfl_dask.io.locations import absolute, beside, file_stamp, is_url
+from qfl_dask.io.locations import absolute, beside, digest, file_stamp, is_url
 from qfl_dask.kernels import Array
 
 Result = TypeVar("Result")
@@ -48,8 +49,17 @@ def for_each(function: Callable[[str], Result], paths: Sequence[str]) -> Iterato
 
 
 def stamp_or_zero(path: str) -> int:
-    with suppress(FileNotFoundError, NotADirectoryError, ValueError):
-        return file_stamp(path)
+    """Of a file that is within reach and, if it is local, of the sidecars that may place it."""
+    if is_url(path):
+        with suppress(FileNotFoundError):
+            return file_stamp(path)
+        return 0
+    stem, _, suffix = path.rpartition(".")
+    sidecars = f"{path}.aux.xml", f"{stem}.wld", f"{stem}.{suffix[:1]}{suffix[-1:]}w"
+    with suppress(OSError, ValueError):
+        return digest(
+            [file_stamp(x) for x in (path, *sidecars) if x == path or os.access(x, os.F_OK)]
+        )
     return 0
 
 

@@ -20,7 +20,7 @@ Steps = tuple[str, ...]  # the folders from the common root to an image
 
 FILE_COLUMNS = (
     "file", "filename", "path", "filepath", "image", "imagename", "imagepath", "url", "tile",
-    "name", "imageid", "id",
+    "imagefile", "name", "imageid", "id",
 )  # fmt: skip
 
 _SPLIT_FOLDERS = {"train", "training", "val", "valid", "validation", "test", "testing"}
@@ -39,7 +39,7 @@ def _walk(folder: str, ancestors: frozenset[str] = frozenset()) -> Iterator[str]
     if real in ancestors:  # a link that leads back up the tree
         return
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if entry.is_dir():
+        if Path(entry).is_dir() if entry.is_symlink() else entry.is_dir():
             if not is_clutter(entry.name):
                 yield from _walk(entry.path, ancestors | {real})
         elif _is_image(entry.name):

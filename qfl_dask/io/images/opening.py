@@ -31,7 +31,7 @@ def _open_zarr(path: Location) -> xr.DataArray | da.Array:
     if kind_of(path):
         read_record(path, "images")
         return read_variable(path, "images")
-    if isinstance(node := open_zarr_dataset(path), xr.Dataset):
+    if isinstance(node := open_zarr_dataset(path, mask_and_scale=True), xr.Dataset):
         shapes = {name: array.shape for name, array in node.data_vars.items()}
         array: xr.DataArray = node[Wanted(len(DIMS)).choose(str(path), shapes)]
         return array.chunk(array.encoding["preferred_chunks"])

@@ -13,7 +13,7 @@ from rasterio.features import rasterize
 
 from qfl_dask.blocks.graphs import array_of
 from qfl_dask.blocks.tiling import TILE_SIZE, Tile, Tiling
-from qfl_dask.errors import MAX_CLASSES, InputError
+from qfl_dask.errors import MAX_CLASSES, Elsewhere, InputError
 from qfl_dask.io.classes import NO_CLASS
 from qfl_dask.io.gdal import environment
 from qfl_dask.io.labels.vector_files import Shapes
@@ -22,6 +22,8 @@ from qfl_dask.kernels import Array
 
 UNLABELLED = np.iinfo(np.int64).min
 NO_SHAPE, DISPUTED = 0, -1  # in the coordinate `shape`, which otherwise numbers them from 1
+
+_NUDGE = Affine.translation(0, 1e-9)  # the identity would draw a warning
 
 
 def _extent(geometries: Array, crs: Any) -> str:
@@ -34,6 +36,8 @@ def _in_pixels(geometries: Array, crs: Any, grid: Grid | None) -> Array:
         assert grid is not None
         if crs and crs != grid.crs:
             x, y = transformer(crs.to_wkt(), grid.crs.to_wkt()).transform(x, y)
+        if grid.crs and grid.crs.is_geographic and grid.bounds()[2] > 181:
+            x = x % 360
         with np.errstate(invalid="ignore"):
             return np.nan_to_num(~grid.transform @ (x, y), nan=-1e9, posinf=-1e9, neginf=-1e9)
 
@@ -42,17 +46,23 @@ def _in_pixels(geometries: Array, crs: Any, grid: Grid | None) -> Array:
     return np.asarray(shapely.transform(geometries, convert, interleaved=False))
 
 
+def _centres(points: Array) -> Array:
+    return np.floor(points + 1e-7) + 0.5
+
+
 def _burn(geometries: Array, numbers: Array, ranks: Array, tile: Tile) -> Array:
     """The shape at each pixel. The lowest and the highest class there must agree."""
     size = tile.y[1] - tile.y[0], tile.x[1] - tile.x[0]
     if not len(geometries):
         return np.broadcast_to(np.int32(NO_SHAPE), size)
     transform = Affine.translation(tile.x[0], tile.y[0])
+    is_point = shapely.get_dimensions(geometries) == 0  # one on an edge is in the pixel after it
+    geometries = np.where(is_point, shapely.transform(geometries, _centres), geometries)
     places = np.argsort(ranks, kind="stable")
     pairs = [(geometries[i].__geo_interface__, i + 1) for i in places]
     with environment():
         highest, lowest = (
-            rasterize(order, size, transform=transform @ Affine.translation(0, 1e-9), dtype="int32")
+            rasterize(order, size, transform=transform @ _NUDGE, dtype="int32")
             for order in (pairs, pairs[::-1])
         )
     ranks, numbers = np.append(-1, ranks), np.append(NO_SHAPE, numbers)
@@ -89,7 +99,7 @@ def burn(shapes: Shapes, source: str, cube: xr.DataArray, unlabelled: int | None
     if is_placed and not shapes.crs and shapes.units == "crs":
         raise InputError(f"{mismatch} Name the labels' CRS with --label-crs.")
     if not is_inside.any():
-        raise InputError(mismatch + hint)
+        raise Elsewhere(mismatch + hint)
 
     tree, tiling = shapely.STRtree(pixels), Tiling(height, width, 4 * TILE_SIZE)
     ranks = np.unique(ids, return_inverse=True)[1]

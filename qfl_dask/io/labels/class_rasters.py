@@ -11,6 +11,11 @@ from qfl_dask.io.rasters.regridding import regrid
 from qfl_dask.io.rasters.spectra import nodata_of
 from qfl_dask.kernels import Array
 
+_NO_CLASS_NAMES = (
+    "", UNCLASSIFIED, "unlabelled", "unlabeled", "undefined", "unknown", "background", "none",
+    "nodata", "no data", "masked pixels",
+)  # fmt: skip
+
 
 def _class_ids(block: Array, marked: Array, source: str) -> Array:
     values = block[~marked]
@@ -44,7 +49,8 @@ def class_ids(planes: xr.DataArray, unlabelled: int | None) -> xr.DataArray:
     marked = plane.isnull().data
     for marker in {declared, unlabelled} - {None}:
         marked = marked | (plane.data == marker)
-    if unlabelled is None and declared != 0:
+    is_zero_named = names.get(0, "").casefold() not in _NO_CLASS_NAMES
+    if unlabelled is None and declared != 0 and not is_zero_named:
         zeros = plane.data == 0
         marked |= zeros.map_blocks(_background, marked.any(), declared, source, meta=zeros._meta)
     for number in [number for number, name in names.items() if name.casefold() == UNCLASSIFIED]:

@@ -1,5 +1,7 @@
 """Labels for a raster, from any source."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -7,7 +9,7 @@ import xarray as xr
 from rasterio.crs import CRS
 from rasterio.errors import CRSError
 
-from qfl_dask.errors import InputError
+from qfl_dask.errors import Elsewhere, InputError
 from qfl_dask.io.labels.burning import UNLABELLED, burn
 from qfl_dask.io.labels.class_rasters import class_ids, on_grid_of
 from qfl_dask.io.labels.vector_files import read_shapes
@@ -23,6 +25,14 @@ def _as_crs(crs: Any) -> Any:
         return crs and CRS.from_user_input(int(crs) if str(crs).isdecimal() else crs)
     except CRSError as error:
         raise InputError(f"{crs} is not a CRS, such as EPSG:32633: {error}") from None
+
+
+def _require_north_up(cube: xr.DataArray, labels: str) -> None:
+    if (grid := Grid.of(cube)) and grid.crs and grid.transform.e > 0:
+        raise InputError(
+            f"{cube.encoding['source']} is stored from south to north, and {labels} has no "
+            "georeference to say which way up it is. Give it one."
+        )
 
 
 def open_labels(
@@ -53,15 +63,33 @@ def open_labels(
     if is_path(source) and (suffix_of(name := str(source)) in VECTOR_SUFFIXES or is_table(name)):
         if cube is None:
             raise InputError(f"{name} holds shapes, which need a raster to lie on. Pass `like`.")
-        shapes = read_shapes(name, field, layer)
+        shapes = read_shapes(name, field, layer, bool(crs and crs.is_projected))
         labels = burn(replace(shapes, crs=crs or shapes.crs), name, cube, unlabelled)
     else:
         planes = open_planes(source, Wanted(2, variable))
         name = planes.encoding["source"]
         labels = class_ids(planes.rio.write_crs(crs) if crs else planes, unlabelled)
+        if is_path(source) and cube is not None and not Grid.of(labels):
+            _require_north_up(cube, name)
         labels = labels if cube is None else on_grid_of(cube, labels, name)
     if cube is not None and (grid := Grid.of(cube)):
         labels = grid.attach(labels)
     labels = labels.rename("labels").assign_attrs(nodata=UNLABELLED)
     labels.encoding["source"] = name
     return labels
+
+
+def open_examples(
+    cubes: Sequence[xr.DataArray], sources: Sequence[Any], **options: Any
+) -> list[tuple[xr.DataArray, xr.DataArray]]:
+    """Cubes, each with its labels. Labels that several share need not reach every one."""
+    keys = [str(source) if is_path(source) else id(source) for source in sources]
+    untried, examples = Counter(keys), []
+    for cube, source, key in zip(cubes, sources, keys, strict=True):
+        try:
+            examples.append((cube, open_labels(source, like=cube, **options)))
+        except Elsewhere:
+            untried[key] -= 1
+            if not untried[key]:
+                raise
+    return examples

@@ -47,8 +47,10 @@ def _numbers(cells: pd.Series, path: str) -> Array:
     return np.asarray(numbers)
 
 
-def _read_coordinates(path: str, field: str | None) -> Shapes:
-    pairs = _GEOGRAPHIC, _PROJECTED, _PIXELS
+def _read_coordinates(path: str, field: str | None, is_projected: bool) -> Shapes:
+    pairs = (
+        (_PROJECTED, _GEOGRAPHIC, _PIXELS) if is_projected else (_GEOGRAPHIC, _PROJECTED, _PIXELS)
+    )
     table = read_table(path, [*(name for pair in pairs for name in pair[0]), *_WKT])
     found = {pair: [find_column(table, names) for names in pair] for pair in pairs}
     places = [x for columns in found.values() for x in columns] + [wkt := find_column(table, _WKT)]
@@ -90,9 +92,9 @@ def describe_vectors(path: str) -> dict[str, Any]:
     }
 
 
-def read_shapes(path: str, field: str | None, layer: str | None) -> Shapes:
+def read_shapes(path: str, field: str | None, layer: str | None, is_projected: bool) -> Shapes:
     if is_table(path):
-        return _read_coordinates(path, field)
+        return _read_coordinates(path, field, is_projected)
     import pyogrio
 
     layers = vector_layers(path)

@@ -56,7 +56,7 @@ def archive_store_job(
             ledger = make(job)
     except AlreadyFinished:
         return Summary.of(stored_notes(output.path), None)
-    return Summary.of(ledger.columns, ledger.n_new)
+    return Summary.of(ledger.columns, ledger.n_new, ledger.n_dropped)
 
 
 def row_coords(archive: Archive, ledger: Ledger) -> dict[str, Any]:
@@ -81,7 +81,7 @@ def write_rows(
     """A lazy array, its coordinates, and the notes on its rows."""
     variables = {name: (("image", "corner_xy")[: x.ndim], x) for name, x in notes.items()}
     with new_store(job.target, kind, plan=digest(plan, job.facts)) as (group, _):
-        write_small(group, xr.Dataset(variables, array.coords))
+        write_small(job.target, xr.Dataset(variables, array.coords))
         create_variable(group, array, chunks)
         write_blocks(job.target, {str(array.name): array.data}, job.scratch, "Writing")
         add()
@@ -136,7 +136,9 @@ def ingest_images(images: ImageCollection, output: Output) -> Summary:
     def make(job: Job) -> Ledger:
         earlier = job.previous and stored_notes(job.previous, *_SIZES)
         work = partial(_pixel_parts, noting, usual)
-        ledger = work_through(archive, work, noting.per_task, job, earlier or None, "Ingesting")
+        ledger = work_through(
+            archive, work, noting.per_task, job, earlier or None, "Ingesting", is_precious=True
+        )
         heights, widths, has_nodata = (ledger.columns[name] for name in _SIZES)
         height, width = padded_size(archive.files, heights, widths)
         dtype = np.result_type(usual.dtype, *[np.float32] * bool(has_nodata.any()))

@@ -7,7 +7,6 @@ rule serves a resume and an update: a row that a record or the earlier output ha
 import hashlib
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -20,9 +19,10 @@ from dask.task_spec import Task
 
 from qfl_dask.blocks.batches import batch_size, run_batches
 from qfl_dask.blocks.graphs import array_of, array_of_boxes, block_refs
+from qfl_dask.errors import InputError
 from qfl_dask.io.images.collection import Note
 from qfl_dask.io.images.file_collection import FileCollection, for_each, stamp_or_zero
-from qfl_dask.io.locations import Location, digest, locate, stamp
+from qfl_dask.io.locations import Location, digest, locate, side_by_side, stamp
 from qfl_dask.io.outputs.scratch import Columns, Scratch, out_of_reach
 from qfl_dask.io.outputs.staging import RECORDS, Job
 from qfl_dask.io.stores import kind_of, open_group, read_chunk, read_small
@@ -70,7 +70,8 @@ class Archive:
         files, labels = images.files, images.labels
         if isinstance(images, FileCollection):
             keys, stamps = (partial(_of_paths, images, f) for f in (_keys, _stamps))
-            identity = images.origin, _digest_of_texts(files, labels)
+            ends = images.take(np.array([0, len(files) - 1])).paths  # where relative names lead
+            identity = ends, _digest_of_texts(files, labels)
             return cls(files, labels, identity, lambda rows: {"key": keys(rows)}, stamps)
         store = locate(images.source)
         version, notes = stamp(store), read_small(store, *NOTES) if kind_of(store) else {}
@@ -83,7 +84,8 @@ class Archive:
 
     def changes(self, earlier: Columns, retries: bool) -> str | None:
         """Why an output made from this same list is out of date."""
-        is_stale = self.stamps(np.arange(len(self.files))) != earlier["stamp"]
+        stamps = self.stamps(np.arange(len(self.files)))
+        is_stale = (stamps != earlier["stamp"]) & (stamps != 0)
         count = np.sum(is_stale | (retries & (earlier["problem"] != "")))
         return f"{count:,} of its file(s) have changed" if count else None
 
@@ -146,6 +148,7 @@ class Ledger:
     record_of: Array  # (rows,) into `records`
     place: Array  # (rows,) in that record
     n_new: int
+    n_dropped: int
 
     @property
     def token(self) -> int:
@@ -180,8 +183,13 @@ class Ledger:
 
 
 def _read_records(scratch: Scratch, names: list[str]) -> list[Columns]:
-    with ThreadPoolExecutor(16) as pool:
-        return list(pool.map(partial(scratch.load, RECORDS), names))
+    return side_by_side(partial(scratch.load, RECORDS), names)
+
+
+def _find(wanted: Array, among: Array) -> Array:
+    """A place of each, or −1."""
+    distinct, places = np.unique(among, return_index=True)
+    return np.asarray(np.append(places, -1)[pd.Index(distinct).get_indexer(wanted)])
 
 
 def _done_before(archive: Archive, tables: list[Columns]) -> Array:
@@ -190,12 +198,25 @@ def _done_before(archive: Archive, tables: list[Columns]) -> Array:
     if tables:
         keys, stamps, problems = (np.concatenate([x[n] for x in tables]) for n in NOTES[:3])
         good = np.flatnonzero(problems == "")
-        pairs, firsts = np.unique((keys ^ stamps)[good], return_index=True)
         ours = archive.known(np.arange(len(places)))["key"]
-        if len(rows := np.flatnonzero(pd.Index(ours).isin(keys[good]))):
-            found = pd.Index(pairs).get_indexer(ours[rows] ^ archive.stamps(rows))
-            places[rows[found >= 0]] = good[firsts[found[found >= 0]]]
+        by_key = _find(ours, keys[good])
+        if len(rows := np.flatnonzero(by_key >= 0)):
+            now = archive.stamps(rows)
+            found = _find(ours[rows] ^ now, (keys ^ stamps)[good])
+            found = np.where(now == 0, by_key[rows], found)  # a file out of reach keeps its row
+            places[rows[found >= 0]] = good[found[found >= 0]]
     return places
+
+
+def _count_dropped(archive: Archive, earlier: Columns, job: Job, is_precious: bool) -> int:
+    keys = earlier["key"][earlier["problem"] == ""]
+    count = int(np.sum(~pd.Index(keys).isin(archive.known(np.arange(len(archive.files)))["key"])))
+    if not job.may_drop and count > (0 if is_precious else len(keys) // 2):
+        raise InputError(
+            f"{job.previous} has {count:,} image(s) that the input lacks. Name the whole archive, "
+            "or add --overwrite to drop them."
+        )
+    return count
 
 
 def work_through(
@@ -205,11 +226,17 @@ def work_through(
     job: Job,
     earlier: Columns | None,
     title: str,
+    is_precious: bool = False,
 ) -> Ledger:
-    """Run `work` on the rows that are not yet done, a batch at a time."""
+    """Run `work` on the rows that are not yet done, a batch at a time.
+
+    Rows are precious if the output may be the only copy of them.
+    """
     names = job.scratch.names(RECORDS)
     tables = _read_records(job.scratch, names)
+    n_dropped = 0
     if earlier:
+        n_dropped = _count_dropped(archive, earlier, job, is_precious)
         names, tables = [_EARLIER, *names], [earlier, *tables]
     places = _done_before(archive, tables)
     todo, attempt, n_old = np.flatnonzero(places < 0), f"{time.time_ns():x}", len(names)
@@ -242,7 +269,7 @@ def work_through(
         name: np.concatenate([table.pop(name) for table in tables])[places]
         for name in list(tables[-1])
     }
-    return Ledger(columns, names, record_of, places - starts[record_of], len(todo))
+    return Ledger(columns, names, record_of, places - starts[record_of], len(todo), n_dropped)
 
 
 @dataclass(frozen=True)
@@ -250,11 +277,12 @@ class Summary:
     n_rows: int
     n_new: int | None  # None if the output was finished already
     problems: list[str]
+    n_dropped: int = 0
 
     @classmethod
-    def of(cls, columns: Columns, n_new: int | None) -> "Summary":
+    def of(cls, columns: Columns, n_new: int | None, n_dropped: int = 0) -> "Summary":
         problems = columns["problem"]
-        return cls(len(problems), n_new, problems[problems != ""].tolist())
+        return cls(len(problems), n_new, problems[problems != ""].tolist(), n_dropped)
 
 
 def stored_notes(store: Location, *more: str) -> Columns:

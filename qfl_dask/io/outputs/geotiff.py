@@ -17,7 +17,6 @@ from rasterio._err import CPLE_BaseError
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from qfl_dask.blocks.tiling import TILE_SIZE, Tiling
-from qfl_dask.errors import InputError
 from qfl_dask.io.classes import UNCLASSIFIED
 from qfl_dask.io.gdal import environment, read_with
 from qfl_dask.io.locations import Location
@@ -65,7 +64,9 @@ def _write_categories(layer: xr.DataArray, path: Path) -> None:
         ElementTree(root).write(f"{path}.aux.xml", "utf-8")
 
 
-def _assemble(layer: xr.DataArray, read: Callable[..., Array], path: Path, facts: Any) -> int:
+def _assemble(
+    layer: xr.DataArray, read: Callable[..., Array], path: Path, receipt: dict[str, Any]
+) -> int:
     count, height, width = (1, *layer.shape)[-3:]
     profile: dict[str, Any] = {"height": height, "width": width, "count": count}
     profile |= {"tiled": True, "compress": "zstd", "zstd_level": 1, "bigtiff": "if_safer"}
@@ -79,7 +80,7 @@ def _assemble(layer: xr.DataArray, read: Callable[..., Array], path: Path, facts
             block = np.ascontiguousarray(read((..., slice(*y), slice(*x))))
             file.write(block.reshape(count, *block.shape[-2:]), window=(y, x))
             total = zlib.crc32(block.data, total)
-        file.update_tags(**{_RECEIPT: json.dumps({"facts": facts, "contents": total})})
+        file.update_tags(**{_RECEIPT: json.dumps(receipt | {"contents": total})})
     options = {"compress": "deflate", "blocksize": TILE_SIZE, "bigtiff": "if_safer"}
     resampling = "mode" if layer.name == "map" else "average"  # a mean of classes is no class
     rasterio.shutil.copy(draft, path, "COG", overview_resampling=resampling, **options)
@@ -88,13 +89,13 @@ def _assemble(layer: xr.DataArray, read: Callable[..., Array], path: Path, facts
 
 
 def write_cog(
-    layer: xr.DataArray, read: Callable[..., Array], path: Path, facts: Facts | None
-) -> None:
-    """`layer` describes the (y, x) or (band, y, x) pixels that `read` gives."""
+    layer: xr.DataArray, read: Callable[..., Array], path: Path, receipt: dict[str, Any]
+) -> int:
+    """`layer` describes the (y, x) or (band, y, x) pixels that `read` gives. Returns their CRC."""
     try:
         with warnings.catch_warnings(), environment(GDAL_CACHEMAX=_CACHE_BYTES):
             warnings.simplefilter("ignore", NotGeoreferencedWarning)
-            written = _assemble(layer, read, path, facts)
+            written = _assemble(layer, read, path, receipt)
             with rasterio.open(path) as file:  # GDAL says nothing of a write that fails on closing
                 is_whole = _checksum(file) == written
     except (RasterioError, CPLE_BaseError):
@@ -102,12 +103,15 @@ def write_cog(
     if not is_whole:
         raise OSError(f"{path.name} could not be written. Is the disk full?")
     _write_categories(layer, path)
+    return written
 
 
-def is_ours(path: Location) -> bool:
-    with suppress(InputError):
-        return read_with(str(path), lambda dataset: _RECEIPT in dataset.tags())
-    return False
+def tagged_receipt(path: Location) -> dict[str, Any]:
+    """Empty unless qfl wrote a TIFF here."""
+    with suppress(LookupError, ValueError):
+        if path.is_file():
+            return dict(read_with(str(path), lambda dataset: json.loads(dataset.tags()[_RECEIPT])))
+    return {}
 
 
 def tiff_receipt(path: Location) -> Facts | None:

@@ -1,7 +1,8 @@
 """Writing maps and cubes, as cloud-optimised GeoTIFFs or as zarr stores."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -12,8 +13,8 @@ import xarray as xr
 from qfl_dask.blocks.passes import in_tiles
 from qfl_dask.blocks.tiling import TILE_SIZE
 from qfl_dask.errors import InputError
-from qfl_dask.io.locations import Location, PathLike, locate, suffix_of
-from qfl_dask.io.outputs.geotiff import is_ours, tiff_receipt, write_cog
+from qfl_dask.io.locations import Location, PathLike, absolute, locate, suffix_of
+from qfl_dask.io.outputs.geotiff import tagged_receipt, tiff_receipt, write_cog
 from qfl_dask.io.outputs.publishing import Facts
 from qfl_dask.io.outputs.staging import Job, Output, Plan, facts_of, run_job
 from qfl_dask.io.outputs.writes import write_blocks
@@ -33,6 +34,29 @@ MAP_SUFFIXES = (".tif", ".tiff", ".zarr")
 EXTRAS = ("confidence", "probability")
 
 Layers = Mapping[str, xr.DataArray]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a raster output is made from. Without facts, its job does not resume."""
+
+    facts: Facts | None = None
+    is_input_same: Callable[[], bool] = lambda: True
+
+    @classmethod
+    def of(
+        cls,
+        files: Sequence[str],
+        cube: xr.DataArray,
+        reopen: Callable[[], xr.DataArray],
+        **more: object,
+    ) -> "Origin":
+        identity = identity_of(cube)
+        facts = facts_of(raster=list(map(absolute, files)), input=identity, **more)
+        return cls(facts, lambda: identity_of(reopen()) == identity)
+
+    def plan(self, kind: Literal["cube", "map"]) -> Plan:
+        return Plan(kind, self.facts, "blocks", is_input_same=self.is_input_same)
 
 
 def _chunks(layer: xr.DataArray) -> tuple[int, ...]:
@@ -65,48 +89,55 @@ def _write_store(
 ) -> None:
     stored = {name: _stored(layer, name, zarr_format) for name, layer in layers.items()}
     with new_store(job.target, kind, zarr_format) as (group, _):
-        write_small(group, xr.Dataset(stored).coords.to_dataset())
+        write_small(job.target, xr.Dataset(stored).coords.to_dataset())
         for layer in stored.values():
             create_variable(group, layer, _chunks(layer))
         write_blocks(job.target, {name: x.data for name, x in stored.items()}, job.scratch, title)
 
 
-def _tiff_name(path: Location, layer: str) -> str:
-    return path.name if layer == "map" else f"{path.stem}.{layer}{path.suffix}"
+def layer_files(path: Location, layers: Iterable[str]) -> list[Location]:
+    return [path if x == "map" else path.with_name(f"{path.stem}.{x}{path.suffix}") for x in layers]
 
 
-def _write_tiffs(job: Job, path: Location, layers: Layers) -> None:
+def _write_tiffs(job: Job, layers: Layers) -> None:
     store = job.scratch.folder / "blocks"
     with new_store(store, "map") as (group, record):
         record["plan"] = 0  # finished blocks outlive a failure to put them together
         for name, layer in layers.items():
             create_array(group, name, layer, _chunks(layer))
         write_blocks(store, {name: x.data for name, x in layers.items()}, job.scratch, "Mapping")
-    for name, layer in layers.items():
-        target = job.target if name == "map" else job.target.with_name(_tiff_name(path, name))
+    receipt: dict[str, Any] = {"facts": job.facts}
+    for (name, layer), target in zip(layers.items(), layer_files(job.target, layers), strict=True):
         assert isinstance(target, Path)
-        write_cog(
-            layer.rename(name), partial(read_chunk, str(store), group[name]), target, job.facts
-        )
+        read = partial(read_chunk, str(store), group[name])
+        checksum = write_cog(layer.rename(name), read, target, receipt)
+        receipt.setdefault("goes_with", checksum)  # the map, which comes first
 
 
-def _tiff_plan(output: Output, layers: Layers, facts: Facts | None) -> Plan:
+def _tiff_plan(output: Output, layers: Layers, plan: Plan) -> Plan:
     path, companions = output.path, []
-    for extra in EXTRAS:
-        file = path.with_name(_tiff_name(path, extra))
-        is_foreign = file.exists() and not is_ours(file)
-        if extra in layers and is_foreign and not (output.overwrite and file.is_file()):
+    old_map = tagged_receipt(path).get("contents", "none")
+    for extra, file in zip(EXTRAS, layer_files(path, EXTRAS), strict=True):
+        theirs = tagged_receipt(file)
+        is_ours = theirs.get("goes_with") == old_map or (
+            plan.facts and theirs.get("facts") == plan.facts
+        )
+        if (
+            extra in layers
+            and file.exists()
+            and not (is_ours or (output.overwrite and file.is_file()))
+        ):
             raise InputError(f"{file} exists. Choose another name, or replace it with --overwrite.")
-        if extra in layers or (path.exists() and not is_foreign):
+        if extra in layers or is_ours:
             companions.append(file.name)
     stale = (".aux.xml", ".ovr", ".msk")  # GDAL would lay these over the new map
     companions += [name + suffix for name in (*companions, path.name) for suffix in stale]
 
     def receipt(path: Location) -> Facts | None:
-        found, *others = (tiff_receipt(path.with_name(_tiff_name(path, x))) for x in layers)
-        return found if found != facts or all(other == found for other in others) else None
+        found, *others = map(tiff_receipt, layer_files(path, layers))
+        return found if found != plan.facts or all(other == found for other in others) else None
 
-    return Plan(None, facts, "blocks", receipt, companions=companions)
+    return replace(plan, kind=None, receipt=receipt, companions=companions)
 
 
 def _as_layers(result: xr.DataArray | xr.Dataset) -> Layers:
@@ -114,15 +145,20 @@ def _as_layers(result: xr.DataArray | xr.Dataset) -> Layers:
         raise InputError(f"A map's dataset holds 'map' and any of {EXTRAS}, not {list(result)}.")
     classes = result["map"] if isinstance(result, xr.Dataset) else result
     if classes.ndim != 2:
-        raise InputError(f"A map has the dimensions ('y', 'x'), not {classes.dims}.")
-    classes = classes.astype("uint8") if classes.dtype == bool else classes
+        raise InputError(f"A map has the dimensions ('y', 'x'), not the shape {classes.shape}.")
+    if not isinstance(classes, xr.DataArray):
+        classes = xr.DataArray(classes, dims=("y", "x"))
+    if classes.dtype == bool:  # a comparison has kept the attributes of the map that it came from
+        classes = classes.astype("uint8").drop_attrs(deep=False)
     names = {int(number): x for number, x in classes.attrs.get("class_names", {}).items()}
     classes = classes.assign_attrs(class_names=names)
     if "flag_values" in classes.attrs and "classes" not in classes.attrs:
         classes.attrs["classes"] = list(map(int, classes.attrs["flag_values"]))
     layers = {"map": open_raster(classes).isel(band=0, drop=True)}
     if isinstance(result, xr.Dataset):
-        layers |= {name: result[name].chunk() for name in EXTRAS if name in result}
+        layers |= {
+            name: result[name].transpose(..., "y", "x").chunk() for name in EXTRAS if name in result
+        }
     if "probability" in layers:
         titles = [names.get(number, str(number)) for number in result["class"].values.tolist()]
         layers["probability"] = layers["probability"].assign_attrs(band_names=titles)
@@ -130,17 +166,17 @@ def _as_layers(result: xr.DataArray | xr.Dataset) -> Layers:
 
 
 def map_job(
-    result: xr.DataArray | xr.Dataset, output: Output, zarr_format: ZarrFormat, facts: Facts | None
+    result: xr.DataArray | xr.Dataset, output: Output, zarr_format: ZarrFormat, origin: Origin
 ) -> None:
     if (suffix := suffix_of(output.path)) not in MAP_SUFFIXES:
         raise InputError(f"{output.path} must end in .tif or .zarr: a map is a raster.")
     layers = _as_layers(result)
     if suffix == ".zarr":
-        with run_job(output, Plan("map", facts, "blocks")) as job:
+        with run_job(output, origin.plan("map")) as job:
             _write_store(job, "map", layers, zarr_format, "Mapping")
     else:
-        with run_job(output, _tiff_plan(output, layers, facts)) as job:
-            _write_tiffs(job, output.path, layers)
+        with run_job(output, _tiff_plan(output, layers, origin.plan("map"))) as job:
+            _write_tiffs(job, layers)
 
 
 def write_map(
@@ -158,10 +194,10 @@ def write_map(
     or URL that all workers can write to, if that of `path` is not.
     """
     output = Output(locate(path), overwrite, scratch=locate(scratch) if scratch else None)
-    map_job(classes, output, zarr_format, None)
+    map_job(classes, output, zarr_format, Origin())
 
 
-def ingest_raster(cube: xr.DataArray, output: Output) -> None:
-    with run_job(output, Plan("cube", facts_of(input=identity_of(cube)), "blocks")) as job:
+def ingest_raster(cube: xr.DataArray, output: Output, origin: Origin) -> None:
+    with run_job(output, origin.plan("cube")) as job:
         tiled = cube.copy(deep=False, data=in_tiles(cube.data).rechunk((-1, TILE_SIZE, TILE_SIZE)))
         _write_store(job, "cube", {"cube": tiled}, 3, "Ingesting")

@@ -1,19 +1,30 @@
 """Moving a whole output into place, and the receipt that says what a store was made from."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from qfl_dask.io.locations import Location, copy_file, digest, files_under, remove, write_whole
+from qfl_dask.io.locations import (
+    Location,
+    copy_file,
+    digest,
+    files_under,
+    remove,
+    side_by_side,
+    write_whole,
+)
 from qfl_dask.io.stores import kind_of, open_group, record_of, unfinished_record
 
 Facts: TypeAlias = dict[str, int]  # digests of what an output depends on
 
 _ROOT_FILES = ("zarr.json", ".zattrs")
+_CLUTTER = re.compile(r"(^|/)(\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini)$")
 
 
 def _contents(store: Location) -> int:
-    return digest([(k, v[0]) for k, v in files_under(store).items() if k not in _ROOT_FILES])
+    files = files_under(store).items()
+    return digest([(k, v[0]) for k, v in files if k not in _ROOT_FILES and not _CLUTTER.search(k)])
 
 
 def seal(store: Location, facts: Facts | None) -> None:
@@ -38,10 +49,9 @@ def _copy_store(new: Any, final: Any) -> None:
     root = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
     write_whole(final / "zarr.json", json.dumps(root).encode())
     names = files_under(new)
-    if stale := files_under(final).keys() - names.keys() - {"zarr.json"}:
-        final.fs.rm([(final / name).path for name in stale])
-    parts = [name for name in names if name != "zarr.json"]
-    final.fs.copy([(new / x).path for x in parts], [(final / x).path for x in parts])
+    stale = files_under(final).keys() - names.keys() - {"zarr.json"}
+    side_by_side(final.fs.rm_file, [(final / name).path for name in stale])
+    side_by_side(lambda x: copy_file(new / x, final / x), names.keys() - {"zarr.json"})
     if "zarr.json" in names:
         copy_file(new / "zarr.json", final / "zarr.json")
     else:

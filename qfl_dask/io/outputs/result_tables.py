@@ -3,6 +3,9 @@
 import hashlib
 import importlib.util
 import json
+import shutil
+import tempfile
+import warnings
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -23,6 +26,7 @@ from qfl_dask.kernels import Array
 TABLE_SUFFIXES = (".csv", ".gpkg", ".parquet", ".geoparquet")
 
 _ROWS_AT_A_TIME = 1 << 16
+_JOURNALS = ("-wal", "-shm", "-journal")  # SQLite would apply an old one to a new GeoPackage
 _ANYWHERE = "EPSG:4326"  # for footprints that have several CRSs
 
 Show = Callable[[Columns], dict[str, Any]]  # a ledger's rows, as a table's masked columns
@@ -41,26 +45,26 @@ def _polygons(columns: Columns, crs: str | None) -> Array:
 
 
 def _write_geopackage(path: Location, parts: Iterator[Any], crs: str | None) -> None:
-    import warnings
-
+    """Under a plain name first, since GDAL and pyogrio read meanings into brackets and marks."""
     import pyogrio
 
-    for number, (table, polygons) in enumerate(parts):
-        try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "'crs' was not provided")
+    options = {"layer": "images", "driver": "GPKG", "geometry_type": "Polygon", "crs": crs}
+    with tempfile.TemporaryDirectory(prefix="qfl-") as folder, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "'crs' was not provided")
+        draft = f"{folder}/images.gpkg"
+        for number, (table, polygons) in enumerate(parts):
+            values, masks = (
+                [f(x) for x in table.values()] for f in (np.ma.getdata, np.ma.getmaskarray)
+            )
+            lowered = [name.lower() for name in table]  # as SQLite compares them
+            names = [x + "_" * lowered[:i].count(x.lower()) for i, x in enumerate(table)]
+            try:
                 pyogrio.raw.write(
-                    str(path),
-                    polygons,
-                    [np.ma.getdata(column) for column in table.values()],
-                    list(table),
-                    [np.ma.getmaskarray(column) for column in table.values()],
-                    geometry_type="Polygon",
-                    crs=crs,
-                    append=number > 0,
+                    draft, polygons, values, names, masks, append=number > 0, **options
                 )
-        except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
-            raise OSError(f"{path.name} could not be written: {error}") from None
+            except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
+                raise OSError(f"{path.name} could not be written: {error}") from None
+        shutil.move(draft, str(path))
 
 
 def _write_geoparquet(path: Location, parts: Iterator[Any], crs: str | None) -> None:
@@ -143,8 +147,8 @@ def table_job(
         facts_of(input=archive.identity, **facts),
         "rows",
         receipt,
-        lambda: archive.changes(earlier, output.update or output.overwrite),
-        [_ledger_of(output.path).name],
+        changes=lambda: archive.changes(earlier, output.update or output.overwrite),
+        companions=[_ledger_of(output.path).name, *(output.path.name + x for x in _JOURNALS)],
     )
     try:
         with run_job(output, plan) as job:
@@ -155,4 +159,4 @@ def table_job(
             job.target.with_name(plan.companions[0]).write_bytes(bytes(packed))
     except AlreadyFinished:
         return Summary.of(earlier, None)
-    return Summary.of(ledger.columns, ledger.n_new)
+    return Summary.of(ledger.columns, ledger.n_new, ledger.n_dropped)

@@ -7,7 +7,7 @@ depends on, so the work of two different jobs can never meet.
 import json
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,6 +41,10 @@ class Output:
     update: bool = False
     scratch: "Location | None" = None
 
+    def __post_init__(self) -> None:
+        if isinstance(self.path, Path) and self.path.is_symlink():  # its companions are there too
+            object.__setattr__(self, "path", self.path.resolve())
+
 
 def facts_of(**what: object) -> Facts:
     """`input` is the one fact that --update lets change."""
@@ -54,6 +58,7 @@ class Plan:
     resumes: Literal["never", "blocks", "rows"] = "never"  # rows: whatever the input is by then
     receipt: Callable[[Location], Facts | None] = store_receipt
     changes: Callable[[], str | None] = lambda: None  # what the facts cannot tell
+    is_input_same: Callable[[], bool] = lambda: True  # asked when the work is done
     companions: Sequence[str] = ()  # files beside the output: each is replaced, or else removed
 
 
@@ -63,17 +68,24 @@ class Job:
     scratch: Scratch
     facts: Facts | None
     previous: "Location | None"  # the output that is being updated
+    may_drop: bool  # whatever the previous output has, and the input no longer
 
 
-def require_apart(output: Location, inputs: Sequence[str]) -> None:
-    for source in map(locate, inputs):
-        both_local = isinstance(output, Path) and isinstance(source, Path)
-        if both_local and output.exists() and source.exists():
-            is_same = Path(str(output)).samefile(str(source))
-        else:
-            is_same = str(output) == str(source)
-        if is_same:
-            raise InputError(f"{output} is also an input, so it stays. Choose another name.")
+def _place(location: Location) -> object:
+    """Equal for two names of one file."""
+    if isinstance(location, Path) and location.exists():
+        return location.stat().st_dev, location.stat().st_ino
+    return absolute(str(location))
+
+
+class Inputs:
+    def __init__(self, paths: Iterable[str]) -> None:
+        self.places = {_place(locate(path)) for path in paths}
+
+    def require_apart(self, *outputs: Location) -> None:
+        for output in outputs:
+            if _place(output) in self.places:
+                raise InputError(f"{output} is also an input, so it stays. Choose another name.")
 
 
 def _is_taken(path: Location, kind: Kind | None) -> bool:
@@ -147,6 +159,8 @@ class _Staging:
             change = "was made from other input" if differences else change
             raise InputError(f"{path} exists, and {change}. Pass --update, or --overwrite.")
         cause = f", and was made with another {' and '.join(differences)}" if made_from else ""
+        if output.update and not made_from:
+            cause = ", and is not as qfl left it"
         raise InputError(
             f"{path} exists{cause}. Choose another name, or replace it with --overwrite."
         )
@@ -160,10 +174,11 @@ class _Staging:
                 theirs = json.loads((other / "job.json").read_bytes())["identity"]
                 differences = _differences(self.identity, theirs)
                 if not (self.output.overwrite or (self.output.update and differences == ["input"])):
+                    flag = "--update" if differences == ["input"] else "--overwrite"
                     raise InputError(
                         f"{self.output.path} is half made, with another "
-                        f"{' and '.join(differences)}. Run that command again to finish it, or "
-                        "start afresh with --overwrite."
+                        f"{' and '.join(differences)}. Finish it as it was begun, or start "
+                        f"afresh with {flag}."
                     )
             self.discard(other)
 
@@ -195,7 +210,16 @@ def run_job(output: Output, plan: Plan) -> Iterator[Job]:
                 note = {"identity": staging.identity, "old": replaced}
                 write_whole(staging.note, json.dumps(note).encode())
             scratch.open()
-            yield Job(written / name, scratch, plan.facts, output.path if is_updated else None)
+            yield Job(
+                written / name,
+                scratch,
+                plan.facts,
+                output.path if is_updated else None,
+                output.overwrite,
+            )
+            if not plan.is_input_same():
+                was_begun = False  # its blocks may be of either version
+                raise InputError(f"The input of {output.path} changed meanwhile. Run it again.")
             staging.require_unchanged(replaced)
             if plan.kind:
                 seal(written / name, plan.facts)

@@ -16,10 +16,12 @@ from qfl_dask.io.rasters.spectra import GOOD_BAND_NAMES, WAVELENGTH_NAMES, nanom
 from qfl_dask.io.stores import reading
 from qfl_dask.kernels import Array
 
-BandAxis: TypeAlias = Literal["first", "last"]
+BandAxis: TypeAlias = Literal["first", "middle", "last"]
 
 DIMS = ("band", "y", "x")
 BANDS_LAST = ("y", "x", "band")
+
+_LAYOUTS = {"first": DIMS, "middle": ("y", "band", "x"), "last": BANDS_LAST}
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Wanted:
 
     def __post_init__(self) -> None:
         if self.band_axis is not None:
-            require_choice("band_axis", self.band_axis, ("first", "last"))
+            require_choice("band_axis", self.band_axis, _LAYOUTS)
 
     def choose(self, source: str, shapes: Mapping[Any, tuple[int, ...]]) -> Any:
         """The named array, or the only one that fits. MATLAB's vectors do not."""
@@ -65,7 +67,7 @@ class Wanted:
             return DIMS[1:]
         first, middle, last = shape
         if self.band_axis:
-            return DIMS if self.band_axis == "first" else BANDS_LAST
+            return _LAYOUTS[self.band_axis]
         if (first == n_bands) != (last == n_bands):
             return DIMS if first == n_bands else BANDS_LAST
         if first != middle == last:
@@ -73,8 +75,8 @@ class Wanted:
         if usual or first == middle or last < min(first, middle):
             return BANDS_LAST
         raise InputError(
-            f"{source} has the shape {shape}: {first} or {last} bands. Say which with "
-            "--band-axis first or --band-axis last."
+            f"{source} has the shape {shape}. Say which of those are bands with "
+            "--band-axis first, middle or last."
         )
 
 

@@ -14,62 +14,111 @@ import zarr
 from qfl_dask.errors import InputError, few
 from qfl_dask.io.locations import Location, file_stamp, local_copy, stamp, zarr_store
 from qfl_dask.io.rasters.array_files import Stored, Wanted
-from qfl_dask.io.rasters.spectra import GOOD_BAND_NAMES, WAVELENGTH_NAMES, nanometres, nodata_of
+from qfl_dask.io.rasters.spectra import (
+    GOOD_BAND_NAMES,
+    WAVELENGTH_NAMES,
+    nanometres,
+    with_cf_nodata,
+)
 from qfl_dask.io.rasters.stacking import join_bands
 from qfl_dask.io.stores import read_chunk, reading
 from qfl_dask.kernels import Array
 
 _AXES = {
-    "y": re.compile("y|lat(itude)?|northing|rows?|lines?|downtrack|height", re.IGNORECASE),
-    "x": re.compile("x|lon(gitude)?|easting|col(umn)?s?|samples?|crosstrack|width", re.IGNORECASE),
+    "y": re.compile(
+        "yc?|lat(itude)?|northing|rows?|lines?|downtrack|height|projection_y_.*|degrees?_n.*", re.I
+    ),
+    "x": re.compile(
+        "xc?|lon(gitude)?|easting|col(umn)?s?|samples?|crosstrack|width|projection_x_.*"
+        "|degrees?_e.*",
+        re.I,
+    ),
 }
+_NO_BAND = re.compile("scl|qa.*|.*(mask|quality|flags?)|labels?|class(es)?", re.IGNORECASE)
+_GRID_MAPPING = "spatial_ref"
+_DEGREES = {"units": "degrees_"}
 _BAND = re.compile(f"bands?|channels?|{WAVELENGTH_NAMES.pattern}", re.IGNORECASE)
-_DECODING: dict[str, Any] = {"decode_coords": "all", "decode_times": False}
+_DECODING: dict[str, Any] = {"decode_coords": "all", "decode_times": False, "mask_and_scale": False}
 _ONE_READER = threading.Lock()  # xarray shares a file among those who open it, and any may close it
 
 MakeLazy = Callable[[Any, xr.DataArray], xr.DataArray]
 
 
+def _axis_of(array: xr.DataArray, name: Hashable) -> str | None:
+    """From the attributes of the CF conventions, or else from the name."""
+    attrs = array.coords[name].attrs if name in array.coords else {}
+    hints = [str(attrs.get(key, "")) for key in ("axis", "standard_name", "units")] + [str(name)]
+    return next((axis for x in hints for axis, known in _AXES.items() if known.fullmatch(x)), None)
+
+
 def _long_dims(array: xr.DataArray) -> tuple[Hashable, ...]:
     """All but those of length one, such as a single time, that a cube has no room for."""
-    spare = [dim for dim in array.dims if array.sizes[dim] == 1 and _axis_of(dim) is None]
+    spare = [dim for dim in array.dims if array.sizes[dim] == 1 and not _axis_of(array, dim)]
     return tuple(dim for dim in array.dims if dim not in spare[: max(array.ndim - 3, 0)])
-
-
-def _axis_of(dim: Hashable) -> str | None:
-    return next((axis for axis, names in _AXES.items() if names.fullmatch(str(dim))), None)
 
 
 def axis_names(array: xr.DataArray, source: str, wanted: Wanted) -> dict[Hashable, str]:
     """Which dimensions are y, x and the band."""
-    dims = _long_dims(array)
-    if len(dims) in (2, 3) and {_axis_of(dim) for dim in dims} >= set(_AXES):
-        return {dim: _axis_of(dim) or "band" for dim in dims}
-    if len(dims) == 3 and len(named := [x for x in dims if _BAND.fullmatch(str(x))]) == 1:
-        return dict(
-            zip([*named, *(x for x in dims if x not in named)], ("band", "y", "x"), strict=True)
-        )
-    if len(dims) > 3:
+    axes = {dim: _axis_of(array, dim) or "band" for dim in _long_dims(array)}
+    if len(axes) > 3:
         raise InputError(f"{source} has the dimensions {dict(array.sizes)}. A cube has three.")
-    shape = tuple(array.sizes[dim] for dim in dims)
-    return dict(zip(dims, wanted.dims(source, shape), strict=True))
+    if sorted(axes.values()) in (["x", "y"], ["band", "x", "y"]):
+        return axes
+    if len(axes) == 3 and len(named := [x for x in axes if _BAND.fullmatch(str(x))]) == 1:
+        others = iter("yx")
+        return {dim: "band" if dim in named else next(others) for dim in axes}
+    return dict(zip(axes, wanted.dims(source, tuple(array.sizes[x] for x in axes)), strict=True))
+
+
+def _with_one_grid_mapping(array: xr.DataArray) -> xr.DataArray:
+    """Under the name that is found with no attribute to point to it."""
+    name = array.rio.grid_mapping
+    if name == _GRID_MAPPING or name not in array.coords:
+        return array
+    array = array.drop_vars(_GRID_MAPPING, errors="ignore").rename({name: _GRID_MAPPING})
+    array.attrs = {key: value for key, value in array.attrs.items() if key != "grid_mapping"}
+    array.encoding = array.encoding | {"grid_mapping": _GRID_MAPPING}
+    return array
+
+
+def _with_map_axes(array: xr.DataArray) -> xr.DataArray:
+    """Latitudes and longitudes are a CRS; and kilometres are not the CRS's metres."""
+    for axis in "yx":
+        along = [k for k, x in array.coords.items() if x.dims == (axis,) and _is_degrees(x, k)]
+        if (
+            along
+            and not array.rio.crs
+            and (axis not in array.coords or array[axis].dtype.kind != "f")
+        ):
+            array = array.assign_coords({axis: (axis, array[along[0]].values, _DEGREES)})
+        is_metric = array.rio.crs and array.rio.crs.linear_units == "metre"
+        if is_metric and axis in array.coords and array[axis].attrs.get("units") == "km":
+            array = array.assign_coords({axis: array[axis].values * 1000.0})
+    is_geographic = all(axis in array.coords and _is_degrees(array[axis], axis) for axis in "yx")
+    return array.rio.write_crs(4326) if is_geographic and not array.rio.crs else array
+
+
+def _is_degrees(coordinate: xr.DataArray, name: Hashable) -> bool:
+    units = str(coordinate.attrs.get("units", "")).lower()
+    return units.startswith(("degrees_", "degree_")) or str(name).lower().startswith(("lat", "lon"))
 
 
 def with_usual_names(array: xr.DataArray, source: str, wanted: Wanted) -> xr.DataArray:
-    """Dimensions named band, y and x; wavelengths in nanometres; a CRS for latitudes."""
+    """Dimensions named band, y and x; wavelengths in nanometres; and the CRS in its usual place."""
     axes = axis_names(array, source, wanted)
     array = array.squeeze([dim for dim in array.dims if dim not in axes], drop=True)
     band = [dim for dim, axis in axes.items() if axis == "band"]
     along = {str(k): x.values for k, x in array.coords.items() if band and x.dims == tuple(band)}
-    is_geographic = any(str(dim).lower().startswith("lat") and dim in array.coords for dim in axes)
     renamed = {dim: axis for dim, axis in axes.items() if dim != axis}
-    array = array.drop_vars([x for x in renamed.values() if x in array.coords]).rename(renamed)
+    for dim in [dim for dim in renamed if dim in array.coords and _is_degrees(array[dim], dim)]:
+        array = array.assign_coords({dim: array[dim].assign_attrs(_DEGREES)})
+    array = array.drop_vars(set(renamed.values()) & set(array.coords) - set(axes)).rename(renamed)
     for name, values in along.items():
         if WAVELENGTH_NAMES.fullmatch(name) and values.dtype.kind in "iuf":
             array.coords["wavelength"] = ("band", nanometres(values))
         elif GOOD_BAND_NAMES.fullmatch(name):
             array.coords["good"] = ("band", values != 0)
-    return array.rio.write_crs(4326) if is_geographic and not array.rio.crs else array
+    return _with_map_axes(_with_one_grid_mapping(array))
 
 
 def _planes_to_stack(dataset: xr.Dataset, wanted: Wanted) -> list[Any]:
@@ -77,13 +126,14 @@ def _planes_to_stack(dataset: xr.Dataset, wanted: Wanted) -> list[Any]:
     if wanted.variable:
         names = [name.strip() for name in wanted.variable.split(",")]
         return names if len(names) > 1 and set(names) <= set(dataset.data_vars) else []
-    planes = {k: v for k, v in dataset.data_vars.items() if v.ndim > 1 and not _axis_of(k)}
+    planes = {k: v for k, v in dataset.data_vars.items() if v.ndim > 1 and not _is_degrees(v, k)}
     kinds = {
-        (tuple(x.sizes.items()), x.encoding.get("dtype", x.dtype), str(nodata_of(x)))
+        (tuple(x.sizes.items()), x.encoding.get("dtype", x.dtype), str(x.attrs.get("_FillValue")))
         for x in planes.values()
     }
     is_flat = all(sum(length > 1 for length in x.shape) <= 2 for x in planes.values())
-    return list(planes) if wanted.ndim == 3 and len(kinds) == 1 and is_flat else []
+    is_clear = len(kinds) == 1 and is_flat and not any(_NO_BAND.fullmatch(str(x)) for x in planes)
+    return list(planes) if wanted.ndim == 3 and is_clear else []
 
 
 def cube_of(
@@ -143,7 +193,8 @@ def _lazily(
     data = stored.lazy(source, tuple(axes[dim] for dim in array.dims), *identity).data
     planar = [name for name, x in array.coords.items() if x.ndim > 1]
     array = array.drop_vars(planar)
-    return array.copy(deep=False, data=data).assign_coords(array.coords.to_dataset().load().coords)
+    loaded = array.coords.to_dataset().load().coords
+    return with_cf_nodata(array.copy(deep=False, data=data).assign_coords(loaded))
 
 
 def _read_squeezed(read: Any, kept: list[bool], where: tuple[slice, ...]) -> Array:
@@ -166,12 +217,12 @@ def open_netcdf(path: str, wanted: Wanted) -> xr.DataArray:
         return cube_of(groups[group], path, wanted, make_lazy)
 
 
-def open_zarr_dataset(path: Location) -> xr.Dataset | Any:
+def open_zarr_dataset(path: Location, **options: Any) -> xr.Dataset | Any:
     """A dataset that is not yet Dask's, or a bare zarr array."""
     with reading(path):
         if isinstance(node := zarr.open(zarr_store(path), mode="r"), zarr.Array):
             return node
-        return xr.open_zarr(node.store, chunks=None, consolidated=False, **_DECODING)
+        return xr.open_zarr(node.store, chunks=None, consolidated=False, **_DECODING | options)
 
 
 def open_foreign_zarr(path: Location, wanted: Wanted) -> xr.DataArray:

@@ -44,13 +44,15 @@ def tidied(path: str) -> str:
     names = (stem + suffix for stem in (data.name, data.stem) for suffix in (".hdr", ".HDR"))
     if header := next((x for name in names if (x := data.with_name(name)).is_file()), None):
         text = header.read_bytes()
-        if (tidy := _UNTIDY.sub(b"", text)) != text:
+        if re.search(rb"file type *= *ENVI Spectral Library", text, re.IGNORECASE):
+            raise InputError(f"{path} is a spectral library, not an image.")
+        if (tidy := _UNTIDY.sub(b"", re.sub(rb"=\s+\{", b"= {", text))) != text:
             return str(Path(_with_header(data, tidy).name, data.name))
     return path
 
 
 def _listed(text: str) -> list[str]:
-    return [item.strip() for item in text.strip("{} ").split(",")]
+    return [item.strip() for item in text.strip("{}, ").split(",")]
 
 
 def apply_header(cube: xr.DataArray, dataset: Any, path: str) -> None:

@@ -110,13 +110,26 @@ def _data_bands(dataset: Any) -> list[int]:
     return bands
 
 
+def files_behind(path: str) -> list[str]:
+    """A file and, if it is a VRT, those that it reads, at any depth."""
+    found = [absolute(path)]
+    known = set(found)
+    for name in found:
+        with suppress(InputError):  # reading will report it
+            listed = read_with(name, lambda x: x.files) if suffix_of(name) == ".vrt" else ()
+            new = sorted(set(map(url_of, listed)) - known)
+            found += new
+            known.update(new)
+    return found
+
+
 def _stamps(dataset: Any, path: str) -> list[int]:
     """Of the file, and of the sources and mask that it reads."""
-    stamps = [file_stamp(path)]
-    for name in dataset.files[1:]:
-        if dataset.driver in ("VRT", "GTiff") and not name.endswith(_REMADE_BY_VIEWERS):
-            with suppress(FileNotFoundError):  # a source may be one of GDAL's own names
-                stamps.append(file_stamp(url_of(name)))
+    masks = [url_of(name) for name in dataset.files if name.endswith(".msk")]
+    stamps = []
+    for name in files_behind(path) + masks * (dataset.driver == "GTiff"):
+        with suppress(FileNotFoundError):  # a source may be one of GDAL's own names
+            stamps += [] if name.endswith(_REMADE_BY_VIEWERS) else [file_stamp(name)]
     return stamps
 
 

@@ -16,17 +16,12 @@ from qfl_dask.io.locations import file_stamp, local_copy
 from qfl_dask.io.rasters.array_files import BANDS_LAST, Stored, Wanted, describe_bands, open_chosen
 from qfl_dask.io.rasters.datasets import open_netcdf
 from qfl_dask.io.rasters.grids import Grid
+from qfl_dask.io.rasters.spectra import with_cf_nodata
 from qfl_dask.io.stores import reading
 from qfl_dask.kernels import Array
 
 _NEON_CUBE = "Reflectance/Reflectance_Data"
 _EMIT_LOOKUP = ("location/glt_y", "location/glt_x")
-_ATTRIBUTES = {
-    "_fillvalue": "nodata",
-    "data_ignore_value": "nodata",
-    "nodata": "nodata",
-    "add_offset": "add_offset",
-}
 
 
 def _read(path: str, name: str, is_reversed: bool, where: tuple[slice, ...]) -> Array:
@@ -54,14 +49,13 @@ def _scalar(value: Any) -> Any:
     return value.decode() if isinstance(value, bytes) else value
 
 
-def _attributes(node: Any) -> dict[str, float]:
-    attrs = node.attrs
-    found = {_ATTRIBUTES[k.lower()]: attrs[k] for k in attrs if k.lower() in _ATTRIBUTES}
+def _with_attributes(cube: xr.DataArray, node: Any) -> xr.DataArray:
+    attrs = {
+        name: value for name, value in node.attrs.items() if np.ravel(value).dtype.kind in "iuf"
+    }
     if "Scale_Factor" in attrs:  # NEON's divides
-        found["scale_factor"] = 1 / float(_scalar(attrs["Scale_Factor"]))
-    elif "scale_factor" in attrs:
-        found["scale_factor"] = attrs["scale_factor"]
-    return {name: float(_scalar(value)) for name, value in found.items()}
+        attrs["scale_factor"] = 1 / float(_scalar(attrs["Scale_Factor"]))
+    return with_cf_nodata(cube.assign_attrs(attrs))
 
 
 def _place_neon(cube: xr.DataArray, group: Any) -> xr.DataArray:
@@ -96,13 +90,13 @@ def _read_through_lookup(
 def _open_emit(path: str, file: Any, arrays: dict[str, Stored], wanted: Wanted) -> xr.DataArray:
     name = wanted.choose(path, {k: v.shape for k, v in arrays.items() if len(v.shape) == 3})
     swath, lookup = arrays[name], tuple(arrays[table] for table in _EMIT_LOOKUP)
-    attrs = {"nodata": -9999.0} | _attributes(file[name])
-    reader = partial(_read_through_lookup, swath, lookup, attrs["nodata"])
+    fill = float(_scalar(file[name].attrs.get("_FillValue", -9999)))
+    reader = partial(_read_through_lookup, swath, lookup, fill)
     mapped = Stored(reader, (*lookup[0].shape, swath.shape[2]), swath.dtype)
     cube = describe_bands(mapped.lazy(path, BANDS_LAST, file_stamp(path), name), arrays)
     crs = CRS.from_wkt(_scalar(file.attrs["spatial_ref"]))
     grid = Grid(crs, Affine.from_gdal(*file.attrs["geotransform"]), *lookup[0].shape)
-    return grid.attach(cube.assign_attrs(attrs))
+    return grid.attach(_with_attributes(cube.assign_attrs(nodata=fill), file[name]))
 
 
 def open_hdf5(path: str, wanted: Wanted, is_matlab: bool) -> xr.DataArray:
@@ -120,7 +114,7 @@ def open_hdf5(path: str, wanted: Wanted, is_matlab: bool) -> xr.DataArray:
             wanted = replace(wanted, variable=wanted.variable or neon[0], band_axis="last")
         cube = open_chosen(path, arrays, wanted, is_matlab)
         try:
-            cube.attrs = _attributes(node := file[cube.name])
+            cube = _with_attributes(cube, node := file[cube.name])
             return _place_neon(cube, node.parent) if cube.name in neon else cube
         except (LookupError, ValueError) as error:
             raise InputError(f"{path} has metadata that cannot be read: {error}") from None

@@ -36,7 +36,7 @@ from qfl_dask.kernels import Array
 Raster: TypeAlias = "PathLike | xr.DataArray | xr.Dataset | da.Array | Array"
 
 CONTAINER_SUFFIXES = (".mat", ".nc", ".nc4", ".cdf", ".h5", ".hdf5", ".he5")
-VECTOR_SUFFIXES = (".gpkg", ".shp", ".geojson", ".json", ".fgb", ".kml", ".zip", ".parquet")
+VECTOR_SUFFIXES = (".gpkg", ".shp", ".geojson", ".json", ".fgb", ".kml", ".gml", ".zip")
 
 
 def _open_container(path: str, wanted: Wanted) -> xr.DataArray:
@@ -151,16 +151,16 @@ def open_raster(
     Parameters
     ----------
     variable : the array to take from a file that has several; or "a,b,c" for one a band.
-    band_axis : where a bare array has its bands, "first" or "last".
+    band_axis : where a bare array has its bands, "first", "middle" or "last".
     bands : the bands or STAC assets to keep, by name or by number from 1.
     band_names : names for the bands that are kept.
     nodata, scale, offset : for a source that does not declare its own.
     resolution : the side of a pixel, in the units of the CRS. By default, the finest band's.
-    mask : a raster on any grid, or the name of a STAC asset. Pixels become nodata where it has
-        one of `mask_values`, or one of `mask_bits` set.
+    mask : a raster on any grid, or an asset or variable of the source. Pixels become nodata
+        where it has one of `mask_values`, or one of `mask_bits` set.
     bounds : left, bottom, right and top of the area to keep, in the raster's CRS.
     """
-    wanted, names = Wanted(3, variable, band_axis), None
+    wanted, named = Wanted(3, variable, band_axis), {}
     is_listed = isinstance(source, list | tuple) and not isinstance(source[0], list | tuple)
     sources: list[Any] = list(source) if is_listed else [source]  # type: ignore[arg-type]
     first = sources[0]
@@ -172,21 +172,32 @@ def open_raster(
         if is_path(first) and products.is_sentinel_product(first):
             sources = products.sentinel_files(existing(first))
         parts = [_as_planes(part, wanted) for part in sources]
+        if isinstance(mask, str) and not suffix_of(mask) and not locate(mask).exists():
+            mask = _as_planes(first, Wanted(2, mask))
         if len(sources) > 1 and all(map(is_path, sources)):
-            names = products.names_of_files(sources)
+            named = products.describe_files(sources)
     name = str(first) if is_path(first) else parts[0].encoding["source"]
     name += " and the other bands" * (is_listed and len(parts) > 1)
     if nodata is not None:
         parts = [spectra.with_nodata(part, nodata) for part in parts]
     parts = [spectra.with_scale_applied(part) for part in parts]
     is_whole = len(parts) == 1 and resolution is None
-    cube = _named(parts[0] if is_whole else stacking.stack(parts, names, resolution), name)
+    cube = _named(parts[0] if is_whole else stacking.stack(parts, resolution), name)
+    if len(cube) == len(parts):
+        cube = cube.assign_coords(
+            {k: v for k, v in named.items() if k != "wavelength" or k not in cube.coords}
+        )
+    if spectra.RAW_SENTINEL in parts[0].attrs:
+        cube.attrs[spectra.RAW_SENTINEL] = parts[0].attrs[spectra.RAW_SENTINEL]
+    if nodata is not None:
+        cube.attrs[spectra.GIVEN_NODATA] = float(nodata)
     if bands is not None:
         cube = spectra.select_bands(cube, bands)
     if band_names is not None:
         cube = spectra.with_band_names(cube, band_names)
     if (scale, offset) != (1, 0):
         cube = spectra.as_floats(cube, scale, offset)
+        cube.attrs.pop(spectra.RAW_SENTINEL, None)
     if bounds is not None:
         cube = _named(stacking.cropped(cube, bounds), name)
     require_within_limits(name, *cube.shape)

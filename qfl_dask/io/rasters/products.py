@@ -1,31 +1,58 @@
-"""Band files as satellite products deliver them: their names, and Sentinel-2's offset."""
+"""Band files as satellite products deliver them: their names, wavelengths and scales."""
 
 import re
 from collections.abc import Sequence
 from typing import Any
 from xml.etree import ElementTree
 
+import numpy as np
 import xarray as xr
 
 from qfl_dask.errors import InputError
+from qfl_dask.io.band_layouts import band_key
 from qfl_dask.io.locations import Location, absolute, files_under, locate, suffix_of
-from qfl_dask.io.rasters.spectra import nodata_of
+from qfl_dask.io.rasters.spectra import RAW_SENTINEL, nodata_of
 from qfl_dask.io.stores import reading
 
 _BAND_IN_NAME = re.compile(
-    r"(?:^|[_\-. ])(b\d{1,2}a?|coastal|blue|green|red|red_?edge\d?|nir\d*|swir\d*)"
-    r"(?=$|[_\-. ]\d+m$)",
+    r"(?<![a-z\d])(?:b(?:and)?\d{1,2}a?|coastal|blue|green|red_?edge\d?|red|nir\d*|swir\d*)(?![a-z\d])",
     re.IGNORECASE,
 )
-_SENTINEL_FILE = re.compile(r"T\d\d[A-Z]{3}_\d{8}T\d{6}_(B\d[\dA])(?:_(\d\d)m)?\.jp2$")
+_SENTINEL_FILE = re.compile(r"T\d\d[A-Z]{3}_(\d{8})T\d{6}_(B[01]\d|B8A)(?:_(\d\d)m)?\.jp2$")
+_LANDSAT_FILE = re.compile(r"(L[CETO]0\d_L2S[PR]_[^/]*)_SR_B(\d)\.(?:TIF|tif)$")
 _SENTINEL_BANDS = (*(f"B{i:02}" for i in range(1, 9)), "B8A", "B09", "B10", "B11", "B12")
 _SENTINEL_DEPTH = 5  # from a band's file up to the product
+_OFFSET_CAME = "20220125"
+
+# Centres in nanometres, from band 1. One number is another colour on another sensor.
+_SENTINEL = (443, 492, 560, 665, 704, 740, 783, 833, 865, 945, 1374, 1614, 2202)
+_OLI = (443, 482, 561, 655, 865, 1609, 2201, 590, 1373, 10895, 12005)
+_TM = (485, 560, 660, 835, 1650, 11450, 2220, 710)
+_WAVELENGTHS = {
+    r"T\d\d[A-Z]{3}_\d{8}T|S2[ABC]_": dict(
+        zip(map(band_key, _SENTINEL_BANDS), _SENTINEL, strict=True)
+    ),
+    "L[CO]0[89]_": {f"b{number}": centre for number, centre in enumerate(_OLI, 1)},
+    "LE07_|LT0[45]_": {f"b{number}": centre for number, centre in enumerate(_TM, 1)},
+}
 
 
-def names_of_files(paths: Sequence[object]) -> list[str] | None:
-    """If every file's name ends in that of a band."""
-    found = [_BAND_IN_NAME.search(locate(str(path)).stem) for path in paths]
-    return [match[1] for match in found if match] if all(found) else None
+def band_in(name: str) -> str | None:
+    found = _BAND_IN_NAME.findall(name)
+    return re.sub("(?i)^band", "B", found[-1]) if found else None
+
+
+def describe_files(paths: Sequence[object]) -> dict[str, Any]:
+    """The coordinates along the bands that the names of their files give."""
+    stems = [locate(str(path)).stem for path in paths]
+    names = list(filter(None, map(band_in, stems)))
+    if len(set(map(band_key, names))) < len(paths):
+        return {}
+    coords: dict[str, Any] = {"band_name": ("band", np.array(names, object))}
+    for sensor, centres in _WAVELENGTHS.items():
+        if all(re.match(sensor, x) for x in stems) and all(band_key(x) in centres for x in names):
+            coords["wavelength"] = ("band", [float(centres[band_key(name)]) for name in names])
+    return coords
 
 
 def is_sentinel_product(path: object) -> bool:
@@ -35,28 +62,39 @@ def is_sentinel_product(path: object) -> bool:
 def sentinel_files(product: Location) -> list[str]:
     """Each band, at its finest resolution."""
     matches = (_SENTINEL_FILE.search(x) for x in files_under(product) if "IMG_DATA" in x)
-    coarsest_first = sorted(filter(None, matches), key=lambda match: match[2] or "", reverse=True)
-    files = {match[1]: str(product / match.string) for match in coarsest_first}
+    coarsest_first = sorted(filter(None, matches), key=lambda match: match[3] or "", reverse=True)
+    files = {match[2]: str(product / match.string) for match in coarsest_first}
     if not files:
         raise InputError(f"{product} has no Sentinel-2 band files under IMG_DATA.")
     return [files[band] for band in _SENTINEL_BANDS if band in files]
 
 
+def _as_landsat(band: xr.DataArray, path: str, match: re.Match[str]) -> xr.DataArray:
+    if not (file := locate(path).with_name(f"{match[1]}_MTL.txt")).is_file():
+        return band
+    with reading(file):  # the first are those of level 2
+        found = (rf"REFLECTANCE_{x}_BAND_{match[2]} = (\S+)" for x in ("MULT", "ADD"))
+        scale, offset = (float(re.findall(name, file.read_text())[0]) for name in found)
+    return band.assign_attrs(scales=scale, offsets=offset)
+
+
 def as_delivered(band: xr.DataArray, path: str) -> xr.DataArray:
-    """A Sentinel-2 file declares neither its nodata nor its offset, which changed in 2022."""
-    if not (match := _SENTINEL_FILE.search(path)) or match[1] not in _SENTINEL_BANDS:
+    """These files leave their scale and offset to the product's metadata."""
+    if match := _LANDSAT_FILE.search(path):
+        return _as_landsat(band, path, match)
+    if not (match := _SENTINEL_FILE.search(path)):
         return band
     if nodata_of(band) is None:
         band.attrs["nodata"] = 0
     folders: list[Any] = list(locate(absolute(path)).parents)[:_SENTINEL_DEPTH]
     files = (folder / f"MTD_MSIL{level}.xml" for folder in folders for level in ("2A", "1C"))
     if (file := next((file for file in files if file.is_file()), None)) is None:
-        return band
+        return band.assign_attrs({RAW_SENTINEL: "after" if match[1] >= _OFFSET_CAME else "before"})
     with reading(file, ElementTree.ParseError):
         elements = ElementTree.fromstring(file.read_bytes()).iter()
         texts = {(element.tag, element.get("band_id")): element.text for element in elements}
         unit = texts.get(("BOA_QUANTIFICATION_VALUE", None)) or texts["QUANTIFICATION_VALUE", None]
-        number = str(_SENTINEL_BANDS.index(match[1]))
+        number = str(_SENTINEL_BANDS.index(match[2]))
         offset = texts.get(("BOA_ADD_OFFSET", number), texts.get(("RADIO_ADD_OFFSET", number)))
         scale = 1 / float(str(unit))
         return band.assign_attrs(scales=scale, offsets=float(offset or 0) * scale)

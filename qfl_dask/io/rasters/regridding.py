@@ -13,7 +13,7 @@ from rasterio.warp import reproject
 from qfl_dask.blocks.graphs import array_of
 from qfl_dask.blocks.tiling import TILE_SIZE, Tile, Tiling
 from qfl_dask.blocks.windows import Windows
-from qfl_dask.errors import InputError
+from qfl_dask.errors import Elsewhere, InputError
 from qfl_dask.io.gdal import environment
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.kernels import Array
@@ -46,7 +46,7 @@ def regrid(
     if target.matches(source):
         return planes
     if source.spans(target.bounds(source.crs)) is None:
-        raise InputError(f"{names[0]} covers {source}, but {names[1]} covers {target}.")
+        raise Elsewhere(f"{names[0]} covers {source}, but {names[1]} covers {target}.")
     left, bottom, right, top = target.bounds(source.crs)
     ratio = (right - left) * (top - bottom) / abs(source.transform.determinant) / target.size
     method = Resampling[shrinking if ratio > 1.5 else "nearest"]

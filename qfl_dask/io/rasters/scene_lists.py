@@ -4,7 +4,6 @@ import glob
 import re
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +12,8 @@ from qfl_dask.io.images.listing import is_clutter, matches
 from qfl_dask.io.locations import Location, beside, locate, suffix_of
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.opening import CONTAINER_SUFFIXES, is_raster, open_raster
-from qfl_dask.io.tables import find_column, is_table, read_table
+from qfl_dask.io.rasters.products import band_in
+from qfl_dask.io.tables import find_column, is_table, plain_name, read_table
 
 _RASTER_COLUMNS = (
     "raster",
@@ -66,15 +66,21 @@ def _read_manifest(path: str) -> list[SceneFiles]:
     """Rows with the same `scene` are its bands. So are the files of a cell, between | or ;."""
     table = read_table(path, _RASTER_COLUMNS)
     rasters = find_column(table, _RASTER_COLUMNS)
-    others = [name for name in table if name != rasters]
+    by_band = [name for name in table if band_in(name)] if plain_name(rasters) == "scene" else []
+    columns = by_band or [rasters]
+    others = [name for name in table if name not in columns]
     naming = find_column(others, ("scene", "name", "id"))
     extras = {
-        "mask": find_column(others, ["mask"]),
+        "mask": next(
+            (x for x in others if "mask" in x.lower() or plain_name(x) in ("qa", "scl")), None
+        ),
         "labels": find_column(others, ("labels", "label")),
     }
     scenes: dict[object, SceneFiles] = {}
     for line, row in table.iterrows():
-        cells = [cell.strip().replace("\\", "/") for cell in re.split("[|;\n]", row[rasters])]
+        cells = [
+            cell.strip().replace("\\", "/") for cell in re.split("[|;\n]", "|".join(row[columns]))
+        ]
         if not (files := [x for cell in cells if cell for x in _expanded(beside(path, cell))]):
             raise InputError(f"Line {line} of {path} names no raster.")
         given = row[naming] if naming else ""
@@ -91,21 +97,28 @@ def _read_manifest(path: str) -> list[SceneFiles]:
     return list(scenes.values())
 
 
-def _look_like_bands(files: Sequence[str]) -> bool:
-    """Whether the first two files are single bands of the same ground."""
-    with suppress(InputError):  # a file that does not open is reported when its turn comes
+def require_not_bands(files: Sequence[str], must_be_placed: bool = False) -> None:
+    """Refuse a list whose first two files are single bands of the same ground."""
+    try:
         first, second = map(open_raster, files[:2])
-        ours, theirs = Grid.of(first), Grid.of(second)
-        is_one_place = (
-            ours.has_corners_of(theirs) if ours and theirs else first.shape == second.shape
+    except (ValueError, OSError):  # there is one, or one that is reported when its turn comes
+        return
+    ours, theirs = Grid.of(first), Grid.of(second)
+    is_as_large = first.shape == second.shape and not must_be_placed
+    if len(first) == len(second) == 1 and (
+        ours.has_corners_of(theirs) if ours and theirs else is_as_large
+    ):
+        raise InputError(
+            f"{files[0]} and {files[1]} are single bands of the same ground. If they are the "
+            "bands of one scene, pass --stack; if they are not, list them in a CSV manifest."
         )
-        return len(first) == len(second) == 1 and is_one_place
-    return False
 
 
 def _shared_out(scenes: list[SceneFiles], field: str, given: Sequence[str]) -> list[SceneFiles]:
     if len(given) not in (0, 1, len(scenes)):
         raise InputError(f"Give --{field} once, or once for each of the {len(scenes)} scenes.")
+    if given and all(getattr(scene, field) for scene in scenes):
+        raise InputError(f"The manifest gives every scene its {field}, so leave out --{field}.")
     each = zip(scenes, list(given) * len(scenes), strict=False)
     return [_with(x, field, getattr(x, field) or file) for x, file in each] or scenes
 
@@ -126,18 +139,17 @@ def find_scenes(
         files = [
             x for file in files for x in (_scenes_in(locate(file)) if file in folders else [file])
         ]
-        if len(files) > 1 and _look_like_bands(files):
-            raise InputError(
-                f"{files[0]} and {files[1]} are single bands of the same ground. If they are the "
-                "bands of one scene, pass --stack; if they are scenes, list them in a CSV manifest."
-            )
+        require_not_bands(files)
         scenes = [SceneFiles(locate(file).stem, [file]) for file in files]
     return _shared_out(_shared_out(scenes, "mask", masks), "labels", labels)
 
 
 def require_own_names(scenes: Sequence[SceneFiles]) -> None:
     """For scenes whose maps go in one folder."""
-    counts = Counter(scene.name.casefold() for scene in scenes)
+    names = [scene.name.casefold() for scene in scenes]
+    counts = Counter(
+        name + layer for name in names for layer in ("", ".confidence", ".probability")
+    )
     if bad := [
         x.name for x in scenes if counts[x.name.casefold()] > 1 or re.search(r"[/\\]", x.name)
     ]:

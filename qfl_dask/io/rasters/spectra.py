@@ -15,7 +15,11 @@ from qfl_dask.kernels import Array
 WAVELENGTH_NAMES = re.compile(r"(central_?)?wave_?lengths?|wl|wvl", re.IGNORECASE)
 GOOD_BAND_NAMES = re.compile("good_wavelengths|bbl", re.IGNORECASE)
 
+# Attributes that say how a cube was read, where a model must know it.
+GIVEN_NODATA, CHOSEN_BANDS, RAW_SENTINEL = "given_nodata", "chosen_bands", "raw_sentinel_2"
+
 _MARKERS = ("_FillValue", "nodata")
+_CF_MARKERS = ("_fillvalue", "missing_value", "data_ignore_value", "nodata")
 
 
 def nanometres(wavelengths: Any) -> Array:
@@ -58,11 +62,57 @@ def with_scale_applied(cube: xr.DataArray) -> xr.DataArray:
     return cube if is_plain else as_floats(cube, scale, offset)
 
 
+def can_hold(dtype: np.dtype, value: Any) -> bool:
+    if value is None or dtype.kind not in "iu":
+        return value is not None and dtype.kind == "f"
+    return bool(value % 1 == 0 and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max)
+
+
 def with_nodata(cube: xr.DataArray, nodata: float) -> xr.DataArray:
     declared = nodata_of(cube)
+    if not can_hold(cube.dtype, nodata):
+        return cube
     if declared is None or declared == nodata:
         return cube.assign_attrs(nodata=nodata)
     return cube.copy(deep=False, data=np.where(cube.data == nodata, declared, cube.data))
+
+
+def _blank_invalid(block: Array, markers: list[float], low: float, high: float) -> Array:
+    is_valid = (
+        (block >= low) & (block <= high) & ~np.isin(block, np.array(markers).astype(block.dtype))
+    )
+    return np.where(is_valid, block, np.nan).astype(np.result_type(block, np.float32))
+
+
+def with_cf_nodata(array: xr.DataArray) -> xr.DataArray:
+    """The many ways in which NetCDF and HDF5 mark nodata, as one value or else as NaN."""
+    attrs, data = {str(name).lower(): value for name, value in array.attrs.items()}, array.data
+    stored, numbers = data.dtype, {}
+    if str(attrs.get("_unsigned")).lower() == "true" and stored.kind == "i":
+        data = data.astype(f"u{stored.itemsize}")
+    for name in (*_CF_MARKERS, "valid_range", "valid_min", "valid_max"):
+        if (values := np.ravel(attrs.get(name, []))).dtype.kind in "iuf":
+            numbers[name] = (
+                values.astype(data.dtype) if values.dtype == stored else values
+            ).tolist()
+    markers = sorted({x for name in _CF_MARKERS for x in numbers.get(name, ()) if not np.isnan(x)})
+    low, high = numbers.get("valid_range") or [
+        (numbers.get(f"valid_{end}") or [unbounded])[0]
+        for end, unbounded in (("min", -np.inf), ("max", np.inf))
+    ]
+    is_of_packed = (
+        "scale_factor" not in attrs
+        or stored.kind == "f"
+        or isinstance(low, int)
+        or isinstance(high, int)
+    )
+    kept = {k: v for k, v in array.attrs.items() if str(k).lower() not in _CF_MARKERS}
+    if len(markers) > 1 or (is_of_packed and np.isfinite([low, high]).any()):
+        low, high = (low, high) if is_of_packed else (-np.inf, np.inf)
+        data, markers = data.map_blocks(_blank_invalid, markers, low, high), [np.nan]
+    array = array.copy(deep=False, data=data)
+    array.attrs = kept | ({"nodata": markers[0]} if markers else {})
+    return array
 
 
 def select_bands(cube: xr.DataArray, wanted: Sequence[int | str]) -> xr.DataArray:
@@ -75,7 +125,8 @@ def select_bands(cube: xr.DataArray, wanted: Sequence[int | str]) -> xr.DataArra
             f"{cube.encoding['source']} has no band {few(unknown)}. Its bands are "
             f"{few(names) or f'1 to {len(cube)}'}."
         )
-    return cube[[places[band_key(str(band))] for band in wanted]]
+    chosen = [places[band_key(str(band))] for band in wanted]
+    return cube[chosen].assign_attrs({CHOSEN_BANDS: [len(cube), *chosen]})
 
 
 def with_band_names(cube: xr.DataArray, names: Sequence[str]) -> xr.DataArray:

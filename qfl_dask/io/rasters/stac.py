@@ -13,10 +13,13 @@ from qfl_dask.blocks.tiling import TILE_SIZE
 from qfl_dask.errors import InputError, ReadError, few
 from qfl_dask.io.band_layouts import band_key
 from qfl_dask.io.locations import absolute, existing, file_stamp
+from qfl_dask.io.rasters.gdal_rasters import open_gdal_raster
 from qfl_dask.io.rasters.grids import Grid
-from qfl_dask.io.rasters.spectra import nanometres
+from qfl_dask.io.rasters.spectra import nanometres, nodata_of
 from qfl_dask.io.stores import reading
 from qfl_dask.kernels import Array
+
+_PACKING = ("data_type", "nodata", "scale", "offset")
 
 
 def _item(path: str) -> Any:
@@ -68,15 +71,46 @@ def _default_assets(item: Any) -> list[str]:
     return [name for name in rasters if not spectral or name in spectral.values()]
 
 
-def _asset_named(item: Any, path: str, name: str) -> str:
-    for key, asset in item.assets.items():
-        band = _bands_of(asset)[0]
-        aliases = key, *(band.get(field, "") for field in ("name", "common_name"))
-        if name not in item.assets and band_key(name) in map(band_key, aliases):
-            return str(key)
-    if name not in item.assets:
-        raise InputError(f"{path} has no asset {name}. It has {few(item.assets, 30)}.")
-    return name
+def _is_named(band: dict[str, Any], name: str) -> bool:
+    return band_key(name) in (band_key(band.get(field, "")) for field in ("name", "common_name"))
+
+
+def _complete(asset: Any) -> None:
+    """Fill in, from the file's header, what the item does not say."""
+    listed = asset.extra_fields.get("raster:bands") or asset.extra_fields.get("bands") or []
+    if listed and all({"scale", "raster:scale"} & {*band, *asset.extra_fields} for band in listed):
+        return
+    header = open_gdal_raster(asset.href)
+    common = {"data_type": header.dtype.name, "nodata": nodata_of(header)}
+    found = zip(header.scales, header.offsets, _bands_of(asset) * len(header), strict=False)
+    asset.extra_fields["raster:bands"] = [
+        {
+            k: v
+            for k, v in (common | {"scale": a, "offset": b} | given).items()
+            if k in _PACKING and v is not None
+        }
+        for a, b, given in found
+    ]
+
+
+def _bands_named(item: Any, path: str, name: str) -> list[tuple[str, int]]:
+    """An asset's bands, or one band by its own name."""
+    if name in item.assets:
+        _complete(item.assets[name])
+        return [(name, number) for number in range(len(_bands_of(item.assets[name])))]
+    for key in _default_assets(item):
+        for number, band in enumerate(_bands_of(item.assets[key])):
+            if _is_named(band, name):
+                return [_bands_named(item, path, key)[number]]
+    raise InputError(f"{path} has no asset or band {name}. It has {few(item.assets, 30)}.")
+
+
+def _scale_and_offset(item: Any, band: dict[str, Any]) -> tuple[float, float]:
+    scale, offset = band.get("scale", 1), band.get("offset", 0)
+    baseline = item.properties.get("s2:processing_baseline")
+    if baseline and (scale, offset) == (1, 0) and {"center_wavelength", "common_name"} & set(band):
+        scale, offset = 1e-4, -0.1 * (float(baseline) >= 4)  # which some catalogues leave unsaid
+    return scale, 0 if item.properties.get("earthsearch:boa_offset_applied") else offset
 
 
 def _same(block: Array) -> Array:
@@ -98,12 +132,14 @@ def _open_asset(item: Any, path: str, name: str, number: int) -> xr.DataArray:
         version = file_stamp(absolute(asset.href))
     token = tokenize(file_stamp(absolute(path)), key, version)
     data = loaded.data.map_blocks(_same, name=f"asset-{token}", meta=loaded.data._meta)
-    is_applied = item.properties.get("earthsearch:boa_offset_applied")  # though still listed
-    attrs = {"scales": band.get("scale", 1), "offsets": 0 if is_applied else band.get("offset", 0)}
+    attrs = dict(zip(("scales", "offsets"), _scale_and_offset(item, band), strict=True))
     if (nodata := loaded.attrs.get("nodata")) is not None:
         attrs["nodata"] = nodata
     part = xr.DataArray(data, dims=("band", "y", "x"), attrs=attrs)
-    part.coords["band_name"] = ("band", [key if len(_bands_of(asset)) > 1 else name])
+    part.coords["band_name"] = (
+        "band",
+        [band.get("common_name", key) if len(_bands_of(asset)) > 1 else name],
+    )
     if "center_wavelength" in band:
         part.coords["wavelength"] = ("band", nanometres(band["center_wavelength"]))
     box = loaded.odc.geobox
@@ -115,11 +151,7 @@ def _open_asset(item: Any, path: str, name: str, number: int) -> xr.DataArray:
 def open_assets(path: str, names: Sequence[object] | None) -> list[xr.DataArray]:
     """A (1, y, x) array for each band, on its own grid."""
     item = _item(path)
-    assets = [_asset_named(item, path, str(x)) for x in names] if names else _default_assets(item)
-    if not assets:
+    if not (names := names or _default_assets(item)):
         raise InputError(f"{path} has no raster asset. Name its bands with --bands.")
-    return [
-        _open_asset(item, path, name, number)
-        for name in assets
-        for number in range(len(_bands_of(item.assets[name])))
-    ]
+    bands = [band for name in names for band in _bands_named(item, path, str(name))]
+    return [_open_asset(item, path, *band) for band in bands]

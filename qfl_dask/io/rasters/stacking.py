@@ -13,7 +13,7 @@ from qfl_dask.io.rasters.array_files import DIMS
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.lazy_files import require_within_limits
 from qfl_dask.io.rasters.regridding import at_resolution, regrid
-from qfl_dask.io.rasters.spectra import as_floats, nodata_of, with_scale_applied
+from qfl_dask.io.rasters.spectra import as_floats, can_hold, nodata_of, with_scale_applied
 from qfl_dask.kernels import Array
 
 MAX_PIXELS = 1 << 34
@@ -69,9 +69,7 @@ def _pixel_area(cube: xr.DataArray) -> float:
     return float(f"{abs(grid.transform.determinant):.4g}") if grid else np.inf
 
 
-def stack(
-    parts: Sequence[xr.DataArray], names: list[str] | None, resolution: float | None
-) -> xr.DataArray:
+def stack(parts: Sequence[xr.DataArray], resolution: float | None) -> xr.DataArray:
     """On the grid of the finest part that is in the first one's CRS, or at `resolution`."""
     reference = min((x for x in parts if x.rio.crs == parts[0].rio.crs), key=_pixel_area)
     target, source = Grid.of(reference), reference.encoding["source"]
@@ -81,7 +79,7 @@ def stack(
             raise InputError(f"{source} has no georeference, so a resolution means nothing.")
         target = at_resolution(target, resolution, source)
         require_pixels_within_limit(f"{source} at {resolution:g}", target.height, target.width)
-    return join_bands([_onto(part, target, reference) for part in parts], names)
+    return join_bands([_onto(part, target, reference) for part in parts], None)
 
 
 def require_pixels_within_limit(source: str, height: int, width: int) -> None:
@@ -93,9 +91,9 @@ def require_pixels_within_limit(source: str, height: int, width: int) -> None:
         )
 
 
-def _hidden(block: Array, values: Sequence[int], bits: int) -> Array:
+def _hidden(block: Array, values: Sequence[float], bits: int) -> Array:
     flags = np.nan_to_num(block).astype(np.int64)
-    return np.asarray(np.isnan(block) | np.isin(flags, values) | (flags & bits != 0), np.uint8)
+    return np.asarray(np.isnan(block) | np.isin(block, values) | (flags & bits != 0), np.uint8)
 
 
 def masked(
@@ -113,13 +111,16 @@ def masked(
     for bit in bits:
         require_integer("a mask bit", bit, 0, min(8 * mask.dtype.itemsize, 63) - 1)
     pattern = sum(1 << bit for bit in set(bits))
-    hidden = mask.data.map_blocks(_hidden, list(values), pattern, meta=np.empty((0, 0, 0), "u1"))
+    unknown = [nodata] if (nodata := nodata_of(mask)) else []  # a zero is more often "clear"
+    hidden = mask.data.map_blocks(
+        _hidden, [*values, *unknown], pattern, meta=np.empty((0, 0, 0), "u1")
+    )
     source, target = Grid.of(mask), Grid.of(cube)
     if source and target:
         hidden = regrid(hidden, source, target, "max", 2, (name, cube.encoding["source"]))
     else:
         _require_same_size(mask, cube)
-    cube = cube if nodata_of(cube) is not None else as_floats(cube)
+    cube = cube if can_hold(cube.dtype, nodata_of(cube)) else as_floats(cube)
     hidden = hidden.rechunk((1, *cube.data.chunks[1:]))
     fill: Any = np.array(nodata_of(cube)).astype(cube.dtype)
     return cube.copy(deep=False, data=da.where(hidden != 0, fill, cube.data))
