@@ -16,7 +16,7 @@ from mosaic import GRID, write_mosaic
 
 import qfl_dask as qfl
 from qfl_dask.demo import indian_pines
-from qfl_dask.evaluation.pixels import draw_per_class
+from qfl_dask.evaluation.splits import draw_per_class
 
 LAYOUTS = {
     "tiled": {"tiled": True},
@@ -31,6 +31,7 @@ def pixel_models(work, arguments):
     labels, known = np.zeros_like(truth), truth[truth > 0]
     labels[truth > 0] = known * draw_per_class(known - 1, 10, np.random.default_rng(0))
     recipes = {name: ("paper", {"profile": name}) for name in ("plain", "reconstruction")}
+    recipes["default"] = "default", {}
     for name, (preset, changes) in recipes.items():
         model = qfl.PixelClassifier.from_preset(preset, **changes)
         model.fit(cube.astype(np.int16), labels).save(work / name)
@@ -38,8 +39,10 @@ def pixel_models(work, arguments):
 
 
 def scene_models(work, arguments):
-    harness.qfl("scenes", "train", arguments.images, "-o", work / "paper", "--preset", "paper")
-    return ["paper"]
+    harness.qfl(
+        "scenes", "train", arguments.images, "-o", work / "model", "--preset", arguments.preset
+    )
+    return ["model"]
 
 
 def write_quilt(path, side, images, **options):
@@ -57,6 +60,7 @@ def main():
     parser.add_argument("layouts", nargs="*")
     parser.add_argument("--side", type=int)
     parser.add_argument("--images")
+    parser.add_argument("--preset", default="paper", help="of the scene model")
     parser.add_argument("--processes", action="store_true")
     arguments = parser.parse_intermixed_args()
     is_cube = arguments.what == "cube"

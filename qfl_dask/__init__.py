@@ -19,18 +19,23 @@ if TYPE_CHECKING:
     from qfl_dask.pixels.kinds import SpectralGradient as SpectralGradient
     from qfl_dask.pixels.kinds import Spectrum as Spectrum
     from qfl_dask.pixels.profile import MorphologicalProfile as MorphologicalProfile
+    from qfl_dask.pixels.scales import EdgeAwareScales as EdgeAwareScales
     from qfl_dask.scenes.descriptors import open_features as open_features
     from qfl_dask.scenes.estimators import QuaternionFeatures as QuaternionFeatures
+    from qfl_dask.scenes.estimators import QuaternionMoments as QuaternionMoments
     from qfl_dask.scenes.estimators import SceneClassifier as SceneClassifier
+    from qfl_dask.scenes.search import search as search
 
 # Imported on first use: a command should not wait for libraries that it does not need.
 _HOMES = {
     "BandMixture": "pixels.kinds",
+    "EdgeAwareScales": "pixels.scales",
     "FeatureKind": "pixels.kinds",
     "InputError": "errors",
     "MorphologicalProfile": "pixels.profile",
     "PixelClassifier": "pixels.estimators",
     "QuaternionFeatures": "scenes.estimators",
+    "QuaternionMoments": "scenes.estimators",
     "RotationEnsemble": "pixels.estimators",
     "SceneClassifier": "scenes.estimators",
     "SpectralGradient": "pixels.kinds",
@@ -40,6 +45,7 @@ _HOMES = {
     "open_images": "io.images.opening",
     "open_labels": "io.labels.opening",
     "open_raster": "io.rasters.opening",
+    "search": "scenes.search",
     "write_map": "io.outputs.maps",
 }
 __all__ = list(_HOMES)

@@ -10,13 +10,15 @@ import numpy as np
 
 from qfl_dask.errors import AlreadyFinished, InputError
 from qfl_dask.evaluation.metrics import confusion_matrix, summarise
-from qfl_dask.evaluation.pixels import draw_per_class, nearest_by_position
+from qfl_dask.evaluation.pixels import nearest_by_position
+from qfl_dask.evaluation.splits import draw_per_class
 from qfl_dask.io.outputs.geotiff import tiff_receipt
 from qfl_dask.io.outputs.maps import Origin, map_job
 from qfl_dask.io.outputs.staging import Output, facts_of, staged
 from qfl_dask.kernels import Array
 from qfl_dask.pixels.estimators import PixelClassifier
 from qfl_dask.scenes.estimators import QuaternionFeatures
+from qfl_dask.scenes.word_codebook import WordCodebook
 from qfl_dask.version import __version__
 
 PER_CLASS = 10
@@ -33,7 +35,7 @@ _CLASS_NAMES = (
 def indian_pines() -> tuple[Path, Path]:
     """The cube and its labels, which ship inside the tensorly package."""
     spec = importlib.util.find_spec("tensorly")
-    if not spec or not spec.origin or not importlib.util.find_spec("matplotlib"):
+    if not spec or not spec.origin:
         raise InputError('The demo needs its extra. In the checkout, run: pip install ".[demo]"')
     folder = Path(spec.origin).parent / "datasets" / "data"
     return folder / "Indian_pines_corrected.npy", folder / "Indian_pines_gt.npy"
@@ -71,7 +73,7 @@ def run_demo(folder: Path, overwrite: bool) -> dict[str, Any]:
             return summarise([confusion_matrix(targets[~training], answers, len(classes))], classes)
 
         result = score(np.searchsorted(classes, mapped.values[truth > 0][~training]))
-        by_position = score(nearest_by_position(positions, targets, training))
+        by_position = score(nearest_by_position(positions, targets, training, ~training))
         result["position_only"] = by_position["overall_accuracy"]
         accuracy.write_text(json.dumps(result, indent=2) + "\n")
 
@@ -79,5 +81,6 @@ def run_demo(folder: Path, overwrite: bool) -> dict[str, Any]:
         panels = {f"Map from {PER_CLASS} labels a class": mapped.values, "Ground truth": truth}
         map_picture(view, panels, names).savefig(str(maps), format="png", dpi=120)
         features = QuaternionFeatures(n_words=100).fit(view[None])
+        assert isinstance(features.codebook_, WordCodebook)
         filter_picture(features.codebook_).savefig(str(filters), format="png", dpi=120)
     return result

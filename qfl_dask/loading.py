@@ -5,11 +5,11 @@ from qfl_dask.io.stores import read_record
 from qfl_dask.pixels.estimators import PixelClassifier
 from qfl_dask.pixels.model import PixelModel
 from qfl_dask.scenes.descriptors import read_codebook
-from qfl_dask.scenes.estimators import QuaternionFeatures, SceneClassifier
+from qfl_dask.scenes.estimators import Features, SceneClassifier, fitted_features
 from qfl_dask.scenes.model import SceneModel
 
 
-def load(path: PathLike) -> QuaternionFeatures | SceneClassifier | PixelClassifier:
+def load(path: PathLike) -> Features | SceneClassifier | PixelClassifier:
     """Load a saved codebook or model, or the codebook of a feature store."""
     store = locate(path)
     match read_record(store, "codebook", "scene model", "pixel model", "features")["kind"]:
@@ -17,4 +17,4 @@ def load(path: PathLike) -> QuaternionFeatures | SceneClassifier | PixelClassifi
             return PixelClassifier.from_model(PixelModel.read(store))
         case "scene model":
             return SceneClassifier.from_model(SceneModel.read(store))
-    return QuaternionFeatures.from_codebook(read_codebook(store))
+    return fitted_features(read_codebook(store))

@@ -71,8 +71,15 @@ def fields(height=45, width=50, bands=12, seed=0):
 
 
 def small_recipe(profile="reconstruction", **changes):
-    changes = {"radii": [1, 3, 6], "n_estimators": 5, "rotation": "pca"} | changes
-    return qfl.PixelClassifier.from_preset("default", profile=profile, **changes)
+    if profile == "default":
+        return qfl.PixelClassifier.from_preset("default", n_estimators=5)
+    changes = {
+        "radii": [1, 3, 6],
+        "n_estimators": 5,
+        "rotation": "pca",
+        "weights": "auto",
+    } | changes
+    return qfl.PixelClassifier.from_preset("paper", profile=profile, **changes)
 
 
 def ground_box(top, left, bottom, right):

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from cyclopts import App, Parameter
 
 from qfl_dask.cli import pixels, scenes
+from qfl_dask.cli.accuracy import assess
 from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing, collect_garbage_rarely
 from qfl_dask.cli.outputs import (
     Destination,
@@ -38,6 +39,7 @@ app = App(
 app.command(scenes.app)
 app.command(pixels.app)
 app.command(predict)
+app.command(assess)
 
 
 @app.command

@@ -101,15 +101,15 @@ def json_output(
         )
 
 
-def print_accuracy(result: dict[str, Any]) -> None:
-    measures = {
-        "Overall accuracy": result["overall_accuracy"],
-        "Average accuracy": result["average_accuracy"],
-        "Kappa": result["kappa"],
-    }
-    measures |= {f"  {name}": value for name, value in result["class_accuracy"].items()}
-    width = max(map(len, measures))
-    for name, value in measures.items():
-        print(f"{name:<{width}}  {100 * value['mean']:6.2f}% ± {100 * value['std']:.2f}")
-    if result["not_assessed"]:
-        print(f"Not assessed, with nothing to test: {', '.join(map(str, result['not_assessed']))}")
+@contextmanager
+def picture_output(path: str | None, overwrite: bool) -> Iterator[Callable[[Any], object]]:
+    """The same for a figure."""
+    if path is None:
+        yield lambda figure: None
+        return
+    if not path.lower().endswith(".png"):
+        raise InputError(f"A picture needs a name that ends in .png, not {path}.")
+    from qfl_dask.io.outputs.staging import staged
+
+    with staged(path, None, overwrite) as target:
+        yield lambda figure: figure.savefig(str(target), format="png", dpi=110)

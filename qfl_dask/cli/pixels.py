@@ -5,15 +5,21 @@ from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
 
 from cyclopts import App, Parameter
 
+from qfl_dask.cli.accuracy import print_accuracy, print_left_out
 from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing
-from qfl_dask.cli.outputs import Destination, JsonFile, Overwrite, json_output, print_accuracy
-from qfl_dask.cli.raster_flags import DEFAULT_LABELS, DEFAULT_READING, LabelFlags, Reading
+from qfl_dask.cli.outputs import Destination, JsonFile, Overwrite, json_output
+from qfl_dask.cli.raster_flags import (
+    DEFAULT_LABELS,
+    DEFAULT_READING,
+    LabelFlags,
+    Reading,
+    examples_facts,
+)
 from qfl_dask.errors import InputError, few
 from qfl_dask.pixels.settings import ProfileName, RotationName
 from qfl_dask.scenes.settings import Preset
 
 if TYPE_CHECKING:
-    from qfl_dask.pixels.labelled import Examples
     from qfl_dask.pixels.training import PixelRecipe
 
 app = App(name="pixels", help="Map multi- and hyperspectral rasters with rotation ensembles.")
@@ -39,7 +45,7 @@ class MethodFlags:
     radii: str | None = None
     """The disks' radii, such as 1-30 or 2,4,8."""
     weights: str | None = None
-    """Of spectrum, gradient and profile, such as 1,1,10; or auto, to find them from the labels."""
+    """Of each group of features, such as 1,1,10 for paper; or auto, from the labels."""
     n_estimators: Annotated[int | None, Parameter(name="--trees")] = None
     """T, the members of the ensemble."""
     n_subsets: Annotated[int | None, Parameter(name="--subsets")] = None
@@ -92,14 +98,14 @@ def train(
     from qfl_dask.pixels.training import train_pixel_model
 
     examples, recipe = labelling.examples(rasters, reading), method.recipe()
-    output, facts = destination.output(computing), _facts(examples, recipe, per_class)
+    output, facts = destination.output(computing), examples_facts(examples, recipe, per_class)
     with model_job(output, "pixel model", **facts) as job, computing.session():
         model, counts, left_out = train_pixel_model(examples, recipe, per_class)
         write_model(job.target, "pixel model", model.to_data())
     print(f"Wrote {output.path}: {len(counts)} classes, from {counts.sum():,} pixels.")
     for number, count in zip(model.classes.tolist(), counts, strict=True):
         print(f"  {number} {model.names.get(number, '')}".rstrip() + f": {count:,}")
-    _mention(left_out)
+    print_left_out(left_out)
     if dropped := sorted(set(range(model.bands.layout.count)) - set(model.bands.used)):
         print(f"Unused, as bad or without data: band(s) {few((x + 1 for x in dropped), 60)}.")
 
@@ -110,12 +116,23 @@ def evaluate(
     /,
     *,
     labelling: LabelFlags = DEFAULT_LABELS,
-    split: Annotated[Literal["random"], Parameter(help="How pixels are held out.")] = "random",
-    per_class: Annotated[
-        int | None,
-        Parameter(help="Train on this many pixels a class, as the paper does. Default: 5 folds."),
+    split: Annotated[
+        Literal["random", "spatial"] | None,
+        Parameter(help="How pixels are held out. Default: spatial for polygons, else random."),
     ] = None,
-    repeats: Annotated[int | None, Parameter(help="Default: 10 with --per-class, else 1.")] = None,
+    per_class: Annotated[
+        int | None, Parameter(help="Train on this many pixels a class. Default: all.")
+    ] = None,
+    repeats: Annotated[
+        int | None, Parameter(help="Default: 1; or with --per-class 10, and 2 if spatial.")
+    ] = None,
+    block_size: Annotated[
+        int | None,
+        Parameter(help="Hold out blocks of this side, in pixels. Default: polygons, or 20 and up."),
+    ] = None,
+    buffer: Annotated[
+        int | None, Parameter(help="Train on no pixel this near a tested one. Default: 5 and up.")
+    ] = None,
     json_file: JsonFile = None,
     overwrite: Overwrite = False,
     reading: Reading = DEFAULT_READING,
@@ -124,39 +141,28 @@ def evaluate(
 ) -> None:
     """Measure accuracy on labelled pixels that are held out."""
     from qfl_dask.evaluation.pixels import evaluate_pixels
+    from qfl_dask.evaluation.splits import Protocol
     from qfl_dask.io.outputs.staging import facts_of
 
+    protocol = Protocol(split, per_class, repeats, block_size, buffer)
     examples, recipe = labelling.examples(rasters, reading), method.recipe()
-    if repeats is None:
-        repeats = 10 if per_class else 1
-    facts = facts_of(**_facts(examples, recipe, split, per_class, repeats))
+    facts = facts_of(**examples_facts(examples, recipe, protocol))
     with json_output(json_file, overwrite, lambda: facts) as save, computing.session():
-        result = evaluate_pixels(examples, recipe, per_class, repeats)
-        save(result)
-    print(f"{result['n_labelled']:,} labelled pixels, {result['protocol']}, {repeats} repeat(s).")
+        save(result := evaluate_pixels(examples, recipe, protocol))
+    print(
+        "{n_labelled:,} labelled pixels, of which {n_tested:,} were tested. A {split} split: "
+        "{protocol}; {repeats} repeat(s).".format(**result)
+    )
     for name, count in result["training_pixels"].items():
         if per_class and count < per_class:
             print(f"Class {name} is small, and trained on {count} pixel(s).")
+    print()
     print_accuracy(result)
     print(f"Mean member accuracy {result['mean_member_accuracy']['mean']:.2%}")
     print(f"Coincident failure diversity {result['diversity']['mean']:.2f}")
-    print("Overall accuracy of the baselines:")
-    for name, measures in result["baselines"].items():
-        print(f"  {name:<22}{measures['overall_accuracy']['mean']:7.2%}")
-    print(
-        f"A {split} split tests pixels beside the training ones. It says how well labelled fields "
-        "are filled in, and little about new ground."
-    )
-    _mention(result["left_out"])
-
-
-def _facts(examples: "Examples", *settings: object) -> dict[str, object]:
-    from qfl_dask.io.rasters.opening import identity_of
-
-    layers = [(identity_of(x), identity_of(y), y.attrs) for x, y in examples]
-    return {"input": layers, "setting": settings}
-
-
-def _mention(left_out: dict[str, int]) -> None:
-    for what, count in left_out.items():
-        print(f"Left out: {count:,} {what}.")
+    if result["split"] == "random":
+        print(
+            "A random split tests pixels beside the training ones. It says how well labelled "
+            "fields are filled in. For new ground, use --split spatial."
+        )
+    print_left_out(result["left_out"])

@@ -153,3 +153,12 @@ class LabelFlags:
 
 
 DEFAULT_LABELS = LabelFlags()
+
+
+def examples_facts(
+    examples: "Sequence[tuple[xr.DataArray, xr.DataArray]]", *settings: object
+) -> dict[str, object]:
+    from qfl_dask.io.rasters.opening import identity_of
+
+    layers = [(identity_of(cube), identity_of(labels), labels.attrs) for cube, labels in examples]
+    return {"input": layers, "setting": settings}

@@ -6,14 +6,14 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from qfl_dask.errors import InputError
-from qfl_dask.scenes.settings import Basis, Preset, Settings, ZScore, preset_settings
+from qfl_dask.scenes.settings import AnySettings, Basis, Preset, ZScore, preset_settings
 
 
 @Parameter(name="*", group="Feature learning")
 @dataclass(frozen=True, kw_only=True)
 class FeatureFlags:
     preset: Preset | None = None
-    """The values of the flags left out. Default: default."""
+    """The method. Any flag below but --seed and --basis belongs to paper, and chooses it."""
     seed: int = 0
     """The seed of every random choice."""
     n_words: Annotated[int | None, Parameter(name="--words")] = None
@@ -54,17 +54,22 @@ class FeatureFlags:
             changes["grid"] = (int(counts[0]), int(counts[-1]))
         return changes
 
-    def settings(self) -> Settings:
-        return preset_settings(self.preset or "default", random_state=self.seed, **self._changes())
+    def settings(self) -> AnySettings:
+        changes = self._changes()
+        preset = self.preset or ("paper" if changes.keys() - {"basis"} else "default")
+        if preset == "default" and (extra := sorted(changes.keys() - {"basis"})):
+            raise InputError(f"{extra[0]} is a parameter of --preset paper alone.")
+        return preset_settings(preset, random_state=self.seed, **changes)
 
-    def require_agreement(self, learned: Settings, where: object) -> None:
+    def require_agreement(self, learned: AnySettings, where: object) -> None:
         """A codebook that exists cannot follow flags, so they must not ask for another."""
         asked, actual = self.settings().to_json(), learned.to_json()
-        for name in asked.keys() - {"random_state"} if self.preset else self._changes():
-            if asked[name] != actual[name]:
+        for name in sorted(asked.keys() - {"random_state"} if self.preset else self._changes()):
+            if name not in actual or asked[name] != actual[name]:
+                found = f"{name} = {actual[name]}" if name in actual else "another preset"
                 raise InputError(
-                    f"The codebook in {where} has {name} = {actual[name]}, but the flags ask for "
-                    f"{asked[name]}. Leave them out, or learn a new codebook from the images."
+                    f"The codebook in {where} has {found}, which the flags do not ask for. Leave "
+                    "them out, or learn a new codebook from the images."
                 )
 
 

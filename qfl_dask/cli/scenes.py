@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 from cyclopts import App, Parameter
 
+from qfl_dask.cli.accuracy import print_accuracy
 from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing
 from qfl_dask.cli.outputs import (
     Destination,
@@ -11,10 +12,11 @@ from qfl_dask.cli.outputs import (
     Overwrite,
     Update,
     json_output,
-    print_accuracy,
+    picture_output,
     report_archive,
 )
 from qfl_dask.cli.scene_flags import DEFAULT_FLAGS, FeatureFlags
+from qfl_dask.errors import InputError
 
 if TYPE_CHECKING:
     from qfl_dask.scenes.descriptors import Scenes
@@ -92,8 +94,10 @@ def learn(
     collection, settings = as_collection(images), flags.settings()
     output, facts = destination.output(computing), _facts(collection, [], flags.seed, settings)
     with model_job(output, "codebook", **facts) as job, computing.session():
-        write_model(job.target, "codebook", learn_codebook(collection, settings).to_data())
-    print(f"Wrote {output.path}: {settings.n_words:,} words.")
+        write_model(
+            job.target, "codebook", (learned := learn_codebook(collection, settings)).to_data()
+        )
+    print(f"Wrote {output.path}: a codebook for {learned.n_features:,} features.")
 
 
 @app.command(sort_key=2)
@@ -116,7 +120,7 @@ def encode(
     output = destination.output(computing, update)
     with computing.session():
         summary = encode_archive(collection, learned, output)
-    report_archive(summary, output.path, f", {learned.settings.n_features:,} features")
+    report_archive(summary, output.path, f", {learned.n_features:,} features")
 
 
 @app.command(sort_key=3)
@@ -195,10 +199,44 @@ def evaluate(
         save(result)
     print(
         f"{repeats} split(s) of {result['n_train']:,} training and {result['n_test']:,} test "
-        f"images. The codebook was {result['codebook']}."
+        f"images. The codebook was {result['codebook']}.\n"
     )
     print_accuracy(result)
     _mention_unlabelled(result["n_unlabelled"])
+
+
+@app.command(sort_key=5)
+def search(
+    features: Annotated[str, Parameter(help="What `scenes encode` wrote.")],
+    query: Annotated[str, Parameter(help="An image, or the name of one in the store.")],
+    /,
+    *,
+    top: Annotated[int, Parameter(help="How many images to find.")] = 10,
+    sheet: Annotated[str | None, Parameter(help="Also draw them into this PNG file.")] = None,
+    json_file: JsonFile = None,
+    overwrite: Overwrite = False,
+    computing: Computing = DEFAULT_COMPUTING,
+) -> None:
+    """List the images of a feature store that are most like the query."""
+    from qfl_dask.scenes.search import search
+
+    with json_output(json_file, overwrite) as save, picture_output(sheet, overwrite) as draw:
+        with computing.session():
+            found = search(features, query, top)
+        if len(found) > 1:
+            raise InputError(f"{query} is {len(found):,} images, and a search takes one.")
+        columns = (x.values[0].tolist() for x in (found, found.file, found.label))
+        rows = [
+            dict(zip(("similarity", "file", "label"), x, strict=True))
+            for x in zip(*columns, strict=True)
+        ]
+        save({"query": found["query"].item(), "results": rows})
+        if sheet:
+            from qfl_dask.reports.contact_sheet import contact_sheet
+
+            draw(contact_sheet(found[0]))
+    for row in rows:
+        print(f"{row['similarity']:.4f}  {row['file']}")
 
 
 def _mention_unlabelled(count: int) -> None:

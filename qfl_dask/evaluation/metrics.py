@@ -19,27 +19,47 @@ def spread(values: Array) -> dict[str, Any]:
     return {"mean": float(values.mean()), "std": deviation, "values": values.tolist()}
 
 
+def _per_class(right: Array, totals: Array, classes: Array) -> dict[str, Any]:
+    """Over the repeats in which a class has anything to count."""
+    each = zip(classes, right.T, totals.T, strict=True)
+    return {str(name): spread(x[n > 0] / n[n > 0]) for name, x, n in each if n.any()}
+
+
 def summarise(confusions: Sequence[Array], classes: Array) -> dict[str, Any]:
     """Each measure over repeated tests, as JSON. Classes with nothing to test are set apart."""
     counts = np.stack(confusions)
-    right, tested = np.einsum("rcc->rc", counts), counts.sum(axis=2)
+    right, tested, predicted = np.einsum("rcc->rc", counts), counts.sum(axis=2), counts.sum(axis=1)
     totals = tested.sum(axis=1)
-    assessed = tested.all(axis=0)
-    recalls = right[:, assessed] / tested[:, assessed]
     overall = right.sum(axis=1) / totals
-    chance = np.sum(tested * counts.sum(axis=1), axis=1) / totals**2
+    chance = np.sum(tested * predicted, axis=1) / totals**2
     kappa = np.divide(overall - chance, 1 - chance, out=np.zeros(len(counts)), where=chance < 1)
+    recalls = _per_class(right, tested, classes)
     return {
         "overall_accuracy": spread(overall),
-        "average_accuracy": spread(recalls.mean(axis=1)),
+        "average_accuracy": spread(np.mean(right / tested.clip(1), axis=1, where=tested > 0)),
         "kappa": spread(kappa),
-        "class_accuracy": {
-            str(name): spread(recall)
-            for name, recall in zip(classes[assessed], recalls.T, strict=True)
-        },
-        "not_assessed": classes[~assessed].tolist(),
+        "class_accuracy": recalls,  # as the papers call them
+        "class_recall": recalls,
+        "class_precision": _per_class(right, predicted, classes),
+        "not_assessed": classes[~tested.any(axis=0)].tolist(),
         "classes": classes.tolist(),
         "confusion_matrix": counts.sum(axis=0).tolist(),
+    }
+
+
+def calibration(confidences: Array, is_right: Array) -> dict[str, Any]:
+    """How far confidence is from the share that is right, in tenths of confidence."""
+    tenths = np.minimum(confidences * 10, 9).astype(int)
+    counts, claimed, right = (np.bincount(tenths, x) for x in (None, confidences, is_right))
+    return {
+        "mean_confidence": float(confidences.mean()),
+        "accuracy": float(is_right.mean()),
+        "expected_error": float(np.abs(claimed - right).sum() / len(tenths)),
+        "bins": [
+            {"count": int(n), "confidence": float(x / n), "accuracy": float(y / n)}
+            for n, x, y in zip(counts, claimed, right, strict=True)
+            if n
+        ],
     }
 
 

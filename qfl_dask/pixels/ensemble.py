@@ -10,12 +10,14 @@ from qfl_dask.blocks.progress import compute_all
 from qfl_dask.blocks.sharing import shared
 from qfl_dask.blocks.threads import one_blas_thread
 from qfl_dask.kernels import Array
+from qfl_dask.kernels.discriminants import fisher_rotation, kind_chances, within_class_scales
 from qfl_dask.kernels.forest import LEAF, Forest, Tree
 from qfl_dask.kernels.kind_weights import weigh_kinds
 from qfl_dask.kernels.rotations import Rotation
 from qfl_dask.pixels.settings import EnsembleSettings
 
 MAX_ROTATION_SAMPLES = 500  # a member's rotations see this many rows; its tree sees them all
+_A_CLASS, _A_CLASS_TO_ROTATE = 1000, 100  # the rows that a discriminant member sees
 
 
 @dataclass(frozen=True)
@@ -35,11 +37,14 @@ class _Training:
     kinds: Array  # (features,)
     targets: Array
     settings: EnsembleSettings
+    weights: Array  # (kinds,)
 
 
-def grow_tree(table: Array, targets: Array, seed: int) -> DecisionTreeClassifier:
+def grow_tree(
+    table: Array, targets: Array, seed: int, splitter: str = "best"
+) -> DecisionTreeClassifier:
     """CART with the Gini index, grown until its leaves are pure."""
-    return DecisionTreeClassifier(random_state=seed).fit(table, targets)
+    return DecisionTreeClassifier(splitter=splitter, random_state=seed).fit(table, targets)
 
 
 def as_arrays(fitted: DecisionTreeClassifier) -> Tree:
@@ -86,15 +91,30 @@ def _train_member(training: _Training, number: int) -> tuple[Array, Tree]:
     return rotation, as_arrays(grow_tree(components, training.targets, int(random.integers(2**31))))
 
 
-@one_blas_thread
-def train_ensemble(
-    features: Array, kinds: Array, n_kinds: int, targets: Array, settings: EnsembleSettings
-) -> Ensemble:
-    """`kinds` numbers the kind of each column. A kind is scaled as a whole, to its weight."""
-    settings.require_weights_for(n_kinds)
-    centre = features.mean(axis=0, dtype=np.float64)
-    table = np.subtract(features, centre, out=np.empty(features.shape, np.float32))
-    table[:, np.ptp(features, axis=0) == 0] = 0
+def _places_of(numbers: Array) -> list[Array]:
+    return [np.flatnonzero(numbers == number) for number in np.unique(numbers)]
+
+
+def _train_discriminant_member(training: _Training, number: int) -> tuple[Array, Tree]:
+    table, targets, settings = training.table, training.targets, training.settings
+    random = np.random.default_rng([settings.random_state, number])
+    drawn = [random.permutation(rows)[:_A_CLASS] for rows in _places_of(targets)]
+    chances = training.weights[np.unique(training.kinds)]
+    is_seen = random.random(len(chances)) < chances / chances.max()
+    seen = [columns for columns, x in zip(_places_of(training.kinds), is_seen, strict=True) if x]
+    samples = [table[rows[:_A_CLASS_TO_ROTATE]] for rows in drawn]
+    rotation = fisher_rotation(samples, seen, settings.n_subsets, settings.n_components, random)
+    rows = np.concatenate(drawn)
+    components = table[rows] @ rotation.T.astype(np.float32)
+    # Random thresholds, since a Fisher direction already lies across its classes' boundary.
+    tree = grow_tree(components, targets[rows], int(random.integers(2**31)), "random")
+    return rotation, as_arrays(tree)
+
+
+def _scale_kinds(
+    table: Array, kinds: Array, n_kinds: int, targets: Array, settings: EnsembleSettings
+) -> tuple[Array, Array]:
+    """Each column's scale, and each kind's weight. A kind is scaled as a whole, to its weight."""
     variances = np.einsum("ij,ij->j", table, table, dtype=np.float64) / len(table)
     spreads = np.sqrt(np.bincount(kinds, variances, n_kinds))
     scales = np.divide(1, spreads, out=np.zeros(n_kinds), where=spreads > 0)
@@ -104,10 +124,55 @@ def train_ensemble(
         weights = weigh_kinds(views, targets[rows])
     else:
         weights = np.array(settings.weights, float)
-    scales = (scales * weights / weights.max())[kinds]
+    return (scales * weights / weights.max())[kinds], weights
+
+
+def _scale_columns(
+    table: Array,
+    kinds: Array,
+    n_kinds: int,
+    targets: Array,
+    settings: EnsembleSettings,
+    regions: Array,
+) -> tuple[Array, Array]:
+    """The same for discriminant members, to which a weight is the chance of seeing a kind."""
+    weights = (
+        np.ones(n_kinds) if isinstance(settings.weights, str) else np.array(settings.weights, float)
+    )
+    if isinstance(settings.weights, str):
+        random = np.random.default_rng(settings.random_state)
+        weights[np.unique(kinds)] = kind_chances(table, _places_of(kinds), targets, regions, random)
+    return within_class_scales(table, targets), weights
+
+
+@one_blas_thread
+def train_ensemble(
+    features: Array,
+    kinds: Array,
+    n_kinds: int,
+    targets: Array,
+    settings: EnsembleSettings,
+    regions: Array | None = None,
+) -> Ensemble:
+    """`kinds` numbers the kind of each column. Rows of one region are not independent."""
+    settings.require_weights_for(n_kinds)
+    centre = features.mean(axis=0, dtype=np.float64)
+    table = np.subtract(features, centre, out=np.empty(features.shape, np.float32))
+    table[:, np.ptp(features, axis=0) == 0] = 0
+    if settings.rotation == "discriminant":
+        regions, member = (
+            np.arange(len(table)) if regions is None else regions,
+            _train_discriminant_member,
+        )
+        scales, weights = _scale_columns(table, kinds, n_kinds, targets, settings, regions)
+    else:
+        member, (scales, weights) = (
+            _train_member,
+            _scale_kinds(table, kinds, n_kinds, targets, settings),
+        )
     table *= scales
 
-    training = shared(_Training(table, kinds, targets, settings))
-    tasks = [delayed(_train_member)(training, number) for number in range(settings.n_estimators)]
+    training = shared(_Training(table, kinds, targets, settings, weights))
+    tasks = [delayed(member)(training, number) for number in range(settings.n_estimators)]
     rotations, trees = zip(*compute_all(tasks, "Training members"), strict=True)
     return Ensemble(centre, [rotation * scales for rotation in rotations], list(trees), weights)

@@ -38,10 +38,12 @@ class RotationEnsemble(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     Parameters
     ----------
-    rotation : "pca", "lpp", "npe", "lltsa" or "mlpa".
+    rotation : "pca", "lpp", "npe", "lltsa" or "mlpa"; or "discriminant", whose members each take
+        8·K random columns from some of the groups, and d Fisher directions from every 8.
     groups : the group (kind of feature) of each column. None is a single group.
     weights : each group's total standard deviation, in sorted order of the groups. "auto" finds
-        the weights that best separate the training classes.
+        the weights that best separate the training classes. For "discriminant", a weight is the
+        chance that a member sees the group, and columns are scaled one by one.
     n_estimators : T, the number of trees.
     n_subsets : K, the parts that each group is cut into.
     n_components : d, the components kept from each part.
@@ -136,7 +138,7 @@ class PixelClassifier(BaseEstimator):  # type: ignore[misc]
     ----------
     classes_ : the class numbers, sorted.
     class_names_ : the name of each number, where the labels have names.
-    weights_ : the weight of each kind.
+    weights_ : the weight of each group of features.
     """
 
     def __init__(

@@ -15,8 +15,6 @@ from qfl_dask.pixels.kinds import BandMixture, FeatureKind
 from qfl_dask.pixels.labelled import LabelledScenes, Pixels
 from qfl_dask.pixels.scene import Scene
 
-_SCENE_SPACING = 1 << 23  # further than any two pixels of one scene
-
 
 @dataclass(frozen=True)
 class SpatialPlanes:
@@ -44,17 +42,7 @@ class LabelledTable:
     kinds: list[FeatureKind]  # learned
     planes: Array  # (pixels, bands and then spatial planes)
     mixing: sparse.csr_array  # (features, planes)
-    column_kinds: Array  # (features,)
-
-    @property
-    def labels(self) -> Array:
-        return np.concatenate([pixels.classes for pixels in self.labelled.pixels])
-
-    @property
-    def positions(self) -> Array:
-        """(pixels, 2), with the scenes laid far apart."""
-        each = enumerate(self.labelled.pixels)
-        return np.vstack([np.column_stack([x.y, x.x + i * _SCENE_SPACING]) for i, x in each])
+    groups: Array  # (features,)
 
     def features(self, rows: Any) -> Array:
         planes = self.planes[rows]
@@ -86,12 +74,12 @@ def gather_table(labelled: LabelledScenes, kinds: Sequence[FeatureKind]) -> Labe
         n_planes += count
     for block in blocks:
         block.resize(block.shape[0], n_planes)
-    column_kinds = np.repeat(np.arange(len(blocks)), [block.shape[0] for block in blocks])
-    if not len(column_kinds):
+    firsts = np.cumsum([0, *(kind.n_groups for kind in learned)])
+    each_kind = zip(learned, blocks, firsts, strict=False)
+    groups = np.concatenate([kind.groups(x.shape[0]) + first for kind, x, first in each_kind])
+    if not len(groups):
         raise InputError(
             f"These kinds give no feature for the {n_bands} band(s) of {scene.source}."
         )
     planes = np.hstack(tables, dtype=np.result_type(*tables, np.float32))
-    return LabelledTable(
-        labelled, learned, planes, sparse.vstack(blocks, format="csr"), column_kinds
-    )
+    return LabelledTable(labelled, learned, planes, sparse.vstack(blocks, format="csr"), groups)

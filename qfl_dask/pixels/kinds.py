@@ -24,6 +24,8 @@ class FeatureKind(ABC):
 
     known: ClassVar[dict[str, type["FeatureKind"]]] = {}
 
+    n_groups: ClassVar[int] = 1  # each is weighed on its own
+
     def __init_subclass__(cls) -> None:
         FeatureKind.known[cls.__name__] = cls
 
@@ -31,6 +33,9 @@ class FeatureKind(ABC):
     def halo(self) -> int:
         """How far `planes` looks from a pixel."""
         return 0
+
+    def groups(self, n_features: int) -> Array:
+        return np.zeros(n_features, int)
 
     def learn(self, scene: Scene) -> Self:
         """A copy fitted to the training scene, if there is anything to fit."""

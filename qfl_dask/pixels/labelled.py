@@ -24,6 +24,8 @@ from qfl_dask.pixels.scene import Scene, is_data
 MAX_LABELLED = 2_000_000
 WITHOUT_DATA = "pixel(s) that are nodata in the raster"
 
+_SCENE_SPACING = 1 << 23  # further than any two pixels of one scene
+
 Examples: TypeAlias = Sequence[tuple[xr.DataArray, xr.DataArray]]  # cubes, each with its labels
 
 
@@ -44,7 +46,7 @@ def _labels_in(block: Array, shapes: Array, top: int, left: int) -> Array:
     return np.column_stack([y + top, x + left, block[y, x], shapes[y, x]])
 
 
-def _read_pixels(labels: xr.DataArray, room: int) -> tuple[Pixels, int]:
+def read_pixels(labels: xr.DataArray, room: int) -> tuple[Pixels, int]:
     """And the number of those that two classes claim."""
     source, data = labels.encoding["source"], labels.data
     shapes = da.full(data.shape, NO_SHAPE, dtype=np.int32, chunks=data.chunks)
@@ -113,6 +115,21 @@ class LabelledScenes:
     bands: Bands
     names: dict[int, str]  # of the classes, where they have any
     left_out: dict[str, int]
+    has_polygons: bool
+
+    @property
+    def classes(self) -> Array:
+        return np.concatenate([pixels.classes for pixels in self.pixels])
+
+    @property
+    def positions(self) -> Array:
+        """(pixels, 2), with the scenes laid far apart."""
+        each = enumerate(self.pixels)
+        return np.vstack([np.column_stack([x.y, x.x + i * _SCENE_SPACING]) for i, x in each])
+
+    @property
+    def shapes(self) -> Array:
+        return np.concatenate([pixels.shapes for pixels in self.pixels])
 
 
 def _require_every_class(wanted: Array, found: Array, names: dict[int, str], message: str) -> None:
@@ -122,10 +139,14 @@ def _require_every_class(wanted: Array, found: Array, names: dict[int, str], mes
 
 def _read_labels(examples: Examples, left_out: Counter[str]) -> tuple[list[Pixels], dict[int, str]]:
     tables, names = _one_legend([labels for _, labels in examples])
+    files: dict[str, int] = {}
     found, declared, room = [], [], MAX_LABELLED
     for (_, labels), table in zip(examples, tables, strict=True):
-        pixels, n_disputed = _read_pixels(labels, room)
+        pixels, n_disputed = read_pixels(labels, room)
         listed = np.array(labels.attrs.get("classes", ()), np.int64)
+        # A shape that two scenes share, as two dates of one place do, must be held out of both.
+        file = files.setdefault(labels.encoding["source"], len(files))
+        pixels = pixels._replace(shapes=pixels.shapes + (pixels.shapes != NO_SHAPE) * (file << 32))
         found.append(pixels if table is None else pixels._replace(classes=table[pixels.classes]))
         declared.append(listed if table is None else table[listed])
         room -= len(pixels.y)
@@ -183,4 +204,6 @@ def read_labelled(examples: Examples) -> LabelledScenes:
     bands = Bands(
         BandLayout.of(cubes[0]), scenes[0].bands[alive].tolist(), values, reading_of(cubes[0])
     )
-    return LabelledScenes(*map(list, zip(*kept, strict=True)), bands, names, dict(+left_out))  # type: ignore[arg-type,call-arg]
+    scenes, all_pixels, spectra = map(list, zip(*kept, strict=True))
+    has_polygons = any(labels.attrs.get("has_polygons") for _, labels in examples)
+    return LabelledScenes(scenes, all_pixels, spectra, bands, names, dict(+left_out), has_polygons)

@@ -23,6 +23,7 @@ from qfl_dask.pixels.bands import Bands
 from qfl_dask.pixels.features import SpatialPlanes
 from qfl_dask.pixels.kinds import FeatureKind
 from qfl_dask.pixels.profile import MorphologicalProfile  # noqa: F401 (a kind that models name)
+from qfl_dask.pixels.scales import EdgeAwareScales  # noqa: F401 (and another)
 from qfl_dask.pixels.scene import Scene, valid_pixels
 from qfl_dask.pixels.settings import EnsembleSettings
 
@@ -35,7 +36,7 @@ class PixelModel:
     classes: Array  # int64, ascending
     names: dict[int, str]  # of the classes that have one
     settings: EnsembleSettings
-    weights: list[float]  # of the kinds
+    weights: list[float]  # of the groups of features
 
     def to_data(self) -> ModelData:
         fields = {
@@ -73,7 +74,8 @@ class PixelModel:
             )
             forest.validate(len(classes))
             bands = Bands.from_json(data.fields["bands"])
-            kinds = [FeatureKind.from_data(data, f"kind{number}") for number in range(len(weights))]
+            n_kinds = sum(name.startswith("kind") for name in data.fields)
+            kinds = [FeatureKind.from_data(data, f"kind{number}") for number in range(n_kinds)]
             counts = [kind.n_planes(len(bands.used)) for kind in kinds]
             if None not in counts and len(bands.used) + sum(filter(None, counts)) != len(
                 forest.centre

@@ -9,20 +9,19 @@ import numpy as np
 from dask.base import tokenize
 from dask.task_spec import List, Task, TaskRef
 
-from qfl_dask.blocks.graphs import array_of, array_of_boxes, block_refs, unboxed
+from qfl_dask.blocks.graphs import array_of_boxes, block_refs, unboxed
 from qfl_dask.blocks.passes import keep
 from qfl_dask.blocks.tiling import Tile
 from qfl_dask.blocks.windows import Windows
 from qfl_dask.errors import InputError, require_integer
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.morphology.profiles import profile, project_levels, rims
+from qfl_dask.kernels.morphology.profiles import profile, rims
 from qfl_dask.kernels.morphology.reconstruction import Rim, join_rims
 from qfl_dask.kernels.patch_basis import principal_components
-from qfl_dask.pixels.kinds import FeatureKind
-from qfl_dask.pixels.scene import Scene, valid_pixels
+from qfl_dask.pixels.components import LEVELS_PER_DEVIATION, ComponentKind
+from qfl_dask.pixels.scene import Scene
 
 MAX_RADIUS = 128
-LEVELS_PER_DEVIATION = 512  # which leaves room for 64 standard deviations either way
 
 _RIM_PARTS = 6
 
@@ -43,7 +42,7 @@ def _settled(joined: list[Array], number: int) -> list[Array]:
 
 
 @dataclass(frozen=True)
-class MorphologicalProfile(FeatureKind):
+class MorphologicalProfile(ComponentKind):
     """Openings and closings, by disks of each radius, of the leading principal components.
 
     Each component is scaled to unit variance over the training scene, and rounded to 16 bits.
@@ -86,23 +85,7 @@ class MorphologicalProfile(FeatureKind):
         return replace(self, centre=spectra.mean, axes=np.ascontiguousarray(scaled.T))
 
     def n_planes(self, n_bands: int) -> int:
-        centre, axes = np.asarray(self.centre, float), np.asarray(self.axes, float)
-        fits = centre.shape == axes.shape[1:] == (n_bands,) and 0 < len(axes) <= self.n_components
-        if not fits or not np.isfinite(axes + centre).all():
-            raise InputError(f"This profile was not learned on {n_bands} bands.")
-        return len(axes) * (2 * len(self.radii) + 1)
-
-    def levels(self, block: Array, nodata: float | None = None) -> Array:
-        """The components as uint16 planes, with 0 for nodata."""
-        assert self.centre is not None
-        assert self.axes is not None
-        self.n_planes(len(block))
-        return project_levels(
-            np.ascontiguousarray(block).reshape(len(block), -1),
-            valid_pixels(block, nodata).ravel(),
-            self.centre.astype(np.result_type(block, np.float32)),
-            self.axes.astype(np.float32),
-        ).reshape(-1, *block.shape[1:])
+        return self.n_learned(n_bands) * (2 * len(self.radii) + 1)
 
     def planes(self, block: Array) -> Array:
         whole = slice(0, block.shape[1]), slice(0, block.shape[2])
@@ -114,12 +97,8 @@ class MorphologicalProfile(FeatureKind):
 
     def first_pass(self, scene: Scene) -> list[Any]:
         """The levels and, where reconstruction crosses tiles, the settled rims."""
-        assert self.axes is not None
         tiling, token = scene.tiling, tokenize(scene.token, self.to_data("kind").checksum())
-        tasks = tiling.tasks(lambda tile: Task(None, self.levels, scene.read(tile), scene.nodata))
-        chunks = ((len(self.axes),), *tiling.chunks)
-        levels = array_of(f"levels-{token}", tasks, chunks, np.uint16, [scene.data])
-        levels = keep(levels, "Principal components")
+        levels = self.kept_levels(scene, "Principal components")
         if not self.by_reconstruction or len(tiling) == 1:
             return [levels]
         window = self._window(levels)

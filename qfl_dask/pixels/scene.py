@@ -16,7 +16,7 @@ from qfl_dask.blocks import tiling
 from qfl_dask.blocks.graphs import array_of
 from qfl_dask.blocks.passes import after
 from qfl_dask.blocks.progress import compute
-from qfl_dask.blocks.reductions import moments, tree_sum
+from qfl_dask.blocks.reductions import add_tree
 from qfl_dask.blocks.tiling import Tile, Tiling
 from qfl_dask.blocks.windows import Windows
 from qfl_dask.io.rasters.spectra import nodata_of
@@ -54,6 +54,24 @@ def _prepared(window: Array, bands: Array, dtype: np.dtype) -> Array:
 def _spectra(block: Array, nodata: float | None) -> Array:
     valid = valid_pixels(block, nodata)
     return (block.reshape(len(block), -1) if valid.all() else block[:, valid]).T
+
+
+def _steps(block: Array, nodata: float | None, stride: int) -> Array:
+    """From valid pixels to their valid neighbours below and to the right, on some of the rows."""
+    valid, steps = valid_pixels(block, nodata), []
+    for here, there in (
+        (np.s_[:-1:stride, :], np.s_[1::stride, :]),
+        (np.s_[::stride, :-1], np.s_[::stride, 1:]),
+    ):
+        both = valid[here] & valid[there]
+        steps.append(np.subtract(block[:, *here][:, both], block[:, *there][:, both], dtype=float))
+    return np.hstack(steps).T
+
+
+def _moments(block: Array, nodata: float | None, stride: int) -> Array:
+    return np.array(
+        [Moments.of(_spectra(block, nodata)), Moments.of(_steps(block, nodata, stride))]
+    )
 
 
 def _pick(planes: Array, y: Array, x: Array) -> Array:
@@ -103,17 +121,34 @@ class Scene:
         """The same scene, read afresh once these are done, so that no pass holds the whole cube."""
         return replace(self, data=after(self.data, collections))
 
-    def _spectra(self) -> da.Array:
-        tasks = self.tiling.tasks(lambda tile: Task(None, _spectra, self.read(tile), self.nodata))
-        chunks = ((np.nan,) * len(tasks), (len(self.bands),))
-        return array_of(f"spectra-{self.token}", tasks, chunks, self.dtype, [self.data])
-
     @cached_property
+    def _statistics(self) -> Array:
+        scenes = self, *self.others
+        stride = int(np.clip(sum(len(scene.tiling) for scene in scenes) // 2, 1, 16))
+        name = f"moments-{tokenize([scene.token for scene in scenes])}"
+        terms = [
+            Task((f"tile-{name}", i, tile.number), _moments, scene.read(tile), scene.nodata, stride)
+            for i, scene in enumerate(scenes)
+            for tile in scene.tiling
+        ]
+        helpers: dict[Any, Any] = {}
+        root, needs = add_tree(helpers, terms), [scene.data for scene in scenes]
+        found: Array = compute(
+            array_of(name, [root], ((2,),), object, needs, helpers), "Covariance"
+        )
+        return found
+
+    @property
     def moments(self) -> Moments:
         """Of the spectra of all valid pixels, in all the training scenes."""
-        terms = [moments(scene._spectra()) for scene in (self, *self.others)]
-        found: Moments = compute(tree_sum(terms), "Covariance")
-        return found
+        spectra: Moments = self._statistics[0]
+        return spectra
+
+    @property
+    def noise(self) -> Array:
+        """Its covariance, as the differences between neighbours show it."""
+        steps: Moments = self._statistics[1]
+        return steps.second_moment / 2 if steps.count else steps.scatter
 
     def gather(
         self,

@@ -8,7 +8,7 @@ import numpy as np
 
 from qfl_dask.errors import MAX_SEED, InputError, require_choice, require_integer, require_positive
 
-RotationName: TypeAlias = Literal["pca", "lpp", "npe", "lltsa", "mlpa"]
+RotationName: TypeAlias = Literal["pca", "lpp", "npe", "lltsa", "mlpa", "discriminant"]
 ProfileName: TypeAlias = Literal["reconstruction", "plain"]
 Weights: TypeAlias = Sequence[float] | Literal["auto"]
 
@@ -47,5 +47,5 @@ class EnsembleSettings:
     def require_weights_for(self, n_kinds: int) -> None:
         if not isinstance(self.weights, str) and len(self.weights) != n_kinds:
             raise InputError(
-                f"{n_kinds} kinds of feature need as many weights, not {self.weights}."
+                f"{n_kinds} groups of features need as many weights, not {self.weights}."
             )

@@ -43,7 +43,7 @@ def _codebook(codebook: Codebook) -> dict[str, Any]:
     return {
         "bands": codebook.bands,
         "values": asdict(codebook.value_range),
-        "features": codebook.settings.n_features,
+        "features": codebook.n_features,
         "settings": codebook.settings.to_json(),
     }
 

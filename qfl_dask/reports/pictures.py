@@ -9,7 +9,7 @@ from matplotlib.patches import Patch
 
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.colours import class_colours
-from qfl_dask.scenes.codebook import Codebook
+from qfl_dask.scenes.word_codebook import WordCodebook
 
 _SHOWN_WORDS = 100
 
@@ -46,7 +46,7 @@ def _mosaic(patches: Array) -> Array:
     return cells.reshape(across, across, side, side, 3).swapaxes(1, 2).reshape(across * side, -1, 3)
 
 
-def filter_picture(codebook: Codebook) -> Figure:
+def filter_picture(codebook: WordCodebook) -> Figure:
     """The quaternion basis of an RGB codebook, in its two parts, and its first words as patches."""
     side = codebook.settings.patch_size
     basis = codebook.components.reshape(-1, side, side, 4)

@@ -42,7 +42,7 @@ _VALUES_AT_A_TIME, _MOST_ROWS = 1 << 20, 1024
 
 
 def _rows_at_a_time(codebook: Codebook) -> int:
-    return int(np.clip(_VALUES_AT_A_TIME // codebook.settings.n_features, 1, _MOST_ROWS))
+    return int(np.clip(_VALUES_AT_A_TIME // codebook.n_features, 1, _MOST_ROWS))
 
 
 def _stored_rows(block: Array, names: Array) -> Columns:
@@ -72,7 +72,7 @@ def _describing(scenes: Scenes, codebook: Codebook) -> tuple[Callable[[Array], P
 
 
 def encode_archive(images: ImageCollection, codebook: Codebook, output: Output) -> Summary:
-    archive, n_features = Archive.of(images), codebook.settings.n_features
+    archive, n_features = Archive.of(images), codebook.n_features
 
     def make(job: Job) -> Ledger:
         earlier = stored_notes(job.previous) if job.previous else None

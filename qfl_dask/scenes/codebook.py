@@ -1,92 +1,86 @@
-"""A learned codebook: all that is needed to turn an image into a descriptor."""
+"""What either method learns: all that is needed to turn an image into a descriptor."""
 
+from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
 
-from qfl_dask.errors import require_integer, require_positive
+from qfl_dask.errors import InputError
 from qfl_dask.io.band_layouts import BandLayout
+from qfl_dask.io.images.collection import Tile
 from qfl_dask.io.model_store import ModelData
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.patch_basis import Projection
-from qfl_dask.kernels.shortlist import FilterBank, SearchHint
 from qfl_dask.kernels.value_range import ValueRange
-from qfl_dask.scenes.settings import MAX_PATCH_VALUES, Settings
+from qfl_dask.scenes.settings import AnySettings
+
+
+def require_size(tile: Tile, least: int) -> None:
+    height, width = tile.image_size
+    if tile.note.problem:
+        raise InputError(tile.note.problem)
+    if min(height, width) < least:
+        raise InputError(
+            f"{tile.name} is {height}×{width} pixels, smaller than a {least}×{least} patch. "
+            "Remove it, or use --preset paper with a smaller --patch-size."
+        )
 
 
 @dataclass(frozen=True, eq=False)
-class Codebook:
-    settings: Settings
+class Codebook(ABC):
+    settings: AnySettings
     bands: int
     band_names: list[str] | None
     value_range: ValueRange
-    eigenvalues: Array  # (components,)
-    components: Array  # (components, entries, parts): basis vectors, with 4 parts in QPCA
-    projection: Projection
-    words: Array  # (words, dimensions)
-    hint: SearchHint
+
+    is_histogram: ClassVar[bool]  # whose shares go through the χ² map
+
+    @property
+    @abstractmethod
+    def n_features(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def least_size(self) -> int:
+        """The side of the smallest image that has a descriptor."""
+
+    @property
+    @abstractmethod
+    def halo(self) -> int | None:
+        """How far past a tile `add` reads. None if it takes whole images."""
+
+    @abstractmethod
+    def add(self, tile: Tile, pixels: Array, tally: Array) -> None:
+        """Add a tile to its image's float64 tally. A histogram's is then divided by its sum."""
+
+    @abstractmethod
+    def to_data(self) -> ModelData: ...
 
     @property
     def layout(self) -> BandLayout:
         return BandLayout(self.bands, self.band_names)
 
-    @property
-    def floor(self) -> float:
-        return self.value_range.floor(self.settings.variance_floor)
-
-    @cached_property
-    def bank(self) -> FilterBank:
-        return FilterBank(*self.projection.filter_bank(self.words), self.hint)
-
     @cached_property
     def fingerprint(self) -> str:
         return self.to_data().checksum()
 
-    def to_data(self) -> ModelData:
-        return ModelData(
-            {
-                "settings": self.settings.to_json(),
-                "bands": self.bands,
-                "band_names": self.band_names,
-                "value_range": asdict(self.value_range),
-                "search_rank": self.hint.rank,
-            },
-            {
-                "eigenvalues": self.eigenvalues,
-                "components": self.components,
-                "projection": self.projection.matrix,
-                "offset": self.projection.offset,
-                "words": self.words,
-                "patch_moment": self.hint.moment,
-            },
-        )
+    def usable_pixels(self, tile: Tile) -> Array:
+        require_size(tile, self.least_size)
+        bands, dtype, is_grey = tile.format
+        if bands != self.bands and not (is_grey and self.bands == 3):
+            raise InputError(
+                f"{tile.name} has {bands} band(s), but the codebook was learned on {self.bands}. "
+                "Use a model for these bands."
+            )
+        self.value_range.require_dtype_fits(tile.name, dtype, tile.pixels)
+        return np.broadcast_to(tile.pixels, (*tile.pixels.shape[:2], self.bands))
 
-    @classmethod
-    def from_data(cls, data: ModelData) -> "Codebook":
-        settings = Settings(**data.fields["settings"])
-        bands, rank = data.fields["bands"], data.fields["search_rank"]
-        require_integer("bands", bands, 1, MAX_PATCH_VALUES)
-        n_values = settings.n_values(bands)
-        require_integer("search_rank", rank, 1, n_values)
-        value_range = ValueRange(**data.fields["value_range"])
-        require_positive("the variance floor", value_range.floor(settings.variance_floor))
-        layout = BandLayout(bands, data.fields["band_names"])
+    def _common_fields(self) -> dict[str, Any]:
+        fields = {"settings": self.settings.to_json(), "bands": self.bands}
+        return fields | {"band_names": self.band_names, "value_range": asdict(self.value_range)}
 
-        parts = 4 if settings.basis == "qpca" else 1
-        size = settings.patch_size**2 * -(-bands // parts)
-        dimensions = (settings.n_components or size) * parts
-        return cls(
-            settings,
-            bands,
-            layout.names,
-            value_range,
-            data.array("eigenvalues", np.float64, size),
-            data.array("components", np.float64, size, size, parts),
-            Projection(
-                data.array("projection", np.float64, dimensions, n_values),
-                data.array("offset", np.float64, dimensions),
-            ),
-            data.array("words", np.float64, settings.n_words, dimensions),
-            SearchHint(data.array("patch_moment", np.float64, n_values, n_values), rank),
-        )
+
+def common_parts(data: ModelData) -> tuple[int, list[str] | None, ValueRange]:
+    layout = BandLayout(data.fields["bands"], data.fields["band_names"])
+    return layout.count, layout.names, ValueRange(**data.fields["value_range"])

@@ -13,12 +13,14 @@ from qfl_dask.io.images.collection import ImageCollection
 from qfl_dask.io.images.opening import Images, as_collection, as_paths
 from qfl_dask.io.labels.image_tables import labels_from_table
 from qfl_dask.io.locations import Location, PathLike, absolute, is_path, locate
-from qfl_dask.io.model_store import read_model
+from qfl_dask.io.model_store import ModelData, read_model
 from qfl_dask.io.outputs.archives import as_slice
 from qfl_dask.io.stores import kind_of, read_record, read_variable, reading
 from qfl_dask.kernels import Array
 from qfl_dask.scenes.codebook import Codebook
 from qfl_dask.scenes.encoding import encode
+from qfl_dask.scenes.moment_codebook import MomentCodebook
+from qfl_dask.scenes.word_codebook import WordCodebook
 
 
 @dataclass(frozen=True)
@@ -51,13 +53,19 @@ class Descriptors:
 Scenes: TypeAlias = ImageCollection | Descriptors
 
 
+def codebook_from(data: ModelData) -> Codebook:
+    methods: Any = {"words": WordCodebook, "moments": MomentCodebook}
+    codebook: Codebook = methods[data.fields.get("method", "words")].from_data(data)
+    return codebook
+
+
 def read_codebook(path: Location) -> Codebook:
     """The codebook in a codebook, model or feature store."""
     if read_record(path, "codebook", "scene model", "features")["kind"] == "features":
         path = path / "codebook"
     data = read_model(path, "codebook", "scene model")
     with reading(path):
-        return Codebook.from_data(data)
+        return codebook_from(data)
 
 
 def open_features(path: PathLike) -> xr.DataArray:
@@ -94,13 +102,13 @@ def labels_of(scenes: Scenes, given: object = None, field: str | None = None) ->
     return labels  # type: ignore[no-any-return]
 
 
-def _as_shares(block: Array, source: str) -> Array:
+def _checked(block: Array, source: str, lowest: int) -> Array:
     if np.isnan(block).all(axis=1).any():
+        raise InputError(f"{source} has rows of NaN. Leave out those marked `missing`.")
+    if not np.all((block >= lowest) & (block <= 1)):
         raise InputError(
-            f"{source} has rows of NaN, not from 0 to 1. Leave out those marked `missing`."
+            f"{source} has values that are not from {lowest} to 1, as descriptors are."
         )
-    if not np.all((block >= 0) & (block <= 1)):
-        raise InputError(f"{source} has values that are not from 0 to 1, as descriptors are.")
     return block.astype(np.float32, copy=False)
 
 
@@ -108,7 +116,7 @@ def require_same_codebook(descriptors: Descriptors, codebook: Codebook) -> None:
     array = descriptors.array
     if (
         array.attrs.get("codebook", codebook.fingerprint) != codebook.fingerprint
-        or array.sizes["feature"] != codebook.settings.n_features
+        or array.sizes["feature"] != codebook.n_features
     ):
         raise InputError(
             f"{descriptors.source} was encoded with another codebook. Encode it with this one."
@@ -121,5 +129,7 @@ def describe(scenes: Scenes, codebook: Codebook) -> xr.DataArray:
         return encode(scenes, codebook)
     require_same_codebook(scenes, codebook)
     data = scenes.array.variable.chunk({"feature": -1}).data
-    checked = data.map_blocks(_as_shares, scenes.source, meta=np.empty((0, 0), "f4"))
+    checked = data.map_blocks(
+        _checked, scenes.source, 0 if codebook.is_histogram else -1, meta=np.empty((0, 0), "f4")
+    )
     return scenes.array.copy(data=checked)

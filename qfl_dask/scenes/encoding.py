@@ -1,4 +1,4 @@
-"""Images to descriptors, block by block: every patch gets its word, and words are pooled."""
+"""Images to descriptors, block by block."""
 
 import itertools
 from collections.abc import Callable
@@ -14,46 +14,19 @@ from dask.task_spec import Task
 from qfl_dask.blocks.graphs import array_of, array_of_boxes, block_refs, boxed, constant
 from qfl_dask.blocks.reductions import add_tree
 from qfl_dask.errors import InputError
-from qfl_dask.io.images.collection import ImageCollection, Note, Tile, Tiles, spread_over
+from qfl_dask.io.images.collection import ImageCollection, Note, Tiles, spread_over
 from qfl_dask.io.outputs.archives import BULK, Parts, note_columns
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.encoder import pool_words, word_strips
 from qfl_dask.scenes.codebook import Codebook
-from qfl_dask.scenes.sampling import require_room_for_patch
 
 _PROBED_VALUES = 10_000  # of each image
-
-
-def usable_pixels(tile: Tile, codebook: Codebook) -> Array:
-    require_room_for_patch(tile, codebook.settings.patch_size)
-    bands, dtype, is_grey = tile.format
-    if bands != codebook.bands and not (is_grey and codebook.bands == 3):
-        raise InputError(
-            f"{tile.name} has {bands} band(s), but the codebook was learned on {codebook.bands}. "
-            "Use a model for these bands."
-        )
-    codebook.value_range.require_dtype_fits(tile.name, dtype, tile.pixels)
-    return np.broadcast_to(tile.pixels, (*tile.pixels.shape[:2], codebook.bands))
-
-
-def _count_words(tile: Tile, codebook: Codebook, counts: Array) -> None:
-    pixels = usable_pixels(tile, codebook)
-    size, stride = codebook.settings.patch_size, codebook.settings.stride
-    skips, cells = [], []
-    for origin, length, n_cells in zip(tile.origin, tile.image_size, counts.shape[:2], strict=True):
-        n_patches = (length - size) // stride + 1
-        skips.append(-origin % stride)
-        cells.append(np.arange(-(-origin // stride), n_patches) * n_cells // n_patches)
-    pixels = pixels[skips[0] :, skips[1] :]
-    for first, words in word_strips(pixels, size, stride, codebook.floor, codebook.bank):
-        pool_words(words, cells[0][first:], cells[1], counts)
 
 
 @dataclass(frozen=True)
 class _Tally:
     """Of some tiles of consecutive images, to add to that of their other tiles."""
 
-    counts: Array  # (images, grid rows, grid columns, words)
+    counts: Array  # (images, features)
     notes: list[Note]
 
     def __add__(self, other: "_Tally") -> "_Tally":
@@ -62,39 +35,40 @@ class _Tally:
 
 
 def _tally(tiles: Tiles, images: range, codebook: Codebook) -> _Tally:
-    settings = codebook.settings
-    counts = np.zeros((len(images), *settings.cells, settings.n_words), np.int64)
+    counts = np.zeros((len(images), codebook.n_features))
     notes = [Note()] * len(images)
     for tile in tiles:
         row = tile.image - images.start
         try:
-            _count_words(tile, codebook, counts[row])
+            codebook.add(tile, codebook.usable_pixels(tile), counts[row])
             notes[row] = tile.note
         except InputError as error:
             notes[row] = replace(tile.note, problem=str(error))
     return _Tally(counts, notes)
 
 
-def _rows(tally: _Tally, names: Array) -> tuple[Array, list[Note]]:
+def _rows(tally: _Tally, names: Array, is_histogram: bool) -> tuple[Array, list[Note]]:
     """Descriptors, with NaN for an image that has a problem; and the notes that say which."""
     counts, notes = tally.counts.reshape(len(names), -1), list(tally.notes)
-    totals = counts.sum(axis=1, keepdims=True).astype(float)
+    totals = counts.sum(axis=1, keepdims=True) if is_histogram else np.ones((len(names), 1))
     for row, note in enumerate(notes):
-        if note.problem or not totals[row]:
+        if note.problem or not counts[row].any():
             empty = f"{names[row]} has no patch that is free of nodata. Remove it."
             totals[row], notes[row] = np.nan, replace(note, problem=note.problem or empty)
     return np.asarray(counts / totals, np.float32), notes
 
 
-def _descriptors(tally: _Tally, names: Array, scale_is_checked: object) -> Array:
-    descriptors, notes = _rows(tally, names)
+def _descriptors(
+    tally: _Tally, names: Array, is_histogram: bool, scale_is_checked: object
+) -> Array:
+    descriptors, notes = _rows(tally, names, is_histogram)
     if problem := next((note.problem for note in notes if note.problem), None):
         raise InputError(problem)
     return descriptors
 
 
-def _noted_descriptors(tally: _Tally, names: Array) -> Array:
-    descriptors, notes = _rows(tally, names)
+def _noted_descriptors(tally: _Tally, names: Array, is_histogram: bool) -> Array:
+    descriptors, notes = _rows(tally, names, is_histogram)
     return boxed(note_columns(notes) | {BULK: descriptors})
 
 
@@ -102,7 +76,7 @@ def _check_scale(codebook: Codebook, *probes: Tiles) -> list[Array]:
     glimpses, problems, usable = [], [], None
     for tile in itertools.chain(*probes):
         try:
-            pixels, usable = usable_pixels(tile, codebook), tile
+            pixels, usable = codebook.usable_pixels(tile), tile
         except InputError as error:
             problems.append(error)
             continue
@@ -137,24 +111,31 @@ def _graph(
     token = tokenize(images.token(), codebook.fingerprint, finish.__name__)
     model, needed = codebook_node(codebook)
     layer: dict[Any, Any] = {}
-    tasks, partitions = [], images.partitions(codebook.settings.patch_size - 1)
+    tasks, partitions = [], images.partitions(codebook.halo)
     for i, partition in enumerate(partitions):
         tallies = [
             Task((f"count-words-{token}", i, j), _tally, tiles, partition.images, model)
             for j, tiles in enumerate(partition.tasks)
         ]
         tasks.append(
-            Task(None, finish, add_tree(layer, tallies), images.files[partition.images], *also)
+            Task(
+                None,
+                finish,
+                add_tree(layer, tallies),
+                images.files[partition.images],
+                codebook.is_histogram,
+                *also,
+            )
         )
     sizes = [len(part.images) for part in partitions]
     return f"descriptors-{token}", layer, tasks, sizes, [needed, *images.dependencies()]
 
 
 def encode(images: ImageCollection, codebook: Codebook) -> xr.DataArray:
-    """Lazy (image, feature): the share of an image's patches with each word in each grid cell."""
+    """Lazy (image, feature)."""
     check = scale_check(images, codebook)
     name, layer, tasks, sizes, needs = _graph(images, codebook, _descriptors, *block_refs(check))
-    chunks = (tuple(sizes), (codebook.settings.n_features,))
+    chunks = (tuple(sizes), (codebook.n_features,))
     data = array_of(name, tasks, chunks, np.float32, [*needs, check], layer)
     attrs = {"codebook": codebook.fingerprint}
     return xr.DataArray(data, images.coords, ("image", "feature"), "features", attrs)

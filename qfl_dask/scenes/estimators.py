@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import asdict
-from typing import Any, Self
+from typing import ClassVar, Self
 
 import numpy.typing as npt
 import xarray as xr
@@ -21,14 +21,38 @@ from qfl_dask.scenes.labels import find_labelled
 from qfl_dask.scenes.learning import learn_codebook
 from qfl_dask.scenes.linear_head import LinearHead
 from qfl_dask.scenes.model import Recipe, SceneModel
-from qfl_dask.scenes.settings import Basis, Preset, Settings, ZScore, preset_settings
+from qfl_dask.scenes.settings import AnySettings, Basis, MomentSettings, Settings, ZScore
 from qfl_dask.scenes.windows import map_windows
 
 
-class QuaternionFeatures(TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """Learn a codebook of patches without labels, and describe images by their words.
+class Features(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """Images are anything that `open_images` takes or returns, or an (image, y, x, band) array."""
 
-    Images are anything that `open_images` takes or returns, or an (image, y, x, band) array.
+    _settings_type: ClassVar[type[AnySettings]]
+
+    def _settings(self) -> AnySettings:
+        return self._settings_type(**self.get_params())
+
+    def fit(self, images: Images, y: object = None) -> Self:
+        self.codebook_ = learn_codebook(as_collection(images), self._settings())
+        return self
+
+    def transform(self, images: Images) -> xr.DataArray:
+        """Lazy float32 (image, feature)."""
+        check_is_fitted(self)
+        return encode(as_collection(images), self.codebook_)
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> Self:
+        check_is_fitted(self)
+        with staged(path, "codebook", overwrite) as target:
+            write_model(target, "codebook", self.codebook_.to_data())
+        return self
+
+
+class QuaternionFeatures(Features):
+    """The paper's features: a codebook of patches, learned without labels, and each word's share.
+
+    A descriptor sums to one, and runs cell by cell.
 
     Parameters
     ----------
@@ -52,6 +76,8 @@ class QuaternionFeatures(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     ----------
     codebook_ : the basis, the projection and the words.
     """
+
+    _settings_type = Settings
 
     def __init__(
         self,
@@ -86,44 +112,59 @@ class QuaternionFeatures(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.n_passes = n_passes
         self.random_state = random_state
 
-    @classmethod
-    def from_preset(cls, preset: Preset, **changes: Any) -> Self:
-        """The settings of `--preset`, with any parameter changed."""
-        return cls(**asdict(preset_settings(preset, **changes)))
 
-    @classmethod
-    def from_codebook(cls, codebook: Codebook) -> Self:
-        features = cls(**asdict(codebook.settings))
-        features.codebook_ = codebook
-        return features
+class QuaternionMoments(Features):
+    """The default features: quaternion words in every flip and turn, pooled by second moments.
 
-    def fit(self, images: Images, y: object = None) -> Self:
-        settings = Settings(**self.get_params())
-        self.codebook_ = learn_codebook(as_collection(images), settings)
-        return self
+    They are for overhead imagery, and adapt to the size of the training images.
 
-    def transform(self, images: Images) -> xr.DataArray:
-        """Lazy float32 (image, feature). A row sums to one, and runs cell by cell."""
-        check_is_fitted(self)
-        return encode(as_collection(images), self.codebook_)
+    Parameters
+    ----------
+    basis : "qpca", or "rgb" for real PCA, to whiten patches.
+    n_textures : the texture words, each in 16 poses. None is 24, or 16 for small images.
+    n_colours : the colour words.
+    n_levels : the scales, each half the one before.
+    random_state : the seed.
+    """
 
-    def save(self, path: PathLike, *, overwrite: bool = False) -> Self:
-        check_is_fitted(self)
-        with staged(path, "codebook", overwrite) as target:
-            write_model(target, "codebook", self.codebook_.to_data())
-        return self
+    _settings_type = MomentSettings
+
+    def __init__(
+        self,
+        *,
+        basis: Basis = MomentSettings.basis,
+        n_textures: int | None = MomentSettings.n_textures,
+        n_colours: int = MomentSettings.n_colours,
+        n_levels: int = MomentSettings.n_levels,
+        random_state: int = MomentSettings.random_state,
+    ) -> None:
+        self.basis = basis
+        self.n_textures = n_textures
+        self.n_colours = n_colours
+        self.n_levels = n_levels
+        self.random_state = random_state
+
+
+def features_for(settings: AnySettings) -> Features:
+    kind = QuaternionFeatures if isinstance(settings, Settings) else QuaternionMoments
+    return kind(**asdict(settings))
+
+
+def fitted_features(codebook: Codebook) -> Features:
+    features = features_for(codebook.settings)
+    features.codebook_ = codebook
+    return features
 
 
 class SceneClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """Label images: quaternion features, the χ² map and one-against-all linear SVMs.
+    """Label images: quaternion features, and one-against-all linear SVMs.
 
     Wherever it takes images, it also takes their descriptors or the path of a feature store.
 
     Parameters
     ----------
-    features : a `QuaternionFeatures`. A fitted one is used as it is, unless its parameters have
-        changed; an unfitted one gives the settings to learn with.
-        None learns with the default preset.
+    features : a `QuaternionMoments`, which is the default, or a `QuaternionFeatures`. A fitted one
+        is used as it is, unless its parameters have changed; an unfitted one gives the settings.
     C : the SVMs' cost of an error. None chooses it by cross-validation on the training images.
     random_state : the seed of the SVMs and their folds, and of the features if those are None.
 
@@ -131,12 +172,12 @@ class SceneClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     ----------
     classes_ : the class names or numbers, sorted.
     C_ : the C in use.
-    features_ : the fitted `QuaternionFeatures`.
+    features_ : the fitted features.
     """
 
     def __init__(
         self,
-        features: QuaternionFeatures | None = None,
+        features: Features | None = None,
         *,
         C: float | None = None,
         random_state: int = 0,
@@ -147,7 +188,7 @@ class SceneClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     @classmethod
     def from_model(cls, model: SceneModel) -> Self:
-        return cls(QuaternionFeatures(**asdict(model.codebook.settings)))._adopt(model)
+        return cls(features_for(model.codebook.settings))._adopt(model)
 
     def __sklearn_clone__(self) -> Self:
         """Fitted features stay fitted, as they are a parameter and not what `fit` learns."""
@@ -157,7 +198,7 @@ class SceneClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.model_ = model
         self.classes_ = model.head.classes
         self.C_ = model.head.cost
-        self.features_ = QuaternionFeatures.from_codebook(model.codebook)
+        self.features_ = fitted_features(model.codebook)
         return self
 
     def fit(self, images: Images, y: "npt.ArrayLike | PathLike | None" = None) -> Self:
@@ -165,8 +206,8 @@ class SceneClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
         Empty text, None or NaN means no label.
         """
-        features = self.features or QuaternionFeatures(random_state=self.random_state)
-        settings, codebook = Settings(**features.get_params()), getattr(features, "codebook_", None)
+        features = self.features or QuaternionMoments(random_state=self.random_state)
+        settings, codebook = features._settings(), getattr(features, "codebook_", None)
         is_current = codebook and codebook.settings.to_json() == settings.to_json()
         start = codebook if codebook and is_current else settings
         scenes = as_scenes(images)

@@ -11,8 +11,10 @@ from qfl_dask.io.images.collection import ImageCollection
 from qfl_dask.kernels.patch_basis import PatchBasis, Projection, quaternion_pca, real_pca, z_scored
 from qfl_dask.scenes.codebook import Codebook
 from qfl_dask.scenes.kmeans import learn_words
+from qfl_dask.scenes.moment_codebook import learn_moments
 from qfl_dask.scenes.sampling import sample_patches
-from qfl_dask.scenes.settings import Settings
+from qfl_dask.scenes.settings import AnySettings, Settings
+from qfl_dask.scenes.word_codebook import WordCodebook
 
 
 def learn_projection(
@@ -34,13 +36,15 @@ def learn_projection(
 
 
 @one_blas_thread
-def learn_codebook(images: ImageCollection, settings: Settings) -> Codebook:
+def learn_codebook(images: ImageCollection, settings: AnySettings) -> Codebook:
+    if not isinstance(settings, Settings):
+        return learn_moments(images, settings)
     sample = sample_patches(images, settings)
     basis, projection = learn_projection(sample.patches, sample.bands, settings)
     words, hint = learn_words(sample.patches, projection, settings)
     size = len(basis.eigenvalues)
     components = basis.eigenvectors[:, :: basis.parts].T.reshape(size, size, basis.parts)
-    return Codebook(
+    return WordCodebook(
         settings,
         sample.bands,
         images.band_names,

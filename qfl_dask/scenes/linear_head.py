@@ -1,4 +1,4 @@
-"""Descriptors to classes: the χ² map, one-against-all SVMs, and a calibrated confidence."""
+"""Descriptors to classes: one-against-all SVMs and a calibrated confidence."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -20,6 +20,7 @@ from qfl_dask.kernels.calibration import fit_sharpness, probabilities
 from qfl_dask.kernels.chi2 import EXPANSION, chi2_map
 from qfl_dask.kernels.strata import stratified_folds
 from qfl_dask.kernels.svm import SvmProblem, decision_scores
+from qfl_dask.scenes.codebook import Codebook
 
 COSTS = (1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)
 MAX_TABLE_BYTES = 768 << 20
@@ -29,6 +30,15 @@ _N_FOLDS = 5
 _UNTESTED_COST, _UNTESTED_SHARPNESS = 100.0, 3.0
 
 
+def expanded(descriptors: Array, is_histogram: bool) -> Array:
+    """In the space where a dot product is the kernel."""
+    return chi2_map(descriptors) if is_histogram else np.ascontiguousarray(descriptors, np.float32)
+
+
+def _n_columns(codebook: Codebook) -> int:
+    return codebook.n_features * (EXPANSION if codebook.is_histogram else 1)
+
+
 @dataclass(frozen=True, eq=False)
 class LinearHead:
     classes: Array
@@ -36,9 +46,12 @@ class LinearHead:
     intercepts: Array  # (classes,)
     cost: float  # the SVMs' C
     sharpness: float
+    is_histogram: bool
 
     def scores(self, descriptors: Array) -> Array:
-        return decision_scores(chi2_map(descriptors), self.weights, self.intercepts)
+        return decision_scores(
+            expanded(descriptors, self.is_histogram), self.weights, self.intercepts
+        )
 
     def probabilities(self, descriptors: Array) -> Array:
         return probabilities(self.scores(descriptors), self.sharpness)
@@ -50,25 +63,30 @@ class LinearHead:
         )
 
     @classmethod
-    def from_data(cls, data: ModelData, n_features: int) -> "LinearHead":
+    def from_data(cls, data: ModelData, codebook: Codebook) -> "LinearHead":
         classes = data.classes(int, str)
         for name in ("C", "sharpness"):
             require_positive(name, data.fields[name])
         return cls(
             classes,
-            data.array("weights", np.float32, len(classes), EXPANSION * n_features),
+            data.array("weights", np.float32, len(classes), _n_columns(codebook)),
             data.array("intercepts", np.float64, len(classes)),
             data.fields["C"],
             data.fields["sharpness"],
+            codebook.is_histogram,
         )
 
 
 @contextmanager
-def _mapped_table(descriptors: da.Array) -> Iterator[Any]:
+def _mapped_table(descriptors: da.Array, codebook: Codebook) -> Iterator[Any]:
     """In memory if it is small, and else on disk."""
-    shape = len(descriptors), EXPANSION * descriptors.shape[1]
+    shape = len(descriptors), _n_columns(codebook)
     blocks = stream_rows(descriptors, "Encoding")
-    mapped = (chi2_map(x) for block in blocks for x in np.array_split(block, -(-len(block) // 256)))
+    mapped = (
+        expanded(x, codebook.is_histogram)
+        for block in blocks
+        for x in np.array_split(block, -(-len(block) // 256))
+    )
     if 4 * shape[0] * shape[1] <= MAX_TABLE_BYTES:
         table, done = np.empty(shape, np.float32), 0
         for rows in mapped:
@@ -83,12 +101,17 @@ def _mapped_table(descriptors: da.Array) -> Iterator[Any]:
 
 
 def train_head(
-    descriptors: da.Array, targets: Array, classes: Array, cost: float | None, seed: int
+    descriptors: da.Array,
+    codebook: Codebook,
+    targets: Array,
+    classes: Array,
+    cost: float | None,
+    seed: int,
 ) -> LinearHead:
     """Cross-validation sets the confidence, and C if None. The solver runs on the client."""
     costs = COSTS if cost is None else (float(cost),)
     cost, sharpness = cost or _UNTESTED_COST, _UNTESTED_SHARPNESS
-    with _mapped_table(descriptors) as table, on_this_machine():
+    with _mapped_table(descriptors, codebook) as table, on_this_machine():
         problem = SvmProblem(table, targets, seed)
         if folds := stratified_folds(targets, _N_FOLDS, np.random.default_rng(seed)):
             folds = folds[:1] if problem.is_streamed else folds  # which then has rows enough
@@ -104,4 +127,4 @@ def train_head(
             sharpness = fits[cost][1]
         with stage("Training SVMs"):
             weights, intercepts = problem.solve(cost)
-    return LinearHead(classes, weights, intercepts, float(cost), sharpness)
+    return LinearHead(classes, weights, intercepts, float(cost), sharpness, codebook.is_histogram)

@@ -14,18 +14,18 @@ from qfl_dask.io.model_store import ModelData, read_model
 from qfl_dask.io.stores import reading
 from qfl_dask.kernels import Array
 from qfl_dask.scenes.codebook import Codebook
-from qfl_dask.scenes.descriptors import Scenes, describe
+from qfl_dask.scenes.descriptors import Scenes, codebook_from, describe
 from qfl_dask.scenes.labels import Labelled
 from qfl_dask.scenes.learning import learn_codebook
 from qfl_dask.scenes.linear_head import LinearHead, train_head
-from qfl_dask.scenes.settings import Settings
+from qfl_dask.scenes.settings import AnySettings
 
 
 @dataclass(frozen=True)
 class Recipe:
     """How to train: on a given codebook, or on one learned with these settings."""
 
-    features: Codebook | Settings
+    features: Codebook | AnySettings
     cost: float | None = None
     seed: int = 0
 
@@ -47,7 +47,7 @@ class Recipe:
             return None
         if scenes.codebook is None:
             raise InputError(
-                "Descriptors need the fitted QuaternionFeatures that made them: pass it as "
+                "Descriptors need the fitted features that made them: pass it as "
                 "`features`, or pass the path of the feature store."
             )
         return scenes.codebook
@@ -56,7 +56,7 @@ class Recipe:
         if fixed := self.fixed_codebook(scenes):
             return fixed
         assert isinstance(scenes, ImageCollection)
-        assert isinstance(self.features, Settings)
+        assert not isinstance(self.features, Codebook)
         return learn_codebook(scenes, self.features)
 
 
@@ -74,15 +74,17 @@ class SceneModel:
         """Unlabelled images help to learn the codebook, and are not encoded."""
         codebook = recipe.codebook(scenes)
         descriptors = describe(scenes.take(labelled.rows), codebook).data
-        head = train_head(descriptors, labelled.targets, labelled.classes, recipe.cost, recipe.seed)
+        head = train_head(
+            descriptors, codebook, labelled.targets, labelled.classes, recipe.cost, recipe.seed
+        )
         return cls(codebook, head)
 
     @classmethod
     def read(cls, path: Location) -> "SceneModel":
         data = read_model(path, "scene model")
         with reading(path):
-            codebook = Codebook.from_data(data)
-            return cls(codebook, LinearHead.from_data(data, codebook.settings.n_features))
+            codebook = codebook_from(data)
+            return cls(codebook, LinearHead.from_data(data, codebook))
 
     def to_data(self) -> ModelData:
         return self.codebook.to_data() | self.head.to_data()

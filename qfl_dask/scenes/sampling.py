@@ -18,6 +18,7 @@ from qfl_dask.io.images.file_collection import require_one_format
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.encoder import normalise_patches
 from qfl_dask.kernels.value_range import LARGEST_VALUE, ValueRange
+from qfl_dask.scenes.codebook import require_size
 from qfl_dask.scenes.settings import Settings
 
 # A large archive is sampled in short runs of neighbours, so that few of its chunks are read.
@@ -44,17 +45,6 @@ class _Draw:
     patches: Array  # (patches, values) as stored
 
 
-def require_room_for_patch(tile: Tile, patch_size: int) -> None:
-    height, width = tile.image_size
-    if tile.note.problem:
-        raise InputError(tile.note.problem)
-    if min(height, width) < patch_size:
-        raise InputError(
-            f"{tile.name} is {height}×{width} pixels, smaller than a {patch_size}×{patch_size} "
-            "patch. Remove it, or use smaller patches."
-        )
-
-
 def sampled_images(n_images: int, seed: int) -> Array:
     if n_images <= _N_RUNS * _RUN_LENGTH:
         return np.arange(n_images)
@@ -66,7 +56,7 @@ def sampled_images(n_images: int, seed: int) -> Array:
 def _draw(tile: Tile, quota: int, settings: Settings) -> _Draw:
     """Choose positions in the whole image, and keep those whose patch lies in this tile."""
     size, bands = settings.patch_size, tile.pixels.shape[2]
-    require_room_for_patch(tile, size)
+    require_size(tile, size)
     n_values = settings.n_values(bands)
     n_rows, n_columns = (length - size + 1 for length in tile.image_size)
     random = np.random.default_rng([settings.random_state, tile.image])

@@ -1,6 +1,6 @@
 """Every parameter of feature learning, its limits, and the presets."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias, get_args
 
 from qfl_dask.errors import MAX_SEED, InputError, require_choice, require_integer, require_positive
@@ -24,6 +24,11 @@ _RANGES = {
     "n_passes": (0, 10_000),
     "random_state": (0, MAX_SEED),
 }
+
+
+def _plain(settings: object) -> dict[str, Any]:
+    """The fields as plain Python values, whatever NumPy scalars they came as."""
+    return {name: x.item() if hasattr(x, "item") else x for name, x in vars(settings).items()}
 
 
 @dataclass(frozen=True)
@@ -75,11 +80,8 @@ class Settings:
         return int(self.n_words) * int(self.cells[0]) * int(self.cells[1])
 
     def to_json(self) -> dict[str, Any]:
-        """The fields as plain Python values, whatever NumPy scalars they came as."""
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        values = {name: x.item() if hasattr(x, "item") else x for name, x in values.items()}
         rows, columns = map(int, self.cells)
-        return values | {"grid": rows if rows == columns else [rows, columns]}
+        return _plain(self) | {"grid": rows if rows == columns else [rows, columns]}
 
     def n_values(self, bands: int) -> int:
         """The length of a patch of this many bands, if that is within the limits."""
@@ -98,9 +100,35 @@ class Settings:
         return n_values
 
 
-PRESETS: dict[str, Settings] = {"default": Settings(), "paper": Settings()}
+@dataclass(frozen=True)
+class MomentSettings:
+    """The fields are those of `QuaternionMoments`, which describes them."""
+
+    basis: Basis = "qpca"
+    n_textures: int | None = None
+    n_colours: int = 16
+    n_levels: int = 3
+    random_state: int = 0
+
+    def __post_init__(self) -> None:
+        require_choice("basis", self.basis, get_args(Basis))
+        if self.n_textures is not None:
+            require_integer("n_textures", self.n_textures, 1, 64)
+        require_integer("n_colours", self.n_colours, 1, 256)
+        require_integer("n_levels", self.n_levels, 1, 5)
+        require_integer("random_state", self.random_state, 0, MAX_SEED)
+
+    def to_json(self) -> dict[str, Any]:
+        return _plain(self)
 
 
-def preset_settings(preset: str, **changes: Any) -> Settings:
+AnySettings: TypeAlias = Settings | MomentSettings
+
+PRESETS: dict[str, AnySettings] = {"default": MomentSettings(), "paper": Settings()}
+
+
+def preset_settings(preset: str, **changes: Any) -> AnySettings:
     require_choice("preset", preset, PRESETS)
+    if unknown := sorted(changes.keys() - vars(PRESETS[preset]).keys()):
+        raise InputError(f"The preset {preset} has no parameter {unknown[0]}.")
     return replace(PRESETS[preset], **changes)

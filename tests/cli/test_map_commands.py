@@ -12,7 +12,7 @@ from qfl_dask.blocks import passes
 from qfl_dask.io.outputs import maps
 from tests.support import GRID, fields, ground_box, small_recipe, write_shapes, write_tiff
 
-FLAGS = "--radii 1,3 --trees 5 --rotation pca"
+FLAGS = "--trees 9"
 CUBE, TRUTH, LABELS = fields(270, 300, 3)
 NAMES = ["forêt dense", "<eau>", "Urban"]
 

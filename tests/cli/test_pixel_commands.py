@@ -8,7 +8,9 @@ import rasterio
 import qfl_dask as qfl
 from tests.support import GRID, fields, small_recipe, write_tiff
 
-FLAGS = "--radii 1,3,6 --trees 5 --rotation pca --profile reconstruction"
+FLAGS = (
+    "--preset paper --weights auto --radii 1,3,6 --trees 5 --rotation pca --profile reconstruction"
+)
 CUBE, TRUTH, LABELS = fields(270, 60)
 
 
@@ -33,7 +35,7 @@ def test_files_to_a_georeferenced_map(qfl_command, scene, where):
 
 def test_evaluate_reports_the_papers_measures_and_baselines(qfl_command, scene, where):
     command = "pixels evaluate cube.tif --labels labels.tif --per-class 9 --repeats 2 --json r.json"
-    assert "position only" in qfl_command(command, FLAGS, where).out
+    assert "Baseline: position only" in qfl_command(command, FLAGS, where).out
     result = json.loads(Path("r.json").read_text())
     for measure in "overall_accuracy", "average_accuracy", "kappa", "mean_member_accuracy":
         assert result[measure]["mean"] > 0.95

@@ -4,7 +4,8 @@ import pytest
 import qfl_dask as qfl
 from qfl_dask.demo import indian_pines
 from qfl_dask.evaluation.metrics import coincident_failure_diversity
-from qfl_dask.evaluation.pixels import draw_per_class, evaluate_pixels
+from qfl_dask.evaluation.pixels import evaluate_pixels
+from qfl_dask.evaluation.splits import Protocol, draw_per_class
 from qfl_dask.pixels.training import preset_recipe
 from tests.support import fields
 
@@ -12,7 +13,9 @@ from tests.support import fields
 def evaluate(cube, labels, per_class, repeats=1, **changes):
     recipe = preset_recipe("paper", profile="plain", **changes)
     return evaluate_pixels(
-        [(qfl.open_raster(cube), qfl.open_labels(labels))], recipe, per_class, repeats
+        [(qfl.open_raster(cube), qfl.open_labels(labels))],
+        recipe,
+        Protocol("random", per_class, repeats),
     )
 
 

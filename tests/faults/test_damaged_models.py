@@ -19,11 +19,15 @@ CUBE, _, LABELS = fields(20, 30, 5)
 WRONG = [None, "3", -1, 2.5, True, [], {}, [[1]], 10**30, float("nan")]
 
 
-@pytest.fixture(scope="module", params=["scene", "pixel"])
+@pytest.fixture(
+    scope="module", params=["scene paper", "scene default", "reconstruction", "default"]
+)
 def saved(request, tmp_path_factory, classifier, images):
     """A model's path, and a function that predicts with it."""
-    is_scene, path = request.param == "scene", tmp_path_factory.mktemp("model") / "model"
-    (classifier if is_scene else small_recipe().fit(CUBE, LABELS)).save(path)
+    is_scene, path = "scene" in request.param, tmp_path_factory.mktemp("model") / "model"
+    if request.param == "scene default":
+        classifier = qfl.SceneClassifier(qfl.QuaternionMoments(n_textures=2)).fit(images[::4])
+    (classifier if is_scene else small_recipe(request.param).fit(CUBE, LABELS)).save(path)
     return path, lambda model: qfl.load(model).predict(images[:2] if is_scene else CUBE).values
 
 
@@ -55,7 +59,8 @@ def damaged(model, draw):
     return ModelData(fields, arrays)
 
 
-@settings(max_examples=50)
+@pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
+@settings(max_examples=40)
 @given(data=st.data())
 def test_damage_gives_a_clear_error_and_never_another_result(saved, tmp_path_factory, data):
     path, predict = saved

@@ -19,7 +19,7 @@ from tests.support import fields, refuse_to_compute, small_recipe
 
 CUBE, TRUTH, LABELS = fields()
 NOISY_LABELS = np.random.default_rng(0).integers(1, 5, LABELS.shape) * (LABELS > 0)
-PROFILES = ["reconstruction", "plain"]
+PROFILES = ["reconstruction", "plain", "default"]
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def touchy(request):
         return small_recipe(request.param).fit(CUBE, NOISY_LABELS)
 
 
-@pytest.mark.parametrize("rotation", ["pca", "lpp", "npe", "lltsa", "mlpa"])
+@pytest.mark.parametrize("rotation", ["pca", "lpp", "npe", "lltsa", "mlpa", "discriminant"])
 @pytest.mark.parametrize("bands", [1, 3, 12])
 def test_fields_are_mapped_lazily_with_the_users_class_numbers(rotation, bands):
     model = small_recipe(rotation=rotation).fit(CUBE[..., :bands], LABELS)
@@ -69,7 +69,7 @@ def test_training_is_the_same_for_any_chunks_and_scheduler(profile, cluster):
     np.testing.assert_array_equal(mapped, expected.predict(CUBE))
 
 
-@pytest.mark.parametrize("profile", PROFILES)
+@pytest.mark.parametrize("profile", PROFILES[:2])
 def test_the_folded_predictor_agrees_with_scikit_learns_trees(profile, monkeypatch):
     trees, trained, grow, train = [], [], ensemble.grow_tree, training.train_ensemble
     monkeypatch.setattr(ensemble, "grow_tree", lambda *x: trees.append(grow(*x)) or trees[-1])
@@ -135,6 +135,19 @@ def test_dead_and_constant_bands_do_no_harm(tmp_path):
     cube = np.dstack([extra, CUBE])
     small_recipe().fit(cube, LABELS).save(tmp_path / "model")
     assert np.mean(qfl.load(tmp_path / "model").predict(cube).values == TRUTH) > 0.98
+
+
+def test_the_default_takes_its_scale_from_the_labels():
+    random = np.random.default_rng(0)
+    houses = random.choice([3, 7, 300], TRUTH.shape)  # a pixel each
+    weights = {}
+    for name, truth, noise in ("fields", TRUTH, 2), ("town", houses, 0.2):
+        cube = np.searchsorted([3, 7, 300], truth)[..., None] == np.arange(8) % 3
+        cube = cube + random.normal(0, noise / 2, cube.shape)
+        model = qfl.PixelClassifier().fit(cube, truth * (LABELS > 0))
+        weights[name] = model.weights_
+        assert np.mean(model.predict(cube).values == truth) > 0.9
+    assert max(weights["town"][2:4]) < 0.2 < 0.8 < max(weights["fields"][1:4])
 
 
 def test_class_zero_is_a_class_if_the_user_says_so():

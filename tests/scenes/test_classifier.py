@@ -84,7 +84,7 @@ def test_fitted_features_survive_cross_validation_on_descriptors(images, feature
 
 def test_descriptors_that_are_not_shares_are_refused(images, features, classifier):
     with pytest.raises(qfl.InputError, match="not from 0 to 1"):
-        classifier.predict(features.transform(images) * np.nan).compute()
+        classifier.predict(features.transform(images) - 1).compute()
 
 
 def test_masked_labels_are_no_class(images, features):

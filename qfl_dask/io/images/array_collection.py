@@ -22,6 +22,7 @@ from qfl_dask.io.images.collection import (
     Partition,
     Tile,
     images_per_task,
+    spread_over,
 )
 from qfl_dask.io.images.decoding import Format
 from qfl_dask.kernels import Array
@@ -129,7 +130,14 @@ class ArrayCollection(ImageCollection):
     def per_task(self) -> int:
         return min(images_per_task(*self.array.shape[:3]), int(self.array.data.chunksize[0]))
 
-    def partitions(self, halo: int) -> list[Partition]:
+    @property
+    def usual_shape(self) -> tuple[int, int]:
+        """From the images that a folder's would be from, so that its store learns the same."""
+        boxes = self.boxes[self.rows[spread_over(len(self))]]
+        sides = np.minimum(boxes[:, 1] - boxes[:, 0], boxes[:, 3] - boxes[:, 2])
+        return int(np.median(sides[sides > 0])) if sides.any() else 1, self.array.sizes["band"]
+
+    def partitions(self, halo: int | None) -> list[Partition]:
         windows, size = Windows(self.array.data), self.per_task
         chunk_starts = np.searchsorted(self.rows, windows.edges[0]).tolist()
         spans = (
@@ -139,12 +147,14 @@ class ArrayCollection(ImageCollection):
         )
         return [Partition(span, self._tile_tasks(windows, span, halo)) for span in spans]
 
-    def _tile_tasks(self, windows: Windows, span: range, halo: int) -> list[Task]:
+    def _tile_tasks(self, windows: Windows, span: range, halo: int | None) -> list[Task]:
         rows, names = self.rows[span], self.files[span]
         nodata = self.array.attrs.get("_FillValue", self.array.attrs.get("nodata"))
         images = (int(rows[0]), int(rows[-1]) + 1)
         details = (rows - rows[0], self.boxes[rows], names, span.start, nodata)
         ys, xs = ([(a, b) for a, b in itertools.pairwise(e) if b > a] for e in windows.edges[1:3])
+        if halo is None:
+            ys, xs, halo = [(0, ys[-1][1])], [(0, xs[-1][1])], 0
         bands = (0, self.array.sizes["band"])
         return [
             Task(

@@ -107,7 +107,13 @@ class ImageCollection(ABC):
         return self
 
     @abstractmethod
-    def partitions(self, halo: int) -> list[Partition]: ...
+    def partitions(self, halo: int | None) -> list[Partition]:
+        """With no halo, each tile is a whole image."""
+
+    @property
+    @abstractmethod
+    def usual_shape(self) -> tuple[int, int]:
+        """The median shorter side, and the bands."""
 
     @abstractmethod
     def dependencies(self) -> list[Any]:

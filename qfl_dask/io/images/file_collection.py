@@ -191,7 +191,13 @@ class FileCollection(ImageCollection):
         size = int(np.clip(len(self) // _MANY_TASKS, usual, 16 * usual))
         return replace(self, notes_per_task=max(min(size, most_per_task), 1))
 
-    def partitions(self, halo: int) -> list[Partition]:
+    @property
+    def usual_shape(self) -> tuple[int, int]:
+        shapes = [(min(x.height, x.width), x.format.bands) for x in self.some_headers]
+        side, bands = np.median(shapes, axis=0).astype(int).tolist()
+        return side, bands
+
+    def partitions(self, halo: int | None) -> list[Partition]:
         paths, size = self.paths, self.per_task
         spans = (range(len(self))[start : start + size] for start in range(0, len(self), size))
         takes_notes = self.notes_per_task is not None

@@ -117,6 +117,7 @@ def burn(shapes: Shapes, source: str, cube: xr.DataArray, unlabelled: int | None
         "without a class": int(np.sum(has_place & ~has_class)),
         "off the raster": int(np.sum(~is_inside)),
     }
-    attrs = {"classes": np.unique(ids).tolist(), "features_left_out": left_out}
+    attrs: dict[str, Any] = {"classes": np.unique(ids).tolist(), "features_left_out": left_out}
+    attrs["has_polygons"] = bool(shapely.get_dimensions(geometries).any())  # or lines
     attrs |= {"class_names": names, "numbered_by_name": True} if names else {}
     return xr.DataArray(classes, {"shape": (("y", "x"), numbers)}, ("y", "x"), attrs=attrs)

@@ -17,7 +17,7 @@ from qfl_dask.kernels.morphology.reconstruction import FloodedTile, Rim
 
 Core = tuple[slice, slice]
 
-_RUN_LENGTH = 2048
+_RUN_LENGTH = 256
 
 
 @kernel

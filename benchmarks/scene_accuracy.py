@@ -1,0 +1,146 @@
+"""The default scene preset: on the five test splits beside its baselines, or its ablations.
+
+python benchmarks/scene_accuracy.py test IMAGES
+python benchmarks/scene_accuracy.py ablations IMAGES
+python benchmarks/scene_accuracy.py bands
+
+Ablations use only the images that are in none of those test splits.
+"""
+
+import argparse
+from collections import defaultdict
+
+import dask.array as da
+import harness  # noqa: F401 (it sets up BLAS)  # isort: split
+import numpy as np
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.metrics import average_precision_score
+from sklearn.metrics.pairwise import euclidean_distances
+from sklearn.model_selection import GridSearchCV
+from sklearn.preprocessing import scale
+from sklearn.svm import SVC
+
+import qfl_dask as qfl
+from qfl_dask.demo import indian_pines
+from qfl_dask.evaluation.scenes import stratified_splits
+from qfl_dask.evaluation.splits import draw_per_class
+from qfl_dask.io.images.decoding import read_image
+from qfl_dask.io.images.opening import as_collection
+from qfl_dask.scenes.linear_head import expanded, train_head
+
+ABLATIONS = {
+    "default": {},
+    "another seed": {"random_state": 1},
+    "real PCA for QPCA": {"basis": "rgb"},
+    "no colour words": {"n_colours": 1},
+    "one scale": {"n_levels": 1},
+}
+
+
+def encoded(features, learning, images):
+    return features.fit(learning).transform(images).values, features.codebook_
+
+
+def our_answers(table, codebook, targets, training):
+    classes = np.unique(targets)
+    head = train_head(da.from_array(table[training]), codebook, targets[training], classes, None, 0)
+    return head.scores(table[~training]).argmax(axis=1)
+
+
+def plain_answers(table, targets, training):
+    forest = RandomForestClassifier(200, n_jobs=-1, random_state=0)
+    yield "random forest", forest.fit(table[training], targets[training]).predict(table[~training])
+    squares, fits = euclidean_distances(table, table[training], squared=True), []
+    for width in 0.25, 1, 4:
+        kernel = np.exp(-width * squares / squares[training].mean())
+        search = GridSearchCV(SVC(kernel="precomputed"), {"C": [3, 30, 300]}, cv=3)
+        search.fit(kernel[training], targets[training])
+        fits.append((search.best_score_, search.predict(kernel[~training])))
+    yield "RBF SVM", max(fits, key=lambda fit: fit[0])[1]
+
+
+def mean_average_precision(table, codebook, targets):
+    """Each image is a query for all the others, ranked as `qfl scenes search` ranks them."""
+    table = expanded(table, codebook.is_histogram)
+    table = table / np.linalg.norm(table, axis=1, keepdims=True)
+    pairs = enumerate(zip(targets[:, None] == targets, table @ table.T, strict=True))
+    return np.mean([average_precision_score(*np.delete(pair, i, axis=1)) for i, pair in pairs])
+
+
+def on_test_splits(images, targets):
+    pixels = (read_image(path, None).pixels for path in images.paths)
+    spectra = scale(
+        [np.quantile(x, np.linspace(0.05, 0.95, 10), axis=(0, 1)).ravel() for x in pixels]
+    )
+    scores = defaultdict(list)
+    for split, training in enumerate(stratified_splits(targets, 0.8, 5, seed=0)):
+        learning = images.take(np.flatnonzero(training))
+        table, codebook = encoded(qfl.QuaternionMoments(), learning, images)
+        answers = {"default": our_answers(table, codebook, targets, training)}
+        for name, columns in ("band deciles", spectra), ("our features", table):
+            answers |= {f"{x} on {name}": y for x, y in plain_answers(columns, targets, training)}
+        for name, answer in answers.items():
+            scores[name].append(100 * np.mean(answer == targets[~training]))
+        if split == 0:
+            print(f"mAP, default: {mean_average_precision(table, codebook, targets):.3f}")
+            paper = encoded(qfl.QuaternionFeatures(), learning, images)
+            print(f"mAP, paper: {mean_average_precision(*paper, targets):.3f}", flush=True)
+    for name, values in scores.items():
+        print(f"{name}: {np.mean(values):.2f} ± {np.std(values, ddof=1):.2f}")
+
+
+def validate(name, table, codebook, targets):
+    splits = stratified_splits(targets, 0.8, 20, seed=1)
+    right = [our_answers(table, codebook, targets, x) == targets[~x] for x in splits]
+    print(f"{name}: {100 * np.mean(right):.1f}", flush=True)
+
+
+def ablations(images, targets):
+    rows = np.flatnonzero(np.all(list(stratified_splits(targets, 0.8, 5, seed=0)), axis=0))
+    images, targets = images.take(rows), targets[rows]
+    for name, changes in ABLATIONS.items():
+        table, codebook = encoded(qfl.QuaternionMoments(**changes), images, images)
+        validate(name, table, codebook, targets)
+        if name == "default":
+            widths = codebook.encoder.map_harmonics.widths
+            is_map = np.arange(table.shape[1]) < np.sum(widths * (widths + 1) // 2)
+            validate("no rings", table * is_map, codebook, targets)
+            validate("only rings", table * ~is_map, codebook, targets)
+    colour = images.to_array()
+    grey = colour.astype("f4").mean("band", keepdims=True)
+    validate("grey", *encoded(qfl.QuaternionMoments(), grey, grey), targets)
+
+
+def many_bands():
+    """Tiles of Indian Pines. They overlap, so this can only rank the choices."""
+    cube, truth = map(np.load, indian_pines())
+    places = np.argwhere(truth[7:-7, 7:-7])
+    targets = np.unique(truth[7:-7, 7:-7][tuple(places.T)], return_inverse=True)[1]
+    drawn = draw_per_class(targets, 20, np.random.default_rng(0))
+    tiles = np.stack([cube[y : y + 15, x : x + 15] for y, x in places[drawn]])
+    for bands, name in (
+        (np.s_[:], "200 bands"),
+        (np.s_[5::15], "13 bands"),
+        ([7, 16, 26, 49], "4 bands"),
+    ):
+        for basis in "qpca", "rgb":
+            features = qfl.QuaternionMoments(basis=basis)
+            validate(
+                f"{name}, {basis}", *encoded(features, *[tiles[..., bands]] * 2), targets[drawn]
+            )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["test", "ablations", "bands"])
+    parser.add_argument("images", nargs="?")
+    arguments = parser.parse_args()
+    if arguments.what == "bands":
+        return many_bands()
+    images = as_collection(arguments.images)
+    targets = np.unique(images.labels, return_inverse=True)[1]
+    return (on_test_splits if arguments.what == "test" else ablations)(images, targets)
+
+
+if __name__ == "__main__":
+    main()

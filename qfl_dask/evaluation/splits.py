@@ -1,0 +1,102 @@
+"""Which labelled pixels train, and which test. A split never depends on the method."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from qfl_dask.errors import InputError, require_choice, require_integer
+from qfl_dask.kernels import Array
+from qfl_dask.kernels.discriminants import regions_of
+from qfl_dask.kernels.strata import rank_in_class, stratified_folds
+from qfl_dask.pixels.labelled import LabelledScenes
+
+N_FOLDS = 5
+
+_LEAST_BLOCK, _BLOCKS_A_SIDE, _LEAST_BUFFER = 20, 16, 5
+
+
+def draw_per_class(targets: Array, per_class: int, random: np.random.Generator) -> Array:
+    """A mask of training pixels. A class with no more than `per_class` gives half of its own."""
+    sizes = np.bincount(targets)
+    quotas = np.where(sizes > per_class, per_class, -(-sizes // 2))
+    return np.asarray(rank_in_class(targets, random) < quotas[targets])
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """What is None is settled by the labels."""
+
+    split: Literal["random", "spatial"] | None = None
+    per_class: int | None = None
+    repeats: int | None = None
+    block_size: int | None = None  # in the end, None if whole polygons are held out
+    buffer: int | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("split", self.split or "random", ("random", "spatial"))
+        limits = {"per_class": (1, 10**9), "repeats": (1, 1000), "block_size": (1, 1 << 21)}
+        for name, (lowest, highest) in (limits | {"buffer": (0, 1 << 21)}).items():
+            if getattr(self, name) is not None:
+                require_integer(name, getattr(self, name), lowest, highest)
+
+    def settled(self, labelled: LabelledScenes) -> Self:
+        is_sized = self.block_size is not None or self.buffer is not None
+        if self.split == "random" and is_sized:
+            raise InputError("--block-size and --buffer are for --split spatial.")
+        split = self.split or ("spatial" if labelled.has_polygons or is_sized else "random")
+        repeats = self.repeats or (1 if not self.per_class else 10 if split == "random" else 2)
+        if split == "random":
+            return replace(self, split=split, repeats=repeats)
+        size = self.block_size
+        if size is None and not labelled.has_polygons:
+            area = sum((np.ptp(x.y) + 1) * (np.ptp(x.x) + 1) for x in labelled.pixels)
+            size = max(_LEAST_BLOCK, round(area**0.5 / _BLOCKS_A_SIDE))
+        buffer = max(_LEAST_BUFFER, (size or 0) // 4) if self.buffer is None else self.buffer
+        return replace(self, split=split, repeats=repeats, block_size=size, buffer=buffer)
+
+    def _held_out(
+        self, labelled: LabelledScenes, targets: Array, random: np.random.Generator
+    ) -> list[Array]:
+        if self.block_size is None:  # a class's only polygon is never held out
+            units = regions_of(labelled.positions, targets, labelled.shapes)
+            classes = targets[np.unique(units, return_index=True)[1]]
+            return [fold[units] for fold in stratified_folds(classes, N_FOLDS, random)]
+        cells = (labelled.positions + random.integers(self.block_size, size=2)) // self.block_size
+        distinct, units = np.unique(cells, axis=0, return_inverse=True)
+        folds = (random.permutation(len(distinct)) % N_FOLDS)[units]
+        return [folds == fold for fold in np.unique(folds)]
+
+    def splits(
+        self, labelled: LabelledScenes, targets: Array, random: np.random.Generator
+    ) -> Iterator[tuple[Array, Array]]:
+        """Masks of training and test pixels. A class with none to train on is not tested."""
+        if self.split == "random" and self.per_class:
+            yield (training := draw_per_class(targets, self.per_class, random)), ~training
+        elif self.split == "random":
+            yield from ((~fold, fold) for fold in stratified_folds(targets, N_FOLDS, random))
+        else:
+            positions = labelled.positions
+            for held_out in self._held_out(labelled, targets, random):
+                limit = (self.buffer or 0) + 0.5
+                tree = KDTree(positions[held_out])
+                rows = np.flatnonzero(
+                    np.isinf(tree.query(positions, p=np.inf, distance_upper_bound=limit)[0])
+                )
+                training = np.zeros(len(targets), bool)
+                training[rows] = rank_in_class(targets[rows], random) < (
+                    self.per_class or len(rows)
+                )
+                known = np.unique(targets[training])
+                if len(known) > 1 and (tested := held_out & np.isin(targets, known)).any():
+                    yield training, tested
+
+    def to_json(self) -> dict[str, Any]:
+        parts = [f"{self.per_class} a class"] if self.per_class else []
+        if self.split == "spatial":
+            size = self.block_size
+            units = f"blocks of {size}×{size} pixels" if size else "whole polygons"
+            parts.append(f"{N_FOLDS} folds of {units}, with a buffer of {self.buffer} pixels")
+        return vars(self) | {"protocol": ", ".join(parts) or f"{N_FOLDS}-fold cross-validation"}

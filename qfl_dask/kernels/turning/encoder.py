@@ -1,0 +1,138 @@
+"""Pixels to a descriptor: word maps and rings on them, at several scales, pooled by moments."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from qfl_dask.kernels import Array
+from qfl_dask.kernels.turning.harmonics import PARTS, Harmonics, add_windows, mix, padded_planes
+from qfl_dask.kernels.turning.symmetry import ring_points
+from qfl_dask.kernels.turning.words import Lattice, Words
+from qfl_dask.kernels.value_range import LARGEST_VALUE
+
+_POWER = 0.25
+_NOISE = 1e-6  # of the largest eigenvalue: the power must not lift float32's rounding
+_POSITIONS_AT_A_TIME, _FEWEST_ROWS = 4096, 16
+_VALUES_AT_A_TIME = 1 << 20
+_ONE_POINT = np.zeros((1, 2), np.int64)
+
+
+def components(pixels: Array, centre: Array, axes: Array) -> Array:
+    """(y, x, band) as the planes of its leading principal components."""
+    planes = np.empty((len(axes), *pixels.shape[:2]), np.float32)
+    for top in range(0, len(pixels), step := max(_VALUES_AT_A_TIME // pixels[0].size, 1)):
+        part = np.moveaxis(pixels[top : top + step], 2, 0)
+        if part.dtype.kind == "f":
+            part = np.where(np.abs(part) < np.float32(LARGEST_VALUE), part, np.nan)
+        centred = np.subtract(part, centre[:, None, None], dtype=np.result_type(part, np.float32))
+        planes[:, top : top + step] = np.tensordot(axes.astype(centred.dtype), centred, 1)
+    return planes
+
+
+def halved(planes: Array) -> Array:
+    rows = planes[:, :-1:2] + planes[:, 1::2]
+    return np.asarray((rows[:, :, :-1:2] + rows[:, :, 1::2]) * np.float32(0.25))
+
+
+def _strips(height: int, width: int) -> Iterator[tuple[int, int]]:
+    step = max(_POSITIONS_AT_A_TIME // max(width, 1), _FEWEST_ROWS)
+    return ((top, min(step, height - top)) for top in range(0, height if width > 0 else 0, step))
+
+
+def map_strips(
+    planes: Array, words: Words, lattice: Lattice, harmonics: Harmonics
+) -> Iterator[tuple[int, Array]]:
+    for top, n_rows in _strips(*map(lattice.count, planes.shape[1:])):
+        yield top, mix(harmonics, words.maps(planes, lattice, top, n_rows), _ONE_POINT, 0, n_rows)
+
+
+def ring_strips(
+    reduced: Array, radii: list[int], harmonics: Harmonics
+) -> Iterator[tuple[int, Array]]:
+    for top, n_rows in _strips(*(length - 2 * radii[-1] for length in reduced.shape[1:])):
+        yield top, mix(harmonics, reduced, ring_points(radii), top, n_rows)
+
+
+def without_nodata(values: Array) -> Array:
+    """A position with any NaN adds nothing to a moment."""
+    values[:, np.isnan(values).any(axis=0)] = 0
+    return values
+
+
+def _rooted(blocks: list[Array]) -> Array:
+    """(windows, features) of unit length: the matrices' power, as their upper triangles."""
+    spectra = [
+        np.linalg.eigh(block.astype(float) / n) for block, n in zip(blocks, PARTS, strict=True)
+    ]
+    noise = _NOISE * np.hstack([values for values, _ in spectra]).max(axis=1, keepdims=True)
+    triangles = []
+    for (values, vectors), parts in zip(spectra, PARTS, strict=True):
+        powers = (values.clip(0) + noise) ** _POWER - noise**_POWER
+        rows, columns = np.triu_indices(values.shape[1])
+        root = (vectors * powers[:, None]) @ vectors.mT
+        triangles.append(root[:, rows, columns] * np.sqrt(parts * (1 + (rows != columns))))
+    features = np.hstack(triangles)
+    return np.asarray(features / np.linalg.norm(features, axis=1, keepdims=True).clip(1e-30), "f4")
+
+
+@dataclass(frozen=True, eq=False)
+class MomentEncoder:
+    band_centre: Array  # (bands,) float64
+    band_axes: Array  # (channels, bands) float64
+    lattice: Lattice
+    words: Words
+    map_harmonics: Harmonics
+    map_centre: Array  # (channels of a ring's point,) float32
+    map_axes: Array  # (channels of a ring's point, harmonics) float32
+    radii: list[int]
+    ring_harmonics: Harmonics
+    ring_axes: list[Array]  # for each block, (kept, width) float32
+    n_levels: int
+
+    @property
+    def n_features(self) -> int:
+        widths = [*self.map_harmonics.widths.tolist(), *map(len, self.ring_axes)]
+        return sum(width * (width + 1) // 2 for width in widths)
+
+    @property
+    def least_size(self) -> int:
+        return self.lattice.reach(2 * self.radii[-1])
+
+    def _spans(self, starts: Array, length: int, level: int, ring_side: int) -> Array:
+        """The positions that lie wholly in each window. One off the lattice moves to it."""
+        firsts = np.floor(starts / (self.lattice.pitch << level) + 0.5).astype(np.int64)
+        return np.column_stack([firsts, firsts + self.lattice.count(length >> level, ring_side)])
+
+    def _sums(self, pixels: Array, tops: Array, lefts: Array, size: tuple[int, int]) -> list[Array]:
+        layers = self.map_harmonics, self.ring_harmonics
+        totals = [np.zeros((len(tops), len(lefts), x.n_sums), np.float32) for x in layers]
+        planes = components(pixels, self.band_centre, self.band_axes)
+        clean = without_nodata if np.isnan(planes).any() else np.asarray
+
+        def add(layer: int, level: int, top: int, values: Array) -> None:
+            ring_side = 2 * self.radii[-1] * layer
+            rows = self._spans(tops, size[0], level, ring_side) - top
+            columns = self._spans(lefts, size[1], level, ring_side)
+            add_windows(layers[layer], clean(values), rows, columns, 2**level, totals[layer])
+
+        for level in range(self.n_levels):
+            reduced = padded_planes(len(self.map_axes), *map(self.lattice.count, planes.shape[1:]))
+            for top, values in map_strips(planes, self.words, self.lattice, self.map_harmonics):
+                part = np.tensordot(self.map_axes, values, 1)
+                reduced[:, top : top + part.shape[1]] = part - self.map_centre[:, None, None]
+                add(0, level, top, values)
+            for top, values in ring_strips(reduced, self.radii, self.ring_harmonics):
+                add(1, level, top, values)
+            planes = halved(planes)
+        return totals
+
+    def describe(
+        self, pixels: Array, tops: Array, lefts: Array, size: tuple[int, int]
+    ) -> Iterator[Array]:
+        """(windows, features) for each row of windows on (y, x, band). No data gives zeros."""
+        for maps, rings in zip(*self._sums(pixels, tops, lefts, size), strict=True):
+            each = zip(self.ring_axes, self.ring_harmonics.blocks(rings), strict=True)
+            reduced = [axes @ block @ axes.T for axes, block in each]
+            features = np.hstack([_rooted(self.map_harmonics.blocks(maps)), _rooted(reduced)])
+            yield features * rings.any(axis=1, keepdims=True)

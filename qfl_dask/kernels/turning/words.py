@@ -1,0 +1,125 @@
+"""The first layer: soft responses to texture words in every pose, and to colour words."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from qfl_dask.kernels import Array
+from qfl_dask.kernels.jit import kernel
+from qfl_dask.kernels.turning.harmonics import padded_planes
+from qfl_dask.kernels.turning.symmetry import DISC, PATCH_SIDE
+
+_FLOOR = 0.04  # added to a patch's variance; the first component has a variance of 1
+_THRESHOLD = 0.25  # of a response, whose root mean square is 1
+_COLOUR_GAIN = 16
+_BLUR = 2  # the cells that the blur loses
+_PATCHES_AT_A_TIME = 1024  # so that their responses stay in the cache
+
+
+class Lattice(NamedTuple):
+    stride: int  # between patches, in pixels
+    cell: int  # the patches along a side of a cell
+
+    @property
+    def pitch(self) -> int:
+        return self.stride * self.cell
+
+    def reach(self, ring_side: int = 0) -> int:
+        """The pixels a side that one position of the maps, or a ring on them, depends on."""
+        return PATCH_SIDE + self.stride * (self.cell - 1) + (_BLUR + ring_side) * self.pitch
+
+    def count(self, length: int, ring_side: int = 0) -> int:
+        return max((length - self.reach(ring_side)) // self.pitch + 1, 0)
+
+
+@kernel
+def _split(planes: Array, starts: Array, offsets: Array, texture: Array, means: Array) -> None:
+    n_channels, count = len(planes), len(starts)
+    squares = np.zeros(count, np.float32)
+    for channel in range(n_channels):
+        mean = means[channel]
+        mean[:] = 0
+        for point in range(len(offsets)):
+            source, row = planes[channel, offsets[point] :], texture[point * n_channels + channel]
+            for i in range(count):
+                row[i] = source[starts[i]]
+            for i in range(count):
+                mean[i] += row[i] * np.float32(1 / len(offsets))
+        for point in range(len(offsets)):
+            row = texture[point * n_channels + channel]
+            for i in range(count):
+                row[i] -= mean[i]
+                squares[i] += row[i] * row[i]
+    for i in range(count):
+        squares[i] = 1 / np.sqrt(squares[i] / np.float32(len(offsets)) + np.float32(_FLOOR))
+    for row in texture:
+        for i in range(count):
+            row[i] *= squares[i]
+
+
+def split_patches(planes: Array, starts: Array) -> tuple[Array, Array]:
+    """Normalised texture (points × channels, patches) and mean colour (channels, patches).
+
+    `starts` are the flat positions of the patches' corners.
+    """
+    texture = np.empty((len(DISC) * len(planes), len(starts)), np.float32)
+    means, offsets = np.empty((len(planes), len(starts)), np.float32), DISC @ [planes.shape[2], 1]
+    _split(planes.reshape(len(planes), -1), starts.astype(np.uint64), offsets, texture, means)
+    return texture, means
+
+
+@kernel
+def _pool(responses: Array, threshold: np.float32, cells: Array, first: int) -> None:
+    """The mean of max(response − threshold, 0) over (channels, patches of a cell, cells)."""
+    share = np.float32(0.5 / responses.shape[1])
+    for channel in range(len(responses)):
+        total = cells[channel, first : first + responses.shape[2]]
+        total[:] = 0
+        for part in responses[channel]:
+            for i in range(len(total)):
+                excess = part[i] - threshold
+                total[i] += share * (excess + abs(excess))  # unlike `max`, this keeps a NaN
+
+
+@kernel
+def _blur_and_root(cells: Array, maps: Array) -> None:
+    column = np.empty(cells.shape[2], np.float32)
+    for channel in range(len(maps)):
+        for y in range(maps.shape[1]):
+            above, here, below = cells[channel, y], cells[channel, y + 1], cells[channel, y + 2]
+            for x in range(len(column)):
+                column[x] = above[x] + np.float32(2) * here[x] + below[x]
+            row, middle, right = maps[channel, y], column[1:], column[2:]
+            for x in range(len(row)):
+                row[x] = np.float32(0.25) * np.sqrt(
+                    column[x] + np.float32(2) * middle[x] + right[x]
+                )
+
+
+class Words(NamedTuple):
+    filters: Array  # (poses × texture words, points × channels) float32
+    colours: Array  # (colour words, channels) float32
+    colour_biases: Array  # (colour words,)
+
+    def _colour_shares(self, means: Array) -> Array:
+        scores = self.colours @ means + self.colour_biases[:, None]
+        shares = np.exp(np.maximum(scores - scores.max(axis=0), -30))  # and so no denormals
+        return np.asarray(shares * (_COLOUR_GAIN / shares.sum(axis=0)))
+
+    def maps(self, planes: Array, lattice: Lattice, top: int, n_rows: int) -> Array:
+        """Some rows of the maps: responses, pooled over cells, blurred, and their square root."""
+        width, n_textures = planes.shape[2], len(self.filters)
+        shape = n_rows + _BLUR, lattice.count(width) + _BLUR
+        corners = np.add.outer((top + np.arange(shape[0])) * width, np.arange(shape[1]))
+        corners, within = corners.ravel() * lattice.pitch, np.arange(lattice.cell) * lattice.stride
+        patches = np.add.outer(within * width, within).reshape(-1, 1)
+        cells = np.empty((n_textures + len(self.colours), len(corners)), np.float32)
+        for first in range(0, len(corners), step := _PATCHES_AT_A_TIME // len(patches)):
+            starts = patches + corners[first : first + step]
+            texture, means = split_patches(planes, starts.ravel())
+            responses, shares = self.filters @ texture, self._colour_shares(means)
+            _pool(responses.reshape(-1, *starts.shape), np.float32(_THRESHOLD), cells, first)
+            _pool(shares.reshape(-1, *starts.shape), np.float32(0), cells[n_textures:], first)
+        maps = padded_planes(len(cells), n_rows, shape[1] - _BLUR)
+        _blur_and_root(cells.reshape(-1, *shape), maps)
+        return maps

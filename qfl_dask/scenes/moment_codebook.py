@@ -1,0 +1,158 @@
+"""The default method: quaternion words in every pose, rings on them, and their second moments."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from dask.base import tokenize
+from dask.task_spec import Task
+
+from qfl_dask.blocks.graphs import array_of_boxes
+from qfl_dask.blocks.progress import compute, stage
+from qfl_dask.blocks.threads import one_blas_thread
+from qfl_dask.errors import InputError, require_integer
+from qfl_dask.io.images.collection import ImageCollection, Tile, Tiles
+from qfl_dask.io.images.file_collection import require_one_format
+from qfl_dask.io.model_store import ModelData
+from qfl_dask.kernels import Array
+from qfl_dask.kernels.turning.encoder import MomentEncoder
+from qfl_dask.kernels.turning.harmonics import PARTS, Harmonics
+from qfl_dask.kernels.turning.learning import Sizes, learn_encoder, sample_pixels
+from qfl_dask.kernels.turning.symmetry import DISC, N_POSES, ring_points
+from qfl_dask.kernels.turning.words import Lattice, Words
+from qfl_dask.kernels.value_range import ValueRange
+from qfl_dask.scenes.codebook import Codebook, common_parts, require_size
+from qfl_dask.scenes.sampling import sampled_images
+from qfl_dask.scenes.settings import MomentSettings
+
+_CROP_SIDE = 256
+_SAMPLED_PIXELS, _SAMPLED_VALUES = 1 << 23, 1 << 26
+_MOST_CROPS = 1024
+_CORNER = np.zeros(1)
+
+
+def _read_harmonics(data: ModelData, name: str, n_inputs: int) -> Harmonics:
+    terms = data.array(f"{name}_terms", np.int32, n_inputs, N_POSES)
+    widths = data.array(f"{name}_widths", np.int32, len(PARTS))
+    if terms.min() < 0 or terms.max() >= n_inputs or widths.min() < 0 or widths @ PARTS != n_inputs:
+        raise ValueError(f"its {name} harmonics are out of range")
+    return Harmonics(terms, data.array(f"{name}_weights", np.float32, n_inputs, N_POSES), widths)
+
+
+@dataclass(frozen=True, eq=False)
+class MomentCodebook(Codebook):
+    settings: MomentSettings
+    encoder: MomentEncoder
+
+    is_histogram = False
+
+    @property
+    def n_features(self) -> int:
+        return self.encoder.n_features
+
+    @property
+    def least_size(self) -> int:
+        return self.encoder.least_size
+
+    @property
+    def halo(self) -> None:
+        """Sums of floats would round by the chunks."""
+
+    @one_blas_thread
+    def add(self, tile: Tile, pixels: Array, tally: Array) -> None:
+        [[tally[:]]] = self.encoder.describe(pixels, _CORNER, _CORNER, tile.image_size)
+
+    def to_data(self) -> ModelData:
+        encoder = self.encoder
+        arrays = {
+            name: getattr(encoder, name)
+            for name in ("band_centre", "band_axes", "map_centre", "map_axes")
+        }
+        arrays |= encoder.words._asdict() | {
+            f"ring_axes{i}": x for i, x in enumerate(encoder.ring_axes)
+        }
+        for name, harmonics in ("map", encoder.map_harmonics), ("ring", encoder.ring_harmonics):
+            arrays |= {f"{name}_{part}": array for part, array in harmonics._asdict().items()}
+        fields = {"method": "moments", "lattice": list(encoder.lattice), "radii": encoder.radii}
+        return ModelData(self._common_fields() | fields, arrays)
+
+    @classmethod
+    def from_data(cls, data: ModelData) -> "MomentCodebook":
+        settings = MomentSettings(**data.fields["settings"])
+        bands, names, values = common_parts(data)
+        lattice, radii = Lattice(*data.fields["lattice"]), sorted(data.fields["radii"])
+        for length in *lattice, *radii:
+            require_integer("a stride, cell or radius", length, 1, 32)
+        rows = {name: len(array) for name, array in data.arrays.items()}
+        n_channels, n_maps = rows["band_axes"], rows["filters"] + rows["colours"]
+        for name in "band_axes", "filters", "colours", "map_axes":
+            require_integer(f"the length of {name}", rows[name], 1, 1 << 14)
+        of_rings = _read_harmonics(data, "ring", len(ring_points(radii)) * rows["map_axes"])
+        encoder = MomentEncoder(
+            data.array("band_centre", np.float64, bands),
+            data.array("band_axes", np.float64, n_channels, bands),
+            lattice,
+            Words(
+                data.array("filters", np.float32, rows["filters"], len(DISC) * n_channels),
+                data.array("colours", np.float32, rows["colours"], n_channels),
+                data.array("colour_biases", np.float32, rows["colours"]),
+            ),
+            _read_harmonics(data, "map", n_maps),
+            data.array("map_centre", np.float32, rows["map_axes"]),
+            data.array("map_axes", np.float32, rows["map_axes"], n_maps),
+            radii,
+            of_rings,
+            [
+                data.array(f"ring_axes{i}", np.float32, rows[f"ring_axes{i}"], width)
+                for i, width in enumerate(of_rings.widths.tolist())
+            ],
+            settings.n_levels,
+        )
+        return cls(settings, bands, names, values, encoder)
+
+
+def _crops(tiles: Tiles, quota: int, least: int, seed: int) -> list[Tile]:
+    crops = []
+    for tile in (tile for tile in tiles if not tile.note.problem):
+        require_size(tile, least)
+        size, random = (
+            np.minimum(tile.image_size, _CROP_SIDE),
+            np.random.default_rng([seed, tile.image]),
+        )
+        count = min(quota, int(np.prod(np.ceil(tile.image_size / size))))
+        for y, x in random.integers(
+            np.subtract(tile.image_size, size) + 1, size=(count, 2)
+        ).tolist():
+            crops.append(replace(tile, pixels=tile.pixels[y : y + size[0], x : x + size[1]].copy()))
+    return crops
+
+
+def _sample_crops(images: ImageCollection, sizes: Sizes, seed: int) -> list[Tile]:
+    side, bands = images.usual_shape
+    area = min(side, _CROP_SIDE) ** 2
+    count = int(np.clip(min(_SAMPLED_PIXELS, _SAMPLED_VALUES // bands) // area, 8, _MOST_CROPS))
+    rows = np.random.default_rng(seed).permutation(sampled_images(len(images), seed))[:count]
+    images = images.take(np.sort(rows))
+    details = -(-count // len(images)), sizes.lattice.reach(2 * sizes.radii[-1]), seed
+    tasks = [Task(None, _crops, *part.tasks, *details) for part in images.partitions(None)]
+    boxes = array_of_boxes(
+        f"crops-{tokenize(images.token(), details)}", tasks, images.dependencies()
+    )
+    return [crop for crops in compute(boxes, "Sampling") for crop in crops]
+
+
+@one_blas_thread
+def learn_moments(images: ImageCollection, settings: MomentSettings) -> MomentCodebook:
+    """The sample is small and bounded, so the client learns from it."""
+    sizes = Sizes.for_side(images.usual_shape[0])
+    sizes = sizes._replace(n_textures=settings.n_textures or sizes.n_textures)
+    tiles = _sample_crops(images, sizes, settings.random_state)
+    bands, dtype, _ = require_one_format({tile.name: tile.format for tile in tiles})
+    crops = [np.broadcast_to(tile.pixels, (*tile.pixels.shape[:2], bands)) for tile in tiles]
+    random = np.random.default_rng(settings.random_state)
+    if not len(pixels := sample_pixels(crops, random)):
+        raise InputError(f"{images.source} is all nodata.")
+    values = ValueRange.of(pixels, dtype)
+    choices = settings.n_colours, settings.n_levels, settings.basis == "qpca"
+    with stage("Learning words"):
+        encoder = learn_encoder(crops, pixels, values, sizes, *choices, random)
+    return MomentCodebook(settings, bands, images.band_names, values, encoder)

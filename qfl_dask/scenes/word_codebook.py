@@ -1,0 +1,98 @@
+"""The paper's method: every patch gets its nearest word, and words are counted."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from qfl_dask.errors import require_integer, require_positive
+from qfl_dask.io.images.collection import Tile
+from qfl_dask.io.model_store import ModelData
+from qfl_dask.kernels import Array
+from qfl_dask.kernels.encoder import pool_words, word_strips
+from qfl_dask.kernels.patch_basis import Projection
+from qfl_dask.kernels.shortlist import FilterBank, SearchHint
+from qfl_dask.scenes.codebook import Codebook, common_parts
+from qfl_dask.scenes.settings import Settings
+
+
+@dataclass(frozen=True, eq=False)
+class WordCodebook(Codebook):
+    settings: Settings
+    eigenvalues: Array  # (components,)
+    components: Array  # (components, entries, parts): basis vectors, with 4 parts in QPCA
+    projection: Projection
+    words: Array  # (words, dimensions)
+    hint: SearchHint
+
+    is_histogram = True
+
+    @property
+    def n_features(self) -> int:
+        return self.settings.n_features
+
+    @property
+    def least_size(self) -> int:
+        return self.settings.patch_size
+
+    @property
+    def halo(self) -> int:
+        return self.settings.patch_size - 1
+
+    @property
+    def floor(self) -> float:
+        return self.value_range.floor(self.settings.variance_floor)
+
+    @cached_property
+    def bank(self) -> FilterBank:
+        return FilterBank(*self.projection.filter_bank(self.words), self.hint)
+
+    def add(self, tile: Tile, pixels: Array, tally: Array) -> None:
+        size, stride, grid = self.settings.patch_size, self.settings.stride, self.settings.cells
+        skips, cells = [], []
+        for origin, length, n_cells in zip(tile.origin, tile.image_size, grid, strict=True):
+            n_patches = (length - size) // stride + 1
+            skips.append(-origin % stride)
+            cells.append(np.arange(-(-origin // stride), n_patches) * n_cells // n_patches)
+        pixels, counts = pixels[skips[0] :, skips[1] :], tally.reshape(*grid, -1)
+        for first, words in word_strips(pixels, size, stride, self.floor, self.bank):
+            pool_words(words, cells[0][first:], cells[1], counts)
+
+    def to_data(self) -> ModelData:
+        return ModelData(
+            self._common_fields() | {"search_rank": self.hint.rank},
+            {
+                "eigenvalues": self.eigenvalues,
+                "components": self.components,
+                "projection": self.projection.matrix,
+                "offset": self.projection.offset,
+                "words": self.words,
+                "patch_moment": self.hint.moment,
+            },
+        )
+
+    @classmethod
+    def from_data(cls, data: ModelData) -> "WordCodebook":
+        settings = Settings(**data.fields["settings"])
+        (bands, names, value_range), rank = common_parts(data), data.fields["search_rank"]
+        n_values = settings.n_values(bands)
+        require_integer("search_rank", rank, 1, n_values)
+        require_positive("the variance floor", value_range.floor(settings.variance_floor))
+
+        parts = 4 if settings.basis == "qpca" else 1
+        size = settings.patch_size**2 * -(-bands // parts)
+        dimensions = (settings.n_components or size) * parts
+        return cls(
+            settings,
+            bands,
+            names,
+            value_range,
+            data.array("eigenvalues", np.float64, size),
+            data.array("components", np.float64, size, size, parts),
+            Projection(
+                data.array("projection", np.float64, dimensions, n_values),
+                data.array("offset", np.float64, dimensions),
+            ),
+            data.array("words", np.float64, settings.n_words, dimensions),
+            SearchHint(data.array("patch_moment", np.float64, n_values, n_values), rank),
+        )

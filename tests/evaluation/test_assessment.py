@@ -1,0 +1,76 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pyproj
+import pytest
+import shapely
+from rasterio import Affine
+
+import qfl_dask as qfl
+from qfl_dask.evaluation.assessment import adjusted_areas, assess
+from tests.support import GRID, ground_box, write_shapes, write_tiff
+
+MAP = np.repeat(np.array([0, 1, 2, 2, 255], np.uint8), 60)[None].repeat(10, 0)
+NAMES = {1: "water", 2: "wood", 255: "unclassified"}
+
+
+@pytest.fixture
+def mapped(qfl_command):
+    plane = qfl.open_raster(write_tiff(Path("plain.tif"), MAP[..., None], nodata=0, **GRID))[0]
+    qfl.write_map(plane.assign_attrs(class_names=NAMES), "map.tif")
+
+
+def write_points(columns, classes):
+    points = shapely.points([GRID["transform"] @ (x + 0.5, 0.5) for x in columns])
+    write_shapes(Path("points.gpkg"), points, 4326, label=classes)
+
+
+def test_names_are_matched_and_doubt_counts_as_a_miss(qfl_command, mapped):
+    write_points(
+        [5, 70, 71, 130, 131, 250, 251], ["wood", "Water", "wood", "wood", "sand", "wood", "wood"]
+    )
+    printed = qfl_command(
+        "assess map.tif --labels points.gpkg --probability-sample --json r.json"
+    ).out
+    result = json.loads(Path("r.json").read_text())
+    assert result["classes"] == ["water", "wood", "unclassified", "sand"]
+    assert result["confusion_matrix"] == [[1, 0, 0, 0], [1, 1, 2, 0], [0] * 4, [0, 1, 0, 0]]
+    assert result["areas"] == {
+        "water": 540_000,
+        "wood": 1_080_000,
+        "unclassified": 540_000,
+        "sand": 0,
+    }
+    assert result["adjusted"]["areas"]["wood"]["estimate"] == 1_350_000
+    assert "1 pixel(s) that are nodata in the map" in printed
+
+
+def test_what_cannot_be_assessed_is_refused(qfl_command, mapped):
+    write_points([70, 130], ["water", "wood"])
+    write_shapes(Path("boxes.gpkg"), [ground_box(0, 60, 5, 200)], label=[1])
+    for arguments, message in [
+        ("plain.tif --labels points.gpkg", "only numbers them"),
+        ("map.tif --labels points.gpkg --probability-sample", "two samples in each mapped class"),
+        ("map.tif --labels boxes.gpkg --probability-sample", "no probability sample"),
+    ]:
+        with pytest.raises(SystemExit, match=message):
+            qfl_command("assess", arguments)
+
+
+def test_adjusted_areas_are_those_of_olofsson_and_others_worked_example():
+    counts = np.array([[66, 0, 5, 4], [0, 55, 8, 12], [1, 0, 153, 11], [2, 1, 9, 313]]).T
+    hectares = np.array([200_000, 150_000, 3_200_000, 6_450_000]) * 0.09
+    found = adjusted_areas(counts, hectares, np.arange(4))["areas"].values()
+    expected = [[21_158, 6_158], [11_686, 3_756], [285_770, 15_510], [581_386, 16_282]]
+    np.testing.assert_allclose([list(x.values()) for x in found], expected, atol=1)
+
+
+def test_a_map_in_degrees_has_areas_in_square_metres(tmp_path):
+    grid = {"crs": "EPSG:4326", "transform": Affine(0.001, 0, 10, 0, -0.001, 60)}
+    plane = qfl.open_raster(write_tiff(tmp_path / "a.tif", np.ones((300, 20, 1), "u1"), **grid))
+    outline = shapely.segmentize(shapely.box(10, 59.7, 10.02, 60), 0.001)
+    expected = pyproj.Geod(ellps="WGS84").geometry_area_perimeter(outline)[0]
+    assert assess(plane, qfl.open_labels(plane), False)["areas"]["1"] == pytest.approx(
+        expected, 1e-6
+    )

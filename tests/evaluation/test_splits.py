@@ -1,0 +1,81 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+
+import qfl_dask as qfl
+from qfl_dask.evaluation.metrics import calibration
+from qfl_dask.evaluation.splits import Protocol
+from qfl_dask.pixels.labelled import read_labelled
+from tests.support import GRID, fields, ground_box, write_shapes, write_tiff
+
+CUBE, TRUTH, _ = fields(60, 65, 4)
+CORNERS = [(y, x) for y in range(1, 60, 15) for x in range(1, 65, 13)]
+BOXES = [ground_box(y, x, y + 6, x + 11) for y, x in CORNERS]
+NAMES = [f"class {TRUTH[corner]}" for corner in CORNERS[:-1]] + ["lone field"]
+
+
+@pytest.fixture
+def polygons(tmp_path):
+    write_tiff(tmp_path / "cube.tif", CUBE, **GRID)
+    return write_shapes(tmp_path / "fields.gpkg", BOXES, label=NAMES)
+
+
+def splits_of(cube, labels, **asked):
+    labelled = read_labelled([(cube := qfl.open_raster(cube), qfl.open_labels(labels, like=cube))])
+    targets, protocol = (
+        np.unique(labelled.classes, return_inverse=True)[1],
+        Protocol(**asked).settled(labelled),
+    )
+    return labelled, protocol, list(protocol.splits(labelled, targets, np.random.default_rng(0)))
+
+
+def test_polygons_are_held_out_whole_by_default(polygons, tmp_path):
+    labelled, protocol, splits = splits_of(tmp_path / "cube.tif", polygons)
+    assert (protocol.split, protocol.block_size, len(splits)) == ("spatial", None, 5)
+    for training, tested in splits:
+        assert set(labelled.shapes[training]).isdisjoint(labelled.shapes[tested])
+        assert (
+            cdist(labelled.positions[training], labelled.positions[tested], "chebyshev").min() > 5
+        )
+    np.testing.assert_array_equal(sum(tested for _, tested in splits), labelled.shapes < len(BOXES))
+
+
+def test_a_label_raster_is_held_out_in_blocks_with_a_buffer():
+    assert splits_of(CUBE, TRUTH)[1].split == "random"
+    labelled, _, splits = splits_of(CUBE, TRUTH, split="spatial", buffer=3, per_class=7)
+    for training, tested in splits:
+        assert (
+            cdist(labelled.positions[training], labelled.positions[tested], "chebyshev").min() > 3
+        )
+        assert training.sum() == 21
+    assert (sum(tested for _, tested in splits) == 1).all()
+
+
+def test_a_class_of_one_field_is_listed_as_not_assessed(qfl_command, polygons):
+    printed = qfl_command(
+        "pixels evaluate cube.tif --labels fields.gpkg --trees 9 --json r.json"
+    ).out
+    result = json.loads(Path("r.json").read_text())
+    assert (result["not_assessed"], result["n_tested"]) == (["lone field"], 19 * 66)
+    assert "lone field" not in result["class_recall"]
+    assert result["baselines"]["position only"]["overall_accuracy"]["mean"] < 0.4
+    assert result["overall_accuracy"]["mean"] > 0.8
+    for words in "whole polygons", "Baseline: position only", "Precision", "nothing to test: lone":
+        assert words in printed
+
+
+def test_one_polygon_a_class_cannot_be_evaluated(qfl_command, polygons):
+    write_shapes(Path("few.gpkg"), BOXES[:3], label=NAMES[:3])
+    with pytest.raises(SystemExit, match="several polygons or blocks apart"):
+        qfl_command("pixels evaluate cube.tif --labels few.gpkg")
+
+
+def test_calibration_error_is_the_gap_within_each_tenth():
+    found = calibration(
+        np.array([0.55] * 2 + [1.0] * 8), np.array([1, 0] + [1] * 6 + [0] * 2, bool)
+    )
+    assert found["expected_error"] == pytest.approx(0.2 * 0.05 + 0.8 * 0.25)
+    assert [part["accuracy"] for part in found["bins"]] == [0.5, 0.75]
