@@ -58,13 +58,17 @@ def print_left_out(left_out: dict[str, int]) -> None:
         print(f"Left out: {count:,} {what}.")
 
 
+def _area(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
 def _print_areas(result: dict[str, Any]) -> None:
-    rows = [[name, f"{area:,.0f}"] for name, area in result["areas"].items()]
+    rows = [[name, _area(area)] for name, area in result["areas"].items()]
     header = ["Class", f"Mapped area, {result['area_unit']}"]
     if adjusted := result.get("adjusted"):
         header.append("Error-adjusted, with its 95% interval")
         for row in rows:
-            row.append("{estimate:,.0f} ± {margin:,.0f}".format(**adjusted["areas"][row[0]]))
+            row.append(" ± ".join(map(_area, adjusted["areas"][row[0]].values())))
     _print_rows([header, *rows])
     if adjusted:
         print(
@@ -98,7 +102,7 @@ def assess(
     facts = examples_facts(examples, probability_sample)
     with json_output(json_file, overwrite, lambda: facts_of(**facts)) as save, computing.session():
         save(result := assessment.assess(mapped, labels, probability_sample))
-    print(f"{result['n_labelled']:,} labelled pixels.\n")
+    print(f"{result['n_labelled']:,} labelled pixels or points.\n")
     print_accuracy(result)
     _print_areas(result)
     print_left_out(result["left_out"])

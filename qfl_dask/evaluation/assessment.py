@@ -15,7 +15,7 @@ from qfl_dask.evaluation.metrics import confusion_matrix, summarise
 from qfl_dask.io.classes import spelling_key
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.kernels import Array
-from qfl_dask.pixels.labelled import MAX_LABELLED, read_pixels
+from qfl_dask.pixels.labelled import MAX_LABELLED, Pixels, read_pixels
 from qfl_dask.pixels.scene import Scene, is_data
 
 _Z = 1.96  # for 95% intervals
@@ -113,6 +113,9 @@ def assess(
     if is_probability_sample and labels.attrs.get("has_polygons"):
         raise InputError("The pixels of a polygon are no probability sample. Give points.")
     scene, (pixels, n_disputed) = Scene.of(mapped, np.arange(1)), read_pixels(labels, MAX_LABELLED)
+    if "points" in labels.attrs:  # each counts, wherever the others are
+        y, x, ids = labels.attrs["points"].T
+        pixels, n_disputed = Pixels(y, x, ids, ids), 0
     row_areas, unit = _row_areas(Grid.of(mapped), mapped.shape[1])
     areas = _class_areas(scene, row_areas)
     answers = (

@@ -102,7 +102,8 @@ def evaluate_table(
         if not hits:
             raise InputError(
                 "No labels can be held out and still leave their class to train on. Each class "
-                "needs several pixels, or for a spatial split several polygons or blocks apart."
+                "needs several pixels, or for a spatial split several polygons or blocks apart "
+                "(see --block-size and --buffer)."
             )
         member_accuracies.append(np.hstack(hits).mean())
         diversities.append(coincident_failure_diversity(np.hstack(hits)))

@@ -49,18 +49,16 @@ def fisher_rotation(
 def regions_of(positions: Array, targets: Array, shapes: Array) -> Array:
     """Pixels are of one region if they touch and share a class, or share a shape other than 0."""
     from scipy.sparse.csgraph import connected_components
+    from scipy.spatial import KDTree
 
-    pitch = positions[:, 1].max() + 2
-    keys = positions[:, 0] * pitch + positions[:, 1]
-    order, links = np.argsort(keys), []
-    for step in 1, pitch - 1, pitch, pitch + 1:
-        found = order[np.searchsorted(keys[order], keys + step).clip(max=len(keys) - 1)]
-        touching = np.flatnonzero((keys[found] == keys + step) & (targets[found] == targets))
-        links.append([touching, found[touching]])
+    touching = KDTree(np.column_stack([positions, 2 * targets])).query_pairs(
+        1, np.inf, output_type="ndarray"
+    )
+    links = [touching.T]
     _, firsts, places = np.unique(shapes, return_index=True, return_inverse=True)
     links.append([np.flatnonzero(shapes), firsts[places][shapes != 0]])
     pairs = np.hstack(links)
-    graph = sparse.coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), (len(keys),) * 2)
+    graph = sparse.coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), (len(targets),) * 2)
     return np.asarray(connected_components(graph, directed=False)[1])
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import dask.array as da
 import numpy as np
@@ -16,6 +16,7 @@ from qfl_dask.errors import InputError, few, require_classes
 from qfl_dask.io.band_layouts import BandLayout
 from qfl_dask.io.classes import typed_classes
 from qfl_dask.io.labels.burning import DISPUTED, NO_SHAPE, UNLABELLED
+from qfl_dask.io.rasters.grids import Grid, transformer
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.value_range import ValueRange
 from qfl_dask.pixels.bands import Bands, good_bands, reading_of, require_same_offset
@@ -23,8 +24,6 @@ from qfl_dask.pixels.scene import Scene, is_data
 
 MAX_LABELLED = 2_000_000
 WITHOUT_DATA = "pixel(s) that are nodata in the raster"
-
-_SCENE_SPACING = 1 << 23  # further than any two pixels of one scene
 
 Examples: TypeAlias = Sequence[tuple[xr.DataArray, xr.DataArray]]  # cubes, each with its labels
 
@@ -116,16 +115,11 @@ class LabelledScenes:
     names: dict[int, str]  # of the classes, where they have any
     left_out: dict[str, int]
     has_polygons: bool
+    positions: Array  # (pixels, 2) on one grid for all scenes, so that two dates of a place meet
 
     @property
     def classes(self) -> Array:
         return np.concatenate([pixels.classes for pixels in self.pixels])
-
-    @property
-    def positions(self) -> Array:
-        """(pixels, 2), with the scenes laid far apart."""
-        each = enumerate(self.pixels)
-        return np.vstack([np.column_stack([x.y, x.x + i * _SCENE_SPACING]) for i, x in each])
 
     @property
     def shapes(self) -> Array:
@@ -144,7 +138,6 @@ def _read_labels(examples: Examples, left_out: Counter[str]) -> tuple[list[Pixel
     for (_, labels), table in zip(examples, tables, strict=True):
         pixels, n_disputed = read_pixels(labels, room)
         listed = np.array(labels.attrs.get("classes", ()), np.int64)
-        # A shape that two scenes share, as two dates of one place do, must be held out of both.
         file = files.setdefault(labels.encoding["source"], len(files))
         pixels = pixels._replace(shapes=pixels.shapes + (pixels.shapes != NO_SHAPE) * (file << 32))
         found.append(pixels if table is None else pixels._replace(classes=table[pixels.classes]))
@@ -168,6 +161,16 @@ def _read_labels(examples: Examples, left_out: Counter[str]) -> tuple[list[Pixel
     }
 
 
+def _in_frame(pixels: Pixels, grid: Grid | None, frame: Grid | None) -> Array:
+    """Scenes with no CRS may be of one place, so they are laid over each other."""
+    if not (grid and grid.crs and frame) or grid is frame:
+        return np.column_stack([pixels.y, pixels.x])
+    ground: Any = (pixels.x + 0.5, pixels.y + 0.5)
+    ground = transformer(grid.crs.to_wkt(), frame.crs.to_wkt()).transform(*grid.transform @ ground)
+    x, y = np.nan_to_num(~frame.transform @ ground, posinf=0, neginf=0)
+    return np.asarray(np.floor(np.column_stack([y, x])), np.int64)
+
+
 def read_labelled(examples: Examples) -> LabelledScenes:
     """Drop the bands that some scene's labelled pixels lack, then the pixels that lack another."""
     left_out: Counter[str] = Counter()
@@ -181,6 +184,7 @@ def read_labelled(examples: Examples) -> LabelledScenes:
         for scene, pixels in zip(scenes, all_pixels, strict=True)
         if len(pixels.y)
     ]
+    labelled_cubes = [cube for cube, pixels in zip(cubes, all_pixels, strict=True) if len(pixels.y)]
     known = [is_data(spectra, scene.nodata) for scene, _, spectra in read]
     alive = np.all([mask.any(axis=0) | ~mask.any() for mask in known], axis=0)
     usable = [mask[:, alive].all(axis=1) & alive.any() for mask in known]
@@ -205,5 +209,10 @@ def read_labelled(examples: Examples) -> LabelledScenes:
         BandLayout.of(cubes[0]), scenes[0].bands[alive].tolist(), values, reading_of(cubes[0])
     )
     scenes, all_pixels, spectra = map(list, zip(*kept, strict=True))
+    grids = [Grid.of(cube) for cube, rows in zip(labelled_cubes, usable, strict=True) if rows.any()]
+    frame = next((grid for grid in grids if grid and grid.crs), None)
+    positions = np.vstack([_in_frame(*pair, frame) for pair in zip(all_pixels, grids, strict=True)])
     has_polygons = any(labels.attrs.get("has_polygons") for _, labels in examples)
-    return LabelledScenes(scenes, all_pixels, spectra, bands, names, dict(+left_out), has_polygons)
+    return LabelledScenes(
+        scenes, all_pixels, spectra, bands, names, dict(+left_out), has_polygons, positions
+    )

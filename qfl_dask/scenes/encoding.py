@@ -53,7 +53,7 @@ def _rows(tally: _Tally, names: Array, is_histogram: bool) -> tuple[Array, list[
     totals = counts.sum(axis=1, keepdims=True) if is_histogram else np.ones((len(names), 1))
     for row, note in enumerate(notes):
         if note.problem or not counts[row].any():
-            empty = f"{names[row]} has no patch that is free of nodata. Remove it."
+            empty = f"{names[row]} has no patch that is free of nodata, or too few. Remove it."
             totals[row], notes[row] = np.nan, replace(note, problem=note.problem or empty)
     return np.asarray(counts / totals, np.float32), notes
 

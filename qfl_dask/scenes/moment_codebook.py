@@ -24,6 +24,8 @@ from qfl_dask.scenes.codebook import Codebook, common_parts, require_size
 from qfl_dask.scenes.sampling import sampled_images
 from qfl_dask.scenes.settings import MomentSettings
 
+MAX_PIXELS = 1 << 26
+
 _CROP_SIDE = 256
 _SAMPLED_PIXELS, _SAMPLED_VALUES = 1 << 23, 1 << 26
 _MOST_CROPS = 1024
@@ -59,6 +61,11 @@ class MomentCodebook(Codebook):
 
     @one_blas_thread
     def add(self, tile: Tile, pixels: Array, tally: Array) -> None:
+        if tile.image_size[0] * tile.image_size[1] > MAX_PIXELS:
+            raise InputError(
+                f"{tile.name} has over {MAX_PIXELS:,} pixels, the limit for one image. Cut it into "
+                "tiles, or map it with `qfl predict --window`."
+            )
         [[tally[:]]] = self.encoder.describe(pixels, _CORNER, _CORNER, tile.image_size)
 
     def to_data(self) -> ModelData:
@@ -88,6 +95,7 @@ class MomentCodebook(Codebook):
             require_integer(f"the length of {name}", rows[name], 1, 1 << 14)
         of_rings = _read_harmonics(data, "ring", len(ring_points(radii)) * rows["map_axes"])
         encoder = MomentEncoder(
+            values,
             data.array("band_centre", np.float64, bands),
             data.array("band_axes", np.float64, n_channels, bands),
             lattice,

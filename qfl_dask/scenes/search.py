@@ -35,6 +35,8 @@ def _query_descriptors(store: Descriptors, query: Images) -> xr.DataArray:
         rows = [row for row, file in enumerate(store.files) if f"/{file}".endswith(f"/{name}")]
         if len(names := set(store.files[rows])) > 1:
             raise InputError(f"{name} could be {few(sorted(names), 3)}. Add its folder.")
+        if rows and "missing" in store.array.coords and store.array["missing"][rows[0]]:
+            raise InputError(f"{name} could not be encoded, so {store.source} has nothing for it.")
         if rows:
             return describe(store.take(np.array(rows[:1])), store.codebook)
     return describe(as_scenes(query), store.codebook)

@@ -28,7 +28,7 @@ def write_points(columns, classes):
 
 def test_names_are_matched_and_doubt_counts_as_a_miss(qfl_command, mapped):
     write_points(
-        [5, 70, 71, 130, 131, 250, 251], ["wood", "Water", "wood", "wood", "sand", "wood", "wood"]
+        [5, 70, 70, 130, 131, 250, 250], ["wood", "Water", "wood", "wood", "sand", "wood", "wood"]
     )
     printed = qfl_command(
         "assess map.tif --labels points.gpkg --probability-sample --json r.json"

@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import geopandas as gpd
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
@@ -79,3 +80,22 @@ def test_calibration_error_is_the_gap_within_each_tenth():
     )
     assert found["expected_error"] == pytest.approx(0.2 * 0.05 + 0.8 * 0.25)
     assert [part["accuracy"] for part in found["bins"]] == [0.5, 0.75]
+
+
+@pytest.mark.parametrize("block_size", [None, 20])
+def test_ground_is_held_out_of_every_scene_that_shows_it(polygons, tmp_path, block_size):
+    first = qfl.open_raster(tmp_path / "cube.tif")
+    second = qfl.open_raster(tmp_path / "cube.tif", resolution=15)[:, 8:]
+    dissolved = gpd.read_file(polygons).dissolve("label").reset_index()
+    dissolved.to_file(tmp_path / "other.gpkg")
+    sources = (first, polygons), (second, tmp_path / "other.gpkg")
+    labelled = read_labelled([(x, qfl.open_labels(y, like=x)) for x, y in sources])
+    ours, theirs = labelled.pixels
+    ground = np.column_stack(
+        [np.append(ours.y, theirs.y // 2 + 4), np.append(ours.x, theirs.x // 2)]
+    )
+    protocol, targets = Protocol(block_size=block_size).settled(labelled), labelled.classes - 1
+    splits = list(protocol.splits(labelled, targets, np.random.default_rng(0)))
+    assert len(splits) == 5
+    for training, tested in splits:
+        assert cdist(ground[training], ground[tested], "chebyshev").min() > 5

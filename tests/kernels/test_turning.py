@@ -44,7 +44,7 @@ def test_the_maps_are_the_plain_formula(encoder):
     blurred = np.sum(
         sliding_window_view(cells, (3, 3), (0, 1)) * np.outer([1, 2, 1], [1, 2, 1]), (3, 4)
     )
-    planes = encoding.components(IMAGE, encoder.band_centre, encoder.band_axes)
+    planes = encoding.components(IMAGE, encoder.band_centre, encoder.band_axes, encoder.values)
     found = words.maps(planes, encoder.lattice, 2, len(blurred) - 2)
     np.testing.assert_allclose(np.moveaxis(found, 0, 2) ** 2, blurred[2:] / 16, atol=1e-3)
 
@@ -80,11 +80,20 @@ def test_strips_change_nothing(encoder, monkeypatch):
     np.testing.assert_allclose(describe(encoder, IMAGE), expected, atol=1e-3)
 
 
-@pytest.mark.parametrize("fill", [np.nan, -3e38])
-def test_nodata_is_as_if_cut_off(fill):
-    encoder, holed = learn(Lattice(1, 2), 3), IMAGE.copy()
-    holed[:, 64:] = fill
-    np.testing.assert_allclose(
-        describe(encoder, holed), describe(encoder, IMAGE[:, :64]), atol=1e-3
+def test_nodata_feeds_nothing():
+    encoder, cut = learn(Lattice(1, 2), 3), IMAGE[:, :64]
+    as_nan, as_fill = (
+        np.pad(cut, [(0, 0), (0, 33), (0, 0)], constant_values=x) for x in (np.nan, -3e38)
     )
-    assert not describe(encoder, holed[:, 60:]).any()
+    np.testing.assert_array_equal(describe(encoder, as_nan), describe(encoder, as_fill))
+    np.testing.assert_allclose(describe(encoder, as_nan), describe(encoder, cut), atol=0.01)
+    assert not describe(encoder, as_nan[:, 60:]).any()
+
+
+@pytest.mark.parametrize(
+    ("places", "value"), [(np.s_[::32], np.nan), (np.s_[::14, ::14], np.nan), (np.s_[40, 40], 1e20)]
+)
+def test_stripes_specks_and_a_hot_pixel_cost_little(encoder, places, value):
+    spoilt = IMAGE.copy()
+    spoilt[places] = value
+    assert describe(encoder, spoilt) @ describe(encoder, IMAGE) / 2 > 0.98

@@ -101,6 +101,8 @@ def burn(shapes: Shapes, source: str, cube: xr.DataArray, unlabelled: int | None
     if not is_inside.any():
         raise Elsewhere(mismatch + hint)
 
+    pixels, owners = shapely.get_parts(pixels, return_index=True)  # each a shape of its own
+    ids = ids[owners]
     tree, tiling = shapely.STRtree(pixels), Tiling(height, width, 4 * TILE_SIZE)
     ranks = np.unique(ids, return_inverse=True)[1]
 
@@ -119,5 +121,9 @@ def burn(shapes: Shapes, source: str, cube: xr.DataArray, unlabelled: int | None
     }
     attrs: dict[str, Any] = {"classes": np.unique(ids).tolist(), "features_left_out": left_out}
     attrs["has_polygons"] = bool(shapely.get_dimensions(geometries).any())  # or lines
+    if not attrs["has_polygons"] and shapely.get_num_coordinates(pixels).max() == 1:
+        x, y = np.floor(_centres(shapely.get_coordinates(pixels))).astype(np.int64).T
+        points = np.column_stack([y, x, ids[~shapely.is_empty(pixels)]])  # two may share a pixel
+        attrs["points"] = points[(y >= 0) & (y < height) & (x >= 0) & (x < width)]
     attrs |= {"class_names": names, "numbered_by_name": True} if names else {}
     return xr.DataArray(classes, {"shape": (("y", "x"), numbers)}, ("y", "x"), attrs=attrs)

@@ -9,23 +9,26 @@ from qfl_dask.kernels import Array
 from qfl_dask.kernels.turning.harmonics import PARTS, Harmonics, add_windows, mix, padded_planes
 from qfl_dask.kernels.turning.symmetry import ring_points
 from qfl_dask.kernels.turning.words import Lattice, Words
-from qfl_dask.kernels.value_range import LARGEST_VALUE
+from qfl_dask.kernels.value_range import LARGEST_VALUE, ValueRange
 
 _POWER = 0.25
 _NOISE = 1e-6  # of the largest eigenvalue: the power must not lift float32's rounding
 _POSITIONS_AT_A_TIME, _FEWEST_ROWS = 4096, 16
 _VALUES_AT_A_TIME = 1 << 20
+_MOST_GAPS = 0.25
 _ONE_POINT = np.zeros((1, 2), np.int64)
 
 
-def components(pixels: Array, centre: Array, axes: Array) -> Array:
-    """(y, x, band) as the planes of its leading principal components."""
+def components(pixels: Array, centre: Array, axes: Array, values: ValueRange) -> Array:
+    """(y, x, band) as the planes of its leading principal components. Hot pixels are clipped."""
     planes = np.empty((len(axes), *pixels.shape[:2]), np.float32)
     for top in range(0, len(pixels), step := max(_VALUES_AT_A_TIME // pixels[0].size, 1)):
         part = np.moveaxis(pixels[top : top + step], 2, 0)
         if part.dtype.kind == "f":
             part = np.where(np.abs(part) < np.float32(LARGEST_VALUE), part, np.nan)
-        centred = np.subtract(part, centre[:, None, None], dtype=np.result_type(part, np.float32))
+        centred = part.astype(np.result_type(part, np.float32), order="C")
+        np.clip(centred, 2 * values.low - values.high, 2 * values.high - values.low, out=centred)
+        centred -= centre[:, None, None].astype(centred.dtype)
         planes[:, top : top + step] = np.tensordot(axes.astype(centred.dtype), centred, 1)
     return planes
 
@@ -50,8 +53,14 @@ def map_strips(
 def ring_strips(
     reduced: Array, radii: list[int], harmonics: Harmonics
 ) -> Iterator[tuple[int, Array]]:
+    """A point without data takes the mean, which is zero. A ring needs most of its points."""
+    points, missing = ring_points(radii), np.isnan(reduced[0])
+    reduced[:, missing] = 0
     for top, n_rows in _strips(*(length - 2 * radii[-1] for length in reduced.shape[1:])):
-        yield top, mix(harmonics, reduced, ring_points(radii), top, n_rows)
+        values = mix(harmonics, reduced, points, top, n_rows)
+        gaps = np.mean([missing[top + y :, x:][:n_rows, : values.shape[2]] for y, x in points], 0)
+        values[:, gaps > _MOST_GAPS] = np.nan
+        yield top, values
 
 
 def without_nodata(values: Array) -> Array:
@@ -78,6 +87,7 @@ def _rooted(blocks: list[Array]) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class MomentEncoder:
+    values: ValueRange
     band_centre: Array  # (bands,) float64
     band_axes: Array  # (channels, bands) float64
     lattice: Lattice
@@ -99,21 +109,22 @@ class MomentEncoder:
     def least_size(self) -> int:
         return self.lattice.reach(2 * self.radii[-1])
 
-    def _spans(self, starts: Array, length: int, level: int, ring_side: int) -> Array:
+    def _spans(self, starts: Array, length: int, whole: int, level: int, ring_side: int) -> Array:
         """The positions that lie wholly in each window. One off the lattice moves to it."""
         firsts = np.floor(starts / (self.lattice.pitch << level) + 0.5).astype(np.int64)
-        return np.column_stack([firsts, firsts + self.lattice.count(length >> level, ring_side)])
+        count, room = (self.lattice.count(x >> level, ring_side) for x in (length, whole))
+        return np.add.outer(np.minimum(firsts, room - count), [0, count])
 
     def _sums(self, pixels: Array, tops: Array, lefts: Array, size: tuple[int, int]) -> list[Array]:
         layers = self.map_harmonics, self.ring_harmonics
         totals = [np.zeros((len(tops), len(lefts), x.n_sums), np.float32) for x in layers]
-        planes = components(pixels, self.band_centre, self.band_axes)
+        planes = components(pixels, self.band_centre, self.band_axes, self.values)
         clean = without_nodata if np.isnan(planes).any() else np.asarray
 
         def add(layer: int, level: int, top: int, values: Array) -> None:
             ring_side = 2 * self.radii[-1] * layer
-            rows = self._spans(tops, size[0], level, ring_side) - top
-            columns = self._spans(lefts, size[1], level, ring_side)
+            rows = self._spans(tops, size[0], pixels.shape[0], level, ring_side) - top
+            columns = self._spans(lefts, size[1], pixels.shape[1], level, ring_side)
             add_windows(layers[layer], clean(values), rows, columns, 2**level, totals[layer])
 
         for level in range(self.n_levels):

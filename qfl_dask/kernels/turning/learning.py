@@ -148,7 +148,7 @@ def learn_encoder(
     random: np.random.Generator,
 ) -> MomentEncoder:
     band_centre, band_axes = _band_axes(pixels, values)
-    images = [components(crop, band_centre, band_axes) for crop in crops]
+    images = [components(crop, band_centre, band_axes, values) for crop in crops]
     words = _learn_words(images, sizes.n_textures, n_colours, is_quaternion, random)
     group = symmetry.word_group(sizes.n_textures, n_colours)
     of_maps = Harmonics.of(group)
@@ -171,9 +171,9 @@ def learn_encoder(
     def rings(planes: Array) -> Iterable[Array]:
         part = np.tensordot(map_axes, maps(planes), 1)
         reduced = np.subtract(part, map_centre[:, None, None], out=padded_planes(*part.shape))
-        return (values for _, values in ring_strips(reduced, sizes.radii, of_rings))
+        return (strip for _, strip in ring_strips(reduced, sizes.radii, of_rings))
 
     _, blocks = _mean_blocks(of_rings, (x for planes in images for x in rings(planes)))
     ring_axes = _leading_axes(blocks, sizes.n_ring_axes)
     layers = words, of_maps, map_centre, map_axes, sizes.radii, of_rings, ring_axes
-    return MomentEncoder(band_centre, band_axes, sizes.lattice, *layers, n_levels)
+    return MomentEncoder(values, band_centre, band_axes, sizes.lattice, *layers, n_levels)

@@ -12,6 +12,7 @@ from qfl_dask.kernels.turning.symmetry import DISC, PATCH_SIDE
 _FLOOR = 0.04  # added to a patch's variance; the first component has a variance of 1
 _THRESHOLD = 0.25  # of a response, whose root mean square is 1
 _COLOUR_GAIN = 16
+_LEAST_COVER = 0.25  # of the blur's weight
 _BLUR = 2  # the cells that the blur loses
 _PATCHES_AT_A_TIME = 1024  # so that their responses stay in the cache
 
@@ -96,6 +97,18 @@ def _blur_and_root(cells: Array, maps: Array) -> None:
                 )
 
 
+def _blurred(cells: Array) -> Array:
+    """Over the cells that have data, so that a speck of nodata costs little."""
+    maps = padded_planes(len(cells), *(length - _BLUR for length in cells.shape[1:]))
+    if (missing := np.isnan(cells[-1])).any():
+        cells[:, missing] = 0
+    _blur_and_root(cells, maps)
+    if missing.any():
+        roots = _blurred((~missing[None]).astype(np.float32))
+        maps /= np.where(roots >= _LEAST_COVER**0.5, roots, np.float32(np.nan))
+    return maps
+
+
 class Words(NamedTuple):
     filters: Array  # (poses × texture words, points × channels) float32
     colours: Array  # (colour words, channels) float32
@@ -120,6 +133,4 @@ class Words(NamedTuple):
             responses, shares = self.filters @ texture, self._colour_shares(means)
             _pool(responses.reshape(-1, *starts.shape), np.float32(_THRESHOLD), cells, first)
             _pool(shares.reshape(-1, *starts.shape), np.float32(0), cells[n_textures:], first)
-        maps = padded_planes(len(cells), n_rows, shape[1] - _BLUR)
-        _blur_and_root(cells.reshape(-1, *shape), maps)
-        return maps
+        return _blurred(cells.reshape(-1, *shape))
