@@ -17,7 +17,9 @@ INTERCEPT_SCALE = 0.3  # near the length of a centred χ² feature vector, where
 
 _INTERCEPT_GAIN = INTERCEPT_SCALE**2
 _TOLERANCE = 0.02  # on the margins, which are about 1
-_MAX_SWEEPS = 1000
+# The more rows, the fewer sweeps a good solution takes, and the more an exact one would cost.
+_FEWEST_SWEEPS, _MOST_SWEEPS, _ROW_VISITS = 15, 1000, 1_500_000
+_FINAL_EFFORT = 4
 _STREAMED_VALUES = 1 << 20
 
 
@@ -119,7 +121,9 @@ class SvmProblem:
         table = self.table if self.gram is None else self.gram
         return _sweep(table, self.gram is not None, self.targets, order, order, *state)
 
-    def _path(self, rows: Array, costs: Sequence[float]) -> Iterator[tuple[Array, Array, Array]]:
+    def _path(
+        self, rows: Array, costs: Sequence[float], effort: int = 1
+    ) -> Iterator[tuple[Array, Array, Array]]:
         random = np.random.default_rng(self.seed)
         table = self.table if self.gram is None else self.gram
         n_classes = self.targets.max() + 1
@@ -129,7 +133,9 @@ class SvmProblem:
         state = active, duals, sums, intercepts
         for cost in costs:
             worst, everyone = 1.0, True
-            for _ in range(_MAX_SWEEPS):
+            for _ in range(
+                min(effort * max(_ROW_VISITS // len(rows), _FEWEST_SWEEPS), _MOST_SWEEPS)
+            ):
                 active |= everyone
                 order = random.permutation(rows)
                 worst = self._sweep(order[active[order].any(axis=1)], 0.5 / cost, worst, *state)
@@ -150,7 +156,9 @@ class SvmProblem:
 
     def solve(self, cost: float) -> tuple[Array, Array]:
         """Weights (classes, columns) and intercepts, for rows that are not centred."""
-        [(duals, weights, intercepts)] = self._path(np.arange(len(self.targets)), [cost])
+        [(duals, weights, intercepts)] = self._path(
+            np.arange(len(self.targets)), [cost], _FINAL_EFFORT
+        )
         if self.gram is not None:
             signs = np.where(self.targets[:, None] == np.arange(duals.shape[1]), 1, -1)
             weights = (signs * duals).astype(np.float32).T @ self.table
