@@ -2,19 +2,21 @@
 
 python benchmarks/scene_accuracy.py test IMAGES
 python benchmarks/scene_accuracy.py ablations IMAGES
+python benchmarks/scene_accuracy.py search IMAGES
 python benchmarks/scene_accuracy.py bands
 
 Ablations use only the images that are in none of those test splits.
 """
 
 import argparse
+import tempfile
 from collections import defaultdict
 
 import dask.array as da
-import harness  # noqa: F401 (it sets up BLAS)  # isort: split
+import harness  # isort: split
+
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.metrics import average_precision_score
 from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import scale
@@ -26,7 +28,7 @@ from qfl_dask.evaluation.scenes import stratified_splits
 from qfl_dask.evaluation.splits import draw_per_class
 from qfl_dask.io.images.decoding import read_image
 from qfl_dask.io.images.opening import as_collection
-from qfl_dask.scenes.linear_head import expanded, train_head
+from qfl_dask.scenes.linear_head import train_head
 
 ABLATIONS = {
     "default": {},
@@ -59,12 +61,22 @@ def plain_answers(table, targets, training):
     yield "RBF SVM", max(fits, key=lambda fit: fit[0])[1]
 
 
-def mean_average_precision(table, codebook, targets):
-    """Each image is a query for all the others, ranked as `qfl scenes search` ranks them."""
-    table = expanded(table, codebook.is_histogram)
-    table = table / np.linalg.norm(table, axis=1, keepdims=True)
-    pairs = enumerate(zip(targets[:, None] == targets, table @ table.T, strict=True))
-    return np.mean([average_precision_score(*np.delete(pair, i, axis=1)) for i, pair in pairs])
+def retrieval(images, targets):
+    """Each image is a query for all the others. No label is used to encode or to rank."""
+    for preset in "default", "paper":
+        with tempfile.TemporaryDirectory() as work:
+            harness.qfl(
+                "scenes", "learn", images.source, "-o", f"{work}/codebook", "--preset", preset
+            )
+            harness.qfl(
+                "scenes", "encode", f"{work}/codebook", images.source, "-o", f"{work}/f.zarr"
+            )
+            rows = qfl.search(f"{work}/f.zarr", f"{work}/f.zarr", top=len(images)).row.values
+        others = rows[rows != np.arange(len(rows))[:, None]].reshape(len(rows), -1)
+        hits = targets[others] == targets[:, None]
+        precisions = hits.cumsum(axis=1) / np.arange(1, len(rows))
+        average = np.mean(precisions, axis=1, where=hits).mean()
+        print(f"{preset}: mAP {average:.3f}, precision at 10 {hits[:, :10].mean():.3f}", flush=True)
 
 
 def on_test_splits(images, targets):
@@ -73,7 +85,7 @@ def on_test_splits(images, targets):
         [np.quantile(x, np.linspace(0.05, 0.95, 10), axis=(0, 1)).ravel() for x in pixels]
     )
     scores = defaultdict(list)
-    for split, training in enumerate(stratified_splits(targets, 0.8, 5, seed=0)):
+    for training in stratified_splits(targets, 0.8, 5, seed=0):
         learning = images.take(np.flatnonzero(training))
         table, codebook = encoded(qfl.QuaternionMoments(), learning, images)
         answers = {"default": our_answers(table, codebook, targets, training)}
@@ -81,10 +93,6 @@ def on_test_splits(images, targets):
             answers |= {f"{x} on {name}": y for x, y in plain_answers(columns, targets, training)}
         for name, answer in answers.items():
             scores[name].append(100 * np.mean(answer == targets[~training]))
-        if split == 0:
-            print(f"mAP, default: {mean_average_precision(table, codebook, targets):.3f}")
-            paper = encoded(qfl.QuaternionFeatures(), learning, images)
-            print(f"mAP, paper: {mean_average_precision(*paper, targets):.3f}", flush=True)
     for name, values in scores.items():
         print(f"{name}: {np.mean(values):.2f} ± {np.std(values, ddof=1):.2f}")
 
@@ -132,14 +140,16 @@ def many_bands():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["test", "ablations", "bands"])
+    parser.add_argument("what", choices=["test", "ablations", "search", "bands"])
     parser.add_argument("images", nargs="?")
     arguments = parser.parse_args()
     if arguments.what == "bands":
         return many_bands()
     images = as_collection(arguments.images)
     targets = np.unique(images.labels, return_inverse=True)[1]
-    return (on_test_splits if arguments.what == "test" else ablations)(images, targets)
+    return {"test": on_test_splits, "ablations": ablations, "search": retrieval}[arguments.what](
+        images, targets
+    )
 
 
 if __name__ == "__main__":

@@ -2,8 +2,10 @@
 
 import numpy as np
 import xarray as xr
+from dask.base import tokenize
 from dask.task_spec import Task
 
+from qfl_dask.blocks.batches import stream_rows
 from qfl_dask.blocks.graphs import array_of_boxes, block_refs, constant
 from qfl_dask.blocks.progress import compute
 from qfl_dask.blocks.threads import one_blas_thread
@@ -14,15 +16,28 @@ from qfl_dask.io.locations import PathLike, is_path, locate
 from qfl_dask.kernels import Array
 from qfl_dask.scenes.descriptors import Descriptors, as_scenes, describe
 from qfl_dask.scenes.linear_head import expanded
+from qfl_dask.scenes.sampling import sampled_images
 
 MAX_TOP = 10_000
 
 
+def _directions(descriptors: Array, centre: Array, is_histogram: bool) -> Array:
+    table = expanded(descriptors, is_histogram) - centre
+    return np.asarray(table / np.linalg.norm(table, axis=1, keepdims=True).clip(1e-12))
+
+
+def _centre(store: Descriptors, is_histogram: bool) -> Array:
+    """What all the images have in common says nothing of which are alike."""
+    rows = stream_rows(store.take(sampled_images(len(store), 0)).array.data, "Sampling")
+    tables = (expanded(block[~np.isnan(block[:, 0])], is_histogram) for block in rows)
+    totals, counts = zip(*((x.sum(axis=0, dtype=float), len(x)) for x in tables), strict=True)
+    return np.asarray(sum(totals) / max(sum(counts), 1), np.float32)
+
+
 @one_blas_thread
-def _nearest(block: Array, queries: Array, is_histogram: bool, first: int, top: int) -> Array:
-    """(2, queries, top): similarities, and their rows. A missing row is like nothing."""
-    table = expanded(block, is_histogram)
-    cosines = queries @ table.T / np.linalg.norm(table, axis=1)
+def _nearest(block: Array, asked: Array, is_histogram: bool, first: int, top: int) -> Array:
+    """(2, queries, top): similarities, and their rows. `asked` is the centre, then the queries."""
+    cosines = asked[1:] @ _directions(block, asked[0], is_histogram).T
     cosines = np.nan_to_num(cosines, nan=-np.inf)
     best = np.argsort(-cosines, axis=1, kind="stable")[:, :top]
     return np.stack([np.take_along_axis(cosines, best, 1), best + first])
@@ -54,11 +69,13 @@ def search(features: "PathLike | xr.DataArray", query: Images, top: int = 10) ->
             f"{store.source} is not a feature store. Make one with `qfl scenes encode`."
         )
     is_histogram, wanted = store.codebook.is_histogram, _query_descriptors(store, query)
-    queries = expanded(compute(wanted.data, "Encoding"), is_histogram)
-    queries /= np.linalg.norm(queries, axis=1, keepdims=True)
+    centre = _centre(store, is_histogram)
+    queries = np.vstack(
+        [centre, _directions(compute(wanted.data, "Encoding"), centre, is_histogram)]
+    )
     data, (shared, needed) = (
         store.array.data.rechunk({1: -1}),
-        constant(f"query-{wanted.data.name}", queries),
+        constant(f"query-{tokenize(queries)}", queries),
     )
     firsts = np.cumsum([0, *data.chunks[0]]).tolist()
     tasks = [
