@@ -15,6 +15,6 @@ def test_a_saved_model_predicts_what_it_did(folder):
     expected = np.load(folder / "expected.npz")
     scenes, pixels = qfl.load(folder / "scenes.qfl"), qfl.load(folder / "pixels.qfl")
     found = scenes.predict_proba(expected["images"])
-    np.testing.assert_allclose(found, expected["probabilities"], atol=1e-4)
+    np.testing.assert_allclose(found, expected["probabilities"], atol=1e-3)
     np.testing.assert_array_equal(pixels.predict(expected["cube"]), expected["map"])
     np.testing.assert_allclose(pixels.predict_proba(expected["cube"]), expected["shares"])

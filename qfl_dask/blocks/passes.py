@@ -30,6 +30,7 @@ class Pass(NamedTuple):
     n_blocks: int
     title: str
     name: str
+    is_boxed: bool
 
 
 def _kept(of: Pass, number: int, block: Any) -> Any:
@@ -39,7 +40,7 @@ def _kept(of: Pass, number: int, block: Any) -> Any:
 def keep(array: da.Array, title: str) -> da.Array:
     """Mark an array of numbers, or of boxes that each hold a list of such arrays."""
     depth = sum(name.startswith(_KEPT) for name in array.dask.layers)
-    of = Pass(depth, array.npartitions, title, array.name)
+    of = Pass(depth, array.npartitions, title, array.name, array.dtype == object)
     tasks = [Task(None, _kept, of, *block) for block in enumerate(block_refs(array))]
     return array_of(f"{_KEPT}{tokenize(array.name)}", tasks, array.chunks, array.dtype, [array])
 

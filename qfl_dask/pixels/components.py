@@ -42,8 +42,8 @@ class ComponentKind(FeatureKind):
             np.ascontiguousarray(self.axes, np.float32),
         ).reshape(-1, *block.shape[1:])
 
-    def kept_levels(self, scene: Scene, title: str) -> da.Array:
+    def kept_levels(self, scene: Scene) -> da.Array:
         tiling, name = scene.tiling, f"levels-{tokenize(scene.token, self.centre, self.axes)}"
         tasks = tiling.tasks(lambda tile: Task(None, self.levels, scene.read(tile), scene.nodata))
         chunks = ((len(self.axes),), *tiling.chunks)
-        return keep(array_of(name, tasks, chunks, np.uint16, [scene.data]), title)
+        return keep(array_of(name, tasks, chunks, np.uint16, [scene.data]), "Components")

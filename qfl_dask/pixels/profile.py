@@ -98,7 +98,7 @@ class MorphologicalProfile(ComponentKind):
     def first_pass(self, scene: Scene) -> list[Any]:
         """The levels and, where reconstruction crosses tiles, the settled rims."""
         tiling, token = scene.tiling, tokenize(scene.token, self.to_data("kind").checksum())
-        levels = self.kept_levels(scene, "Principal components")
+        levels = self.kept_levels(scene)
         if not self.by_reconstruction or len(tiling) == 1:
             return [levels]
         window = self._window(levels)

@@ -73,7 +73,7 @@ class EdgeAwareScales(ComponentKind):
         return self._features(self.levels(block), (slice(0, block.shape[1]), slice(None)))
 
     def first_pass(self, scene: Scene) -> list[Any]:
-        return [self.kept_levels(scene, "Noise-adjusted components")]
+        return [self.kept_levels(scene)]
 
     def tile_tasks(self, scene: Scene, first_pass: Sequence[Any]) -> Callable[[Tile], Task]:
         [levels] = first_pass

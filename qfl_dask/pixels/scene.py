@@ -19,7 +19,7 @@ from qfl_dask.blocks.progress import compute
 from qfl_dask.blocks.reductions import add_tree
 from qfl_dask.blocks.tiling import Tile, Tiling
 from qfl_dask.blocks.windows import Windows
-from qfl_dask.io.rasters.spectra import nodata_of
+from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.moments import Moments
 from qfl_dask.kernels.transposition import band_by_band

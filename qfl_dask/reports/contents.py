@@ -17,7 +17,7 @@ from qfl_dask.io.labels.vector_files import describe_vectors
 from qfl_dask.io.locations import locate, suffix_of
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.opening import VECTOR_SUFFIXES, is_raster
-from qfl_dask.io.rasters.spectra import nodata_of
+from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.io.stores import read_small, record_of
 from qfl_dask.kernels import Array
 from qfl_dask.pixels.bands import good_bands

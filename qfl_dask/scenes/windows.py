@@ -21,7 +21,7 @@ from qfl_dask.io.band_layouts import BandLayout
 from qfl_dask.io.classes import map_of
 from qfl_dask.io.images.opening import as_collection
 from qfl_dask.io.rasters.grids import Grid
-from qfl_dask.io.rasters.spectra import nodata_of
+from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.encoder import pool_windows, word_strips
 from qfl_dask.kernels.search import NO_WORD

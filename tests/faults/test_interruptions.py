@@ -120,7 +120,7 @@ def test_a_resume_with_anything_else_is_refused(doomed, qfl_command, monkeypatch
             qfl_command(MAP)
     changed = fields(520, 600, 3, seed=1)[0]
     write_tiff(Path("cube.tif"), changed, **GRID)
-    with pytest.raises(SystemExit, match="half made, with another input"):
+    with pytest.raises(SystemExit, match="half made, and its input has changed"):
         qfl_command(MAP)
     qfl_command(MAP, "--overwrite")
     np.testing.assert_array_equal(

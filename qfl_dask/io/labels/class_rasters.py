@@ -8,7 +8,7 @@ from qfl_dask.io.classes import UNCLASSIFIED
 from qfl_dask.io.labels.burning import UNLABELLED
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.regridding import regrid
-from qfl_dask.io.rasters.spectra import nodata_of
+from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.kernels import Array
 
 _NO_CLASS_NAMES = (

@@ -23,7 +23,7 @@ from qfl_dask.io.locations import Location
 from qfl_dask.io.outputs.publishing import Facts
 from qfl_dask.io.rasters.gdal_rasters import CLASS_TAG
 from qfl_dask.io.rasters.grids import Grid
-from qfl_dask.io.rasters.spectra import nodata_of
+from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.colours import class_colours
 

@@ -20,7 +20,7 @@ from qfl_dask.io.outputs.staging import Job, Output, Plan, facts_of, run_job
 from qfl_dask.io.outputs.writes import write_blocks
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.opening import identity_of, open_raster
-from qfl_dask.io.rasters.spectra import nodata_of
+from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.io.stores import (
     ZarrFormat,
     create_array,

@@ -102,6 +102,13 @@ def _differences(ours: Facts, theirs: Facts) -> list[str]:
     return [name for name in ours if ours[name] != theirs.get(name)]
 
 
+def _why_not(differences: list[str]) -> str:
+    if differences == ["input"]:
+        return "and its input has changed since. Start afresh with --update or --overwrite."
+    others = " and ".join(differences)
+    return f"with another {others}. Finish it as it was begun, or start afresh with --overwrite."
+
+
 class _Staging:
     def __init__(self, output: Output, plan: Plan) -> None:
         self.output, self.plan = output, plan
@@ -174,12 +181,7 @@ class _Staging:
                 theirs = json.loads((other / "job.json").read_bytes())["identity"]
                 differences = _differences(self.identity, theirs)
                 if not (self.output.overwrite or (self.output.update and differences == ["input"])):
-                    flag = "--update" if differences == ["input"] else "--overwrite"
-                    raise InputError(
-                        f"{self.output.path} is half made, with another "
-                        f"{' and '.join(differences)}. Finish it as it was begun, or start "
-                        f"afresh with {flag}."
-                    )
+                    raise InputError(f"{self.output.path} is half made, {_why_not(differences)}")
             self.discard(other)
 
     def require_unchanged(self, replaced: int | None) -> None:

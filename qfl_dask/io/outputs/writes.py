@@ -6,6 +6,7 @@ are the record of what is done.
 
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 import dask.array as da
@@ -49,16 +50,27 @@ def _load(scratch: Scratch, section: str, number: int) -> Array:
 
 def _run_passes(graph: Graph, scratch: Scratch) -> None:
     """Compute the blocks that passes keep, and make the graph read them from scratch."""
-    for kept, blocks in take_passes(graph).items():
-        saved, sources = set(scratch.names(kept.name)), dict(blocks.values())
+    # Passes of one depth and size run together, and so share what they read.
+    for _, group in groupby(take_passes(graph).items(), lambda item: item[0][:2]):
+        passes = dict(group)
+        saved = {kept: set(scratch.names(kept.name)) for kept in passes}
+        sources = {(n, kept): x for kept, blocks in passes.items() for n, x in blocks.values()}
         saves = [
-            Task(None, _save, scratch, kept.name, number, source)
-            for number, source in sources.items()
-            if str(number) not in saved
+            Task(None, _save, scratch, kept.name, number, sources[number, kept])
+            for number, kept in sorted(sources)
+            if str(number) not in saved[kept]
         ]
-        _run(graph, saves, kept.title, len(sources))
-        for key, (number, _) in blocks.items():
-            graph[key] = Task(key, _load, scratch, kept.name, number)
+        _run(graph, saves, next(iter(passes)).title, len(sources))
+        for kept, blocks in passes.items():
+            loads = {key: Task(key, _load, scratch, kept.name, n) for key, (n, _) in blocks.items()}
+            if (
+                not kept.is_boxed
+            ):  # a block that neighbours shared would wait in memory for them all
+                readers = [
+                    k for k, x in graph.items() if not loads.keys().isdisjoint(x.dependencies)
+                ]
+                graph |= {key: graph[key].substitute(loads, key=key) for key in readers}
+            graph |= loads
 
 
 def _write(marker: Location, target: Any, index: tuple[int, ...], block: Array) -> None:

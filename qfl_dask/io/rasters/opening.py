@@ -23,7 +23,7 @@ from qfl_dask.io.locations import (
     suffix_of,
     zarr_store,
 )
-from qfl_dask.io.rasters import envi, products, spectra, stac, stacking
+from qfl_dask.io.rasters import envi, products, spectra, stac, stacking, values
 from qfl_dask.io.rasters.array_files import DIMS, BandAxis, Wanted, open_matlab, open_npy
 from qfl_dask.io.rasters.datasets import cube_of, open_foreign_zarr, open_netcdf, with_usual_names
 from qfl_dask.io.rasters.gdal_rasters import open_gdal_raster
@@ -101,7 +101,7 @@ def _named(cube: xr.DataArray, name: str) -> xr.DataArray:
 
 def open_planes(source: Any, wanted: Wanted) -> xr.DataArray:
     """Lazy (band, y, x), with its origin in `encoding["source"]`."""
-    return spectra.with_scale_applied(_as_planes(source, wanted))
+    return values.with_scale_applied(_as_planes(source, wanted))
 
 
 def is_raster(path: Location) -> bool:
@@ -120,7 +120,7 @@ def identity_of(cube: xr.DataArray) -> str:
     """Of a cube that `open_raster` opened from files: it changes if they or their reading do."""
     grid = Grid.of(cube)
     bands = {name: x.values.tolist() for name, x in cube.coords.items() if x.dims == ("band",)}
-    return tokenize(cube.data.name, grid and grid.identity, bands, str(spectra.nodata_of(cube)))
+    return tokenize(cube.data.name, grid and grid.identity, bands, str(values.nodata_of(cube)))
 
 
 def _is_stac(source: object) -> bool:
@@ -179,8 +179,8 @@ def open_raster(
     name = str(first) if is_path(first) else parts[0].encoding["source"]
     name += " and the other bands" * (is_listed and len(parts) > 1)
     if nodata is not None:
-        parts = [spectra.with_nodata(part, nodata) for part in parts]
-    parts = [spectra.with_scale_applied(part) for part in parts]
+        parts = [values.with_nodata(part, nodata) for part in parts]
+    parts = [values.with_scale_applied(part) for part in parts]
     is_whole = len(parts) == 1 and resolution is None
     cube = _named(parts[0] if is_whole else stacking.stack(parts, resolution), name)
     if len(cube) == len(parts):
@@ -196,7 +196,7 @@ def open_raster(
     if band_names is not None:
         cube = spectra.with_band_names(cube, band_names)
     if (scale, offset) != (1, 0):
-        cube = spectra.as_floats(cube, scale, offset)
+        cube = values.as_floats(cube, scale, offset)
         cube.attrs.pop(spectra.RAW_SENTINEL, None)
     if bounds is not None:
         cube = _named(stacking.cropped(cube, bounds), name)

@@ -11,7 +11,8 @@ import xarray as xr
 from qfl_dask.errors import InputError
 from qfl_dask.io.band_layouts import band_key
 from qfl_dask.io.locations import Location, absolute, files_under, locate, suffix_of
-from qfl_dask.io.rasters.spectra import RAW_SENTINEL, nodata_of
+from qfl_dask.io.rasters.spectra import RAW_SENTINEL
+from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.io.stores import reading
 
 _BAND_IN_NAME = re.compile(

@@ -15,7 +15,8 @@ from qfl_dask.io.band_layouts import band_key
 from qfl_dask.io.locations import absolute, existing, file_stamp
 from qfl_dask.io.rasters.gdal_rasters import open_gdal_raster
 from qfl_dask.io.rasters.grids import Grid
-from qfl_dask.io.rasters.spectra import nanometres, nodata_of
+from qfl_dask.io.rasters.spectra import nanometres
+from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.io.stores import reading
 from qfl_dask.kernels import Array
 

@@ -13,7 +13,7 @@ from qfl_dask.io.rasters.array_files import DIMS
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.lazy_files import require_within_limits
 from qfl_dask.io.rasters.regridding import at_resolution, regrid
-from qfl_dask.io.rasters.spectra import as_floats, can_hold, nodata_of, with_scale_applied
+from qfl_dask.io.rasters.values import as_floats, can_hold, nodata_of, with_scale_applied
 from qfl_dask.kernels import Array
 
 MAX_PIXELS = 1 << 34
