@@ -1,5 +1,6 @@
 """The entry point, and the commands that serve every method."""
 
+import io
 import os
 import signal
 import sys
@@ -138,6 +139,8 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Dask is the parallelism
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
     collect_garbage_rarely()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(sys.argv[1:])
     except AlreadyFinished as finished:

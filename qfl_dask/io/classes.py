@@ -19,6 +19,7 @@ NO_CLASS = ""
 UNCLASSIFIED = "unclassified"
 
 _WHOLE = re.compile(r"([+-]?\d{1,15})(?:[.,]0{1,2})?")
+_CONTROLS = re.compile("[\x00-\x1f]")
 _NO_NUMBER = ("", "NA", "N/A", "#N/A", "NAN", "NULL", "NONE", "-")
 _LONGEST_CODE = 2  # in a code this short, such as Ap, the case may mean something
 
@@ -26,7 +27,7 @@ _LONGEST_CODE = 2  # in a code this short, such as Ap, the case may mean somethi
 def _as_typed(cell: object) -> str:
     if isinstance(cell, Real | np.bool_) and float(cell) % 1 == 0:
         return str(int(float(cell)))
-    return " ".join(unicodedata.normalize("NFC", str(cell)).split())
+    return " ".join(unicodedata.normalize("NFC", _CONTROLS.sub(" ", str(cell))).split())
 
 
 def spelling_key(name: str) -> str:

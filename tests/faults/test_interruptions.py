@@ -76,7 +76,7 @@ def test_a_kill_while_replacing_loses_neither_result(doomed, qfl_command, comman
 @pytest.mark.parametrize("fatal", ["SIGINT", "SIGTERM"])
 def test_ctrl_c_leaves_no_output_and_keeps_the_work(doomed, fatal):
     stopped = doomed(MAP, fatal, at=12)
-    assert stopped.returncode
+    assert stopped.returncode == 130
     assert not Path("out.tif").exists()
     assert not set(stopped.blocks[:8]) & set(doomed(MAP).blocks)
 

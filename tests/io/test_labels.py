@@ -146,7 +146,7 @@ def test_real_polygons_and_points(real_data):
 
 def test_classes_as_typed():
     assert typed_classes(["1", "2.0", "", 3.0, np.nan]).tolist() == [1, 2, "", 3, ""]
-    found = typed_classes(["Forest", "forest ", "Forest", "Ap", "AP", "NA", "1.10"])
+    found = typed_classes(["Forest", "forest \0", "Forest", "Ap", "AP", "NA", "1.10"])
     assert found.tolist() == ["Forest"] * 3 + ["Ap", "AP", "NA", "1.10"]
 
 

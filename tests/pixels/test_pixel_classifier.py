@@ -1,6 +1,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
+import cloudpickle
 import dask
 import dask.array as da
 import distributed
@@ -13,6 +14,7 @@ from scipy import ndimage
 
 import qfl_dask as qfl
 from qfl_dask.blocks import tiling
+from qfl_dask.blocks.passes import tasks_of
 from qfl_dask.io.model_store import ModelData, write_model
 from qfl_dask.pixels import ensemble, training
 from tests.support import fields, refuse_to_compute, small_recipe
@@ -90,6 +92,12 @@ def test_probabilities_are_shares_whose_largest_is_the_map(touchy):
     shares = touchy.predict_proba(CUBE).compute()
     np.testing.assert_allclose(shares.sum("class"), 1, rtol=1e-6)
     np.testing.assert_array_equal(shares.idxmax("class"), touchy.predict(CUBE))
+
+
+def test_the_graph_holds_the_model_once(touchy):
+    graph = tasks_of(touchy.predict(CUBE).data)
+    holders = [node for node in graph.values() if b"Forest" in cloudpickle.dumps(node)]
+    assert len(holders) == 1
 
 
 def counted(array, reads):

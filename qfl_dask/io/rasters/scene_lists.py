@@ -129,12 +129,12 @@ def find_scenes(
     """Each raster is a scene, unless `stack` makes them the bands of one."""
     files = [file for source in sources for file in _expanded(source)]
     folders = [x for x in files if not is_raster(locate(x)) and locate(x).is_dir()]
-    if stack:
+    if len(files) == 1 and is_table(files[0]):
+        scenes = _read_manifest(files[0])
+    elif stack:
         if folders:
             raise InputError(f"{folders[0]} is a folder. With --stack, name the bands in order.")
         scenes = [SceneFiles(locate(files[0]).stem, files)]
-    elif len(files) == 1 and is_table(files[0]):
-        scenes = _read_manifest(files[0])
     else:
         files = [
             x for file in files for x in (_scenes_in(locate(file)) if file in folders else [file])
