@@ -16,8 +16,9 @@ from qfl_dask.kernels import Array
 
 Result = TypeVar("Result")
 
-# For this module alone. `catch_warnings` is not safe among threads.
-warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module=__name__)
+# `catch_warnings` is not safe among threads, which also trips rasterio's own use of it.
+_CALLERS = rf"{__name__}|rasterio\.(features|warp)"
+warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module=_CALLERS)
 
 _OPTIONS = {
     "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",  # else each open lists the whole class folder

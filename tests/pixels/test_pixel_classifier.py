@@ -155,7 +155,7 @@ def test_the_default_takes_its_scale_from_the_labels():
         model = qfl.PixelClassifier().fit(cube, truth * (LABELS > 0))
         weights[name] = model.weights_
         assert np.mean(model.predict(cube).values == truth) > 0.9
-    assert max(weights["town"][2:4]) < 0.2 < 0.8 < max(weights["fields"][1:4])
+    assert 4 * max(weights["town"][1:4]) < min(weights["fields"][1:4])  # the smoothed groups
 
 
 def test_class_zero_is_a_class_if_the_user_says_so():

@@ -95,7 +95,7 @@ def test_constant_columns_duplicates_and_a_lone_sample_are_learned(rotation):
     [
         ({"rotation": "ica"}, "rotation must be one of pca, lpp"),
         ({"groups": [0, 1]}, "each of 13 columns"),
-        ({"weights": [1, 2]}, "1 kinds of feature need as many weights"),
+        ({"weights": [1, 2]}, "1 groups of features need as many weights"),
         ({"n_subsets": 0}, "n_subsets must be from 1"),
     ],
 )
