@@ -18,7 +18,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 import qfl_dask as qfl
 from qfl_dask.io.images.decoding import read_image
 from qfl_dask.io.images.opening import as_collection
-from qfl_dask.kernels.encoder import word_strips
 
 PEER = Path(__file__).with_name("usual_encoder.py")
 PEER_SETTINGS = list(itertools.product(["faiss", "blas"], [256, 1024, 4096]))
@@ -30,7 +29,7 @@ def gather(paths, folder, dtype):
     folder.mkdir()
     for i, path in enumerate(paths):
         if dtype:
-            pixels = (read_image(path)[0] * float(SCALES[dtype])).astype(dtype)
+            pixels = (read_image(path, None).pixels * float(SCALES[dtype])).astype(dtype)
             tifffile.imwrite(folder / f"{i:06}.tif", pixels, photometric="rgb")
         else:
             (folder / f"{i:06}{Path(path).suffix}").symlink_to(path)
@@ -47,9 +46,8 @@ def check_words(files, codebook):
     """The share of patches with the float64 formula's word, and the worst miss in distance."""
     size, same, worst = codebook.settings.patch_size, [], 0.0
     for path in files:
-        pixels, _ = read_image(path)
-        strips = word_strips(pixels, size, 1, codebook.floor, codebook.bank)
-        words = np.concatenate([strip for _, strip in strips])
+        pixels = read_image(path, None).pixels
+        words = codebook.words_of(pixels)
         windows = sliding_window_view(pixels.astype(float), (size, size, pixels.shape[2]))
         for row, found in zip(windows, words, strict=True):
             x = row.reshape(len(row), -1)

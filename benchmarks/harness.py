@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -68,6 +69,33 @@ def qfl(*arguments):
     if "-o" in arguments:
         remove(Path(arguments[arguments.index("-o") + 1]))
     return run("-m", "qfl_dask", *arguments)
+
+
+@contextmanager
+def own_cluster():
+    """The address and the process of a scheduler on loopback, with a worker for each core."""
+    import distributed
+
+    private = "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"
+    with tempfile.TemporaryDirectory() as folder:
+        dask, file = (sys.executable, "-m", "dask"), f"{folder}/scheduler.json"
+        roles = (
+            ("scheduler", "--port", "0"),
+            ("worker", "--nworkers", str(CORES), "--nthreads", "1"),
+        )
+        started = [
+            psutil.Popen([*dask, *x, *private, "--scheduler-file", file], stderr=subprocess.DEVNULL)
+            for x in roles
+        ]
+        try:
+            with distributed.Client(scheduler_file=file) as client:
+                client.wait_for_workers(CORES)
+                address = client.scheduler.address
+            yield address, started[0]
+        finally:
+            for process in reversed(started):
+                process.terminate()
+                process.wait()
 
 
 @contextmanager

@@ -15,8 +15,8 @@ import rasterio
 from mosaic import GRID, write_mosaic
 
 import qfl_dask as qfl
-from qfl_dask.demo import indian_pines
 from qfl_dask.evaluation.splits import draw_per_class
+from qfl_dask.io.samples import indian_pines
 
 LAYOUTS = {
     "tiled": {"tiled": True},

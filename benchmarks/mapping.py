@@ -17,8 +17,8 @@ import numpy as np
 from mosaic import write_mosaic
 
 import qfl_dask as qfl
-from qfl_dask.demo import indian_pines
 from qfl_dask.evaluation.splits import draw_per_class
+from qfl_dask.io.samples import indian_pines
 from qfl_dask.kernels.forest import Forest
 from qfl_dask.pixels import ensemble
 

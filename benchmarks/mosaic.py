@@ -3,7 +3,7 @@
 import numpy as np
 import rasterio
 
-from qfl_dask.demo import indian_pines
+from qfl_dask.io.samples import indian_pines
 
 GRID = {"crs": "EPSG:32616", "transform": rasterio.Affine(20, 0, 500_000, 0, -20, 4_480_000)}
 

@@ -44,7 +44,7 @@ def main():
     validation = images.take(np.flatnonzero(never_tested))
     print(f"{len(validation)} validation images")
     for reading in arguments.readings:
-        codebook = learn_codebook(validation, preset_settings("paper", **parse(reading)))
+        codebook = learn_codebook(validation, preset_settings("paper", **parse(reading)), "cpu")
         result = evaluate_scenes(validation, Recipe(codebook, seed=1), 0.8, repeats=20)
         print(f"{reading:<50} {100 * result['overall_accuracy']['mean']:.1f}%", flush=True)
 

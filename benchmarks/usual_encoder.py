@@ -10,7 +10,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+if __name__ == "__main__":
+    os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import numpy as np
 import tifffile
@@ -40,14 +41,13 @@ def blas_search(words, block):
     return search
 
 
-def main(model_file, file_list, output, method, block, threads):
-    model = np.load(model_file)
+def encoder(model, method, block):
+    """A function from (y, x, band) pixels to their descriptor."""
     matrix, offset, words = (model[name].astype("f4") for name in ("matrix", "offset", "words"))
     size, floor = int(model["patch_size"]), float(model["floor"])
     search = {"faiss": faiss_search, "blas": blas_search}[method](words, int(block))
 
-    def encode(path):
-        pixels = tifffile.imread(path) if path.endswith(".tif") else np.asarray(Image.open(path))
+    def encode(pixels):
         pixels = np.atleast_3d(pixels).astype("f4")
         windows = sliding_window_view(pixels, (size, size, pixels.shape[2]))
         counts, rows = np.zeros(len(words)), max(4096 // windows.shape[1], 1)
@@ -59,8 +59,17 @@ def main(model_file, file_list, output, method, block, threads):
             counts += np.bincount(search(patches @ matrix.T - offset), minlength=len(words))
         return (counts / counts.sum()).astype("f4")
 
+    return encode
+
+
+def read(path):
+    return tifffile.imread(path) if path.endswith(".tif") else np.asarray(Image.open(path))
+
+
+def main(model_file, file_list, output, method, block, threads):
+    encode, files = encoder(np.load(model_file), method, block), Path(file_list).read_text()
     with ThreadPoolExecutor(int(threads)) as pool:
-        np.save(output, np.stack(list(pool.map(encode, Path(file_list).read_text().splitlines()))))
+        np.save(output, np.stack(list(pool.map(lambda x: encode(read(x)), files.splitlines()))))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 import qfl_dask as qfl
 
 CLASSES = ("checks", "columns", "rows")
+S3_SETTINGS = {
+    "AWS_ACCESS_KEY_ID": "test",
+    "AWS_SECRET_ACCESS_KEY": "test",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
 SMALL = {"n_words": 24, "n_patches": 3000, "n_passes": 2}
 
 

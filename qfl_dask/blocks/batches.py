@@ -6,7 +6,7 @@ from typing import Any
 import dask.array as da
 from dask.callbacks import Callback
 
-from qfl_dask.blocks.progress import current_client, stage
+from qfl_dask.blocks.progress import checked_cluster, current_client, scheduler_choice, stage
 from qfl_dask.kernels import Array
 
 _FEWEST_TASKS, _TASKS_PER_THREAD = 256, 4
@@ -44,7 +44,7 @@ def _finish_on_cluster(batches: Iterable[da.Array]) -> Iterator[None]:
 
 def run_batches(batches: Iterable[da.Array], title: str, done: int, total: int) -> None:
     """Run the blocks of each array for their effects. `done` of `total` were done before."""
-    with stage(title) as update:
+    with checked_cluster(), stage(title) as update:
 
         def advance() -> None:
             nonlocal done
@@ -69,7 +69,7 @@ def stream_rows(table: da.Array, title: str) -> Iterator[Array]:
     """The rows of a table in order, a bounded number at a time."""
     table = table.rechunk({1: -1})
     step = max(_STREAMED_BYTES // (table.dtype.itemsize * table.shape[1] * table.chunksize[0]), 1)
-    with stage(title) as update:
+    with checked_cluster(), stage(title) as update:
         for first in range(0, table.npartitions, step):
             update(first, table.npartitions)
-            yield table.blocks[first : first + step].compute()
+            yield table.blocks[first : first + step].compute(scheduler=scheduler_choice())

@@ -9,7 +9,9 @@ import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 
+from qfl_dask.blocks.workers import require_version
 from qfl_dask.kernels import Array
+from qfl_dask.version import __version__
 
 
 def array_from_layer(
@@ -50,11 +52,16 @@ def unboxed(box: Array) -> Any:
     return box[0]
 
 
+def _opened(box: Array, clients_version: str) -> Any:
+    require_version(clients_version)
+    return unboxed(box)
+
+
 def constant(name: str, value: object) -> tuple[Task, da.Array]:
     """A value that is in a graph once: an argument for tasks, and the array that they then need."""
     node = DataNode((name, 0), boxed(value))
     array = array_from_layer(name, {node.key: node}, ((1,),), object, [])
-    return Task(None, unboxed, node.ref()), array
+    return Task(None, _opened, node.ref(), __version__), array
 
 
 def array_of_boxes(name: str, tasks: Sequence[Task], needs: Sequence[Any]) -> da.Array:

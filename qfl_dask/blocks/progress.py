@@ -1,5 +1,6 @@
 """Computing with progress, on whichever scheduler is current. Silent unless someone listens."""
 
+import functools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -10,10 +11,13 @@ import dask.base
 import dask.config
 from dask.callbacks import Callback
 
+from qfl_dask.blocks.workers import on_cluster
+
 Update: TypeAlias = Callable[[int, int], None]  # done, total
 Listener: TypeAlias = Callable[[str], AbstractContextManager[Update]]
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_is_in_task: ContextVar[bool] = ContextVar("is_in_task", default=False)
 
 
 @contextmanager
@@ -50,8 +54,28 @@ def local_stage(title: str) -> Iterator[Update]:
             yield update
 
 
+def _in_task(function: Callable[..., Any], *arguments: Any) -> Any:
+    token = _is_in_task.set(True)
+    try:
+        with reporting_to(None):
+            return function(*arguments)
+    finally:
+        _is_in_task.reset(token)
+
+
+def as_one_task(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function that computes graphs of its own: as a task, it runs those in its thread."""
+    return functools.partial(_in_task, function)
+
+
+def scheduler_choice() -> str | None:
+    return "sync" if _is_in_task.get() else None
+
+
 def current_client() -> Any:
     """The distributed client that computes, if it is one that does."""
+    if _is_in_task.get():
+        return None
     client = getattr(dask.base.get_scheduler(), "__self__", None)
     distributed = sys.modules.get("distributed")  # no client exists without the import
     return client if distributed and isinstance(client, distributed.Client) else None
@@ -61,9 +85,13 @@ def on_this_machine() -> AbstractContextManager[Any]:
     return dask.config.set(scheduler="threads") if current_client() else nullcontext()
 
 
+def checked_cluster() -> AbstractContextManager[None]:
+    return on_cluster(client) if (client := current_client()) else nullcontext()
+
+
 def _persist_all(collections: Sequence[Any], title: str) -> Sequence[Any]:
-    with local_stage(title) as update:
-        persisted: Sequence[Any] = dask.base.persist(*collections)
+    with checked_cluster(), local_stage(title) as update:
+        persisted: Sequence[Any] = dask.base.persist(*collections, scheduler=scheduler_choice())
         if current_client():
             import distributed
 
@@ -81,7 +109,7 @@ def persist(collection: Any, title: str) -> Any:
 
 
 def compute_all(collections: Sequence[Any], title: str) -> list[Any]:
-    return list(dask.base.compute(*_persist_all(collections, title)))
+    return list(dask.base.compute(*_persist_all(collections, title), scheduler=scheduler_choice()))
 
 
 def compute(collection: Any, title: str) -> Any:

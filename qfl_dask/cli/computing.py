@@ -11,11 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from cyclopts import Parameter
 
 from qfl_dask.errors import InputError, require_integer
+from qfl_dask.kernels.devices import Device, chosen, require_gpu
 
 _CONNECT_SECONDS, _LOG_SECONDS = 15, 20
 # By default a Dask worker hands memory back at once, and then faults every block in anew.
@@ -39,24 +39,26 @@ class Computing:
     processes: bool = False
     """Use local worker processes, which listen on 127.0.0.1 only."""
     scheduler: str | None = None
-    """The address of a Dask scheduler to compute on."""
+    """The address of a Dask scheduler to compute on. Default: DASK_SCHEDULER_ADDRESS, if set."""
     scheduler_file: Path | None = None
     """The file that a Dask scheduler wrote its address to."""
     scratch: str | None = None
     """A folder or URL for work in progress, which all workers reach. Default: beside the output."""
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    """The kind of processor. This version has CPU kernels only."""
+    device: Device = "auto"
+    """Where images are encoded and words are clustered. cuda is untried, so auto is cpu."""
 
     def __post_init__(self) -> None:
         if self.workers is not None:
             require_integer("--workers", self.workers, 1, 4096)
-        if self.device == "cuda":
-            raise InputError("This version of qfl has no GPU kernel. Use --device cpu.")
         local = self.processes or self.workers is not None
         if sum(map(bool, (local, self.scheduler, self.scheduler_file))) > 1:
             raise InputError("Choose one of --workers/--processes, --scheduler, --scheduler-file.")
         if self.scheduler_file and not self.scheduler_file.is_file():
             raise InputError(f"{self.scheduler_file} does not exist. Start the scheduler first.")
+
+    @property
+    def encoder(self) -> str:
+        return chosen(self.device)
 
     @contextmanager
     def session(self) -> Iterator[None]:
@@ -66,22 +68,27 @@ class Computing:
 
         from qfl_dask.blocks.progress import reporting_to
 
-        workers = self.workers or CPU_COUNT
+        workers, address = self.workers or CPU_COUNT, self.scheduler
+        if not (address or self.workers or self.processes or self.scheduler_file):
+            address = dask.config.get("scheduler-address", None)
+        if self.encoder == "cuda" and not (address or self.scheduler_file):
+            require_gpu()  # on a cluster, the workers say what they lack
         with ExitStack() as stack:
             stack.enter_context(reporting_to(_progress_bar))
-            if self.processes or self.scheduler or self.scheduler_file:
-                self._connect(stack, workers)
+            if self.processes or address or self.scheduler_file:
+                self._connect(stack, workers, address)
             else:
                 os.environ.setdefault("OMP_NUM_THREADS", str(workers))  # scikit-learn's k-means
                 pool = stack.enter_context(ThreadPoolExecutor(workers))
                 stack.enter_context(dask.config.set(scheduler="threads", pool=pool))
             yield
 
-    def _connect(self, stack: ExitStack, workers: int) -> None:
+    def _connect(self, stack: ExitStack, workers: int, address: str | None) -> None:
         import dask
         import distributed
 
-        target: object = self.scheduler
+        target: object = address
+        stack.enter_context(dask.config.set({"scheduler-address": None}))  # flags come first
         if self.processes:
             stack.enter_context(dask.config.set(_KEEP_MEMORY))
             cluster = distributed.LocalCluster(
@@ -98,12 +105,14 @@ class Computing:
             client = distributed.Client(
                 target, scheduler_file=self.scheduler_file, timeout=_CONNECT_SECONDS
             )
-        except (OSError, ValueError) as error:
-            where = self.scheduler or self.scheduler_file
+        except (OSError, RuntimeError, TypeError, ValueError) as error:  # also for missing keys
+            where = address or self.scheduler_file
             raise InputError(f"No Dask scheduler answers at {where}: {error}") from None
         stack.enter_context(client)
         if self.processes:
             client.run(collect_garbage_rarely)
+        elif not client.nthreads():
+            print("The scheduler has no worker yet. Waiting for one.", file=sys.stderr)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from cyclopts import App, Parameter
 
 from qfl_dask.cli import pixels, scenes
-from qfl_dask.cli.accuracy import assess
+from qfl_dask.cli.assess import assess
 from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing, collect_garbage_rarely
 from qfl_dask.cli.outputs import (
     Destination,
@@ -19,11 +19,13 @@ from qfl_dask.cli.outputs import (
     Overwrite,
     Update,
     json_output,
+    picture_output,
     report_archive,
     say_finished,
 )
 from qfl_dask.cli.predict import predict
 from qfl_dask.cli.raster_flags import DEFAULT_READING, Reading
+from qfl_dask.cli.reproduce import reproduce
 from qfl_dask.errors import AlreadyFinished, InputError
 from qfl_dask.version import __version__
 
@@ -41,6 +43,7 @@ app.command(scenes.app)
 app.command(pixels.app)
 app.command(predict)
 app.command(assess)
+app.command(reproduce)
 
 
 @app.command
@@ -72,15 +75,19 @@ def info(
     /,
     *,
     json_file: JsonFile = None,
+    picture: Annotated[
+        str | None, Parameter(help="Also draw a raster, a map or a codebook into this PNG file.")
+    ] = None,
     overwrite: Overwrite = False,
     reading: Reading = DEFAULT_READING,
 ) -> None:
     """Show what qfl sees in a raster, images, vectors, a store or a model."""
-    from qfl_dask.reports.contents import contents
+    from qfl_dask.reports.contents import contents, portrait
 
-    with json_output(json_file, overwrite) as save:
-        found = contents(paths, partial(reading.open_one, paths), reading.stack)
-        save(found)
+    open_raster = partial(reading.open_one, paths)
+    with json_output(json_file, overwrite) as save, picture_output(picture, overwrite) as draw:
+        save(found := contents(paths, open_raster, reading.stack))
+        draw(lambda _: portrait(paths[0], open_raster, found))
     _print_tree(found)
 
 

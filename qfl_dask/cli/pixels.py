@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
 
 from cyclopts import App, Parameter
 
-from qfl_dask.cli.accuracy import print_accuracy, print_left_out
 from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing
-from qfl_dask.cli.outputs import Destination, JsonFile, Overwrite, json_output
+from qfl_dask.cli.outputs import DEFAULT_FINDINGS, Destination, Findings
 from qfl_dask.cli.raster_flags import (
     DEFAULT_LABELS,
     DEFAULT_READING,
@@ -96,6 +95,7 @@ def train(
     from qfl_dask.io.model_store import write_model
     from qfl_dask.io.outputs.staging import model_job
     from qfl_dask.pixels.training import train_pixel_model
+    from qfl_dask.reports.accuracy import left_out_parts
 
     examples, recipe = labelling.examples(rasters, reading), method.recipe()
     output, facts = destination.output(computing), examples_facts(examples, recipe, per_class)
@@ -105,7 +105,8 @@ def train(
     print(f"Wrote {output.path}: {len(counts)} classes, from {counts.sum():,} pixels.")
     for number, count in zip(model.classes.tolist(), counts, strict=True):
         print(f"  {number} {model.names.get(number, '')}".rstrip() + f": {count:,}")
-    print_left_out(left_out)
+    for sentence in left_out_parts(left_out):
+        print(sentence)
     if dropped := sorted(set(range(model.bands.layout.count)) - set(model.bands.used)):
         print(f"Unused, as bad or without data: band(s) {few((x + 1 for x in dropped), 60)}.")
 
@@ -133,36 +134,20 @@ def evaluate(
     buffer: Annotated[
         int | None, Parameter(help="Train on no pixel this near a tested one. Default: 5 and up.")
     ] = None,
-    json_file: JsonFile = None,
-    overwrite: Overwrite = False,
+    findings: Findings = DEFAULT_FINDINGS,
     reading: Reading = DEFAULT_READING,
     method: MethodFlags = DEFAULT_METHOD,
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
     """Measure accuracy on labelled pixels that are held out."""
-    from qfl_dask.evaluation.pixels import evaluate_pixels
     from qfl_dask.evaluation.splits import Protocol
     from qfl_dask.io.outputs.staging import facts_of
+    from qfl_dask.reports.evaluations import pixel_report
 
     protocol = Protocol(split, per_class, repeats, block_size, buffer)
     examples, recipe = labelling.examples(rasters, reading), method.recipe()
-    facts = facts_of(**examples_facts(examples, recipe, protocol))
-    with json_output(json_file, overwrite, lambda: facts) as save, computing.session():
-        save(result := evaluate_pixels(examples, recipe, protocol))
-    print(
-        "{n_labelled:,} labelled pixels, of which {n_tested:,} were tested. A {split} split: "
-        "{protocol}; {repeats} repeat(s).".format(**result)
+    findings.deliver(
+        computing,
+        lambda: pixel_report(examples, recipe, protocol),
+        lambda: facts_of(**examples_facts(examples, recipe, protocol)),
     )
-    for name, count in result["training_pixels"].items():
-        if per_class and count < per_class:
-            print(f"Class {name} is small, and trained on {count} pixel(s).")
-    print()
-    print_accuracy(result)
-    print(f"Mean member accuracy {result['mean_member_accuracy']['mean']:.2%}")
-    print(f"Coincident failure diversity {result['diversity']['mean']:.2f}")
-    if result["split"] == "random":
-        print(
-            "A random split tests pixels beside the training ones. It says how well labelled "
-            "fields are filled in. For new ground, use --split spatial."
-        )
-    print_left_out(result["left_out"])

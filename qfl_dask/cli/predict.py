@@ -69,7 +69,7 @@ def _map_scenes(
 
 def _map(
     classify: "Callable[[xr.DataArray], xr.Dataset]",
-    checksum: str,
+    facts: dict[str, str],
     inputs: list[str],
     output: "Output",
     results: Results,
@@ -90,7 +90,7 @@ def _map(
         protected.require_apart(*layer_files(output.path, layers))
         cube = reading.open(scene)
         origin = Origin.of(
-            scene.files, cube, partial(reading.open, scene), model=checksum, setting=results
+            scene.files, cube, partial(reading.open, scene), setting=results, **facts
         )
         map_job(mapped := classify(cube)[layers], output, results.zarr_format, origin)
         print("Wrote {}: {:,}×{:,} pixels.".format(output.path, *mapped["map"].shape))
@@ -137,7 +137,7 @@ def predict(
             raise InputError(f"{model} maps each pixel, so it takes no --window or --step.")
         pixels = PixelModel.read(locate(model))
         classify = partial(pixels.classify, min_confidence=results.min_confidence)
-        return _map(classify, pixels.to_data().checksum(), inputs, output, *rest)
+        return _map(classify, {"model": pixels.to_data().checksum()}, inputs, output, *rest)
 
     from qfl_dask.io.outputs.result_tables import TABLE_SUFFIXES
     from qfl_dask.scenes.archives import label_archive
@@ -145,12 +145,13 @@ def predict(
     from qfl_dask.scenes.model import SceneModel
     from qfl_dask.scenes.windows import map_windows
 
-    trained = SceneModel.read(locate(model))
+    trained = SceneModel.read(locate(model)).on(computing.encoder)
     if results.window is not None:
         step = results.window if results.step is None else results.step
         windows = {"window": results.window, "step": step, "min_confidence": results.min_confidence}
         classify = partial(map_windows, trained, **windows)  # type: ignore[arg-type]
-        return _map(classify, trained.to_data().checksum(), inputs, output, *rest)
+        facts = {"model": trained.to_data().checksum(), "device": computing.encoder}
+        return _map(classify, facts, inputs, output, *rest)
     if is_windowed or suffix_of(output.path) not in TABLE_SUFFIXES:
         raise InputError(
             f"{output.path} must end in .csv, .gpkg or .parquet: the labels of images are a table. "

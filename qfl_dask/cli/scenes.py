@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 from cyclopts import App, Parameter
 
-from qfl_dask.cli.accuracy import print_accuracy
 from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing
 from qfl_dask.cli.outputs import (
+    DEFAULT_FINDINGS,
     Destination,
+    Findings,
     JsonFile,
     Overwrite,
     Update,
@@ -46,14 +47,14 @@ Cost: TypeAlias = Annotated[
 
 
 def _recipe(
-    scenes: "Scenes", codebook: str | None, cost: float | None, flags: FeatureFlags
+    scenes: "Scenes", codebook: str | None, cost: float | None, flags: FeatureFlags, device: str
 ) -> "Recipe":
     from qfl_dask.io.locations import locate
     from qfl_dask.scenes.descriptors import read_codebook
     from qfl_dask.scenes.model import Recipe
 
     recipe = Recipe(
-        read_codebook(locate(codebook)) if codebook else flags.settings(), cost, flags.seed
+        read_codebook(locate(codebook)) if codebook else flags.settings(), cost, flags.seed, device
     )
     if fixed := recipe.fixed_codebook(scenes):
         flags.require_agreement(fixed.settings, codebook or scenes.source)
@@ -93,9 +94,14 @@ def learn(
 
     collection, settings = as_collection(images), flags.settings()
     output, facts = destination.output(computing), _facts(collection, [], flags.seed, settings)
-    with model_job(output, "codebook", **facts) as job, computing.session():
+    with (
+        model_job(output, "codebook", device=computing.encoder, **facts) as job,
+        computing.session(),
+    ):
         write_model(
-            job.target, "codebook", (learned := learn_codebook(collection, settings)).to_data()
+            job.target,
+            "codebook",
+            (learned := learn_codebook(collection, settings, computing.encoder)).to_data(),
         )
     print(f"Wrote {output.path}: a codebook for {learned.n_features:,} features.")
 
@@ -116,7 +122,10 @@ def encode(
     from qfl_dask.scenes.archives import encode_archive
     from qfl_dask.scenes.descriptors import read_codebook
 
-    learned, collection = read_codebook(locate(codebook)), as_collection(images)
+    learned, collection = (
+        read_codebook(locate(codebook)).on(computing.encoder),
+        as_collection(images),
+    )
     output = destination.output(computing, update)
     with computing.session():
         summary = encode_archive(collection, learned, output)
@@ -140,6 +149,7 @@ def train(
     """Train a model on labelled images."""
     from qfl_dask.io.model_store import write_model
     from qfl_dask.io.outputs.staging import model_job
+    from qfl_dask.reports.accuracy import unlabelled_parts
     from qfl_dask.scenes.descriptors import as_scenes, labels_of
     from qfl_dask.scenes.labels import find_labelled
     from qfl_dask.scenes.model import SceneModel
@@ -148,12 +158,15 @@ def train(
     labelled = find_labelled(
         classes := labels_of(scenes, labels, label_field), len(scenes), scenes.source
     )
-    recipe = _recipe(scenes, codebook, cost, flags)
+    recipe = _recipe(scenes, codebook, cost, flags, computing.encoder)
     output, facts = (
         destination.output(computing),
         _facts(scenes, classes, flags.seed, recipe.identity, fold),
     )
-    with model_job(output, "scene model", **facts) as job, computing.session():
+    with (
+        model_job(output, "scene model", device=recipe.device, **facts) as job,
+        computing.session(),
+    ):
         model = SceneModel.train(scenes, labelled, recipe)
         write_model(job.target, "scene model", model.to_data())
     print(
@@ -161,7 +174,8 @@ def train(
         f"with C = {model.head.cost:g}."
     )
     print(f"Classes: {', '.join(map(str, labelled.classes))}")
-    _mention_unlabelled(len(scenes) - len(labelled.rows))
+    for sentence in unlabelled_parts(len(scenes) - len(labelled.rows)):
+        print(sentence)
 
 
 @app.command(sort_key=4)
@@ -175,34 +189,24 @@ def evaluate(
     label_field: LabelField = None,
     codebook: CodebookFlag = None,
     cost: Cost = None,
-    json_file: JsonFile = None,
-    overwrite: Overwrite = False,
+    findings: Findings = DEFAULT_FINDINGS,
     flags: FeatureFlags = DEFAULT_FLAGS,
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
     """Measure accuracy on random splits into training and test images."""
-    from qfl_dask.evaluation.scenes import evaluate_scenes
     from qfl_dask.io.outputs.staging import facts_of
+    from qfl_dask.reports.evaluations import scene_report
     from qfl_dask.scenes.descriptors import as_scenes, labels_of
 
     scenes = as_scenes(images)
-    recipe = _recipe(scenes, codebook, cost, flags)
+    recipe = _recipe(scenes, codebook, cost, flags, computing.encoder)
     classes = labels_of(scenes, labels, label_field)
-
-    def facts() -> dict[str, int]:
-        return facts_of(
-            **_facts(scenes, classes, flags.seed, recipe.identity, train_fraction, repeats)
-        )
-
-    with json_output(json_file, overwrite, facts) as save, computing.session():
-        result = evaluate_scenes(scenes, recipe, train_fraction, repeats, classes)
-        save(result)
-    print(
-        f"{repeats} split(s) of {result['n_train']:,} training and {result['n_test']:,} test "
-        f"images. The codebook was {result['codebook']}.\n"
+    settings = recipe.identity, train_fraction, repeats
+    findings.deliver(
+        computing,
+        lambda: scene_report(scenes, recipe, train_fraction, repeats, classes),
+        lambda: facts_of(device=recipe.device, **_facts(scenes, classes, flags.seed, *settings)),
     )
-    print_accuracy(result)
-    _mention_unlabelled(result["n_unlabelled"])
 
 
 @app.command(sort_key=5)
@@ -231,14 +235,6 @@ def search(
             for x in zip(*columns, strict=True)
         ]
         save({"query": found["query"].item(), "results": rows})
-        if sheet:
-            from qfl_dask.reports.contact_sheet import contact_sheet
-
-            draw(contact_sheet(found[0]))
+        draw(lambda pictures: pictures.similar(found))
     for row in rows:
         print(f"{row['similarity']:.4f}  {row['file']}")
-
-
-def _mention_unlabelled(count: int) -> None:
-    if count:
-        print(f"{count:,} image(s) have no label, or are missing from the store.")

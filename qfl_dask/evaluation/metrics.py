@@ -1,11 +1,13 @@
 """Measures of accuracy, and of an ensemble's diversity."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from qfl_dask.kernels import Array
+
+_MISTAKES = 12
 
 
 def confusion_matrix(truth: Array, predicted: Array, n_classes: int) -> Array:
@@ -61,6 +63,38 @@ def calibration(confidences: Array, is_right: Array) -> dict[str, Any]:
             if n
         ],
     }
+
+
+class Answers(NamedTuple):
+    """For held-out labels, each perhaps several times."""
+
+    rows: Array
+    truth: Array
+    predicted: Array
+    confidences: Array
+
+    @classmethod
+    def of(cls, rows: Array, truth: Array, shares: Array) -> "Answers":
+        return cls(rows, truth, shares.argmax(axis=1), shares.max(axis=1))
+
+    @classmethod
+    def joined(cls, parts: Iterable["Answers"]) -> "Answers":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def confusion(self, n_classes: int) -> Array:
+        return confusion_matrix(self.truth, self.predicted, n_classes)
+
+    def calibration(self) -> dict[str, Any]:
+        return calibration(self.confidences, self.truth == self.predicted)
+
+    def mistakes(self, classes: Array, keys: Array) -> Iterator[tuple[int, dict[str, Any]]]:
+        """The most confident ones, at most one for each key, with their rows."""
+        wrong = np.flatnonzero(self.truth != self.predicted)
+        ranked = wrong[np.argsort(-self.confidences[wrong], kind="stable")]
+        for i in ranked[np.sort(np.unique(keys[ranked], return_index=True)[1])[:_MISTAKES]]:
+            truth, predicted = classes[[self.truth[i], self.predicted[i]]].tolist()
+            confidence = float(self.confidences[i])
+            yield self.rows[i], {"truth": truth, "predicted": predicted, "confidence": confidence}
 
 
 def coincident_failure_diversity(hits: Array) -> float:

@@ -1,8 +1,8 @@
 """Evaluating pixel classification on held-out labels, beside baselines."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 from qfl_dask.blocks.progress import compute_all, section
 from qfl_dask.errors import MAX_SEED, InputError
 from qfl_dask.evaluation.metrics import (
-    calibration,
+    Answers,
     coincident_failure_diversity,
     confusion_matrix,
     spread,
@@ -22,8 +22,8 @@ from qfl_dask.evaluation.splits import Protocol
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.forest import Predictor, count_votes, member_choices
 from qfl_dask.pixels.ensemble import grow_tree
-from qfl_dask.pixels.features import LabelledTable, gather_table
-from qfl_dask.pixels.labelled import WITHOUT_DATA, Examples, read_labelled
+from qfl_dask.pixels.features import LabelledTable
+from qfl_dask.pixels.labelled import WITHOUT_DATA, LabelledScenes
 from qfl_dask.pixels.training import PixelRecipe, train_forest
 
 _MEASURES = ("overall_accuracy", "average_accuracy", "kappa")
@@ -40,7 +40,7 @@ def nearest_by_position(positions: Array, targets: Array, training: Array, teste
     return np.asarray(targets[training][nearest])
 
 
-def _tree_baselines(
+def tree_baselines(
     table: LabelledTable, targets: Array, training: Array, tested: Array, seed: int
 ) -> Iterator[tuple[str, Array]]:
     """The paper's: one tree on each kind; on all together; and on the first trees' answers."""
@@ -60,77 +60,107 @@ def _tree_baselines(
     yield "parallel", fusion.predict(on_unknown[:, :-1])
 
 
+@dataclass(frozen=True)
+class Repeat:
+    """What one repeat found, over all its folds."""
+
+    answers: Answers
+    baselines: dict[str, Array]  # their answers
+    member_accuracy: float
+    diversity: float
+    sizes: Array  # the most training pixels that each class had
+
+
+def run_repeat(
+    table: LabelledTable,
+    recipe: PixelRecipe,
+    protocol: Protocol,
+    baselines: Baselines | None,
+    number: int,
+) -> Repeat:
+    labelled, random = table.labelled, np.random.default_rng([recipe.settings.random_state, number])
+    classes, targets = np.unique(labelled.classes, return_inverse=True)
+    answers, hits, sizes, others = [], [], [], defaultdict(list)
+    for training, tested in protocol.splits(labelled, targets, random):
+        if not tested.any():
+            continue
+        seed, truth = int(random.integers(MAX_SEED)), targets[tested]
+        settings = replace(recipe.settings, random_state=seed)
+        forest, _ = train_forest(table, np.flatnonzero(training), targets, settings)
+        theirs = dict(baselines(table, targets, training, tested, seed) if baselines else ())
+        theirs["position only"] = nearest_by_position(labelled.positions, targets, training, tested)
+        for name, answer in theirs.items():
+            others[name].append(answer)
+        choices = member_choices(Predictor.of(forest), table.planes[tested].T)
+        shares = count_votes(choices, len(classes)) / len(choices)
+        answers.append(Answers.of(np.flatnonzero(tested), truth, shares))
+        hits.append(choices == truth)
+        sizes.append(np.bincount(targets[training], minlength=len(classes)))
+    if not hits:
+        raise InputError(
+            "No labels can be held out and still leave their class to train on. Each class "
+            "needs several pixels, or for a spatial split several polygons or blocks apart "
+            "(see --block-size and --buffer)."
+        )
+    return Repeat(
+        Answers.joined(answers),
+        {name: np.concatenate(folds) for name, folds in others.items()},
+        np.hstack(hits).mean(),
+        coincident_failure_diversity(np.hstack(hits)),
+        np.max(sizes, axis=0),
+    )
+
+
+def measures_of(repeats: Sequence[Repeat], classes: Array) -> dict[str, Any]:
+    """JSON. Each baseline has all the measures of accuracy."""
+
+    def of_baseline(name: str) -> dict[str, Any]:
+        pairs = ((x.answers.truth, x.baselines[name]) for x in repeats)
+        return summarise([confusion_matrix(*pair, len(classes)) for pair in pairs], classes)
+
+    return summarise([x.answers.confusion(len(classes)) for x in repeats], classes) | {
+        "mean_member_accuracy": spread(np.array([x.member_accuracy for x in repeats])),
+        "diversity": spread(np.array([x.diversity for x in repeats])),
+        "baselines": {name: of_baseline(name) for name in repeats[0].baselines},
+    }
+
+
+def _located(labelled: LabelledScenes, row: int) -> dict[str, int]:
+    ends = np.cumsum([len(pixels.y) for pixels in labelled.pixels])
+    scene = int(np.searchsorted(ends, row, "right"))
+    pixel = labelled.pixels[scene].take(row - ends[scene])
+    return {"scene": scene, "row": int(pixel.y), "column": int(pixel.x)}
+
+
 def evaluate_table(
     table: LabelledTable,
     recipe: PixelRecipe,
     protocol: Protocol,
     baselines: Baselines | None = None,
 ) -> dict[str, Any]:
+    """Accuracy on held-out labels, as JSON."""
     labelled, protocol = table.labelled, protocol.settled(table.labelled)
-    classes, targets = np.unique(labelled.classes, return_inverse=True)
+    classes, sizes = np.unique(labelled.classes, return_counts=True)
     if labelled.names:
         classes = np.array([labelled.names.get(number, str(number)) for number in classes.tolist()])
     if protocol.per_class and recipe.settings.rotation != "discriminant":
-        baselines = baselines or _tree_baselines
-    repeats, positions = protocol.repeats or 1, labelled.positions
-    confusions: dict[str, Array] = defaultdict(
-        lambda: np.zeros((repeats, *[len(classes)] * 2), int)
-    )
-    member_accuracies, diversities, confidences, rights, sizes = [], [], [], [], []
-    for repeat in range(repeats):
-        random, hits = np.random.default_rng([recipe.settings.random_state, repeat]), []
-        for training, tested in protocol.splits(labelled, targets, random):
-            if not tested.any():
-                continue
-            seed, truth = int(random.integers(MAX_SEED)), targets[tested]
-            with section(f"Repeat {repeat + 1} of {repeats}"):
-                settings = replace(recipe.settings, random_state=seed)
-                forest, _ = train_forest(table, np.flatnonzero(training), targets, settings)
-                answers = dict(
-                    baselines(table, targets, training, tested, seed) if baselines else ()
-                )
-            choices = member_choices(Predictor.of(forest), table.planes[tested].T)
-            votes = count_votes(choices, len(classes))
-            answers["ensemble"] = votes.argmax(axis=1)
-            answers["position only"] = nearest_by_position(positions, targets, training, tested)
-            for name, answer in answers.items():
-                confusions[name][repeat] += confusion_matrix(truth, answer, len(classes))
-            hits.append(choices == truth)
-            confidences.append(votes.max(axis=1) / len(choices))
-            rights.append(answers["ensemble"] == truth)
-            sizes.append(np.bincount(targets[training], minlength=len(classes)))
-        if not hits:
-            raise InputError(
-                "No labels can be held out and still leave their class to train on. Each class "
-                "needs several pixels, or for a spatial split several polygons or blocks apart "
-                "(see --block-size and --buffer)."
-            )
-        member_accuracies.append(np.hstack(hits).mean())
-        diversities.append(coincident_failure_diversity(np.hstack(hits)))
+        baselines = baselines or tree_baselines
+    repeats = []
+    for number in range(protocol.repeats or 1):
+        with section(f"Repeat {number + 1} of {protocol.repeats}"):
+            repeats.append(run_repeat(table, recipe, protocol, baselines, number))
 
-    n_tested = int(confusions["ensemble"].sum(axis=(1, 2)).mean().round())
-    results = {name: summarise(list(counts), classes) for name, counts in confusions.items()}
-    used = np.max(sizes, axis=0) if protocol.per_class else np.bincount(targets)
-    return (
-        results.pop("ensemble")
-        | protocol.to_json()
-        | {
-            "calibration": calibration(np.hstack(confidences), np.hstack(rights)),
-            "mean_member_accuracy": spread(np.array(member_accuracies)),
-            "diversity": spread(np.array(diversities)),
-            "baselines": {
-                name: {x: found[x] for x in _MEASURES} for name, found in results.items()
-            },
-            "training_pixels": dict(zip(map(str, classes), used.tolist(), strict=True)),
-            "n_labelled": len(targets),
-            "n_tested": n_tested,
-            "n_without_data": labelled.left_out.get(WITHOUT_DATA, 0),
-            "left_out": labelled.left_out,
-            "settings": recipe.settings.to_json(),
-        }
-    )
-
-
-def evaluate_pixels(examples: Examples, recipe: PixelRecipe, protocol: Protocol) -> dict[str, Any]:
-    """Accuracy on held-out labels, as JSON."""
-    return evaluate_table(gather_table(read_labelled(examples), recipe.kinds), recipe, protocol)
+    result, pooled = measures_of(repeats, classes), Answers.joined(x.answers for x in repeats)
+    mistakes = pooled.mistakes(classes, pooled.truth * len(classes) + pooled.predicted)
+    used = np.max([x.sizes for x in repeats], axis=0) if protocol.per_class else sizes
+    return (result | protocol.to_json()) | {
+        "baselines": {k: {x: v[x] for x in _MEASURES} for k, v in result["baselines"].items()},
+        "calibration": pooled.calibration(),
+        "mistakes": [_located(labelled, row) | mistake for row, mistake in mistakes],
+        "training_pixels": dict(zip(map(str, classes), used.tolist(), strict=True)),
+        "n_labelled": len(labelled.positions),
+        "n_tested": round(len(pooled.rows) / len(repeats)),
+        "n_without_data": labelled.left_out.get(WITHOUT_DATA, 0),
+        "left_out": labelled.left_out,
+        "settings": recipe.settings.to_json(),
+    }

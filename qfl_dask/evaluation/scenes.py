@@ -8,7 +8,7 @@ import numpy as np
 from qfl_dask.blocks.batches import stream_rows
 from qfl_dask.blocks.progress import persist, section
 from qfl_dask.errors import InputError, require_integer
-from qfl_dask.evaluation.metrics import calibration, confusion_matrix, summarise
+from qfl_dask.evaluation.metrics import Answers, summarise
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.strata import rank_in_class
 from qfl_dask.scenes.descriptors import Descriptors, Scenes, describe, labels_of
@@ -45,7 +45,7 @@ def evaluate_scenes(
     scenes = scenes.take(labelled.rows)
     fixed = recipe.fixed_codebook(scenes)
 
-    confusions, answers, costs, descriptors = [], [], [], None
+    answers, costs, descriptors = [], [], None
     splits = stratified_splits(targets, train_fraction, repeats, recipe.seed)
     for repeat, training in enumerate(splits, 1):
         rows = np.flatnonzero(training)
@@ -60,11 +60,15 @@ def evaluate_scenes(
             )
             tested = stream_rows(descriptors[~training], "Testing")
             shares = np.concatenate([head.probabilities(block) for block in tested])
-        confusions.append(confusion_matrix(targets[~training], shares.argmax(axis=1), len(classes)))
-        answers.append([shares.max(axis=1), shares.argmax(axis=1) == targets[~training]])
+        answers.append(Answers.of(np.flatnonzero(~training), targets[~training], shares))
         costs.append(head.cost)
-    return summarise(confusions, classes) | {
-        "calibration": calibration(*np.hstack(answers)),
+    pooled, files = Answers.joined(answers), scenes.files
+    return summarise([split.confusion(len(classes)) for split in answers], classes) | {
+        "calibration": pooled.calibration(),
+        "mistakes": [
+            {"file": str(files[row]), "row": int(labelled.rows[row])} | mistake
+            for row, mistake in pooled.mistakes(classes, pooled.rows)
+        ],
         "n_train": len(rows),
         "n_test": len(targets) - len(rows),
         "n_unlabelled": n_unlabelled,

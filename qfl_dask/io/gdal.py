@@ -10,6 +10,7 @@ import rasterio
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.session import DummySession
 
+from qfl_dask.blocks.workers import require_visible
 from qfl_dask.errors import InputError, ReadError
 from qfl_dask.io.locations import absolute, is_url, local_copy, locate, suffix_of
 from qfl_dask.kernels import Array
@@ -124,6 +125,7 @@ def read_with(
             cause = cause.__cause__
         detail = str(cause).strip().replace(file.name, path) if content else str(cause).strip()
     # Raised outside the handler: GDAL's exceptions cannot be sent back from a worker.
+    require_visible(locate(shown or path))
     expected = "a TIFF, PNG or JPEG" if drivers else "a raster"
     raise ReadError(
         f"{shown or path} cannot be read: it is truncated, damaged, missing or not {expected} "

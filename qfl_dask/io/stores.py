@@ -13,6 +13,7 @@ import xarray as xr
 import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
+from qfl_dask.blocks.workers import require_visible
 from qfl_dask.errors import InputError, ReadError
 from qfl_dask.io.locations import (
     Location,
@@ -20,6 +21,8 @@ from qfl_dask.io.locations import (
     digest,
     existing,
     files_under,
+    is_url,
+    locate,
     remove,
     zarr_store,
 )
@@ -164,8 +167,10 @@ def create_variable(group: zarr.Group, array: xr.DataArray, chunks: tuple[int, .
 
 
 def read_chunk(path: str, source: Any, where: Any, *_: Any) -> Array:
+    if not is_url(path):  # zarr would take an absent folder for an array of fill values
+        require_visible(locate(path))
     with reading(path):
-        return source[where]  # type: ignore[no-any-return]
+        return np.asarray(source[where])
 
 
 def _open_dataset(group: zarr.Group) -> xr.Dataset:
@@ -190,7 +195,7 @@ def read_variable(path: Location, name: str) -> xr.DataArray:
             arrays[name],
             arrays[name].chunks,
             name=f"{name}-{token:016x}",
-            getitem=partial(read_chunk, str(path)),
+            getitem=partial(read_chunk, absolute(str(path))),
         )
         variable = _open_dataset(group)[name]
         coords = variable.coords.to_dataset().load().coords

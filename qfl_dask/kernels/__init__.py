@@ -1,7 +1,10 @@
 """Numerics: NumPy in, NumPy out. Nothing here knows of Dask, xarray or files."""
 
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-import numpy.typing as npt
+if TYPE_CHECKING:
+    import numpy.typing as npt
 
-Array: TypeAlias = npt.NDArray[Any]
+    Array: TypeAlias = npt.NDArray[Any]
+else:
+    Array = Any  # so that `qfl --help` need not import NumPy

@@ -11,8 +11,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from qfl_dask.display import Summarised
 from qfl_dask.errors import MAX_CLASSES, InputError, require_integer
-from qfl_dask.io.labels.opening import open_examples
+from qfl_dask.io.labels.opening import as_examples
 from qfl_dask.io.locations import PathLike
 from qfl_dask.io.model_store import write_model
 from qfl_dask.io.outputs.staging import staged
@@ -124,7 +125,7 @@ class RotationEnsemble(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return np.asarray(self.classes_[winners])
 
 
-class PixelClassifier(BaseEstimator):  # type: ignore[misc]
+class PixelClassifier(Summarised, BaseEstimator):  # type: ignore[misc]
     """Map a cube from a few labelled pixels, with a rotation ensemble over kinds of feature.
 
     Cubes and labels are anything that `open_raster` and `open_labels` take or return.
@@ -165,20 +166,17 @@ class PixelClassifier(BaseEstimator):  # type: ignore[misc]
         self.class_names_ = model.names
         return self
 
-    def fit(self, cube: "Raster | Sequence[Raster]", labels: "Raster | Sequence[Raster]") -> Self:
-        """A list of cubes is several scenes. They share the labels, or have a list of their own."""
+    def recipe(self) -> PixelRecipe:
         default = preset_recipe("default")
-        recipe = PixelRecipe(
+        return PixelRecipe(
             default.kinds if self.kinds is None else self.kinds,
             default.settings if self.ensemble is None else self.ensemble._settings(),
         )
-        cubes = [open_raster(x) for x in (cube if isinstance(cube, list | tuple) else [cube])]
-        layers: Any = labels if isinstance(labels, list | tuple) else [labels] * len(cubes)
-        if not cubes or len(layers) != len(cubes):
-            raise InputError(
-                f"{len(cubes)} scene(s) need as many sets of labels, not {len(layers)}."
-            )
-        return self._adopt(train_pixel_model(open_examples(cubes, layers), recipe)[0])
+
+    def fit(self, cube: "Raster | Sequence[Raster]", labels: "Raster | Sequence[Raster]") -> Self:
+        """A list of cubes is several scenes. They share the labels, or have a list of their own."""
+        recipe = self.recipe()
+        return self._adopt(train_pixel_model(as_examples(cube, labels), recipe)[0])
 
     def classify(self, cube: Raster, min_confidence: float | None = None) -> xr.Dataset:
         """A lazy `map`, `confidence` and `probability`, from one pass.

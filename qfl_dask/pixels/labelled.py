@@ -108,6 +108,7 @@ def _common_bands(cubes: Sequence[xr.DataArray]) -> list[Array]:
 class LabelledScenes:
     """Only the pixels that have data, and only the bands that are in use."""
 
+    cubes: list[xr.DataArray]
     scenes: list[Scene]
     pixels: list[Pixels]
     spectra: list[Array]
@@ -209,10 +210,11 @@ def read_labelled(examples: Examples) -> LabelledScenes:
         BandLayout.of(cubes[0]), scenes[0].bands[alive].tolist(), values, reading_of(cubes[0])
     )
     scenes, all_pixels, spectra = map(list, zip(*kept, strict=True))
-    grids = [Grid.of(cube) for cube, rows in zip(labelled_cubes, usable, strict=True) if rows.any()]
+    cubes = [cube for cube, rows in zip(labelled_cubes, usable, strict=True) if rows.any()]
+    grids = list(map(Grid.of, cubes))
     frame = next((grid for grid in grids if grid and grid.crs), None)
     positions = np.vstack([_in_frame(*pair, frame) for pair in zip(all_pixels, grids, strict=True)])
     has_polygons = any(labels.attrs.get("has_polygons") for _, labels in examples)
     return LabelledScenes(
-        scenes, all_pixels, spectra, bands, names, dict(+left_out), has_polygons, positions
+        cubes, scenes, all_pixels, spectra, bands, names, dict(+left_out), has_polygons, positions
     )

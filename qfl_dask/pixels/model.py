@@ -1,6 +1,6 @@
 """A trained pixel model: what it stores, and how it maps a cube tile by tile."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -83,6 +83,18 @@ class PixelModel:
                 raise ValueError("its trees do not read the planes that its kinds of feature make")
             settings = EnsembleSettings(**data.fields["settings"])
             return cls(bands, kinds, forest, classes, names, settings, weights)
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "bands": self.bands.layout.count,
+            "bands_used": len(self.bands.used),
+            "values": asdict(self.bands.values),
+            "classes": self.classes.tolist(),
+            "class_names": {str(number): name for number, name in self.names.items()},
+            "kinds": [type(kind).__name__ for kind in self.kinds],
+            "weights": self.weights,
+            "settings": self.settings.to_json(),
+        }
 
     @cached_property
     def _predictor(self) -> Predictor:

@@ -85,24 +85,26 @@ def train_forest(
     return Forest.of(centre, rotations, ensemble.trees), ensemble.weights
 
 
+def model_from_table(
+    table: LabelledTable, recipe: PixelRecipe, per_class: int | None
+) -> tuple[PixelModel, Array]:
+    """The model, and the pixels that it used of each class."""
+    labelled, settings = table.labelled, recipe.settings
+    classes, targets = np.unique(labelled.classes, return_inverse=True)
+    ranks = rank_in_class(targets, np.random.default_rng(settings.random_state))
+    rows = np.flatnonzero(ranks < (per_class or len(ranks)))
+    forest, weights = train_forest(table, rows, targets, settings)
+    model = PixelModel(
+        labelled.bands, table.kinds, forest, classes, labelled.names, settings, weights.tolist()
+    )
+    return model, np.bincount(targets[rows])
+
+
 def train_pixel_model(
     examples: Examples, recipe: PixelRecipe, per_class: int | None = None
 ) -> tuple[PixelModel, Array, dict[str, int]]:
-    """The model, the pixels it used of each class, and what was left out."""
+    """The same, and what was left out."""
     if per_class is not None:
         require_integer("per_class", per_class, 1, 10**9)
     table = gather_table(labelled := read_labelled(examples), recipe.kinds)
-    classes, targets = np.unique(labelled.classes, return_inverse=True)
-    ranks = rank_in_class(targets, np.random.default_rng(recipe.settings.random_state))
-    rows = np.flatnonzero(ranks < (per_class or len(ranks)))
-    forest, weights = train_forest(table, rows, targets, recipe.settings)
-    model = PixelModel(
-        labelled.bands,
-        table.kinds,
-        forest,
-        classes,
-        labelled.names,
-        recipe.settings,
-        weights.tolist(),
-    )
-    return model, np.bincount(targets[rows]), labelled.left_out
+    return *model_from_table(table, recipe, per_class), labelled.left_out

@@ -1,1 +1,1 @@
-"""What qfl shows people: summaries and pictures."""
+"""What qfl shows people: summaries, pictures and pages."""

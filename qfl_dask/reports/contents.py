@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from qfl_dask.errors import InputError
 from qfl_dask.io.band_layouts import band_names
 from qfl_dask.io.classes import NO_CLASS
 from qfl_dask.io.images.array_collection import ArrayCollection, image_coordinate
@@ -22,11 +22,11 @@ from qfl_dask.io.stores import read_small, record_of
 from qfl_dask.kernels import Array
 from qfl_dask.pixels.bands import good_bands
 from qfl_dask.pixels.model import PixelModel
-from qfl_dask.scenes.codebook import Codebook
+from qfl_dask.reports.views import thinned
 from qfl_dask.scenes.descriptors import open_features, read_codebook
 from qfl_dask.scenes.model import SceneModel
 
-_LISTED_FORMATS = 5
+_LISTED_FORMATS, _MOST_CLASSES = 5, 100
 
 
 def _label_counts(labels: Array) -> dict[str, Any]:
@@ -36,15 +36,6 @@ def _label_counts(labels: Array) -> dict[str, Any]:
         "images": len(labels),
         "unlabelled": unlabelled,
         "classes": dict(sorted(counts.items())),
-    }
-
-
-def _codebook(codebook: Codebook) -> dict[str, Any]:
-    return {
-        "bands": codebook.bands,
-        "values": asdict(codebook.value_range),
-        "features": codebook.n_features,
-        "settings": codebook.settings.to_json(),
     }
 
 
@@ -84,19 +75,6 @@ def _raster(cube: xr.DataArray) -> dict[str, Any]:
     return found
 
 
-def _pixel_model(model: PixelModel) -> dict[str, Any]:
-    return {
-        "bands": model.bands.layout.count,
-        "bands_used": len(model.bands.used),
-        "values": asdict(model.bands.values),
-        "classes": model.classes.tolist(),
-        "class_names": {str(number): name for number, name in model.names.items()},
-        "kinds": [type(kind).__name__ for kind in model.kinds],
-        "weights": model.weights,
-        "settings": model.settings.to_json(),
-    }
-
-
 def contents(
     paths: list[str], open_raster: Callable[[], xr.DataArray], is_stack: bool
 ) -> dict[str, Any]:
@@ -112,15 +90,28 @@ def contents(
         case "images":
             return _images(path) | stored
         case "codebook":
-            return stored | _codebook(read_codebook(store))
+            return stored | read_codebook(store).summary()
         case "features":
             labels = image_coordinate(open_features(store), "label")
-            return stored | _codebook(read_codebook(store)) | _label_counts(labels)
+            return stored | read_codebook(store).summary() | _label_counts(labels)
         case "scene model":
-            model = SceneModel.read(store)
-            return stored | _codebook(model.codebook) | model.head.to_data().fields
+            return stored | SceneModel.read(store).summary()
         case "pixel model":
-            return stored | _pixel_model(PixelModel.read(store))
+            return stored | PixelModel.read(store).summary()
     if suffix_of(path) in set(VECTOR_SUFFIXES) - {".json"}:
         return {"kind": "vectors", "layers": describe_vectors(path)}
     return _raster(open_raster()) if is_raster(store) else _images(path)
+
+
+def portrait(path: str, open_raster: Callable[[], xr.DataArray], found: dict[str, Any]) -> Any:
+    """A picture of what `contents` found."""
+    from qfl_dask.reports import pictures
+
+    if "features" in found:
+        return pictures.filters(read_codebook(locate(path)))
+    if found["kind"] != "raster":
+        raise InputError(f"{path} holds {found['kind']}. Only rasters and codebooks are drawn.")
+    cube = open_raster()
+    is_map = len(cube) == 1 and ("class_names" in found or cube.dtype == np.uint8)
+    is_map = is_map and len(np.unique(thinned(cube))) <= _MOST_CLASSES
+    return pictures.maps(cube) if is_map else pictures.imagery(cube)

@@ -1,64 +1,211 @@
-"""Pictures of maps and of learned filters."""
+"""Pictures of features, maps and accuracy. Each is a matplotlib figure that Jupyter shows."""
 
+import io
 import math
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+import matplotlib as mpl
 import numpy as np
+import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from qfl_dask.errors import InputError
+from qfl_dask.io.rasters.opening import Raster, open_raster
+from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.colours import class_colours
+from qfl_dask.pixels.scene import is_data
+from qfl_dask.reports.views import colour_view, short_name, thinned, thumbnail
+from qfl_dask.scenes.codebook import Codebook
 from qfl_dask.scenes.word_codebook import WordCodebook
 
-_SHOWN_WORDS = 100
+__all__ = ["basis", "confidence", "confusion", "filters", "imagery", "maps", "similar", "words"]
+
+_MOST_WORDS, _MOST_CLASSES, _MOST_IMAGES, _ACROSS, _LONGEST_NAME = 100, 60, 120, 6, 40
+
+# A name with two dollar signs is no formula.
+_plain_text = mpl.rc_context({"text.parse_math": False, "text.usetex": False})
 
 
-def _show(figure: Figure, panels: Mapping[str, Array]) -> None:
-    for axes, (title, pixels) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
-        axes.imshow(pixels, interpolation="nearest")
-        axes.set_title(title)
-        axes.set_axis_off()
+class Picture(Figure):
+    def rendered(self, kind: str) -> bytes:
+        """In an SVG, text stays text, and the browser's fonts draw it."""
+        about = dict.fromkeys(["Creator", "Date", "Format", "Type"] if kind == "svg" else [])
+        with mpl.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            self.savefig(buffer := io.BytesIO(), format=kind, dpi=110, metadata=about)
+        return buffer.getvalue()
+
+    def _repr_png_(self) -> bytes:
+        return self.rendered("png")
 
 
-def map_picture(view: Array, maps: Mapping[str, Array], names: Mapping[int, str]) -> Figure:
-    """An RGB view beside maps of class numbers. Any other number is white."""
-    colours = dict(zip(names, class_colours(len(names)), strict=True))
-    panels = {"Imagery": view}
-    for title, classes in maps.items():
-        panels[title] = np.full((*classes.shape, 3), 255, np.uint8)
-        for number, colour in colours.items():
-            panels[title][classes == number] = colour
-    figure = Figure((4 * len(panels), 5.4), layout="constrained")
-    _show(figure, panels)
-    handles = [Patch(color=f"#{bytes(colours[n]).hex()}", label=name) for n, name in names.items()]
-    figure.legend(handles=handles, loc="outside lower center", ncols=4, frameon=False)
-    return figure
+def _shortened(name: object) -> str:
+    return text if len(text := str(name)) <= _LONGEST_NAME else text[: _LONGEST_NAME - 1] + "…"
+
+
+def _panels(panels: Mapping[str, Array], margin: float = 0.4) -> Picture:
+    height, width = next(iter(panels.values())).shape[:2]
+    side = 4 if len(panels) > 1 else 6
+    size = side * len(panels), side * np.clip(height / width, 0.3, 2) + margin
+    picture = Picture(size, layout="constrained")
+    for place, (title, pixels) in enumerate(panels.items(), 1):
+        axes = picture.add_subplot(1, len(panels), place, xticks=[], yticks=[], title=title)
+        axes.imshow(pixels, interpolation="none", vmin=0, vmax=1)
+    return picture
 
 
 def _mosaic(patches: Array) -> Array:
-    """(patches, side, side, 3) in a square, each stretched about mid-grey."""
+    """(patches, side, side, bands) in a square, each stretched about mid-grey."""
+    patches = patches[:_MOST_WORDS, ..., [0, 1, 2] if patches.shape[3] >= 3 else [0, 0, 0]]
     peaks = np.abs(patches).max(axis=(1, 2, 3), keepdims=True).clip(1e-12)
     across = math.ceil(math.sqrt(len(patches)))
     margins = [(0, across**2 - len(patches)), (0, 1), (0, 1), (0, 0)]
     cells = np.pad(0.5 + 0.5 * patches / peaks, margins, constant_values=1)
     side = cells.shape[1]
-    return cells.reshape(across, across, side, side, 3).swapaxes(1, 2).reshape(across * side, -1, 3)
+    square = cells.reshape(across, across, side, side, 3).swapaxes(1, 2)
+    return np.pad(square.reshape(across * side, -1, 3), [(1, 0), (1, 0), (0, 0)], "maximum")
 
 
-def filter_picture(codebook: WordCodebook) -> Figure:
-    """The quaternion basis of an RGB codebook, in its two parts, and its first words as patches."""
-    side = codebook.settings.patch_size
-    basis = codebook.components.reshape(-1, side, side, 4)
-    projection = codebook.projection
-    words = (codebook.words[:_SHOWN_WORDS] + projection.offset) @ np.linalg.pinv(
-        projection.matrix
-    ).T
-    figure = Figure((12, 4.4), layout="constrained")
-    panels = {
-        "Basis: scalar part": basis[..., [0, 0, 0]],
-        "Basis: vector part": basis[..., 1:],
-        "Words": words.reshape(-1, side, side, 3),
-    }
-    _show(figure, {title: _mosaic(patches) for title, patches in panels.items()})
-    return figure
+def _codebook_of(fitted: Any) -> Codebook:
+    features = getattr(fitted, "features_", fitted)
+    if not isinstance(codebook := getattr(features, "codebook_", features), Codebook):
+        raise InputError(f"{fitted!r:.60} has no codebook. Give fitted features or a scene model.")
+    return codebook
+
+
+def _basis_panels(codebook: Codebook) -> dict[str, Array]:
+    if not isinstance(codebook, WordCodebook):
+        return {}
+    side, vectors = codebook.settings.patch_size, codebook.components
+    if codebook.settings.basis != "qpca":
+        return {"Basis": _mosaic(vectors.reshape(len(vectors), side, side, -1))}
+    first = vectors.reshape(len(vectors), side, side, -1, 4)[:, :, :, 0]
+    parts = {"scalar": first[..., :1], "vector": first[..., 1:]}
+    return {f"Basis: {name} part": _mosaic(part) for name, part in parts.items()}
+
+
+def _word_panels(codebook: Codebook) -> dict[str, Array]:
+    return {"Words": _mosaic(codebook.word_patches())}
+
+
+def basis(fitted: Any) -> Picture:
+    """The scalar and vector parts of the quaternion basis of fitted `QuaternionFeatures`."""
+    if not (panels := _basis_panels(_codebook_of(fitted))):
+        raise InputError("The default features fold their basis into their words. Draw those.")
+    return _panels(panels)
+
+
+def words(fitted: Any) -> Picture:
+    """The first hundred words of fitted features or of a scene model, as patches."""
+    return _panels(_word_panels(_codebook_of(fitted)))
+
+
+def filters(fitted: Any) -> Picture:
+    """The words, and the basis where the features keep one."""
+    codebook = _codebook_of(fitted)
+    return _panels(_basis_panels(codebook) | _word_panels(codebook))
+
+
+def imagery(cube: Raster) -> Picture:
+    """A raster in colour: true colour where its bands say which is which."""
+    return _panels({"Imagery": colour_view(open_raster(cube))})
+
+
+def _plane(source: Any) -> xr.DataArray:
+    return thinned(open_raster(source)[0]).compute()
+
+
+@_plain_text
+def maps(classes: Any, cube: "Raster | None" = None, truth: Any = None) -> Picture:
+    """A map, or what `classify` gives, beside its imagery and its labels, with a legend."""
+    planes = {"Map": _plane(classes["map"] if isinstance(classes, xr.Dataset) else classes)}
+    planes |= {} if truth is None else {"Labels": _plane(truth)}
+    names = {int(k): v for x in planes.values() for k, v in x.attrs.get("class_names", {}).items()}
+    mapped = planes["Map"]
+    found = np.unique(mapped.values[is_data(mapped.values, nodata_of(mapped))])
+    listed = mapped.attrs.get("classes", mapped.attrs.get("flag_values", ()))
+    ids = np.array(sorted({*listed, *names, *found.astype(np.int64).tolist()}), np.int64)
+    colours = np.array([*class_colours(len(ids)), (255, 255, 255)]) / 255
+    panels = {} if cube is None else {"Imagery": colour_view(open_raster(cube))}
+    for title, plane in planes.items():
+        places = np.where(np.isin(plane, ids), np.searchsorted(ids, plane), -1)
+        panels[title] = colours[places]
+    shown, n_columns = ids[:_MOST_CLASSES].tolist(), len(panels) + 1
+    picture = _panels(panels, 0.6 + 0.22 * math.ceil(len(shown) / n_columns))
+    picture.legend(
+        [Patch(color=colour) for colour in colours[: len(shown)]],
+        [_shortened(names.get(number, number)) for number in shown],
+        loc="outside lower center",
+        ncols=n_columns,
+        frameon=False,
+    )
+    return picture
+
+
+def confidence(shares: Any) -> Picture:
+    """The confidence in what `classify` gives for a raster."""
+    plane = _plane(shares["confidence"] if isinstance(shares, xr.Dataset) else shares)
+    picture = _panels({"Confidence": plane.values}, -0.4)
+    picture.colorbar(picture.axes[0].images[0], shrink=0.8)
+    return picture
+
+
+@_plain_text
+def confusion(figures: Any) -> Picture:
+    """The confusion matrix of a `Report`, or of its JSON. Each row is shaded by its own total."""
+    counts = np.array(figures["confusion_matrix"])
+    side = 3.5 + 0.34 * min(len(counts), _MOST_CLASSES)
+    picture = Picture((side, side), layout="constrained")
+    axes = picture.add_subplot(xlabel="Predicted", ylabel="True")
+    shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
+    axes.imshow(np.sqrt(shares), "Blues", interpolation="none", vmin=0, vmax=1)
+    if len(counts) <= _MOST_CLASSES:
+        names = list(map(_shortened, figures["classes"]))
+        axes.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor")
+        axes.set_yticks(range(len(names)), names)
+        size = min(9, 32 / len(str(counts.max())))
+        for y, x in np.argwhere(counts).tolist():
+            colour = "white" if shares[y, x] > 0.4 else "black"
+            axes.text(x, y, counts[y, x], ha="center", va="center", size=size, color=colour)
+    return picture
+
+
+@_plain_text
+def sheet(images: Sequence[tuple[Array | None, Sequence[object]]], marked: bool = False) -> Picture:
+    """Small views, each under some lines of text, and perhaps with a ring on its centre."""
+    n_rows = math.ceil(len(images) / _ACROSS)
+    picture = Picture((2 * _ACROSS, 2.5 * n_rows), layout="constrained")
+    for place, (view, lines) in enumerate(images, 1):
+        axes = picture.add_subplot(n_rows, _ACROSS, place, xticks=[], yticks=[], aspect=1)
+        axes.set_title("\n".join(map(_shortened, lines)), fontsize=7)
+        if view is None:
+            axes.text(0.5, 0.5, "not found", ha="center")
+        else:
+            axes.imshow(view, interpolation="none")
+        if marked:
+            axes.plot(0.5, 0.5, "o", ms=12, mfc="none", mec="yellow", transform=axes.transAxes)
+    return picture
+
+
+def similar(found: xr.DataArray) -> Picture:
+    """A query and the images most like it, from what `search` gives for one query."""
+    found = found[0] if found.ndim == 2 else found
+    files = [found["query"].item(), *found.file.values[:_MOST_IMAGES]]
+    titles = ["Query", *(f"{rank}: {x:.3f}" for rank, x in enumerate(found.values, 1))]
+    each = zip(files, titles, strict=False)
+    return sheet([(thumbnail(file), [title, short_name(file)]) for file, title in each])
+
+
+def curves(lines: Mapping[str, Mapping[Any, Any]], x_title: str) -> Picture:
+    """Accuracy against a parameter, with a bar of one standard deviation."""
+    picture = Picture((6.5, 4), layout="constrained")
+    axes = picture.add_subplot(xlabel=x_title, ylabel="Overall accuracy, %")
+    for name, points in lines.items():
+        means, deviations = 100 * np.transpose([[x["mean"], x["std"]] for x in points.values()])
+        axes.errorbar(list(map(int, points)), means, deviations, fmt="o-", capsize=3, label=name)
+    axes.legend()
+    return picture

@@ -86,7 +86,8 @@ def encode_archive(images: ImageCollection, codebook: Codebook, output: Output) 
         write_rows(job, "features", array, (size, n_features), notes, ledger.token, add)
         return ledger
 
-    return archive_store_job(archive, output, "features", make, codebook=codebook.fingerprint)
+    facts = {"codebook": codebook.fingerprint, "device": codebook.device}
+    return archive_store_job(archive, output, "features", make, **facts)
 
 
 def _classified(box: Array, head: LinearHead, keeps_all: bool) -> Columns:
@@ -133,4 +134,5 @@ def label_archive(
 
     settings = min_confidence, with_probabilities, suffix_of(output.path)
     show = partial(_shown, model.head.classes, min_confidence)
-    return table_job(archive, output, make, show, model=checksum, setting=settings)
+    facts = {"model": checksum, "setting": settings, "device": model.codebook.device}
+    return table_job(archive, output, make, show, **facts)

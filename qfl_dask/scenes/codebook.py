@@ -1,9 +1,10 @@
 """What either method learns: all that is needed to turn an image into a descriptor."""
 
 from abc import ABC, abstractmethod
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from qfl_dask.io.band_layouts import BandLayout
 from qfl_dask.io.images.collection import Tile
 from qfl_dask.io.model_store import ModelData
 from qfl_dask.kernels import Array
+from qfl_dask.kernels.devices import chosen
 from qfl_dask.kernels.value_range import ValueRange
 from qfl_dask.scenes.settings import AnySettings
 
@@ -33,6 +35,7 @@ class Codebook(ABC):
     bands: int
     band_names: list[str] | None
     value_range: ValueRange
+    device: str = field(default="cpu", kw_only=True)  # where it encodes; never saved
 
     is_histogram: ClassVar[bool]  # whose shares go through the χ² map
 
@@ -48,14 +51,26 @@ class Codebook(ABC):
     @property
     @abstractmethod
     def halo(self) -> int | None:
-        """How far past a tile `add` reads. None if it takes whole images."""
+        """How far past a tile `tallies` reads. None if it takes whole images."""
 
     @abstractmethod
-    def add(self, tile: Tile, pixels: Array, tally: Array) -> None:
-        """Add a tile to its image's float64 tally. A histogram's is then divided by its sum."""
+    def tallies(self, like: Tile, pixels: Sequence[Array]) -> Array:
+        """(tiles, features) for tiles of one shape and place. An image's is the sum of its own."""
 
     @abstractmethod
     def to_data(self) -> ModelData: ...
+
+    @abstractmethod
+    def word_patches(self) -> Array:
+        """(words, y, x, band), each about zero."""
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "bands": self.bands,
+            "values": asdict(self.value_range),
+            "features": self.n_features,
+            "settings": self.settings.to_json(),
+        }
 
     @property
     def layout(self) -> BandLayout:
@@ -64,6 +79,13 @@ class Codebook(ABC):
     @cached_property
     def fingerprint(self) -> str:
         return self.to_data().checksum()
+
+    def on(self, device: str) -> Self:
+        return self if chosen(device) == self.device else replace(self, device=chosen(device))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the tables that one process has put on its GPU."""
+        return {name: value for name, value in vars(self).items() if name != "on_gpu"}
 
     def usable_pixels(self, tile: Tile) -> Array:
         require_size(tile, self.least_size)

@@ -1,7 +1,7 @@
 """Images to descriptors, block by block."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,12 +14,13 @@ from dask.task_spec import Task
 from qfl_dask.blocks.graphs import array_of, array_of_boxes, block_refs, boxed, constant
 from qfl_dask.blocks.reductions import add_tree
 from qfl_dask.errors import InputError
-from qfl_dask.io.images.collection import ImageCollection, Note, Tiles, spread_over
+from qfl_dask.io.images.collection import ImageCollection, Note, Tile, Tiles, spread_over
 from qfl_dask.io.outputs.archives import BULK, Parts, note_columns
 from qfl_dask.kernels import Array
 from qfl_dask.scenes.codebook import Codebook
 
 _PROBED_VALUES = 10_000  # of each image
+_GPU_BYTES_A_BYTE = 64  # of pixels, at most, apart from strips that are sized on their own
 
 
 @dataclass(frozen=True)
@@ -34,16 +35,39 @@ class _Tally:
         return _Tally(self.counts + other.counts, notes)
 
 
+def _batch_bytes(codebook: Codebook) -> int:
+    """Of pixels. The CPU takes one tile at a time."""
+    if codebook.device == "cpu":
+        return 0
+    from qfl_dask.kernels.cuda.transfers import batch_bytes
+
+    return batch_bytes() // _GPU_BYTES_A_BYTE
+
+
+def _batches(tiles: Tiles, most_bytes: int) -> Iterator[list[Tile]]:
+    """Runs of tiles that are alike."""
+    for _, run in itertools.groupby(
+        tiles, lambda x: (x.pixels.shape, x.pixels.dtype, x.origin, x.image_size)
+    ):
+        for first in run:
+            yield [first, *itertools.islice(run, most_bytes // max(first.pixels.nbytes, 1))]  # noqa: B031
+
+
 def _tally(tiles: Tiles, images: range, codebook: Codebook) -> _Tally:
     counts = np.zeros((len(images), codebook.n_features))
     notes = [Note()] * len(images)
-    for tile in tiles:
-        row = tile.image - images.start
-        try:
-            codebook.add(tile, codebook.usable_pixels(tile), counts[row])
-            notes[row] = tile.note
-        except InputError as error:
-            notes[row] = replace(tile.note, problem=str(error))
+
+    def usable() -> Iterator[Tile]:
+        for tile in tiles:
+            notes[row := tile.image - images.start] = tile.note
+            try:
+                yield replace(tile, pixels=codebook.usable_pixels(tile))
+            except InputError as error:
+                notes[row] = replace(tile.note, problem=str(error))
+
+    for batch in _batches(usable(), _batch_bytes(codebook)):
+        rows = [tile.image - images.start for tile in batch]
+        counts[rows] = codebook.tallies(batch[0], [tile.pixels for tile in batch])
     return _Tally(counts, notes)
 
 
@@ -90,7 +114,7 @@ def _check_scale(codebook: Codebook, *probes: Tiles) -> list[Array]:
 
 
 def codebook_node(codebook: Codebook) -> tuple[Task, da.Array]:
-    return constant(f"codebook-{codebook.fingerprint}", codebook)
+    return constant(f"codebook-{codebook.device}-{codebook.fingerprint}", codebook)
 
 
 def scale_check(images: ImageCollection, codebook: Codebook) -> da.Array:
@@ -98,7 +122,7 @@ def scale_check(images: ImageCollection, codebook: Codebook) -> da.Array:
     probed = images.with_bands(codebook.layout).take(spread_over(len(images))).taking_notes(1)
     probes = [task for part in probed.partitions(0) for task in part.tasks]
     model, needed = codebook_node(codebook)
-    name = f"check-scale-{tokenize(probed.token(), codebook.fingerprint)}"
+    name = f"check-scale-{tokenize(probed.token(), needed.name)}"
     task = Task(None, _check_scale, model, *probes)
     return array_of_boxes(name, [task], [needed, *probed.dependencies()])
 
@@ -108,8 +132,8 @@ def _graph(
 ) -> tuple[str, dict[Any, Any], list[Task], list[int], list[Any]]:
     """A name; a layer; and for each partition the task that finishes it, and its size."""
     images = images.with_bands(codebook.layout)
-    token = tokenize(images.token(), codebook.fingerprint, finish.__name__)
     model, needed = codebook_node(codebook)
+    token = tokenize(images.token(), needed.name, finish.__name__)
     layer: dict[Any, Any] = {}
     tasks, partitions = [], images.partitions(codebook.halo)
     for i, partition in enumerate(partitions):

@@ -1,6 +1,7 @@
 """The scikit-learn face of scene classification."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import ClassVar, Self
 
@@ -9,11 +10,16 @@ import xarray as xr
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from qfl_dask.io.images.opening import Images, as_collection
-from qfl_dask.io.locations import PathLike
+from qfl_dask.display import Summarised
+from qfl_dask.errors import InputError
+from qfl_dask.io.images.opening import Images, as_collection, as_paths
+from qfl_dask.io.locations import PathLike, locate
 from qfl_dask.io.model_store import write_model
-from qfl_dask.io.outputs.staging import staged
+from qfl_dask.io.outputs.archives import Summary
+from qfl_dask.io.outputs.staging import Inputs, Output, staged
 from qfl_dask.io.rasters.opening import Raster, open_raster
+from qfl_dask.kernels.devices import Device
+from qfl_dask.scenes.archives import encode_archive, label_archive
 from qfl_dask.scenes.codebook import Codebook
 from qfl_dask.scenes.descriptors import as_scenes, labels_of
 from qfl_dask.scenes.encoding import encode
@@ -25,22 +31,46 @@ from qfl_dask.scenes.settings import AnySettings, Basis, MomentSettings, Setting
 from qfl_dask.scenes.windows import map_windows
 
 
-class Features(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+def _archive_output(
+    images: object, path: PathLike, overwrite: bool, update: bool, scratch: "PathLike | None"
+) -> Output:
+    if not (sources := as_paths(images)):
+        raise InputError("A job that resumes knows images by their files. Give paths, not arrays.")
+    Inputs(sources).require_apart(locate(path))
+    return Output(locate(path), overwrite, update, locate(scratch) if scratch else None)
+
+
+class Features(Summarised, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Images are anything that `open_images` takes or returns, or an (image, y, x, band) array."""
 
     _settings_type: ClassVar[type[AnySettings]]
+    device: Device
 
     def _settings(self) -> AnySettings:
-        return self._settings_type(**self.get_params())
+        return self._settings_type(**{k: v for k, v in self.get_params().items() if k != "device"})
 
     def fit(self, images: Images, y: object = None) -> Self:
-        self.codebook_ = learn_codebook(as_collection(images), self._settings())
+        self.codebook_ = learn_codebook(as_collection(images), self._settings(), self.device)
         return self
 
     def transform(self, images: Images) -> xr.DataArray:
         """Lazy float32 (image, feature)."""
         check_is_fitted(self)
-        return encode(as_collection(images), self.codebook_)
+        return encode(as_collection(images), self.codebook_.on(self.device))
+
+    def transform_to(
+        self,
+        images: "PathLike | Sequence[PathLike]",
+        path: PathLike,
+        *,
+        overwrite: bool = False,
+        update: bool = False,
+        scratch: "PathLike | None" = None,
+    ) -> Summary:
+        """As `qfl scenes encode`: into a store, resumably. Bad files are listed in `problems`."""
+        check_is_fitted(self)
+        output = _archive_output(images, path, overwrite, update, scratch)
+        return encode_archive(as_collection(images), self.codebook_.on(self.device), output)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> Self:
         check_is_fitted(self)
@@ -71,6 +101,7 @@ class QuaternionFeatures(Features):
     batch_size : the patches in a batch of minibatch k-means.
     n_passes : the passes over all patches that follow it.
     random_state : the seed.
+    device : "cuda" runs the encoder, and the paper's k-means, on a GPU. "auto" is "cpu".
 
     Attributes
     ----------
@@ -96,6 +127,7 @@ class QuaternionFeatures(Features):
         batch_size: int = Settings.batch_size,
         n_passes: int = Settings.n_passes,
         random_state: int = Settings.random_state,
+        device: Device = "auto",
     ) -> None:
         self.n_words = n_words
         self.patch_size = patch_size
@@ -111,6 +143,7 @@ class QuaternionFeatures(Features):
         self.batch_size = batch_size
         self.n_passes = n_passes
         self.random_state = random_state
+        self.device = device
 
 
 class QuaternionMoments(Features):
@@ -125,6 +158,7 @@ class QuaternionMoments(Features):
     n_colours : the colour words.
     n_levels : the scales, each half the one before.
     random_state : the seed.
+    device : "cuda" runs the encoder, and the paper's k-means, on a GPU. "auto" is "cpu".
     """
 
     _settings_type = MomentSettings
@@ -137,12 +171,14 @@ class QuaternionMoments(Features):
         n_colours: int = MomentSettings.n_colours,
         n_levels: int = MomentSettings.n_levels,
         random_state: int = MomentSettings.random_state,
+        device: Device = "auto",
     ) -> None:
         self.basis = basis
         self.n_textures = n_textures
         self.n_colours = n_colours
         self.n_levels = n_levels
         self.random_state = random_state
+        self.device = device
 
 
 def features_for(settings: AnySettings) -> Features:
@@ -156,7 +192,7 @@ def fitted_features(codebook: Codebook) -> Features:
     return features
 
 
-class SceneClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+class SceneClassifier(Summarised, ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Label images: quaternion features, and one-against-all linear SVMs.
 
     Wherever it takes images, it also takes their descriptors or the path of a feature store.
@@ -167,6 +203,7 @@ class SceneClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         is used as it is, unless its parameters have changed; an unfitted one gives the settings.
     C : the SVMs' cost of an error. None chooses it by cross-validation on the training images.
     random_state : the seed of the SVMs and their folds, and of the features if those are None.
+    device : "cpu" or "cuda", to encode on. "auto" is that of the features.
 
     Attributes
     ----------
@@ -181,10 +218,12 @@ class SceneClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         *,
         C: float | None = None,
         random_state: int = 0,
+        device: Device = "auto",
     ) -> None:
         self.features = features
         self.C = C
         self.random_state = random_state
+        self.device = device
 
     @classmethod
     def from_model(cls, model: SceneModel) -> Self:
@@ -192,7 +231,7 @@ class SceneClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_clone__(self) -> Self:
         """Fitted features stay fitted, as they are a parameter and not what `fit` learns."""
-        return type(self)(copy.copy(self.features), C=self.C, random_state=self.random_state)
+        return type(self)(**self.get_params(deep=False) | {"features": copy.copy(self.features)})
 
     def _adopt(self, model: SceneModel) -> Self:
         self.model_ = model
@@ -201,24 +240,32 @@ class SceneClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.features_ = fitted_features(model.codebook)
         return self
 
+    def recipe(self) -> Recipe:
+        features = self.features or QuaternionMoments(random_state=self.random_state)
+        settings, codebook = features._settings(), getattr(features, "codebook_", None)
+        is_current = codebook and codebook.settings.to_json() == settings.to_json()
+        start = codebook if codebook and is_current else settings
+        return Recipe(start, self.C, self.random_state, self._device())
+
+    def _device(self) -> str:
+        return self.features.device if self.features and self.device == "auto" else self.device
+
+    def _model(self) -> SceneModel:
+        return self.model_.on(self._device())
+
     def fit(self, images: Images, y: "npt.ArrayLike | PathLike | None" = None) -> Self:
         """`y` is the labels or a CSV of file and class, by default the images' own labels.
 
         Empty text, None or NaN means no label.
         """
-        features = self.features or QuaternionMoments(random_state=self.random_state)
-        settings, codebook = features._settings(), getattr(features, "codebook_", None)
-        is_current = codebook and codebook.settings.to_json() == settings.to_json()
-        start = codebook if codebook and is_current else settings
         scenes = as_scenes(images)
         labelled = find_labelled(labels_of(scenes, y), len(scenes), scenes.source)
-        recipe = Recipe(start, self.C, self.random_state)
-        return self._adopt(SceneModel.train(scenes, labelled, recipe))
+        return self._adopt(SceneModel.train(scenes, labelled, self.recipe()))
 
     def classify(self, images: Images) -> xr.Dataset:
         """A lazy `prediction` and its `confidence` for each image, from one encoding."""
         check_is_fitted(self)
-        return self.model_.classify(as_scenes(images))
+        return self._model().classify(as_scenes(images))
 
     def classify_windows(
         self,
@@ -230,21 +277,39 @@ class SceneClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """A lazy `map`, `confidence` and `probability`, with a cell for each window of a raster."""
         check_is_fitted(self)
         step = window if step is None else step
-        return map_windows(self.model_, open_raster(raster), window, step, min_confidence)
+        return map_windows(self._model(), open_raster(raster), window, step, min_confidence)
 
     def predict(self, images: Images) -> xr.DataArray:
         """The lazy class of each image."""
         return self.classify(images)["prediction"]
 
+    def predict_to(
+        self,
+        images: "PathLike | Sequence[PathLike]",
+        path: PathLike,
+        *,
+        min_confidence: float | None = None,
+        probabilities: bool = False,
+        overwrite: bool = False,
+        update: bool = False,
+        scratch: "PathLike | None" = None,
+    ) -> Summary:
+        """As `qfl predict`: into a table, resumably. Bad files are listed in `problems`."""
+        check_is_fitted(self)
+        output = _archive_output(images, path, overwrite, update, scratch)
+        return label_archive(
+            as_scenes(images), self._model(), output, min_confidence, probabilities
+        )
+
     def predict_proba(self, images: Images) -> xr.DataArray:
         """Lazy (image, class) probabilities, calibrated on the training images."""
         check_is_fitted(self)
-        return self.model_.per_class(as_scenes(images), LinearHead.probabilities)
+        return self._model().per_class(as_scenes(images), LinearHead.probabilities)
 
     def decision_function(self, images: Images) -> xr.DataArray:
         """Lazy (image, class) SVM outputs."""
         check_is_fitted(self)
-        return self.model_.per_class(as_scenes(images), LinearHead.scores)
+        return self._model().per_class(as_scenes(images), LinearHead.scores)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> Self:
         check_is_fitted(self)

@@ -8,11 +8,12 @@ from qfl_dask.blocks.reductions import moments
 from qfl_dask.blocks.threads import one_blas_thread
 from qfl_dask.errors import require_integer
 from qfl_dask.io.images.collection import ImageCollection
+from qfl_dask.kernels.devices import chosen
 from qfl_dask.kernels.patch_basis import PatchBasis, Projection, quaternion_pca, real_pca, z_scored
 from qfl_dask.scenes.codebook import Codebook
 from qfl_dask.scenes.kmeans import learn_words
 from qfl_dask.scenes.moment_codebook import learn_moments
-from qfl_dask.scenes.sampling import sample_patches
+from qfl_dask.scenes.sampling import PatchSample, sample_patches
 from qfl_dask.scenes.settings import AnySettings, Settings
 from qfl_dask.scenes.word_codebook import WordCodebook
 
@@ -36,22 +37,31 @@ def learn_projection(
 
 
 @one_blas_thread
-def learn_codebook(images: ImageCollection, settings: AnySettings) -> Codebook:
-    if not isinstance(settings, Settings):
-        return learn_moments(images, settings)
-    sample = sample_patches(images, settings)
+def codebook_from_sample(
+    sample: PatchSample, settings: Settings, band_names: list[str] | None, device: str
+) -> WordCodebook:
     basis, projection = learn_projection(sample.patches, sample.bands, settings)
-    words, hint = learn_words(sample.patches, projection, settings)
+    words, hint = learn_words(sample.patches, projection, settings, device)
     size = len(basis.eigenvalues)
     components = basis.eigenvectors[:, :: basis.parts].T.reshape(size, size, basis.parts)
     return WordCodebook(
         settings,
         sample.bands,
-        images.band_names,
+        band_names,
         sample.value_range,
         basis.eigenvalues,
         components,
         projection,
         words,
         hint,
+        device=device,
     )
+
+
+def learn_codebook(images: ImageCollection, settings: AnySettings, device: str) -> Codebook:
+    """The codebook then encodes on the same device."""
+    device = chosen(device)
+    if isinstance(settings, Settings):
+        sample = sample_patches(images, settings)
+        return codebook_from_sample(sample, settings, images.band_names, device)
+    return learn_moments(images, settings).on(device)

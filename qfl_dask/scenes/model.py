@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -28,6 +29,7 @@ class Recipe:
     features: Codebook | AnySettings
     cost: float | None = None
     seed: int = 0
+    device: str = "cpu"
 
     def __post_init__(self) -> None:
         require_integer("random_state", self.seed, 0, MAX_SEED)
@@ -42,7 +44,7 @@ class Recipe:
     def fixed_codebook(self, scenes: Scenes) -> Codebook | None:
         """The codebook to use, unless it is to be learned from the images."""
         if isinstance(self.features, Codebook):
-            return self.features
+            return self.features.on(self.device)
         if isinstance(scenes, ImageCollection):
             return None
         if scenes.codebook is None:
@@ -57,7 +59,7 @@ class Recipe:
             return fixed
         assert isinstance(scenes, ImageCollection)
         assert not isinstance(self.features, Codebook)
-        return learn_codebook(scenes, self.features)
+        return learn_codebook(scenes, self.features, self.device)
 
 
 def _apply(descriptors: Array, head: LinearHead, method: Callable[..., Array]) -> Array:
@@ -86,8 +88,14 @@ class SceneModel:
             codebook = codebook_from(data)
             return cls(codebook, LinearHead.from_data(data, codebook))
 
+    def on(self, device: str) -> "SceneModel":
+        return SceneModel(self.codebook.on(device), self.head)
+
     def to_data(self) -> ModelData:
         return self.codebook.to_data() | self.head.to_data()
+
+    def summary(self) -> dict[str, Any]:
+        return self.head.to_data().fields | self.codebook.summary()
 
     def per_class(self, scenes: Scenes, method: Callable[..., Array]) -> xr.DataArray:
         """Lazy (image, class) from `LinearHead.scores` or `LinearHead.probabilities`."""

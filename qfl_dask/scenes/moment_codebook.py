@@ -1,6 +1,9 @@
 """The default method: quaternion words in every pose, rings on them, and their second moments."""
 
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from dask.base import tokenize
@@ -17,7 +20,7 @@ from qfl_dask.kernels import Array
 from qfl_dask.kernels.turning.encoder import MomentEncoder
 from qfl_dask.kernels.turning.harmonics import PARTS, Harmonics
 from qfl_dask.kernels.turning.learning import Sizes, learn_encoder, sample_pixels
-from qfl_dask.kernels.turning.symmetry import DISC, N_POSES, ring_points
+from qfl_dask.kernels.turning.symmetry import DISC, N_POSES, PATCH_SIDE, ring_points
 from qfl_dask.kernels.turning.words import Lattice, Words
 from qfl_dask.kernels.value_range import ValueRange
 from qfl_dask.scenes.codebook import Codebook, common_parts, require_size
@@ -59,14 +62,37 @@ class MomentCodebook(Codebook):
     def halo(self) -> None:
         """Sums of floats would round by the chunks."""
 
-    @one_blas_thread
-    def add(self, tile: Tile, pixels: Array, tally: Array) -> None:
+    def usable_pixels(self, tile: Tile) -> Array:
         if tile.image_size[0] * tile.image_size[1] > MAX_PIXELS:
             raise InputError(
                 f"{tile.name} has over {MAX_PIXELS:,} pixels, the limit for one image. Cut it into "
                 "tiles, or map it with `qfl predict --window`."
             )
-        [[tally[:]]] = self.encoder.describe(pixels, _CORNER, _CORNER, tile.image_size)
+        return super().usable_pixels(tile)
+
+    @cached_property
+    def on_gpu(self) -> Any:
+        from qfl_dask.kernels.cuda.moments import Encoder
+
+        return Encoder(self.encoder)
+
+    def window_rows(self, images: Sequence[Array], *windows: Any) -> Iterator[Array]:
+        """The descriptors of each row of windows, image by image. See `MomentEncoder.sums`."""
+        sums: Iterable[Any] = (self.encoder.sums(pixels, *windows) for pixels in images)
+        if self.device == "cuda":
+            sums = zip(*self.on_gpu.sums(images, *windows), strict=True)
+        return (row for pair in sums for row in map(self.encoder.descriptors, *pair))
+
+    @one_blas_thread
+    def tallies(self, like: Tile, pixels: Sequence[Array]) -> Array:
+        return np.vstack(list(self.window_rows(pixels, _CORNER, _CORNER, like.image_size)))
+
+    def word_patches(self) -> Array:
+        """The texture words, in their first pose."""
+        filters, axes = self.encoder.words.filters, self.encoder.band_axes
+        patches = np.zeros((len(filters) // N_POSES, PATCH_SIDE, PATCH_SIDE, self.bands))
+        patches[:, *DISC.T] = filters[: len(patches)].reshape(len(patches), len(DISC), -1) @ axes
+        return patches
 
     def to_data(self) -> ModelData:
         encoder = self.encoder
@@ -91,8 +117,9 @@ class MomentCodebook(Codebook):
             require_integer("a stride, cell or radius", length, 1, 32)
         rows = {name: len(array) for name, array in data.arrays.items()}
         n_channels, n_maps = rows["band_axes"], rows["filters"] + rows["colours"]
-        for name in "band_axes", "filters", "colours", "map_axes":
+        for name in "filters", "colours", "map_axes":
             require_integer(f"the length of {name}", rows[name], 1, 1 << 14)
+        require_integer("the length of band_axes", n_channels, 1, 4)
         of_rings = _read_harmonics(data, "ring", len(ring_points(radii)) * rows["map_axes"])
         encoder = MomentEncoder(
             values,

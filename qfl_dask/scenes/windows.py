@@ -23,7 +23,7 @@ from qfl_dask.io.images.opening import as_collection
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.encoder import pool_windows, word_strips
+from qfl_dask.kernels.encoder import pool_windows
 from qfl_dask.kernels.search import NO_WORD
 from qfl_dask.kernels.value_range import LARGEST_VALUE
 from qfl_dask.scenes.codebook import Codebook
@@ -51,11 +51,7 @@ def _word_dtype(codebook: WordCodebook) -> np.dtype:
 
 
 def _words(planes: Array, nodata: float | None, codebook: WordCodebook) -> Array:
-    pixels, settings = _pixels(planes, nodata), codebook.settings
-    strips = word_strips(
-        pixels, settings.patch_size, settings.stride, codebook.floor, codebook.bank
-    )
-    return np.concatenate([words for _, words in strips], dtype=_word_dtype(codebook))
+    return codebook.words_of(_pixels(planes, nodata)).astype(_word_dtype(codebook))
 
 
 def _word_plane(planes: da.Array, nodata: float | None, codebook: WordCodebook) -> da.Array:
@@ -69,7 +65,7 @@ def _word_plane(planes: da.Array, nodata: float | None, codebook: WordCodebook) 
         spans = ((first * stride, (stop - 1) * stride + size) for first, stop in (tile.y, tile.x))
         return Task(None, _words, windows.task((0, len(planes)), *spans), nodata, model)
 
-    name = f"words-{tokenize(planes.name, nodata, codebook.fingerprint)}"
+    name = f"words-{tokenize(planes.name, nodata, needed.name)}"
     dtype = _word_dtype(codebook)
     return array_of(name, tiling.tasks(task), tiling.chunks, dtype, [planes, needed])
 
@@ -154,9 +150,7 @@ def _moment_shares(
         np.abs(pixels[np.ix_(tops + window // 2, lefts + window // 2)]) < LARGEST_VALUE
     ).all(axis=2)
     shares = np.full((len(tops), len(lefts), len(head.classes)), np.nan, np.float32)
-    rows = (
-        codebook.encoder.describe(pixels, tops, lefts, (window, window)) if has_data.any() else ()
-    )
+    rows = codebook.window_rows([pixels], tops, lefts, (window, window)) if has_data.any() else ()
     for row, descriptors in enumerate(rows):
         known = has_data[row] & descriptors.any(axis=1)
         shares[row, known] = head.probabilities(descriptors[known])
@@ -205,7 +199,7 @@ def map_windows(
         codebook_node(codebook),
         constant(f"head-{checksum}", model.head),
     )
-    name = f"windows-{tokenize(planes.name, layout.nodata, checksum, window, step)}"
+    name = f"windows-{tokenize(planes.name, layout.nodata, needed.name, checksum, window, step)}"
     tasks, chunks = (
         [task(tile, learned, head) for tile in tiling],
         ((len(classes),), *tiling.chunks),

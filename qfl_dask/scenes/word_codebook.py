@@ -1,7 +1,9 @@
 """The paper's method: every patch gets its nearest word, and words are counted."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -47,16 +49,47 @@ class WordCodebook(Codebook):
     def bank(self) -> FilterBank:
         return FilterBank(*self.projection.filter_bank(self.words), self.hint)
 
-    def add(self, tile: Tile, pixels: Array, tally: Array) -> None:
+    @cached_property
+    def on_gpu(self) -> Any:
+        from qfl_dask.kernels.cuda.words import Bank
+
+        return Bank.of(self.bank.filters, self.bank.biases)
+
+    @property
+    def _search(self) -> tuple[int, int, float, Any]:
+        bank = self.on_gpu if self.device == "cuda" else self.bank
+        return self.settings.patch_size, self.settings.stride, self.floor, bank
+
+    def words_of(self, pixels: Array) -> Array:
+        """(rows, columns) for the patches of (y, x, band)."""
+        if self.device == "cuda":
+            from qfl_dask.kernels.cuda.words import encode
+
+            return np.asarray(encode([pixels], *self._search)[0])
+        return np.concatenate([words for _, words in word_strips(pixels, *self._search)])
+
+    def tallies(self, like: Tile, pixels: Sequence[Array]) -> Array:
         size, stride, grid = self.settings.patch_size, self.settings.stride, self.settings.cells
         skips, cells = [], []
-        for origin, length, n_cells in zip(tile.origin, tile.image_size, grid, strict=True):
+        for origin, length, n_cells in zip(like.origin, like.image_size, grid, strict=True):
             n_patches = (length - size) // stride + 1
             skips.append(-origin % stride)
             cells.append(np.arange(-(-origin // stride), n_patches) * n_cells // n_patches)
-        pixels, counts = pixels[skips[0] :, skips[1] :], tally.reshape(*grid, -1)
-        for first, words in word_strips(pixels, size, stride, self.floor, self.bank):
-            pool_words(words, cells[0][first:], cells[1], counts)
+        pixels = [tile[skips[0] :, skips[1] :] for tile in pixels]
+        if self.device == "cuda":
+            from qfl_dask.kernels.cuda.words import encode
+
+            return encode(pixels, *self._search, cells, grid)
+        counts = np.zeros((len(pixels), *grid, self.settings.n_words))
+        for tile, own in zip(pixels, counts, strict=True):
+            for first, words in word_strips(tile, *self._search):
+                pool_words(words, cells[0][first:], cells[1], own)
+        return counts.reshape(len(pixels), -1)
+
+    def word_patches(self) -> Array:
+        side, inverse = self.settings.patch_size, np.linalg.pinv(self.projection.matrix)
+        patches: Array = (self.words + self.projection.offset) @ inverse.T
+        return patches.reshape(len(patches), side, side, -1)
 
     def to_data(self) -> ModelData:
         return ModelData(

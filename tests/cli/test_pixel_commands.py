@@ -74,7 +74,7 @@ def test_a_mistake_gets_a_short_message(qfl_command, scene, command, message):
 def test_the_demo_writes_a_map_pictures_and_its_accuracy(qfl_command):
     printed = qfl_command("demo -o out").out
     written = sorted(path.name for path in Path("out").iterdir())
-    assert written == ["accuracy.json", "filters.png", "map.png", "map.tif"]
+    assert written == ["accuracy.json", "filters.png", "map.png", "map.tif", "report.html"]
     assert all(f"out/{name}" in printed for name in written)
     assert np.unique(qfl.open_raster("out/map.tif")).tolist() == list(range(1, 17))
     assert json.loads(Path("out/accuracy.json").read_text())["overall_accuracy"]["mean"] > 0.72

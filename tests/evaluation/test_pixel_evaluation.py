@@ -2,21 +2,15 @@ import numpy as np
 import pytest
 
 import qfl_dask as qfl
-from qfl_dask.demo import indian_pines
 from qfl_dask.evaluation.metrics import coincident_failure_diversity
-from qfl_dask.evaluation.pixels import evaluate_pixels
-from qfl_dask.evaluation.splits import Protocol, draw_per_class
-from qfl_dask.pixels.training import preset_recipe
+from qfl_dask.evaluation.splits import draw_per_class
+from qfl_dask.io.samples import indian_pines
 from tests.support import fields
 
 
 def evaluate(cube, labels, per_class, repeats=1, **changes):
-    recipe = preset_recipe("paper", profile="plain", **changes)
-    return evaluate_pixels(
-        [(qfl.open_raster(cube), qfl.open_labels(labels))],
-        recipe,
-        Protocol("random", per_class, repeats),
-    )
+    model = qfl.PixelClassifier.from_preset("paper", profile="plain", **changes)
+    return qfl.evaluate_pixels(cube, labels, model=model, per_class=per_class, repeats=repeats)
 
 
 def test_diversity_follows_its_definition():

@@ -34,7 +34,7 @@ def test_splits_are_stratified_distinct_and_keep_every_class_in_training():
 def test_no_test_image_reaches_the_codebook(folder, monkeypatch):
     seen, learn = [], model.learn_codebook
     monkeypatch.setattr(
-        model, "learn_codebook", lambda x, settings: seen.append(x.rows) or learn(x, settings)
+        model, "learn_codebook", lambda x, *how: seen.append(x.rows) or learn(x, *how)
     )
     result = evaluate_scenes(as_collection(folder), Recipe(Settings(**SMALL)), 0.5, 2)
     splits = stratified_splits(np.repeat(range(3), 8), 0.5, 2, seed=0)

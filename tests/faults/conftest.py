@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support import GRID, fields, small_recipe, texture, write_tiff
+from tests.support import GRID, S3_SETTINGS, fields, small_recipe, texture, write_tiff
 
 HERE = Path(__file__).parent
 
@@ -54,13 +54,8 @@ def s3_server(tmp_path_factory):
     """The bucket `bucket` on 127.0.0.1. Once this file holds n, every n-th request fails."""
     switch = tmp_path_factory.mktemp("s3") / "fail"
     switch.write_text("0")
-    settings = {
-        "AWS_ACCESS_KEY_ID": "test",
-        "AWS_SECRET_ACCESS_KEY": "test",
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-    }
-    command = [sys.executable, HERE / "s3_server.py", switch]
+    settings = dict(S3_SETTINGS)
+    command = [sys.executable, HERE / "s3_server.py", switch, "127.0.0.1"]
     with (
         subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | settings) as server,
         pytest.MonkeyPatch.context() as patch,

@@ -1,4 +1,7 @@
-"""moto's S3 server on 127.0.0.1, which prints its port and fails requests when told to."""
+"""moto's S3 server, which prints its port, and fails requests when told to.
+
+python s3_server.py SWITCH HOST
+"""
 
 import itertools
 import logging
@@ -26,6 +29,6 @@ def flaky(environ, respond):
 if __name__ == "__main__":
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     Client(moto).put("/bucket")
-    server = make_server("127.0.0.1", 0, flaky, threaded=True)
+    server = make_server(sys.argv[2], 0, flaky, threaded=True)
     print(server.port, flush=True)
     server.serve_forever()

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 
 import qfl_dask as qfl
-from qfl_dask.io.outputs import staging
 from tests.support import GRID, contents_of, fields, write_tiff
 
 MAP = "predict pixels cube.tif -o out.tif"
@@ -114,10 +113,10 @@ def test_a_resume_with_anything_else_is_refused(doomed, qfl_command, monkeypatch
         qfl_command(MAP.replace("pixels", "other"))
     with pytest.raises(SystemExit, match="half made, with another setting"):
         qfl_command(MAP, "--min-confidence 0.5")
-    with monkeypatch.context() as patch:
-        patch.setattr(staging, "DEVICE", "cuda")
-        with pytest.raises(SystemExit, match="half made, with another device"):
-            qfl_command(MAP)
+    doomed(labelling := "predict scenes images -o out.csv", at=3)
+    monkeypatch.setattr("qfl_dask.cli.computing.require_gpu", lambda: None)
+    with pytest.raises(SystemExit, match="half made, with another device"):
+        qfl_command(labelling, "--device cuda")
     changed = fields(520, 600, 3, seed=1)[0]
     write_tiff(Path("cube.tif"), changed, **GRID)
     with pytest.raises(SystemExit, match="half made, and its input has changed"):

@@ -23,7 +23,9 @@ def learn(lattice, n_levels=1):
 
 
 def describe(encoder, image):
-    return next(encoder.describe(image, CORNER, CORNER, image.shape[:2]))[0]
+    return encoder.descriptors(
+        *(x[0] for x in encoder.sums(image, CORNER, CORNER, image.shape[:2]))
+    )[0]
 
 
 @pytest.fixture(scope="module", params=[Lattice(1, 1), Lattice(2, 2)])

@@ -8,6 +8,7 @@ import numpy as np
 from rasterio.crs import CRS
 from rasterio.enums import ColorInterp, MaskFlags
 
+from qfl_dask.blocks.workers import require_visible
 from qfl_dask.errors import InputError, ReadError
 from qfl_dask.io.gdal import georeference, is_scaled, is_transparency, read_with, unpacked
 from qfl_dask.io.locations import is_url, locate
@@ -103,6 +104,7 @@ def fetch(path: str) -> bytes | None:
     try:
         return locate(path).read_bytes() if is_url(path) else None
     except FileNotFoundError:
+        require_visible(locate(path))
         raise ReadError(f"{path} does not exist.") from None
 
 

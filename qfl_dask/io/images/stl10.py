@@ -6,6 +6,7 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
+from qfl_dask.blocks.workers import require_visible
 from qfl_dask.errors import InputError, require_integer
 from qfl_dask.io.images.collection import DIMS, images_per_task
 from qfl_dask.kernels import Array
@@ -26,6 +27,7 @@ def stl10_file(path: object) -> Path | None:
 
 
 def _read(numbers: Array, path: Path) -> Array:
+    require_visible(path)
     stored = np.memmap(path, np.uint8, "r").reshape(-1, 3, _SIDE, _SIDE)
     return np.ascontiguousarray(stored[numbers].transpose(0, 3, 2, 1))
 
@@ -46,24 +48,30 @@ def _labels(path: Path, count: int) -> Array | None:
     return names[numbers - 1]
 
 
-def _fold(path: Path, fold: int, count: int) -> Array:
+def stl10_folds(path: Path, count: int) -> list[Array]:
     fold_file = path.with_name("fold_indices.txt")
     if not path.name.startswith("train") or not fold_file.exists():
         raise InputError(f"{path} has no folds: they need train_X.bin beside fold_indices.txt.")
     lines = [line.split() for line in fold_file.read_text("utf-8-sig").splitlines() if line.strip()]
     if not lines:
         raise InputError(f"{fold_file} is empty.")
-    require_integer("fold", fold, 0, len(lines) - 1)
-    if not all(word.isdecimal() and int(word) < count for word in lines[fold]):
-        raise InputError(f"{fold_file}: fold {fold} must list image numbers from 0 to {count - 1}.")
-    return np.sort(np.array(lines[fold], np.int64))
+    for fold, words in enumerate(lines):
+        if not all(word.isdecimal() and int(word) < count for word in words):
+            raise InputError(
+                f"{fold_file}: fold {fold} must list image numbers from 0 to {count - 1}."
+            )
+    return [np.sort(np.array(words, np.int64)) for words in lines]
 
 
 def open_stl10(path: Path, fold: int | None) -> xr.DataArray:
     count, leftover = divmod(path.stat().st_size, _IMAGE_BYTES)
     if leftover or not count:
         raise InputError(f"{path} is truncated: an STL-10 image has {_IMAGE_BYTES:,} bytes.")
-    numbers = np.arange(count) if fold is None else _fold(path, fold, count)
+    numbers = np.arange(count)
+    if fold is not None:
+        folds = stl10_folds(path, count)
+        require_integer("fold", fold, 0, len(folds) - 1)
+        numbers = folds[fold]
     chunked = da.from_array(numbers, chunks=images_per_task(len(numbers), _SIDE, _SIDE))
     data = chunked.map_blocks(
         _read,

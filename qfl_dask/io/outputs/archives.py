@@ -22,7 +22,7 @@ from qfl_dask.blocks.graphs import array_of, array_of_boxes, block_refs
 from qfl_dask.errors import InputError
 from qfl_dask.io.images.collection import Note
 from qfl_dask.io.images.file_collection import FileCollection, for_each, stamp_or_zero
-from qfl_dask.io.locations import Location, digest, locate, side_by_side, stamp
+from qfl_dask.io.locations import Location, absolute, digest, locate, side_by_side, stamp
 from qfl_dask.io.outputs.scratch import Columns, Scratch, out_of_reach
 from qfl_dask.io.outputs.staging import RECORDS, Job
 from qfl_dask.io.stores import kind_of, open_group, read_chunk, read_small
@@ -166,7 +166,7 @@ class Ledger:
 
         def reader(name: str) -> Any:
             if name == _EARLIER:
-                return partial(read_chunk, str(job.previous), earlier)
+                return partial(read_chunk, absolute(str(job.previous)), earlier)
             return partial(_from_record, job.scratch, name)
 
         tasks, chunks = [], da.core.normalize_chunks((size, *row), (len(self.place), *row))

@@ -129,6 +129,8 @@ def table_job(
     **facts: object,
 ) -> Summary:
     """A hidden file beside the table says what each row was made from, for --update."""
+    if suffix_of(output.path) not in TABLE_SUFFIXES:
+        raise InputError(f"{output.path} must end in .csv, .gpkg or .parquet: it is a table.")
     if "parquet" in suffix_of(output.path) and not importlib.util.find_spec("pyarrow"):
         raise InputError(
             'GeoParquet needs its extra. In the checkout, run: pip install ".[parquet]"'

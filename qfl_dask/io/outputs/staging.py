@@ -30,7 +30,6 @@ from qfl_dask.io.outputs.scratch import Scratch
 from qfl_dask.io.stores import Kind, kind_of, record_of
 from qfl_dask.version import __version__
 
-DEVICE = "cpu"  # the only kind of kernel there is
 RECORDS = "records"  # the section of scratch that holds an archive's finished rows
 
 
@@ -48,7 +47,7 @@ class Output:
 
 def facts_of(**what: object) -> Facts:
     """`input` is the one fact that --update lets change."""
-    return {name: digest(value) for name, value in ({"device": DEVICE} | what).items()}
+    return {name: digest(value) for name, value in ({"device": "cpu"} | what).items()}
 
 
 @dataclass(frozen=True)

@@ -102,7 +102,12 @@ class Stored:
             zip(DIMS, chunk_shape(source, shape, block, self.dtype.itemsize), strict=True)
         )
         data = lazy_array(
-            self.read, self.shape, self.dtype, tuple(chunks[dim] for dim in names), *identity
+            source,
+            self.read,
+            self.shape,
+            self.dtype,
+            tuple(chunks[dim] for dim in names),
+            *identity,
         )
         return xr.DataArray(data, dims=dims)
 

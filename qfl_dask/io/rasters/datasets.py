@@ -12,7 +12,7 @@ import xarray as xr
 import zarr
 
 from qfl_dask.errors import InputError, few
-from qfl_dask.io.locations import Location, file_stamp, local_copy, stamp, zarr_store
+from qfl_dask.io.locations import Location, absolute, file_stamp, local_copy, stamp, zarr_store
 from qfl_dask.io.rasters.array_files import Stored, Wanted
 from qfl_dask.io.rasters.spectra import GOOD_BAND_NAMES, WAVELENGTH_NAMES, nanometres
 from qfl_dask.io.rasters.stacking import join_bands
@@ -222,7 +222,7 @@ def open_zarr_dataset(path: Location, **options: Any) -> xr.Dataset | Any:
 
 
 def open_foreign_zarr(path: Location, wanted: Wanted) -> xr.DataArray:
-    source, version, node = str(path), stamp(path), open_zarr_dataset(path)
+    source, version, node = absolute(str(path)), stamp(path), open_zarr_dataset(path)
 
     def make_lazy(name: str, array: xr.DataArray) -> xr.DataArray:
         read = partial(read_chunk, source, array.variable)

@@ -160,7 +160,7 @@ def _describe(dataset: Any, path: str) -> xr.DataArray:
     shape, (block, options) = (len(bands), *dataset.shape), _access(dataset, path)
     chunks = chunk_shape(path, shape, block, dtype.itemsize)
     identity = _stamps(dataset, path), dataset.tags(ns="ENVI"), str(dataset.nodatavals), shape
-    data = lazy_array(_Pixels(path, dtype, as_nan, options), shape, dtype, chunks, *identity)
+    data = lazy_array(path, _Pixels(path, dtype, as_nan, options), shape, dtype, chunks, *identity)
     cube = xr.DataArray(data, {"band": bands}, ("band", "y", "x"))
     if as_nan or dataset.nodata is not None:
         cube.attrs["nodata"] = np.nan if as_nan else dataset.nodata

@@ -9,8 +9,10 @@ import numpy as np
 from dask.base import tokenize
 
 from qfl_dask.blocks.tiling import TILE_SIZE
+from qfl_dask.blocks.workers import require_visible
 from qfl_dask.errors import InputError
 from qfl_dask.io.band_layouts import MAX_BANDS
+from qfl_dask.io.locations import locate
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.tables import round_up
 
@@ -57,6 +59,7 @@ def chunk_shape(
 
 @dataclass(frozen=True)
 class _Source:
+    path: str
     read: Reader
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -67,15 +70,19 @@ class _Source:
 
 
 def _read(source: _Source, where: tuple[slice, ...], *_: Any) -> Array:
-    return source.read(where)
+    try:
+        return source.read(where)
+    except (InputError, OSError):
+        require_visible(locate(source.path))
+        raise
 
 
 def lazy_array(
-    read: Reader, shape: Sequence[int], dtype: Any, chunks: Any, *identity: object
+    path: str, read: Reader, shape: Sequence[int], dtype: Any, chunks: Any, *identity: object
 ) -> da.Array:
     """`identity` names the graph, and must change whenever the values do: jobs resume by it."""
     array: da.Array = da.from_array(
-        _Source(read, tuple(shape), np.dtype(dtype)),
+        _Source(path, read, tuple(shape), np.dtype(dtype)),
         chunks,
         name=f"read-{tokenize(identity, chunks)}",
         getitem=_read,

@@ -15,7 +15,7 @@ _POWER = 0.25
 _NOISE = 1e-6  # of the largest eigenvalue: the power must not lift float32's rounding
 _POSITIONS_AT_A_TIME, _FEWEST_ROWS = 4096, 16
 _VALUES_AT_A_TIME = 1 << 20
-_MOST_GAPS = 0.25
+MOST_GAPS = 0.25
 _ONE_POINT = np.zeros((1, 2), np.int64)
 
 
@@ -59,7 +59,7 @@ def ring_strips(
     for top, n_rows in _strips(*(length - 2 * radii[-1] for length in reduced.shape[1:])):
         values = mix(harmonics, reduced, points, top, n_rows)
         gaps = np.mean([missing[top + y :, x:][:n_rows, : values.shape[2]] for y, x in points], 0)
-        values[:, gaps > _MOST_GAPS] = np.nan
+        values[:, gaps > MOST_GAPS] = np.nan
         yield top, values
 
 
@@ -109,22 +109,23 @@ class MomentEncoder:
     def least_size(self) -> int:
         return self.lattice.reach(2 * self.radii[-1])
 
-    def _spans(self, starts: Array, length: int, whole: int, level: int, ring_side: int) -> Array:
+    def spans(self, starts: Array, length: int, whole: int, level: int, layer: int) -> Array:
         """The positions that lie wholly in each window. One off the lattice moves to it."""
+        ring_side = 2 * self.radii[-1] * layer
         firsts = np.floor(starts / (self.lattice.pitch << level) + 0.5).astype(np.int64)
         count, room = (self.lattice.count(x >> level, ring_side) for x in (length, whole))
         return np.add.outer(np.minimum(firsts, room - count), [0, count])
 
-    def _sums(self, pixels: Array, tops: Array, lefts: Array, size: tuple[int, int]) -> list[Array]:
+    def sums(self, pixels: Array, tops: Array, lefts: Array, size: tuple[int, int]) -> list[Array]:
+        """For the maps and for the rings of (y, x, band): (window down, window across, sums)."""
         layers = self.map_harmonics, self.ring_harmonics
         totals = [np.zeros((len(tops), len(lefts), x.n_sums), np.float32) for x in layers]
         planes = components(pixels, self.band_centre, self.band_axes, self.values)
         clean = without_nodata if np.isnan(planes).any() else np.asarray
 
         def add(layer: int, level: int, top: int, values: Array) -> None:
-            ring_side = 2 * self.radii[-1] * layer
-            rows = self._spans(tops, size[0], pixels.shape[0], level, ring_side) - top
-            columns = self._spans(lefts, size[1], pixels.shape[1], level, ring_side)
+            rows = self.spans(tops, size[0], pixels.shape[0], level, layer) - top
+            columns = self.spans(lefts, size[1], pixels.shape[1], level, layer)
             add_windows(layers[layer], clean(values), rows, columns, 2**level, totals[layer])
 
         for level in range(self.n_levels):
@@ -138,12 +139,9 @@ class MomentEncoder:
             planes = halved(planes)
         return totals
 
-    def describe(
-        self, pixels: Array, tops: Array, lefts: Array, size: tuple[int, int]
-    ) -> Iterator[Array]:
-        """(windows, features) for each row of windows on (y, x, band). No data gives zeros."""
-        for maps, rings in zip(*self._sums(pixels, tops, lefts, size), strict=True):
-            each = zip(self.ring_axes, self.ring_harmonics.blocks(rings), strict=True)
-            reduced = [axes @ block @ axes.T for axes, block in each]
-            features = np.hstack([_rooted(self.map_harmonics.blocks(maps)), _rooted(reduced)])
-            yield features * rings.any(axis=1, keepdims=True)
+    def descriptors(self, maps: Array, rings: Array) -> Array:
+        """(windows, features) from their sums. No data gives zeros."""
+        each = zip(self.ring_axes, self.ring_harmonics.blocks(rings), strict=True)
+        reduced = [axes @ block @ axes.T for axes, block in each]
+        features = np.hstack([_rooted(self.map_harmonics.blocks(maps)), _rooted(reduced)])
+        return np.asarray(features * rings.any(axis=1, keepdims=True))

@@ -9,11 +9,11 @@ from qfl_dask.kernels.jit import kernel
 from qfl_dask.kernels.turning.harmonics import padded_planes
 from qfl_dask.kernels.turning.symmetry import DISC, PATCH_SIDE
 
-_FLOOR = 0.04  # added to a patch's variance; the first component has a variance of 1
-_THRESHOLD = 0.25  # of a response, whose root mean square is 1
-_COLOUR_GAIN = 16
-_LEAST_COVER = 0.25  # of the blur's weight
-_BLUR = 2  # the cells that the blur loses
+FLOOR = 0.04  # added to a patch's variance; the first component has a variance of 1
+THRESHOLD = 0.25  # of a response, whose root mean square is 1
+COLOUR_GAIN = 16
+LEAST_COVER = 0.25  # of the blur's weight
+BLUR = 2  # the cells that the blur loses
 _PATCHES_AT_A_TIME = 1024  # so that their responses stay in the cache
 
 
@@ -27,7 +27,7 @@ class Lattice(NamedTuple):
 
     def reach(self, ring_side: int = 0) -> int:
         """The pixels a side that one position of the maps, or a ring on them, depends on."""
-        return PATCH_SIDE + self.stride * (self.cell - 1) + (_BLUR + ring_side) * self.pitch
+        return PATCH_SIDE + self.stride * (self.cell - 1) + (BLUR + ring_side) * self.pitch
 
     def count(self, length: int, ring_side: int = 0) -> int:
         return max((length - self.reach(ring_side)) // self.pitch + 1, 0)
@@ -52,7 +52,7 @@ def _split(planes: Array, starts: Array, offsets: Array, texture: Array, means: 
                 row[i] -= mean[i]
                 squares[i] += row[i] * row[i]
     for i in range(count):
-        squares[i] = 1 / np.sqrt(squares[i] / np.float32(len(offsets)) + np.float32(_FLOOR))
+        squares[i] = 1 / np.sqrt(squares[i] / np.float32(len(offsets)) + np.float32(FLOOR))
     for row in texture:
         for i in range(count):
             row[i] *= squares[i]
@@ -99,13 +99,13 @@ def _blur_and_root(cells: Array, maps: Array) -> None:
 
 def _blurred(cells: Array) -> Array:
     """Over the cells that have data, so that a speck of nodata costs little."""
-    maps = padded_planes(len(cells), *(length - _BLUR for length in cells.shape[1:]))
+    maps = padded_planes(len(cells), *(length - BLUR for length in cells.shape[1:]))
     if (missing := np.isnan(cells[-1])).any():
         cells[:, missing] = 0
     _blur_and_root(cells, maps)
     if missing.any():
         roots = _blurred((~missing[None]).astype(np.float32))
-        maps /= np.where(roots >= _LEAST_COVER**0.5, roots, np.float32(np.nan))
+        maps /= np.where(roots >= LEAST_COVER**0.5, roots, np.float32(np.nan))
     return maps
 
 
@@ -117,12 +117,12 @@ class Words(NamedTuple):
     def _colour_shares(self, means: Array) -> Array:
         scores = self.colours @ means + self.colour_biases[:, None]
         shares = np.exp(np.maximum(scores - scores.max(axis=0), -30))  # and so no denormals
-        return np.asarray(shares * (_COLOUR_GAIN / shares.sum(axis=0)))
+        return np.asarray(shares * (COLOUR_GAIN / shares.sum(axis=0)))
 
     def maps(self, planes: Array, lattice: Lattice, top: int, n_rows: int) -> Array:
         """Some rows of the maps: responses, pooled over cells, blurred, and their square root."""
         width, n_textures = planes.shape[2], len(self.filters)
-        shape = n_rows + _BLUR, lattice.count(width) + _BLUR
+        shape = n_rows + BLUR, lattice.count(width) + BLUR
         corners = np.add.outer((top + np.arange(shape[0])) * width, np.arange(shape[1]))
         corners, within = corners.ravel() * lattice.pitch, np.arange(lattice.cell) * lattice.stride
         patches = np.add.outer(within * width, within).reshape(-1, 1)
@@ -131,6 +131,6 @@ class Words(NamedTuple):
             starts = patches + corners[first : first + step]
             texture, means = split_patches(planes, starts.ravel())
             responses, shares = self.filters @ texture, self._colour_shares(means)
-            _pool(responses.reshape(-1, *starts.shape), np.float32(_THRESHOLD), cells, first)
+            _pool(responses.reshape(-1, *starts.shape), np.float32(THRESHOLD), cells, first)
             _pool(shares.reshape(-1, *starts.shape), np.float32(0), cells[n_textures:], first)
         return _blurred(cells.reshape(-1, *shape))

@@ -1,0 +1,60 @@
+# One command, on a cluster that ends with it. The operator sets DASK_SCHEDULER_ADDRESS.
+apiVersion: kubernetes.dask.org/v1
+kind: DaskJob
+metadata: {name: qfl-job, namespace: qfl}
+spec:
+  cluster:
+    spec:
+      scheduler:
+        spec:
+          <<: &pod
+            automountServiceAccountToken: false
+            securityContext:
+              runAsNonRoot: true
+              seccompProfile: {type: RuntimeDefault}
+            volumes: [{name: tmp, emptyDir: {}}]
+          containers:
+            - <<: &container
+                image: qfl-dask:0.1.0
+                envFrom: [{secretRef: {name: qfl-storage}}]
+                volumeMounts: [{name: tmp, mountPath: /tmp}]
+                securityContext:
+                  allowPrivilegeEscalation: false
+                  capabilities: {drop: [ALL]}
+                  readOnlyRootFilesystem: true
+                resources:
+                  requests: {cpu: "1", memory: 3Gi}
+                  limits: {memory: 3Gi}
+              name: scheduler
+              command: [dask, scheduler, --no-dashboard]
+              ports:
+                - {name: tcp-comm, containerPort: 8786, protocol: TCP}
+                - {name: http-dashboard, containerPort: 8787, protocol: TCP}
+              readinessProbe:
+                httpGet: {port: http-dashboard, path: /health}
+        service:
+          type: ClusterIP
+          selector:
+            dask.org/cluster-name: qfl-job
+            dask.org/component: scheduler
+          ports:
+            - {name: tcp-comm, port: 8786, targetPort: tcp-comm, protocol: TCP}
+            - {name: http-dashboard, port: 8787, targetPort: http-dashboard, protocol: TCP}
+      worker:
+        replicas: 16
+        spec:
+          <<: *pod
+          containers:
+            - <<: *container
+              name: worker
+              command: [dask, worker, --name, $(DASK_WORKER_NAME), --nthreads, "1", --no-dashboard]
+  job:
+    spec:
+      <<: *pod
+      restartPolicy: Never
+      containers:
+        - <<: *container
+          name: job
+          command: [qfl, predict, s3://bucket/scenes.qfl, s3://bucket/images, -o, s3://bucket/labels.csv]
+          resources:
+            requests: {cpu: "1", memory: 8Gi}

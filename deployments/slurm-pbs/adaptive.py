@@ -1,0 +1,49 @@
+"""Run qfl on workers that are batch jobs, and that come and go with the work.
+
+./tls.sh ~/.qfl-keys python adaptive.py [OPTIONS] slurm|pbs|local ARGUMENTS-OF-QFL...
+"""
+
+import argparse
+import subprocess
+import sys
+
+from dask_jobqueue import PBSCluster, SLURMCluster
+from dask_jobqueue.local import LocalCluster
+from distributed.security import Security
+
+CLUSTERS = {"slurm": SLURMCluster, "pbs": PBSCluster, "local": LocalCluster}
+PRIVATE_PAGES = "127.0.0.1:0"  # Dask's HTTP pages have no password
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", type=int, default=10, help="the most at one time")
+    parser.add_argument("--cores", type=int, default=8, help="of a job: one worker on each")
+    parser.add_argument("--memory", default="16GiB", help="of a job")
+    parser.add_argument("--walltime", default="01:00:00")
+    parser.add_argument("--queue")
+    parser.add_argument("--interface", help="the network, such as ib0")
+    parser.add_argument("system", choices=CLUSTERS)
+    parser.add_argument("qfl", nargs=argparse.REMAINDER)
+    given = parser.parse_args()
+    if not (security := Security()).require_encryption:
+        parser.error("run this through tls.sh, since a scheduler runs any code sent to it")
+
+    with CLUSTERS[given.system](
+        cores=given.cores,
+        processes=given.cores,
+        memory=given.memory,
+        walltime=given.walltime,
+        queue=given.queue,
+        interface=given.interface,
+        security=security,
+        scheduler_options={"dashboard_address": PRIVATE_PAGES, "dashboard": False},
+        worker_extra_args=["--dashboard-address", PRIVATE_PAGES, "--no-dashboard"],
+    ) as cluster:
+        cluster.adapt(minimum_jobs=1, maximum_jobs=given.jobs, wait_count=60)
+        command = [sys.executable, "-m", "qfl_dask", *given.qfl]
+        return subprocess.call([*command, "--scheduler", cluster.scheduler_address])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

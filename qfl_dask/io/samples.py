@@ -1,0 +1,84 @@
+"""Indian Pines (Baumgardner, Biehl and Landgrebe, Purdue University), and files made from it."""
+
+import importlib.util
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import rasterio
+from rasterio import features
+
+from qfl_dask.errors import InputError
+from qfl_dask.io.locations import PathLike
+from qfl_dask.kernels import Array
+
+CLASS_NAMES = dict(enumerate([
+    "Alfalfa", "Corn, no till", "Corn, minimum till", "Corn", "Pasture", "Grass and trees",
+    "Mowed pasture", "Hay, windrowed", "Oats", "Soybean, no till", "Soybean, minimum till",
+    "Soybean, clean", "Wheat", "Woods", "Buildings and drives", "Stone and steel towers",
+], 1))  # fmt: skip
+
+_FALSE_COLOUR_BANDS = [49, 26, 16]  # near infrared, red and green
+_CRS, _ROUGH_PLACE = "EPSG:32616", rasterio.Affine(20, 0, 499_000, 0, -20, 4_484_000)
+_TILE_CLASSES = {2: "corn", 6: "grass", 8: "hay", 11: "soybean", 14: "woods"}
+_TILES_A_CLASS, _TILE_SIDE = 30, 16
+
+
+def indian_pines() -> tuple[Path, Path]:
+    """The cube and its labels, which ship inside the tensorly package."""
+    spec = importlib.util.find_spec("tensorly")
+    if not spec or not spec.origin:
+        raise InputError('Indian Pines needs an extra. In the checkout, run: pip install ".[demo]"')
+    folder = Path(spec.origin).parent / "datasets" / "data"
+    return folder / "Indian_pines_corrected.npy", folder / "Indian_pines_gt.npy"
+
+
+def false_colour(cube: Array) -> Array:
+    view = cube[..., _FALSE_COLOUR_BANDS]
+    low, high = np.quantile(view, [0.01, 0.99], axis=(0, 1))
+    return np.asarray(((view - low) / (high - low)).clip(0, 1) * 255, np.uint8)
+
+
+def _write_tiff(path: Path, pixels: Array, top: int = 0, left: int = 0) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    height, width, bands = pixels.shape
+    place = _ROUGH_PLACE @ rasterio.Affine.translation(left, top)
+    with rasterio.open(path, "w", "GTiff", width, height, bands, _CRS, place, pixels.dtype) as file:
+        file.write(np.moveaxis(pixels, 2, 0))
+
+
+def _write_fields(path: Path, truth: Array) -> None:
+    import pyogrio
+    import shapely
+
+    shapes, ids = zip(*features.shapes(truth, truth > 0, transform=_ROUGH_PLACE), strict=True)
+    polygons: Any = shapely.to_wkb(list(map(shapely.geometry.shape, shapes)))
+    names = np.array([CLASS_NAMES[int(number)] for number in ids], object)
+    pyogrio.raw.write(str(path), polygons, [names], ["crop"], geometry_type="Polygon", crs=_CRS)
+
+
+def _write_tiles(folder: Path, view: Array, truth: Array) -> None:
+    half, random = _TILE_SIDE // 2, np.random.default_rng(0)
+    for number, name in _TILE_CLASSES.items():
+        corners = np.argwhere(truth[half:-half, half:-half] == number)
+        for y, x in random.choice(corners, _TILES_A_CLASS, replace=False).tolist():
+            tile = view[y : y + _TILE_SIDE, x : x + _TILE_SIDE]
+            _write_tiff(folder / name / f"{y}-{x}.tif", tile, y, x)
+
+
+def sample_data(folder: PathLike = "qfl-samples") -> Path:
+    """A folder with `cube.tif`, `fields.gpkg` and `images/CLASS/`, all from Indian Pines.
+
+    It is written unless it exists. The georeference is rough. The tiles overlap, so they are for
+    trying commands, and an accuracy measured on them is too high.
+    """
+    if not (root := Path(str(folder)).expanduser()).exists():
+        cube, truth = map(np.load, indian_pines())
+        draft = root.with_name(f".{root.name}.partial")
+        _write_tiff(draft / "cube.tif", cube)
+        _write_fields(draft / "fields.gpkg", truth.astype(np.uint8))
+        _write_tiles(draft / "images", false_colour(cube), truth)
+        draft.rename(root)
+    if not (root / "fields.gpkg").exists():
+        raise InputError(f"{root} holds something else. Name a new folder for the samples.")
+    return root

@@ -1,0 +1,59 @@
+"""Moving arrays to the GPU. Each thread has a stream, so its copies overlap the others' kernels."""
+
+import threading
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+
+from qfl_dask.kernels import Array
+from qfl_dask.kernels.devices import is_interpreted
+
+_SHARE_OF_MEMORY = 64  # for one thread's batch: a worker has many threads
+_INTERPRETED_BYTES = 16 << 20
+_SENT_AS_THEY_ARE = ("uint8", "int8", "uint16", "int16", "int32", "float16")
+
+_local = threading.local()
+
+
+def own_stream() -> AbstractContextManager[Any]:
+    if is_interpreted():
+        return nullcontext()
+    if not hasattr(_local, "stream"):
+        _local.stream = torch.cuda.Stream()
+    return torch.cuda.stream(_local.stream)
+
+
+def batch_bytes() -> int:
+    if is_interpreted():
+        return _INTERPRETED_BYTES
+    cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+    return (torch.cuda.mem_get_info()[0] + cached) // _SHARE_OF_MEMORY
+
+
+def stacked(arrays: Sequence[Array]) -> torch.Tensor:
+    """Arrays of one shape as one tensor, through pinned memory. Wide types become float32."""
+    name, is_real = arrays[0].dtype.name, not is_interpreted()
+    dtype = getattr(torch, name) if name in _SENT_AS_THEY_ARE else torch.float32
+    staged = torch.empty((len(arrays), *arrays[0].shape), dtype=dtype, pin_memory=is_real)
+    with np.errstate(over="ignore"):
+        np.stack(arrays, out=staged.numpy(), casting="unsafe")
+    return staged.to("cuda" if is_real else "cpu", non_blocking=True)
+
+
+def upload(array: Array) -> torch.Tensor:
+    return stacked([array])[0]
+
+
+def resident(array: Array) -> torch.Tensor:
+    """For any thread to use."""
+    tensor = upload(array)
+    if not is_interpreted():
+        torch.cuda.current_stream().synchronize()
+    return tensor
+
+
+def download(tensor: torch.Tensor) -> Array:
+    return tensor.cpu().numpy()

@@ -1,0 +1,35 @@
+"""The kinds of processor that images are encoded on. Only `kernels.cuda` needs the gpu extra."""
+
+import importlib.util
+import os
+import socket
+from typing import Literal, TypeAlias, get_args
+
+from qfl_dask.errors import require_choice
+
+Device: TypeAlias = Literal["auto", "cpu", "cuda"]
+
+
+def chosen(device: str) -> str:
+    """`auto` stays on the CPU until the GPU kernels have been checked on hardware."""
+    require_choice("device", device, get_args(Device))
+    return "cpu" if device == "auto" else device
+
+
+def is_interpreted() -> bool:
+    """Whether Triton runs its kernels with NumPy, as it does in tests where there is no GPU."""
+    return os.environ.get("TRITON_INTERPRET") == "1"
+
+
+def require_gpu() -> None:
+    """An OSError, since an archive's job would blame an InputError on one image."""
+    lack = f"The device cuda cannot be used on {socket.gethostname()}"
+    if not all(map(importlib.util.find_spec, ("torch", "triton"))):
+        raise OSError(f'{lack}. It needs an NVIDIA GPU, and in the checkout: pip install ".[gpu]"')
+    import torch
+
+    if not (torch.cuda.is_available() or is_interpreted()):
+        raise OSError(
+            f"{lack}: PyTorch finds no GPU. Install the NVIDIA driver, and a CUDA build of "
+            'PyTorch with pip install ".[gpu]"; or use the device cpu.'
+        )

@@ -1,0 +1,82 @@
+"""The tables and sentences that say how accurate something is."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from qfl_dask.reports.report import Part, Table
+
+_MOST_IN_A_MATRIX = 30
+_MEASURES = {
+    "overall_accuracy": "Overall accuracy",
+    "average_accuracy": "Average accuracy",
+    "kappa": "Kappa",
+}
+
+
+def percent(measure: Mapping[str, Any] | None, sign: str = "%") -> str:
+    if measure is None:
+        return "-"
+    deviation = f" ± {100 * measure['std']:.2f}" if len(measure["values"]) > 1 else ""
+    return f"{100 * measure['mean']:.2f}{sign}{deviation}"
+
+
+def headline(result: Mapping[str, Any]) -> dict[str, str]:
+    shown = {title: result[name] for name, title in _MEASURES.items()}
+    if by_position := result.get("baselines", {}).get("position only"):
+        shown["By position alone"] = by_position["overall_accuracy"]
+    return {title: f"{measure['mean']:.1%}" for title, measure in shown.items()}
+
+
+def accuracy_parts(result: Mapping[str, Any]) -> Iterator[Part]:
+    totals = [[title, percent(result[name])] for name, title in _MEASURES.items()]
+    for name, measures in result.get("baselines", {}).items():
+        totals.append([f"Baseline: {name}", percent(measures["overall_accuracy"])])
+    yield Table("Accuracy", [["Measure", "Value"], *totals])
+
+    classes, counts = list(map(str, result["classes"])), result["confusion_matrix"]
+    each = (
+        [name, *(percent(result[f"class_{x}"].get(name)) for x in ("precision", "recall"))]
+        for name in classes
+    )
+    yield Table("Each class", [["Class", "Precision", "Recall"], *each])
+    yield (
+        "Precision is the share of a class's predictions that are right. Recall is the share of "
+        "its labels that are found, and average accuracy is the mean recall."
+    )
+    if len(classes) <= _MOST_IN_A_MATRIX:
+        header = ["True, and predicted as", *(f"({i + 1})" for i in range(len(classes)))]
+        rows = ([f"({i + 1}) {name}", *counts[i]] for i, name in enumerate(classes))
+        yield Table("Confusion matrix", [header, *rows], is_drawn=True)
+    if result["not_assessed"]:
+        yield f"Not assessed, with nothing to test: {', '.join(map(str, result['not_assessed']))}"
+    if found := result.get("calibration"):
+        yield (
+            f"Confidence averages {found['mean_confidence']:.1%} where {found['accuracy']:.1%} is "
+            f"right. Its expected calibration error is {found['expected_error']:.1%}."
+        )
+
+
+def left_out_parts(left_out: Mapping[str, int]) -> list[str]:
+    return [f"Left out: {count:,} {what}." for what, count in left_out.items()]
+
+
+def unlabelled_parts(count: int) -> list[str]:
+    return [f"{count:,} image(s) have no label, or are missing from the store."] * bool(count)
+
+
+def _area(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def area_parts(result: Mapping[str, Any]) -> Iterator[Part]:
+    rows = [[name, _area(area)] for name, area in result["areas"].items()]
+    header = ["Class", f"Mapped area, {result['area_unit']}"]
+    if adjusted := result.get("adjusted"):
+        header.append("Error-adjusted, with its 95% interval")
+        for row in rows:
+            row.append(" ± ".join(map(_area, adjusted["areas"][row[0]].values())))
+    yield Table("Areas", [header, *rows])
+    if adjusted:
+        yield "Weighted by area, {estimate:.2%} ± {margin:.2%} of the map is right.".format(
+            **adjusted["overall_accuracy"]
+        )

@@ -1,0 +1,44 @@
+"""The parts of a raster that are worth a picture."""
+
+import numpy as np
+import xarray as xr
+from scipy import ndimage
+
+from qfl_dask.kernels import Array
+from qfl_dask.pixels.labelled import LabelledScenes
+from qfl_dask.reports.views import MOST_PIXELS_A_SIDE, colour_view
+
+_REACH = 15
+_SPARSE, _DOTS_A_SIDE = 0.005, 120
+
+
+def around(cube: xr.DataArray, y: int, x: int) -> Array:
+    """A view with this pixel at its centre, and white past the raster's edge."""
+    spans = [slice(max(at - _REACH, 0), at + _REACH + 1) for at in (y, x)]
+    margins = [
+        (max(_REACH - at, 0), max(at + _REACH + 1 - length, 0))
+        for at, length in zip((y, x), cube.shape[1:], strict=True)
+    ]
+    return np.pad(colour_view(cube[:, *spans]), [*margins, (0, 0)], constant_values=1)
+
+
+def most_labelled(labelled: LabelledScenes) -> tuple[xr.DataArray, xr.DataArray, str]:
+    """The imagery and the labels where those are densest, and words for that place."""
+    side, scene = MOST_PIXELS_A_SIDE, int(np.argmax([len(x.y) for x in labelled.pixels]))
+    cube, pixels = labelled.cubes[scene], labelled.pixels[scene]
+    places = np.column_stack([pixels.y, pixels.x])
+    _, cell, counts = np.unique(places // side, axis=0, return_inverse=True, return_counts=True)
+    centre = places[cell == counts.argmax()].mean(axis=0).astype(int)
+    top, left = corner = np.minimum(centre - side // 2, np.subtract(cube.shape[1:], side)).clip(0)
+    part = cube[:, top : top + side, left : left + side]
+    inside = ((places >= corner) & (places < corner + side)).all(axis=1)
+
+    nodata = int(pixels.classes.min()) - 1
+    truth = np.full(part.shape[1:], nodata)
+    truth[tuple((places[inside] - corner).T)] = pixels.classes[inside]
+    if inside.sum() < _SPARSE * truth.size:  # points, which would not show
+        truth = ndimage.maximum_filter(truth, 1 + max(truth.shape) // _DOTS_A_SIDE)
+    where = f"Rows {top} to {top + len(truth) - 1}, columns {left} to {left + truth.shape[1] - 1}"
+    where = "The whole raster" if part.shape == cube.shape else where
+    where += f" of scene {scene + 1}" * (len(labelled.cubes) > 1)
+    return part, xr.DataArray(truth, dims=("y", "x"), attrs={"nodata": nodata}), where

@@ -1,0 +1,88 @@
+"""What an evaluation found: as JSON, as text, and as one self-contained page."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
+
+from qfl_dask.errors import InputError
+from qfl_dask.io.locations import PathLike, suffix_of
+from qfl_dask.io.outputs.staging import staged
+from qfl_dask.version import __version__
+
+if TYPE_CHECKING:
+    from qfl_dask.reports.pictures import Picture
+
+
+class Table(NamedTuple):
+    title: str
+    rows: Sequence[Sequence[object]]  # the header, then the others
+    is_drawn: bool = False  # a page has a picture in its place
+
+    def __str__(self) -> str:
+        widths = [max(map(len, map(str, column))) for column in zip(*self.rows, strict=True)]
+        lines = [self.title]
+        for first, *rest in self.rows:
+            cells = (str(cell).rjust(width) for cell, width in zip(rest, widths[1:], strict=True))
+            lines.append("  ".join([str(first).ljust(widths[0]), *cells]))
+        return "\n".join(lines)
+
+
+class Plate(NamedTuple):
+    picture: "Picture"
+    caption: str
+
+
+Part: TypeAlias = str | Table
+Plates: TypeAlias = Iterator[tuple[str, Plate]]  # by title
+
+
+def as_json(figures: Mapping[str, Any]) -> str:
+    return json.dumps(figures, indent=2) + "\n"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Report:
+    """Index it as the JSON of `--json`, print it, show it in Jupyter, or `save` it."""
+
+    title: str
+    figures: dict[str, Any]
+    parts: Sequence[Part]
+    draw: Callable[[], Plates]  # pictures may take computing, so they wait until they are wanted
+    headline: Mapping[str, str] = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> Any:
+        return self.figures[name]
+
+    def __repr__(self) -> str:
+        return "\n\n".join(map(str, self.parts))
+
+    @cached_property
+    def plates(self) -> dict[str, Plate]:
+        """Each `picture` and its `caption`, by title."""
+        return dict(self.draw())
+
+    def page(self, whole: bool = True, job: str = "") -> str:
+        import jinja2
+        from markupsafe import Markup
+
+        def svg(picture: "Picture") -> Markup:  # matplotlib has escaped its text
+            return Markup("<svg" + picture.rendered("svg").decode().partition("<svg")[2])
+
+        loader = jinja2.PackageLoader(__package__, ".")
+        template = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
+        return template.get_template("page.html").render(
+            report=self, whole=whole, job=job, svg=svg, version=__version__
+        )
+
+    def _repr_html_(self) -> str:
+        return self.page(whole=False)
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> Self:
+        """As `.html` or as `.json`."""
+        if (suffix := suffix_of(path)) not in (".html", ".json"):
+            raise InputError(f"A report needs a name that ends in .html or .json, not {path}.")
+        with staged(path, None, overwrite) as target:
+            target.write_text(self.page() if suffix == ".html" else as_json(self.figures), "utf-8")
+        return self

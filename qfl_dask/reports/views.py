@@ -1,0 +1,66 @@
+"""Imagery of any bands and scale, as RGB for the eye."""
+
+import math
+
+import numpy as np
+import xarray as xr
+
+from qfl_dask.errors import InputError
+from qfl_dask.io.band_layouts import BandLayout, band_key
+from qfl_dask.io.images.collection import ImageCollection
+from qfl_dask.io.images.opening import as_collection
+from qfl_dask.io.rasters.values import nodata_of
+from qfl_dask.kernels import Array
+from qfl_dask.pixels.bands import good_bands
+from qfl_dask.pixels.scene import valid_pixels
+
+MOST_PIXELS_A_SIDE = 1024
+
+_THUMBNAIL = 256
+_COLOURS = {"red": 650, "green": 550, "blue": 470}  # in nanometres
+_FALSE_COLOUR = (0.245, 0.13, 0.08)  # of a long spectrum: near infrared, red and green in AVIRIS
+
+
+def thinned(array: xr.DataArray, most: int = MOST_PIXELS_A_SIDE) -> xr.DataArray:
+    step = math.ceil(max(array.sizes["y"], array.sizes["x"]) / most)
+    return array.thin(y=step, x=step)
+
+
+def shown_bands(array: xr.DataArray) -> list[int]:
+    layout, good = BandLayout.of(array), np.flatnonzero(good_bands(array.transpose("band", ...)))
+    keys = list(map(band_key, layout.names or ()))
+    if _COLOURS.keys() <= set(keys):
+        return list(map(keys.index, _COLOURS))
+    if len(good) < 3:
+        return [0, 0, 0]
+    places = np.multiply(_FALSE_COLOUR, len(good)).astype(int) if len(good) > 20 else np.arange(3)
+    if layout.wavelengths:
+        gaps = np.subtract.outer(list(_COLOURS.values()), np.array(layout.wavelengths)[good])
+        places = nearest if len(set(nearest := np.abs(gaps).argmin(axis=1))) == 3 else places
+    return list(good[places].tolist())
+
+
+def colour_view(array: xr.DataArray) -> Array:
+    """(y, x, 3) from 0 to 1, with nodata in white. Bytes are shown as they are."""
+    pixels = thinned(array).isel(band=shown_bands(array)).transpose("y", "x", "band").values
+    known = valid_pixels(np.moveaxis(pixels, 2, 0), nodata_of(array))
+    is_stretched = pixels.dtype != np.uint8 and known.any()
+    low, high = np.quantile(pixels[known] * 1.0, [0.01, 0.99], 0) if is_stretched else (0, 255)
+    shares = (pixels.astype(float) - low) / np.where(high > low, np.subtract(high, low), 1)
+    return np.where(known[..., None], shares.clip(0, 1), 1)
+
+
+def thumbnail(image: ImageCollection | str) -> Array | None:
+    """Of a collection's only image, or of a file. None if that is no longer at its path."""
+    try:
+        array = as_collection(image).to_array()[0]
+        if "height" in array.coords:
+            array = array[: int(array.height), : int(array.width)]
+        return colour_view(thinned(array, _THUMBNAIL))
+    except InputError:
+        return None
+
+
+def short_name(file: str) -> str:
+    """Enough to find a file by, and nothing of the machine that it is on."""
+    return "/".join(file.partition("?")[0].split("/")[-2:]) if "/" in file else file

@@ -1,0 +1,172 @@
+"""Xia and others: baselines, rotations, diversity and three sweeps, on Indian Pines and Salinas."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from dask.delayed import delayed
+
+from qfl_dask.blocks.progress import as_one_task, compute_all
+from qfl_dask.blocks.sharing import shared
+from qfl_dask.errors import InputError, few
+from qfl_dask.evaluation.pixels import measures_of, run_repeat, tree_baselines
+from qfl_dask.evaluation.splits import Protocol
+from qfl_dask.io.labels.opening import as_examples
+from qfl_dask.io.locations import existing
+from qfl_dask.io.samples import CLASS_NAMES, indian_pines
+from qfl_dask.kernels import Array
+from qfl_dask.kernels.strata import rank_in_class
+from qfl_dask.pixels.features import gather_table
+from qfl_dask.pixels.labelled import LabelledScenes, read_labelled
+from qfl_dask.pixels.settings import ProfileName
+from qfl_dask.pixels.training import preset_recipe
+from qfl_dask.reports.report import Part, Plate, Plates, Report, Table
+from qfl_dask.reproduce import published
+
+TITLES = {"indian-pines": "Indian Pines", "salinas": "Salinas"}
+
+_STEMS = {"indian-pines": "indian.?pines|92av3", "salinas": "salinas"}
+_PROFILES: dict[str, dict[str, Any]] = {
+    "indian-pines": {},  # 3 × 61 features
+    "salinas": {"profile_components": 4, "radii": range(1, 26)},  # 4 × 51
+}
+_N_CLASSES, _PER_CLASS, _MINOR_CLASS = 16, 10, 30
+_SWEEPS = {
+    "per_class": ("Training pixels a class", (5, 10, 20, 30, 50)),
+    "n_subsets": ("Subsets, K", (2, 5, 10, 20)),
+    "n_components": ("Components a subset, d", (2, 5, 10, 20)),
+}
+_TOTALS = {"overall_accuracy": "Overall", "average_accuracy": "Average", "kappa": "Kappa"}
+_OF_MEMBERS = {"mean_member_accuracy": "Mean member accuracy", "diversity": "Diversity"}
+
+
+class _Point(NamedTuple):
+    rotation: str
+    per_class: int = _PER_CLASS
+    n_subsets: int = 5
+    n_components: int = 10
+
+
+@dataclass(frozen=True)
+class _Draws(Protocol):
+    """As in the paper's sweep, a minor class never trains on more than ten."""
+
+    def splits(
+        self, labelled: LabelledScenes, targets: Array, random: np.random.Generator
+    ) -> Iterator[tuple[Array, Array]]:
+        if not self.per_class or self.per_class <= _PER_CLASS:
+            yield from super().splits(labelled, targets, random)
+            return
+        sizes = np.bincount(targets)
+        quotas = np.minimum(np.where(sizes < _MINOR_CLASS, _PER_CLASS, self.per_class), sizes - 1)
+        training = rank_in_class(targets, random) < quotas.clip(1)[targets]
+        yield training, ~training
+
+
+def find_files(data_set: str, folder: str | None) -> tuple[str, str]:
+    """The cube and the truth, as they are distributed. The paper's cubes have all their bands."""
+    if folder is None:
+        cube, truth = indian_pines()
+        return str(cube), str(truth)
+    pattern = re.compile(rf"({_STEMS[data_set]}).*\.(mat|npy|tif|lan|gis)", re.IGNORECASE)
+    listed = existing(folder).iterdir() if existing(folder).is_dir() else ()
+    files = sorted((x for x in listed if pattern.fullmatch(x.name)), key=lambda x: len(x.name))
+    truths = [x for x in files if x.stem.lower().endswith("gt")]
+    cubes = [x for x in files if x not in truths]
+    if not cubes or not truths:
+        stem = TITLES[data_set].replace(" P", "_p")
+        raise InputError(
+            f"{folder} must be a folder with {stem}.mat or {stem}_corrected.mat, and "
+            f"{stem}_gt.mat. It has {few(x.name for x in files) or 'none of them'}."
+        )
+    return str(cubes[0]), str(truths[0])
+
+
+def _tables(data_set: str, methods: Mapping[str, Any], is_whole: bool) -> Iterator[Table]:
+    def row(title: str, measure: str, names: Sequence[str]) -> list[str]:
+        theirs = published.pixel_figures(data_set, measure) if is_whole else {}
+        ours = (methods[x].get(measure) or methods[x]["class_recall"].get(measure) for x in names)
+        pairs = zip(ours, map(theirs.get, names), strict=True)
+        return [title, *(published.beside(*pair) for pair in pairs)]
+
+    rows = dict(_TOTALS)
+    if data_set == "indian-pines":
+        rows = {str(x): CLASS_NAMES.get(x, str(x)) for x in methods["PCA"]["classes"]} | rows
+    number = 1 if data_set == "indian-pines" else 2
+    for title, names, measures in (
+        (f"Table {number}: one tree", list(published.BASELINES.values()), rows),
+        (f"Table {number}: rotation ensembles", published.ROTATIONS, rows),
+        ("Table 3: their members", published.ROTATIONS, _OF_MEMBERS),
+    ):
+        yield Table(title, [["", *names], *(row(x, key, names) for key, x in measures.items())])
+
+
+def _sweep_table(title: str, lines: Mapping[str, Mapping[str, Any]]) -> Table:
+    values = lines[published.ROTATIONS[0]]
+    rows = ([x, *(published.beside(line[x], None) for line in lines.values())] for x in values)
+    return Table(f"Figure 2: {title}", [[title, *lines], *rows])
+
+
+def reproduce_pixels(
+    data_set: str,
+    files: tuple[str, str],
+    profile: ProfileName,
+    seed: int,
+    repeats: int | None,
+    only: Sequence[str],
+) -> Report:
+    """The features are computed once. Each repeat of each distinct point is then one task."""
+    fixed: dict[str, Any] = _PROFILES[data_set] | {"profile": profile, "random_state": seed}
+    labelled, repeats = read_labelled(as_examples(*files)), repeats or 10
+    table = shared(gather_table(labelled, preset_recipe("paper", **fixed).kinds))
+    classes = np.unique(labelled.classes)
+    usual = {name: _Point(name.lower()) for name in published.ROTATIONS}
+    sweeps = {
+        field: {name: {n: x._replace(**{field: n}) for n in values} for name, x in usual.items()}  # type: ignore[arg-type]
+        for field, (_, values) in (_SWEEPS if "sweeps" in only else {}).items()
+    }
+    swept = (x for lines in sweeps.values() for line in lines.values() for x in line.values())
+    points = list(dict.fromkeys([*usual.values(), *swept]))
+
+    def tasks_of(point: _Point) -> Iterator[Any]:
+        changes = point._asdict()
+        protocol = _Draws("random", changes.pop("per_class"))
+        recipe = preset_recipe("paper", **fixed, **changes)
+        given = [delayed(x, traverse=False) for x in (recipe, protocol)]
+        baselines = tree_baselines if point == points[0] else None  # all points draw alike
+        for number in range(repeats):
+            yield delayed(as_one_task(run_repeat))(table, *given, baselines, number)
+
+    done = compute_all([task for point in points for task in tasks_of(point)], "Repeats")
+    at = {x: measures_of(done[i * repeats :][:repeats], classes) for i, x in enumerate(points)}
+    baselines = at[points[0]]["baselines"]
+    methods = {title: baselines[name] for name, title in published.BASELINES.items()}
+    methods |= {name: at[point] | {"baselines": {}} for name, point in usual.items()}
+    curves = {
+        field: {
+            name: {str(n): at[x]["overall_accuracy"] for n, x in line.items()}
+            for name, line in lines.items()
+        }
+        for field, lines in sweeps.items()
+    }
+
+    def draw() -> Plates:
+        from qfl_dask.reports import pictures
+
+        for letter, (field, lines) in zip("abc", curves.items(), strict=False):
+            picture = pictures.curves(lines, _SWEEPS[field][0])
+            yield f"Figure 2({letter})", Plate(picture, "Bars are one standard deviation.")
+
+    is_whole, by_position = len(classes) == _N_CLASSES, baselines["position only"]
+    parts: list[Part] = [
+        f"{len(labelled.bands.used)} bands, {len(labelled.positions):,} labelled pixels in "
+        f"{len(classes)} classes, {repeats} draw(s), and --profile {profile}. Position alone, "
+        f"with no imagery, gets {by_position['overall_accuracy']['mean']:.2%}.",
+        published.KEY if is_whole else "This is not the paper's whole scene, so none is compared.",
+        *(_tables(data_set, methods, is_whole) if "tables" in only else ()),
+        *(_sweep_table(_SWEEPS[field][0], lines) for field, lines in curves.items()),
+    ]
+    found = {"methods": methods, "position_only": by_position, "sweeps": curves}
+    return Report(f"Rotation ensembles on {TITLES[data_set]}", found, parts, draw)

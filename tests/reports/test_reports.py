@@ -1,0 +1,95 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rasterio
+import xarray as xr
+
+import qfl_dask as qfl
+from qfl_dask.reports import excerpts, views
+from tests.support import GRID, fields, small_recipe, write_tiff
+
+CUBE, TRUTH, LABELS = fields()
+EVALUATE = "pixels evaluate cube.tif --labels labels.tif --trees 3 --per-class 4 --repeats 1"
+
+
+@pytest.fixture
+def scene(tmp_path):
+    labels = LABELS.copy()
+    labels[1:8, 2] = 300  # in a field of class 3
+    write_tiff(tmp_path / "cube.tif", CUBE, **GRID)
+    write_tiff(tmp_path / "labels.tif", labels[..., None], **GRID)
+
+
+def test_a_pixel_report_has_the_map_and_finds_the_wrong_labels(qfl_command, scene, where):
+    qfl_command(EVALUATE, "--report r.html --json r.json", where)
+    page, result = Path("r.html").read_text("utf-8"), json.loads(Path("r.json").read_text())
+    for title in "Map", "Confidence", "Confusion matrix", "The most confident mistakes":
+        assert f"<h2>{title}</h2>\n<figure><svg" in page
+    assert f"{result['overall_accuracy']['mean']:.1%}" in page
+    assert str(Path.cwd()) not in page
+    [planted] = [x for x in result["mistakes"] if (x["truth"], x["predicted"]) == (300, 3)]
+    assert (planted["scene"], planted["column"]) == (0, 2)
+
+
+def test_only_the_files_that_are_missing_are_made(qfl_command, scene):
+    qfl_command(EVALUATE, "--report r.html")
+    assert "already finished" in qfl_command(EVALUATE, "--report r.html").out
+    assert "Accuracy" in qfl_command(EVALUATE, "--report r.html --json r.json").out
+    assert "already finished" in qfl_command(EVALUATE, "--report r.html --json r.json").out
+    with pytest.raises(SystemExit, match="exists, and was made with another setting"):
+        qfl_command(EVALUATE, "--report r.html --json new.json --seed 1")
+    assert not Path("new.json").exists()
+    with pytest.raises(SystemExit, match=r"ends in \.html"):
+        qfl_command(EVALUATE, "--report cube.tif --overwrite")
+
+
+def test_a_maps_picture_has_the_colours_of_its_geotiff(tmp_path):
+    mapped = small_recipe().fit(CUBE, LABELS).predict(CUBE)
+    qfl.write_map(mapped, tmp_path / "map.tif")
+    with rasterio.open(tmp_path / "map.tif") as file:
+        palette, numbers = file.colormap(1), file.read(1)
+    expected = np.array([palette[x][:3] for x in numbers.ravel()]).reshape(*numbers.shape, 3)
+    for source in mapped, tmp_path / "map.tif":
+        picture = qfl.pictures.maps(source, CUBE, LABELS)
+        np.testing.assert_allclose(picture.axes[1].images[0].get_array() * 255, expected)
+        assert (picture.axes[2].images[0].get_array()[LABELS == 0] == 1).all()
+        assert [text.get_text() for text in picture.legends[0].texts] == ["3", "7", "300"]
+
+
+def test_assess_and_info_draw_maps_and_codebooks(qfl_command, scene, classifier):
+    write_tiff(Path("map.tif"), TRUTH[..., None], **GRID)
+    qfl_command("assess map.tif --labels labels.tif --report r.html")
+    assert "<h2>Areas</h2>" in Path("r.html").read_text("utf-8")
+    classifier.save("model")
+    for name in "model", "cube.tif", "map.tif":
+        qfl_command(f"info {name} --picture {name}.png")
+        assert Path(f"{name}.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_basis_is_drawn_in_its_two_parts(features):
+    scalar, vector = (axes.images[0].get_array() for axes in qfl.pictures.basis(features).axes)
+    first = features.codebook_.components[0].reshape(5, 5, 4)
+    for shown, part in (scalar, first[..., [0, 0, 0]]), (vector, first[..., 1:]):
+        np.testing.assert_allclose(shown[1:6, 1:6], 0.5 + 0.5 * part / np.abs(part).max())
+    with pytest.raises(qfl.InputError, match="has no codebook"):
+        qfl.pictures.words(qfl.QuaternionFeatures())
+
+
+def test_true_colour_is_found_by_wavelength_and_nodata_is_white():
+    wavelengths = {"wavelength": ("band", [443, 490, 560, 665, 842.0])}
+    cube = xr.DataArray(np.moveaxis(CUBE[..., :5], 2, 0).copy(), wavelengths, ("band", "y", "x"))
+    assert views.shown_bands(cube) == [3, 2, 1]
+    cube[:, 0, 0] = cube.attrs["nodata"] = -9999
+    assert (views.colour_view(cube)[0, 0] == 1).all()
+    assert (excerpts.around(cube, 0, 0)[:16, :16] == 1).all()
+
+
+def test_fitted_models_show_a_summary_in_which_names_stay_text(images, features):
+    names = np.char.add("<i>", images.label.values.astype(str))
+    shown = qfl.SceneClassifier(features).fit(images, names)._repr_mimebundle_()["text/html"]
+    assert "&lt;i&gt;checks" in shown
+    assert "<i>" not in shown
+    assert "3, 7, 300" in small_recipe().fit(CUBE, LABELS)._repr_html_()
+    assert "not fitted" in qfl.PixelClassifier()._repr_html_()
