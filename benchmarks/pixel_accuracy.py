@@ -1,9 +1,10 @@
 """The default pixel preset beside `paper`, plain baselines and its ablations, on the same splits.
 
-python benchmarks/pixel_accuracy.py DATA      (the folder of QFL_TEST_DATA)
+python benchmarks/pixel_accuracy.py DATA [NAME...]      (DATA is the folder of QFL_TEST_DATA)
 """
 
 import sys
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -40,6 +41,9 @@ def data_sets(folder):
     jasper = loadmat(folder / "jasper-ridge/Jasper.mat")
     salinas = (folder / f"salinas-a/SalinasA_{name}.mat" for name in ("corrected", "gt"))
     yield "Indian Pines", *indian_pines()
+    with tempfile.TemporaryDirectory() as work:
+        samples = qfl.sample_data(f"{work}/samples")
+        yield "Indian Pines by polygons", samples / "cube.tif", samples / "fields.gpkg"
     yield "Salinas-A", *salinas
     yield (
         "Jasper Ridge",
@@ -73,6 +77,8 @@ def plain_baselines(table, targets, training, tested, seed):
 def main():
     results = {}
     for name, source, labels in data_sets(Path(sys.argv[1])):
+        if sys.argv[2:] and name not in sys.argv[2:]:
+            continue
         cube = qfl.open_raster(source)
         labelled = read_labelled([(cube, qfl.open_labels(labels, like=cube))])
         protocols = {"random": Protocol("random", 10), "spatial": Protocol("spatial", 10, 3)}

@@ -13,7 +13,7 @@ c.JupyterHubAuthenticator.jupyterhub_api_token = os.environ["DASK_GATEWAY_TOKEN"
 
 c.DaskGateway.backend_class = "dask_gateway_server.backends.local.LocalBackend"
 c.ClusterConfig.scheduler_cmd = ["dask", "scheduler"]
-c.ClusterConfig.worker_cmd = ["dask", "worker"]
+c.ClusterConfig.worker_cmd = ["dask", "worker", "--host", "127.0.0.1"]
 c.ClusterConfig.worker_cores = 1
 c.ClusterConfig.worker_memory = "3G"
 c.ClusterConfig.cluster_max_workers = os.cpu_count()

@@ -5,6 +5,8 @@ import subprocess
 import sys
 
 from dask_jobqueue.slurm import SLURMRunner
+from distributed import rpc
+from distributed.security import Security
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Dask is the parallelism
 network = {
@@ -19,6 +21,9 @@ with SLURMRunner(
     scheduler_options=network | {"port": 0, "dashboard": False},
     worker_options=network | {"nthreads": threads, "memory_limit": 0},
 ) as runner:
+    # The runner's own connection, by which it stops the scheduler, has no TLS keys.
+    keys = Security().get_connection_args("client")
+    runner.scheduler_comm = rpc(runner.scheduler_address, connection_args=keys)
     command = [sys.executable, "-m", "qfl_dask", *sys.argv[1:]]
     status = subprocess.call([*command, "--scheduler", runner.scheduler_address])
 runner.scheduler_file.unlink(missing_ok=True)

@@ -48,7 +48,7 @@ def accuracy_parts(result: Mapping[str, Any]) -> Iterator[Part]:
         rows = ([f"({i + 1}) {name}", *counts[i]] for i, name in enumerate(classes))
         yield Table("Confusion matrix", [header, *rows], is_drawn=True)
     if result["not_assessed"]:
-        yield f"Not assessed, with nothing to test: {', '.join(map(str, result['not_assessed']))}"
+        yield f"Not assessed, with nothing to test: {'; '.join(map(str, result['not_assessed']))}"
     if found := result.get("calibration"):
         yield (
             f"Confidence averages {found['mean_confidence']:.1%} where {found['accuracy']:.1%} is "

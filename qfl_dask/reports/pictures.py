@@ -24,7 +24,7 @@ from qfl_dask.scenes.word_codebook import WordCodebook
 
 __all__ = ["basis", "confidence", "confusion", "filters", "imagery", "maps", "similar", "words"]
 
-_MOST_WORDS, _MOST_CLASSES, _MOST_IMAGES, _ACROSS, _LONGEST_NAME = 100, 60, 120, 6, 40
+_MOST_WORDS, _MOST_CLASSES, _MOST_IMAGES, _ACROSS, _LONGEST_NAME = 100, 60, 120, 4, 40
 
 # A name with two dollar signs is no formula.
 _plain_text = mpl.rc_context({"text.parse_math": False, "text.usetex": False})
@@ -44,7 +44,8 @@ class Picture(Figure):
 
 
 def _shortened(name: object) -> str:
-    return text if len(text := str(name)) <= _LONGEST_NAME else text[: _LONGEST_NAME - 1] + "…"
+    text, half = str(name), _LONGEST_NAME // 2
+    return text if len(text) <= _LONGEST_NAME else f"{text[: half - 1]}…{text[-half:]}"
 
 
 def _panels(panels: Mapping[str, Array], margin: float = 0.4) -> Picture:
@@ -178,10 +179,10 @@ def confusion(figures: Any) -> Picture:
 def sheet(images: Sequence[tuple[Array | None, Sequence[object]]], marked: bool = False) -> Picture:
     """Small views, each under some lines of text, and perhaps with a ring on its centre."""
     n_rows = math.ceil(len(images) / _ACROSS)
-    picture = Picture((2 * _ACROSS, 2.5 * n_rows), layout="constrained")
+    picture = Picture((2.6 * _ACROSS, 2.7 * n_rows), layout="constrained")
     for place, (view, lines) in enumerate(images, 1):
         axes = picture.add_subplot(n_rows, _ACROSS, place, xticks=[], yticks=[], aspect=1)
-        axes.set_title("\n".join(map(_shortened, lines)), fontsize=7)
+        axes.set_title("\n".join(map(_shortened, lines)), fontsize=8)
         if view is None:
             axes.text(0.5, 0.5, "not found", ha="center")
         else:

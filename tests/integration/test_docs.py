@@ -17,7 +17,7 @@ from tests.support import GRID, fields, ground_box, texture, write_shapes, write
 pytestmark = pytest.mark.integration
 
 PAGES = [x for x in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if blocks_of(x)]
-WRITTEN = re.compile(r'(?:-o |(?:save|write_map|_to)\((?:[^\n]*?, )?")([\w.-]+)')
+WRITTEN = re.compile(r'(?:-o |\.save\("|write_map\(.*, "|_to\("[^"]*", ")([\w.-]+)')
 RUN_BY_CI = ("scripts/test", "scripts/integration")
 
 
@@ -43,7 +43,7 @@ def write_rasters(root):
     lossless = GRID | {"driver": "JP2OpenJPEG", "quality": 100, "reversible": True}
     for band in 2, 3, 4:
         write_tiff(
-            granule / f"T33_B0{band}_10m.jp2", cube[..., band, None].astype("u2"), **lossless
+            granule / f"T33UUU_20240601T100000_B0{band}_10m.jp2", cube[..., band, None].astype("u2"), **lossless
         )
     write_tiff(root / "SCL_20m.jp2", clear.astype("u1"), **lossless)
     qfl.PixelClassifier().fit(root / "S2B_MSIL2A.SAFE", root / "fields.gpkg").save(root / "s2.qfl")

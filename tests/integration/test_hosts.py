@@ -52,7 +52,7 @@ def test_a_worker_that_is_cut_off_mid_job_changes_nothing(host, start, monkeypat
     pixels = np.pad(np.moveaxis(small.values, 0, 2), [(0, 1100), (0, 1100), (0, 0)], "symmetric")
     expected = model.predict(write_tiff(Path("large.tif").absolute(), pixels, tiled=True, **GRID))
 
-    impatient = {"DASK_DISTRIBUTED__COMM__TIMEOUTS__" + x: "10s" for x in ("TCP", "CONNECT")}
+    impatient = {"DASK_DISTRIBUTED__COMM__TIMEOUTS__" + x: "11s" for x in ("TCP", "CONNECT")}
     for name, value in (S3_SETTINGS | impatient).items():
         monkeypatch.setenv(name, value)
     server = ROOT / "tests/faults/s3_server.py"

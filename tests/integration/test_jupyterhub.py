@@ -17,8 +17,8 @@ HUB, RECIPE = "http://127.0.0.1:8000", DEPLOYMENTS / "jupyterhub"
 # The shipped configuration, less what needs Unix accounts.
 HUB_CONFIG = """
 load_subconfig({recipe!r} + "/jupyterhub_config.py")
-c.JupyterHub.authenticator_class = "dummy"
-c.DummyAuthenticator.password = {password!r}
+c.JupyterHub.authenticator_class = "shared-password"
+c.SharedPasswordAuthenticator.user_password = {password!r}
 c.Authenticator.allowed_users = {{"analyst"}}
 c.JupyterHub.spawner_class = "simple"
 c.SimpleLocalProcessSpawner.home_dir_template = {home!r}
@@ -45,11 +45,13 @@ def run_in_kernel(browser, cells):
 
     server = f"{HUB}/user/analyst"
     until(lambda: browser.get(f"{server}/").url.startswith(server))
-    headers = {"X-XSRFToken": browser.cookies.get("_xsrf", path="/user/analyst/")}
-    kernel = browser.post(f"{server}/api/kernels", headers=headers).json()["id"]
-    cookies = browser.prepare_request(requests.Request("GET", f"{server}/")).headers["Cookie"]
+    browser.get(f"{HUB}/hub/token")
+    form = {"X-XSRFToken": browser.cookies.get("_xsrf", path="/hub/")}
+    token = browser.post(f"{HUB}/hub/api/users/analyst/tokens", headers=form).json()["token"]
+    headers = {"Authorization": f"token {token}"}
+    kernel = requests.post(f"{server}/api/kernels", headers=headers).json()["id"]
     address = f"ws{server[4:]}/api/kernels/{kernel}/channels"
-    channel, printed = websocket.create_connection(address, 200, header=headers, cookie=cookies), ""
+    channel, printed = websocket.create_connection(address, 200, header=headers), ""
     for code in cells:
         header = {"msg_id": uuid.uuid4().hex, "msg_type": "execute_request", "version": "5.3"}
         request = {"header": header, "content": {"code": code, "silent": False}, "channel": "shell"}
@@ -78,12 +80,12 @@ def test_a_user_logs_in_and_runs_a_notebook_on_gateway_workers(start, samples, m
     notebook = json.loads((ROOT / "notebooks/4-archive-on-a-cluster.ipynb").read_text())
     *cells, closing = ["".join(x["source"]) for x in notebook["cells"] if x["cell_type"] == "code"]
     look = "print('tasks', sum(client.run(lambda dask_worker: dask_worker.state.executed_count)"
-    look += ".values()) > 20, __import__('subprocess').getoutput('ss -Hltn'))"
+    look += ".values()) > 20, __import__('subprocess').getoutput('ss -Hltnp'))"
     printed = run_in_kernel(log_in(values["password"])[0], [*cells, look, "", closing])
     assert "Computing on gateway://127.0.0.1:8010" in printed
     assert "tasks True" in printed
     servers = [x.split("LISTEN")[1].split()[2] for x in printed.splitlines() if "LISTEN" in x]
-    assert {address.rpartition(":")[0] for address in servers} == {"127.0.0.1"}
+    assert {address.rpartition(":")[0] for address in servers} == {"127.0.0.1"}, printed
     ours, expected = map(pd.read_csv, ("my-archive/labels.csv", "qfl-samples/expected.csv"))
     assert ours.label.tolist() == expected.label.tolist()
 
