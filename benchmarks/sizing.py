@@ -60,7 +60,7 @@ def serial_costs(model, images, manifest, output):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tiles")
-    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--rows", type=int, default=2_000_000)
     parser.add_argument("--preset", default="default")
     arguments = parser.parse_args()
     harness.describe_machine()

@@ -5,18 +5,23 @@ from typing import Any
 
 import dask.array as da
 from dask.callbacks import Callback
+from dask.system import CPU_COUNT
 
 from qfl_dask.blocks.progress import checked_cluster, current_client, scheduler_choice, stage
 from qfl_dask.kernels import Array
 
-_FEWEST_TASKS, _TASKS_PER_THREAD = 256, 4
+_FEWEST_TASKS, _FEWEST_THREADS, _TASKS_PER_THREAD = 256, 2, 4
 _STREAMED_BYTES = 128 << 20
+
+
+def n_threads() -> int:
+    client = current_client()
+    return max(sum(client.nthreads().values()), _FEWEST_THREADS) if client else int(CPU_COUNT)
 
 
 def batch_size() -> int:
     """Enough tasks to keep every worker busy while the next batch is made."""
-    client = current_client()
-    return max(_FEWEST_TASKS, _TASKS_PER_THREAD * sum(client.nthreads().values()) if client else 0)
+    return max(_FEWEST_TASKS, _TASKS_PER_THREAD * n_threads())
 
 
 def _finish_on_cluster(batches: Iterable[da.Array]) -> Iterator[None]:

@@ -1,19 +1,47 @@
 """Dask is the parallelism. BLAS threads beside it only spin on the cores that kernels need."""
 
 import functools
-from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, ParamSpec, TypeVar
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+
+_lock, _limits, _holders = threading.Lock(), ExitStack(), 0
+
+
+@functools.lru_cache(maxsize=1)
+def _libraries(n_modules: int) -> Any:
+    """Finding them takes milliseconds, and only an import can add one."""
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def _limited() -> Iterator[None]:
+    """The limit is the whole process's, so the last thread to leave lifts it."""
+    global _holders
+    with _lock:
+        if not _holders:
+            _limits.enter_context(_libraries(len(sys.modules)).limit(limits=1))
+        _holders += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _holders -= 1
+            if not _holders:
+                _limits.close()
 
 
 def one_blas_thread(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     @functools.wraps(function)
     def limited(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        with threadpool_limits(1, "blas"):
+        with _limited():
             return function(*args, **kwargs)
 
     return limited

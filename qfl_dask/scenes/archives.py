@@ -38,11 +38,11 @@ from qfl_dask.scenes.encoding import encode_with_notes, scale_check
 from qfl_dask.scenes.linear_head import LinearHead
 from qfl_dask.scenes.model import SceneModel
 
-_VALUES_AT_A_TIME, _MOST_ROWS = 1 << 20, 1024
+_VALUES_A_CHUNK, _VALUES_A_TASK, _MOST_ROWS = 1 << 20, 1 << 22, 1024
 
 
-def _rows_at_a_time(codebook: Codebook) -> int:
-    return int(np.clip(_VALUES_AT_A_TIME // codebook.n_features, 1, _MOST_ROWS))
+def _rows_in(n_values: int, codebook: Codebook) -> int:
+    return int(np.clip(n_values // codebook.n_features, 1, _MOST_ROWS))
 
 
 def _stored_rows(block: Array, names: Array) -> Columns:
@@ -67,7 +67,7 @@ def _describing(scenes: Scenes, codebook: Codebook) -> tuple[Callable[[Array], P
         require_same_codebook(scenes, codebook)
         return partial(_stored_parts, scenes), scenes.array.data.chunksize[0]
     compute(scale_check(scenes, codebook), "Checking")
-    images = scenes.taking_notes(_rows_at_a_time(codebook))
+    images = scenes.taking_notes(_rows_in(_VALUES_A_TASK, codebook))
     return lambda rows: encode_with_notes(images.take(rows), codebook), images.per_task
 
 
@@ -77,7 +77,7 @@ def encode_archive(images: ImageCollection, codebook: Codebook, output: Output) 
     def make(job: Job) -> Ledger:
         earlier = stored_notes(job.previous) if job.previous else None
         ledger = work_through(archive, *_describing(images, codebook), job, earlier, "Encoding")
-        size = min(_rows_at_a_time(codebook), len(images))
+        size = min(_rows_in(_VALUES_A_CHUNK, codebook), len(images))
         data = ledger.bulk(job, "features", (n_features,), np.float32, size)
         coords, attrs = row_coords(archive, ledger), {"codebook": codebook.fingerprint}
         array = xr.DataArray(data, coords, ("image", "feature"), "features", attrs)

@@ -117,6 +117,7 @@ def test_a_resume_with_anything_else_is_refused(doomed, qfl_command, monkeypatch
     monkeypatch.setattr("qfl_dask.cli.computing.require_gpu", lambda: None)
     with pytest.raises(SystemExit, match="half made, with another device"):
         qfl_command(labelling, "--device cuda")
+    qfl_command(labelling)
     changed = fields(520, 600, 3, seed=1)[0]
     write_tiff(Path("cube.tif"), changed, **GRID)
     with pytest.raises(SystemExit, match="half made, and its input has changed"):

@@ -43,7 +43,9 @@ def write_rasters(root):
     lossless = GRID | {"driver": "JP2OpenJPEG", "quality": 100, "reversible": True}
     for band in 2, 3, 4:
         write_tiff(
-            granule / f"T33UUU_20240601T100000_B0{band}_10m.jp2", cube[..., band, None].astype("u2"), **lossless
+            granule / f"T33UUU_20240601T100000_B0{band}_10m.jp2",
+            cube[..., band, None].astype("u2"),
+            **lossless,
         )
     write_tiff(root / "SCL_20m.jp2", clear.astype("u1"), **lossless)
     qfl.PixelClassifier().fit(root / "S2B_MSIL2A.SAFE", root / "fields.gpkg").save(root / "s2.qfl")

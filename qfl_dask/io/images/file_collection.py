@@ -63,6 +63,11 @@ def stamp_or_zero(path: str) -> int:
     return 0
 
 
+def paths_of(origin: str, names: Array) -> list[str]:
+    """Absolute, so that workers find them. In a long job, workers derive them."""
+    return [absolute(beside(origin, name)) for name in names]
+
+
 def _read_tiles(paths: list[str], first: int, takes_notes: bool = False) -> Iterator[Tile]:
     def get(path: str) -> tuple[int, bytes | InputError | None]:
         stamp = stamp_or_zero(path) if takes_notes else 0  # first, so a later change shows
@@ -157,8 +162,7 @@ class FileCollection(ImageCollection):
 
     @property
     def paths(self) -> list[str]:
-        """Absolute, so that workers find them."""
-        return [absolute(beside(self.origin, name)) for name in self.files]
+        return paths_of(self.origin, self.files)
 
     def headers(self) -> list[Header]:
         return list(for_each(read_header, self.paths))
@@ -198,13 +202,14 @@ class FileCollection(ImageCollection):
         return side, bands
 
     def partitions(self, halo: int | None) -> list[Partition]:
-        paths, size = self.paths, self.per_task
+        size = self.per_task
         spans = (range(len(self))[start : start + size] for start in range(0, len(self), size))
-        takes_notes = self.notes_per_task is not None
-        return [
-            Partition(x, [Task(None, _read_tiles, paths[x.start : x.stop], x.start, takes_notes)])
-            for x in spans
-        ]
+
+        def read(span: range) -> Task:
+            paths = Task(None, paths_of, self.origin, self.files[span.start : span.stop])
+            return Task(None, _read_tiles, paths, span.start, self.notes_per_task is not None)
+
+        return [Partition(span, [read(span)]) for span in spans]
 
     def dependencies(self) -> list[da.Array]:
         return []

@@ -5,10 +5,11 @@ rule serves a resume and an update: a row that a record or the earlier output ha
 """
 
 import hashlib
+import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import dask.array as da
@@ -21,7 +22,7 @@ from qfl_dask.blocks.batches import batch_size, run_batches
 from qfl_dask.blocks.graphs import array_of, array_of_boxes, block_refs
 from qfl_dask.errors import InputError
 from qfl_dask.io.images.collection import Note
-from qfl_dask.io.images.file_collection import FileCollection, for_each, stamp_or_zero
+from qfl_dask.io.images.file_collection import FileCollection, for_each, paths_of, stamp_or_zero
 from qfl_dask.io.locations import Location, absolute, digest, locate, side_by_side, stamp
 from qfl_dask.io.outputs.scratch import Columns, Scratch, out_of_reach
 from qfl_dask.io.outputs.staging import RECORDS, Job
@@ -61,7 +62,7 @@ class Archive:
     files: Array
     labels: Array
     identity: object  # changes with the list, though not with the files on it
-    known: Callable[[Array], Columns]  # the notes on some rows that need no file opened
+    known: Callable[[Array], Task]  # gives the notes on some rows that need no file opened
     stamps: Callable[[Array], Array]
 
     @classmethod
@@ -69,14 +70,27 @@ class Archive:
         """From images or descriptors that were opened from paths."""
         files, labels = images.files, images.labels
         if isinstance(images, FileCollection):
-            keys, stamps = (partial(_of_paths, images, f) for f in (_keys, _stamps))
+
+            def known(rows: Array) -> Task:
+                return Task(None, _keys, images.origin, files[rows])
+
             ends = images.take(np.array([0, len(files) - 1])).paths  # where relative names lead
             identity = ends, _digest_of_texts(files, labels)
-            return cls(files, labels, identity, lambda rows: {"key": keys(rows)}, stamps)
+            return cls(
+                files, labels, identity, known, partial(_of_paths, _stamps, images.origin, files)
+            )
         store = locate(images.source)
         version, notes = stamp(store), read_small(store, *NOTES) if kind_of(store) else {}
         notes = {"key": np.arange(len(files)), "stamp": np.full(len(files), version), **notes}
-        return cls(files, labels, version, partial(_take, notes), notes["stamp"].take)
+
+        def stored(rows: Array) -> Task:
+            return Task(None, dict, _take(notes, rows))
+
+        return cls(files, labels, version, stored, notes["stamp"].take)
+
+    @cached_property
+    def keys(self) -> Array:
+        return np.asarray(self.known(np.arange(len(self.files)))()["key"])
 
     def contents(self, rows: Array) -> object:
         """Changes with the list, and with any of these files on it."""
@@ -90,17 +104,20 @@ class Archive:
         return f"{count:,} of its file(s) have changed" if count else None
 
 
-def _keys(paths: list[str]) -> Iterator[int]:
-    return map(digest, paths)
+def _of_paths(
+    numbers: Callable[..., Iterator[int]], origin: str, names: Array, rows: Array
+) -> Array:
+    parts = np.split(rows, range(_AT_A_TIME, len(rows), _AT_A_TIME))
+    each = (numbers(paths_of(origin, names[part])) for part in parts)
+    return np.fromiter(itertools.chain.from_iterable(each), np.int64, len(rows))
+
+
+def _keys(origin: str, names: Array) -> Columns:
+    return {"key": _of_paths(partial(map, digest), origin, names, np.arange(len(names)))}
 
 
 def _stamps(paths: list[str]) -> Iterator[int]:
     return for_each(stamp_or_zero, paths)
-
-
-def _of_paths(images: FileCollection, numbers: Callable[..., Iterator[int]], rows: Array) -> Array:
-    parts = np.split(rows, range(_AT_A_TIME, len(rows), _AT_A_TIME))
-    return np.concatenate([np.fromiter(numbers(images.take(x).paths), np.int64) for x in parts])
 
 
 @dataclass(frozen=True)
@@ -198,7 +215,7 @@ def _done_before(archive: Archive, tables: list[Columns]) -> Array:
     if tables:
         keys, stamps, problems = (np.concatenate([x[n] for x in tables]) for n in NOTES[:3])
         good = np.flatnonzero(problems == "")
-        ours = archive.known(np.arange(len(places)))["key"]
+        ours = archive.keys
         by_key = _find(ours, keys[good])
         if len(rows := np.flatnonzero(by_key >= 0)):
             now = archive.stamps(rows)
@@ -210,7 +227,7 @@ def _done_before(archive: Archive, tables: list[Columns]) -> Array:
 
 def _count_dropped(archive: Archive, earlier: Columns, job: Job, is_precious: bool) -> int:
     keys = earlier["key"][earlier["problem"] == ""]
-    count = int(np.sum(~pd.Index(keys).isin(archive.known(np.arange(len(archive.files)))["key"])))
+    count = int(np.sum(~pd.Index(keys).isin(archive.keys)))
     if not job.may_drop and count > (0 if is_precious else len(keys) // 2):
         raise InputError(
             f"{job.previous} has {count:,} image(s) that the input lacks. Name the whole archive, "
@@ -245,12 +262,12 @@ def work_through(
         step = batch_size() * per_task
         for first in range(0, len(todo), step):
             parts = work(rows := todo[first : first + step])
-            known, saves = archive.known(rows), []
+            saves = []
             for box, stop, size in zip(
                 block_refs(parts.boxes), np.cumsum(parts.sizes), parts.sizes, strict=True
             ):
                 names.append(f"{attempt}-{len(names) - n_old}")
-                own = _take(known, slice(stop - size, stop))
+                own = archive.known(rows[stop - size : stop])
                 saves.append(Task(None, _save, job.scratch, names[-1], own, box))
             yield array_of_boxes(f"record-{attempt}{first:x}", saves, [parts.boxes])
 

@@ -5,16 +5,16 @@ are the record of what is done.
 """
 
 import uuid
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
 import dask.array as da
 import numpy as np
-from dask._task_spec import cull
 from dask.task_spec import Task, TaskRef
 
-from qfl_dask.blocks.batches import batch_size, run_batches
+from qfl_dask.blocks.batches import batch_size, n_threads, run_batches
 from qfl_dask.blocks.graphs import array_from_layer, boxed
 from qfl_dask.blocks.passes import Graph, take_passes, tasks_of
 from qfl_dask.io.locations import Location, files_under
@@ -22,19 +22,31 @@ from qfl_dask.io.outputs.scratch import Scratch, out_of_reach
 from qfl_dask.io.stores import open_group
 from qfl_dask.kernels import Array
 
+_READS_A_THREAD = 32
 
-def _effects(graph: Graph, tasks: Sequence[Task]) -> da.Array:
-    name = f"write-{uuid.uuid4().hex}"
-    layer = {(name, i): Task((name, i), boxed, task) for i, task in enumerate(tasks)}
-    needed = cull(graph, list({key for task in tasks for key in task.dependencies}))
-    return array_from_layer(name, needed | layer, ((1,) * len(tasks),), object, [])
+
+def _batches(graph: Graph, tasks: Sequence[Task]) -> Iterator[da.Array]:
+    """Two batches share no work, so they are large: as large as a bounded number of reads allows.
+
+    With halos, a block that is read waits in memory for its neighbours, but only within a batch.
+    """
+    most_tasks, most_reads, left = 16 * batch_size(), _READS_A_THREAD * n_threads(), deque(tasks)
+    while left:
+        name, needed, n_reads, n_tasks = f"write-{uuid.uuid4().hex}", {}, 0, 0
+        while left and n_tasks < most_tasks and n_reads < most_reads:
+            needed[name, n_tasks] = task = Task((name, n_tasks), boxed, left.popleft())
+            wanted, n_tasks = list(task.dependencies), n_tasks + 1
+            while wanted:
+                if (key := wanted.pop()) not in needed and key in graph:
+                    needed[key] = node = graph[key]
+                    wanted += (inputs := getattr(node, "dependencies", ()))
+                    n_reads += isinstance(node, Task) and not inputs
+        yield array_from_layer(name, needed, ((1,) * n_tasks,), object, [])
 
 
 def _run(graph: Graph, tasks: Sequence[Task], title: str, total: int) -> None:
     if tasks:
-        step = 16 * batch_size()  # large, since two batches share no work
-        batches = (_effects(graph, tasks[i : i + step]) for i in range(0, len(tasks), step))
-        run_batches(batches, title, total - len(tasks), total)
+        run_batches(_batches(graph, tasks), title, total - len(tasks), total)
 
 
 def _save(scratch: Scratch, section: str, number: int, block: Array) -> None:
