@@ -18,6 +18,7 @@ from qfl_dask.io.images.opening import as_collection
 from qfl_dask.kernels.cuda import words
 from qfl_dask.kernels.cuda.transfers import resident
 from qfl_dask.kernels.devices import is_interpreted
+from qfl_dask.scenes.kmeans import Refinement
 from qfl_dask.scenes.sampling import sample_patches
 
 
@@ -48,8 +49,9 @@ def on_the_device(images, codebook):
         for n in (1, 8, 32)
     )
     print(f"on the device: {ours:,.0f} images/s, {ours / theirs:.1f}x plain PyTorch")
-    patches = resident(sample_patches(images, codebook.settings).patches.compute())
-    rate = per_second(1, lambda: [words.word_totals(patches, bank) for _ in range(25)])
+    patches = sample_patches(images, codebook.settings).patches
+    passes = Refinement(patches, codebook.projection, codebook.hint, "cuda")
+    rate = per_second(1, lambda: [passes.means(codebook.words) for _ in range(25)])
     print(f"25 passes over {len(patches):,} patches: {1 / rate:.2f} s")
 
 

@@ -10,7 +10,7 @@ if [ ! -f "$keys/key.pem" ]; then
         umask 077
         mkdir -p "$keys"
         openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 365 \
-            -subj /CN=qfl -keyout "$keys/key.pem" -out "$keys/cert.pem" 2>/dev/null
+            -subj /CN=qfl -keyout "$keys/key.pem" -out "$keys/cert.pem"
     )
 fi
 export DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION=True

@@ -1,20 +1,28 @@
 """Measuring accuracy from Python."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy.typing as npt
+import xarray as xr
 
+from qfl_dask.errors import InputError
 from qfl_dask.evaluation.splits import Protocol
 from qfl_dask.io.images.opening import Images
-from qfl_dask.io.labels.opening import as_examples
+from qfl_dask.io.labels.opening import as_examples, open_labels
 from qfl_dask.io.locations import PathLike
-from qfl_dask.io.rasters.opening import Raster
+from qfl_dask.io.rasters.opening import Raster, open_raster
 from qfl_dask.pixels.estimators import PixelClassifier
 from qfl_dask.reports.evaluations import assessment_report, pixel_report, scene_report
 from qfl_dask.reports.report import Report
 from qfl_dask.scenes.descriptors import as_scenes
 from qfl_dask.scenes.estimators import SceneClassifier
+
+
+def _recipe_of(model: Any, kind: type[SceneClassifier | PixelClassifier]) -> Any:
+    if not isinstance(model := kind() if model is None else model, kind):
+        raise InputError(f"model must be a {kind.__name__}, not a {type(model).__name__}.")
+    return model.recipe()
 
 
 def evaluate_scenes(
@@ -26,7 +34,7 @@ def evaluate_scenes(
     repeats: int = 5,
 ) -> Report:
     """As `qfl scenes evaluate`. `model` gives the settings, and is not changed."""
-    recipe = (model or SceneClassifier()).recipe()
+    recipe = _recipe_of(model, SceneClassifier)
     return scene_report(as_scenes(images), recipe, train_fraction, repeats, labels)
 
 
@@ -34,6 +42,7 @@ def evaluate_pixels(
     cube: "Raster | Sequence[Raster]",
     labels: "Raster | Sequence[Raster]",
     *,
+    field: str | None = None,
     model: PixelClassifier | None = None,
     split: Literal["random", "spatial"] | None = None,
     per_class: int | None = None,
@@ -43,10 +52,15 @@ def evaluate_pixels(
 ) -> Report:
     """As `qfl pixels evaluate`. `model` gives the settings, and is not changed."""
     protocol = Protocol(split, per_class, repeats, block_size, buffer)
-    return pixel_report(as_examples(cube, labels), (model or PixelClassifier()).recipe(), protocol)
+    return pixel_report(
+        as_examples(cube, labels, field=field), _recipe_of(model, PixelClassifier), protocol
+    )
 
 
-def assess(classes: Raster, labels: Raster, *, probability_sample: bool = False) -> Report:
+def assess(
+    classes: Raster, labels: Raster, *, field: str | None = None, probability_sample: bool = False
+) -> Report:
     """As `qfl assess`: a finished map against labels that did not train it."""
-    [(mapped, opened)] = as_examples(classes, labels)
+    mapped = open_raster(classes["map"] if isinstance(classes, xr.Dataset) else classes)
+    opened = open_labels(labels, like=mapped, field=field)
     return assessment_report(mapped, opened, probability_sample)

@@ -14,7 +14,6 @@ spec:
       containers:
         - <<: &container
             image: qfl-dask:0.1.0
-            envFrom: [{secretRef: {name: qfl-storage}}]
             volumeMounts: [{name: tmp, mountPath: /tmp}]
             securityContext:
               allowPrivilegeEscalation: false
@@ -25,6 +24,9 @@ spec:
               limits: {memory: 3Gi}
           name: scheduler
           command: [dask, scheduler, --no-dashboard]
+          env: # the API by which the operator scales and retires workers
+            - name: DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES
+              value: "['distributed.http.health', 'distributed.http.scheduler.api']"
           ports:
             - {name: tcp-comm, containerPort: 8786, protocol: TCP}
             - {name: http-dashboard, containerPort: 8787, protocol: TCP}
@@ -45,7 +47,8 @@ spec:
       containers:
         - <<: *container
           name: worker
-          command: [dask, worker, --name, $(DASK_WORKER_NAME), --nthreads, "1", --no-dashboard]
+          envFrom: [{secretRef: {name: qfl-storage}}]
+          command: [dask, worker, --name, $(DASK_WORKER_NAME), --nthreads, "1", --memory-limit, 3GiB, --no-dashboard]
 ---
 apiVersion: kubernetes.dask.org/v1
 kind: DaskAutoscaler

@@ -16,7 +16,6 @@ spec:
           containers:
             - <<: &container
                 image: qfl-dask:0.1.0
-                envFrom: [{secretRef: {name: qfl-storage}}]
                 volumeMounts: [{name: tmp, mountPath: /tmp}]
                 securityContext:
                   allowPrivilegeEscalation: false
@@ -27,6 +26,9 @@ spec:
                   limits: {memory: 3Gi}
               name: scheduler
               command: [dask, scheduler, --no-dashboard]
+              env: # the API by which the operator scales and retires workers
+                - name: DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES
+                  value: "['distributed.http.health', 'distributed.http.scheduler.api']"
               ports:
                 - {name: tcp-comm, containerPort: 8786, protocol: TCP}
                 - {name: http-dashboard, containerPort: 8787, protocol: TCP}
@@ -47,7 +49,8 @@ spec:
           containers:
             - <<: *container
               name: worker
-              command: [dask, worker, --name, $(DASK_WORKER_NAME), --nthreads, "1", --no-dashboard]
+              envFrom: [{secretRef: {name: qfl-storage}}]
+              command: [dask, worker, --name, $(DASK_WORKER_NAME), --nthreads, "1", --memory-limit, 3GiB, --no-dashboard]
   job:
     spec:
       <<: *pod
@@ -55,6 +58,8 @@ spec:
       containers:
         - <<: *container
           name: job
+          envFrom: [{secretRef: {name: qfl-storage}}]
           command: [qfl, predict, s3://bucket/scenes.qfl, s3://bucket/images, -o, s3://bucket/labels.csv]
           resources:
             requests: {cpu: "1", memory: 8Gi}
+            limits: {memory: 8Gi}

@@ -17,9 +17,9 @@ PRIVATE_PAGES = "127.0.0.1:0"  # Dask's HTTP pages have no password
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", type=int, default=10, help="the most at one time")
-    parser.add_argument("--cores", type=int, default=8, help="of a job: one worker on each")
-    parser.add_argument("--memory", default="16GiB", help="of a job")
+    parser.add_argument("--jobs", type=int, default=40, help="the most at one time")
+    parser.add_argument("--cores", type=int, default=2, help="of a job")
+    parser.add_argument("--memory", default="8GiB", help="of a job")
     parser.add_argument("--walltime", default="01:00:00")
     parser.add_argument("--queue")
     parser.add_argument("--interface", help="the network, such as ib0")
@@ -31,11 +31,12 @@ def main():
 
     with CLUSTERS[given.system](
         cores=given.cores,
-        processes=given.cores,
+        processes=1,  # with more, Dask would not replace a job that has ended
         memory=given.memory,
         walltime=given.walltime,
         queue=given.queue,
         interface=given.interface,
+        job_extra_directives=["-V"] if given.system == "pbs" else [],  # pass on the environment
         security=security,
         scheduler_options={"dashboard_address": PRIVATE_PAGES, "dashboard": False},
         worker_extra_args=["--dashboard-address", PRIVATE_PAGES, "--no-dashboard"],

@@ -7,4 +7,4 @@
 #SBATCH --mem-per-cpu=4G
 #SBATCH --time=04:00:00
 set -euo pipefail
-exec ./tls.sh ~/.qfl-keys srun python runner.py "$@"
+exec ./tls.sh ~/.qfl-keys srun --cpus-per-task="$SLURM_CPUS_PER_TASK" python runner.py "$@"

@@ -38,8 +38,10 @@ def _require_package(client: Any) -> None:
         except ImportError:
             return None
 
-    if client in _checked and client.nthreads().keys() <= _checked[client]:
+    if _checked.get(client) and client.nthreads().keys() <= _checked[client]:
         return
+    if not client.nthreads():  # one that lacks the package would die on a real task, in silence
+        client.submit(version, pure=False).result()
     workers = client.run(version, on_error="ignore")
     found = {f"The worker {address}": theirs for address, theirs in workers.items()}
     for who, theirs in ({"The scheduler": client.run_on_scheduler(version)} | found).items():

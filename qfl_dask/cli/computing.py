@@ -50,6 +50,8 @@ class Computing:
     def __post_init__(self) -> None:
         if self.workers is not None:
             require_integer("--workers", self.workers, 1, 4096)
+        if self.processes and self.device == "cuda":
+            raise InputError("One process feeds a GPU. Leave out --processes with --device cuda.")
         local = self.processes or self.workers is not None
         if sum(map(bool, (local, self.scheduler, self.scheduler_file))) > 1:
             raise InputError("Choose one of --workers/--processes, --scheduler, --scheduler-file.")

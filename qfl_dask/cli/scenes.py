@@ -122,10 +122,8 @@ def encode(
     from qfl_dask.scenes.archives import encode_archive
     from qfl_dask.scenes.descriptors import read_codebook
 
-    learned, collection = (
-        read_codebook(locate(codebook)).on(computing.encoder),
-        as_collection(images),
-    )
+    learned = read_codebook(locate(codebook)).on(computing.encoder)
+    collection = as_collection(images)
     output = destination.output(computing, update)
     with computing.session():
         summary = encode_archive(collection, learned, output)
@@ -159,10 +157,8 @@ def train(
         classes := labels_of(scenes, labels, label_field), len(scenes), scenes.source
     )
     recipe = _recipe(scenes, codebook, cost, flags, computing.encoder)
-    output, facts = (
-        destination.output(computing),
-        _facts(scenes, classes, flags.seed, recipe.identity, fold),
-    )
+    output = destination.output(computing)
+    facts = _facts(scenes, classes, flags.seed, recipe.identity, fold)
     with (
         model_job(output, "scene model", device=recipe.device, **facts) as job,
         computing.session(),

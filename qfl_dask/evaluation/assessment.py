@@ -57,7 +57,7 @@ def _class_areas(scene: Scene, row_areas: Array) -> Counter[int]:
     return sum(compute(boxes, "Measuring areas"), Counter())
 
 
-def _in_map_numbers(
+def in_map_numbers(
     classes: Array, labels: xr.DataArray, names: dict[int, str], source: str
 ) -> Array:
     """Classes with names are matched by name. One that the map lacks gets a number of its own."""
@@ -79,6 +79,13 @@ def _in_map_numbers(
     for name in (theirs[number] for number in distinct.tolist()):
         names.setdefault(numbers.setdefault(spelling_key(name), max(2**62, *names) + 1), name)
     return np.array([numbers[spelling_key(theirs[x])] for x in distinct.tolist()])[places]
+
+
+def _are_as_opened(points: Array, pixels: Pixels) -> bool:
+    """Then each point counts, though several share a pixel. Masking or slicing leaves the list."""
+    distinct = np.unique(points, axis=0)
+    _, place, counts = np.unique(distinct[:, :2], axis=0, return_inverse=True, return_counts=True)
+    return np.array_equal(distinct[counts[place] == 1], np.column_stack(pixels[:3]))
 
 
 def adjusted_areas(counts: Array, areas: Array, classes: Array) -> dict[str, Any]:
@@ -113,7 +120,7 @@ def assess(
     if is_probability_sample and labels.attrs.get("has_polygons"):
         raise InputError("The pixels of a polygon are no probability sample. Give points.")
     scene, (pixels, n_disputed) = Scene.of(mapped, np.arange(1)), read_pixels(labels, MAX_LABELLED)
-    if "points" in labels.attrs:  # each counts, wherever the others are
+    if "points" in labels.attrs and _are_as_opened(labels.attrs["points"], pixels):
         y, x, ids = labels.attrs["points"].T
         pixels, n_disputed = Pixels(y, x, ids, ids), 0
     row_areas, unit = _row_areas(Grid.of(mapped), mapped.shape[1])
@@ -126,7 +133,7 @@ def assess(
     if not (known := is_data(answers, scene.nodata)).any():
         raise InputError(f"{labels.encoding['source']} has no label where {source} has data.")
     names = {int(number): name for number, name in mapped.attrs.get("class_names", {}).items()}
-    truth = _in_map_numbers(pixels.classes[known], labels, names, source)
+    truth = in_map_numbers(pixels.classes[known], labels, names, source)
     ids = np.union1d(truth, list(areas))
     places = np.searchsorted(ids, truth), np.searchsorted(ids, answers[known].astype(np.int64))
     counts = confusion_matrix(*places, len(ids))

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import shutil
 import socket
 from typing import Literal, TypeAlias, get_args
 
@@ -28,8 +29,14 @@ def require_gpu() -> None:
         raise OSError(f'{lack}. It needs an NVIDIA GPU, and in the checkout: pip install ".[gpu]"')
     import torch
 
-    if not (torch.cuda.is_available() or is_interpreted()):
+    if is_interpreted():
+        return
+    if not torch.cuda.is_available():
         raise OSError(
             f"{lack}: PyTorch finds no GPU. Install the NVIDIA driver, and a CUDA build of "
             'PyTorch with pip install ".[gpu]"; or use the device cpu.'
         )
+    if torch.cuda.get_device_capability() < (8, 0):
+        raise OSError(f"{lack}: its GPU is older than Ampere. Use the device cpu.")
+    if not any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang"))):
+        raise OSError(f"{lack}: Triton needs a C compiler. Install gcc.")

@@ -67,11 +67,9 @@ def _step(
         for i in range(length):
             shares[i] = np.float32(1) / (np.float32(1) + up[i] + down[i])
         for plane in range(len(source)):
-            here, after, before = (
-                source[plane, at:],
-                source[plane, at + offset :],
-                source[plane, at - offset :],
-            )
+            here = source[plane, at:]
+            after = source[plane, at + offset :]
+            before = source[plane, at - offset :]
             out = target[plane, at:]
             for i in range(length):
                 out[i] = (here[i] + up[i] * after[i] + down[i] * before[i]) * shares[i]

@@ -195,10 +195,8 @@ def _descend(
                     _compute_bundle(predictor, bundle, strips, strip, values)
                 right = lanes_at_least(load(values, component, 0, _STRIP), forest.thresholds[node])
                 for side, going in enumerate((here & ~right, here & right)):
-                    nodes[queued % _QUEUE], lanes[queued % _QUEUE] = (
-                        forest.children[node, side],
-                        going,
-                    )
+                    nodes[queued % _QUEUE] = forest.children[node, side]
+                    lanes[queued % _QUEUE] = going
                     queued += going != 0
             store(choices, tree, first, chosen)
 

@@ -15,10 +15,8 @@ _HALF = RUN // 2
 @step
 def _riffle(source: Array, row: int, column: int, target: Array, to: int) -> None:
     for i in range(_HALF):
-        upper, lower = (
-            load(source, row + i, column, RUN),
-            load(source, row + i + _HALF, column, RUN),
-        )
+        upper = load(source, row + i, column, RUN)
+        lower = load(source, row + i + _HALF, column, RUN)
         store(target, to + 2 * i, 0, interleave(upper, lower))
 
 

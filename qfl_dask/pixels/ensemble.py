@@ -160,16 +160,12 @@ def train_ensemble(
     table = np.subtract(features, centre, out=np.empty(features.shape, np.float32))
     table[:, np.ptp(features, axis=0) == 0] = 0
     if settings.rotation == "discriminant":
-        regions, member = (
-            np.arange(len(table)) if regions is None else regions,
-            _train_discriminant_member,
-        )
+        regions = np.arange(len(table)) if regions is None else regions
+        member = _train_discriminant_member
         scales, weights = _scale_columns(table, kinds, n_kinds, targets, settings, regions)
     else:
-        member, (scales, weights) = (
-            _train_member,
-            _scale_kinds(table, kinds, n_kinds, targets, settings),
-        )
+        member = _train_member
+        scales, weights = _scale_kinds(table, kinds, n_kinds, targets, settings)
     table *= scales
 
     training = shared(_Training(table, kinds, targets, settings, weights))

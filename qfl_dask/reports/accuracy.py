@@ -5,7 +5,7 @@ from typing import Any
 
 from qfl_dask.reports.report import Part, Table
 
-_MOST_IN_A_MATRIX = 30
+_MOST_IN_A_MATRIX, _FEW_POINTS = 30, 50
 _MEASURES = {
     "overall_accuracy": "Overall accuracy",
     "average_accuracy": "Average accuracy",
@@ -24,7 +24,9 @@ def headline(result: Mapping[str, Any]) -> dict[str, str]:
     shown = {title: result[name] for name, title in _MEASURES.items()}
     if by_position := result.get("baselines", {}).get("position only"):
         shown["By position alone"] = by_position["overall_accuracy"]
-    return {title: f"{measure['mean']:.1%}" for title, measure in shown.items()}
+    n_tests = sum(map(sum, result["confusion_matrix"])) // len(result["kappa"]["values"])
+    figures = {title: f"{measure['mean']:.1%}" for title, measure in shown.items()}
+    return figures | {"Kappa": f"{result['kappa']['mean']:.3f}", "Labels tested": f"{n_tests:,}"}
 
 
 def accuracy_parts(result: Mapping[str, Any]) -> Iterator[Part]:
@@ -51,8 +53,9 @@ def accuracy_parts(result: Mapping[str, Any]) -> Iterator[Part]:
         yield f"Not assessed, with nothing to test: {'; '.join(map(str, result['not_assessed']))}"
     if found := result.get("calibration"):
         yield (
-            f"Confidence averages {found['mean_confidence']:.1%} where {found['accuracy']:.1%} is "
-            f"right. Its expected calibration error is {found['expected_error']:.1%}."
+            f"The mean confidence is {found['mean_confidence']:.1%}, against an accuracy of "
+            f"{found['accuracy']:.1%}. The expected calibration error, which is the usual gap "
+            f"between the two, is {found['expected_error']:.1%}."
         )
 
 
@@ -80,3 +83,8 @@ def area_parts(result: Mapping[str, Any]) -> Iterator[Part]:
         yield "Weighted by area, {estimate:.2%} ± {margin:.2%} of the map is right.".format(
             **adjusted["overall_accuracy"]
         )
+        if any(0 < sum(x) < _FEW_POINTS for x in zip(*result["confusion_matrix"], strict=True)):
+            yield (
+                f"Some mapped classes have under {_FEW_POINTS} points, so these intervals may be "
+                "far too narrow. A class whose points all agree adds nothing to them."
+            )

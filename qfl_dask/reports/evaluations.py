@@ -35,7 +35,9 @@ def _verdict(mistake: Mapping[str, Any]) -> list[str]:
 
 
 def _named(subject: str, source: str) -> str:
-    return f"{subject}: {source.partition('?')[0].rstrip('/').rpartition('/')[2]}"
+    """An array's stand-in for a name, or a glob, makes no title."""
+    name = source.partition("?")[0].rstrip("/").rpartition("/")[2]
+    return subject if name.startswith("The ") or "*" in name or not name else f"{subject}: {name}"
 
 
 def scene_report(
@@ -73,7 +75,7 @@ def _pixel_parts(result: Mapping[str, Any]) -> Iterator[Part]:
     if result["split"] == "random":
         yield (
             "A random split tests pixels beside the training ones. It says how well labelled "
-            "fields are filled in. For new ground, use --split spatial."
+            "fields are filled in. For new ground, use a spatial split."
         )
     for name, count in result["training_pixels"].items():
         if count < (result["per_class"] or 0):
@@ -81,8 +83,9 @@ def _pixel_parts(result: Mapping[str, Any]) -> Iterator[Part]:
     yield from accuracy.accuracy_parts(result)
     yield (
         "Position only is the class of the nearest training pixel, with no imagery. "
-        f"Mean member accuracy {result['mean_member_accuracy']['mean']:.2%}. "
-        f"Coincident failure diversity {result['diversity']['mean']:.2f}."
+        f"The trees' mean member accuracy is {result['mean_member_accuracy']['mean']:.2%}. Their "
+        f"coincident failure diversity is {result['diversity']['mean']:.2f}, where 1 means that "
+        "no two are ever wrong together."
     )
     yield from accuracy.left_out_parts(result["left_out"])
 

@@ -2,14 +2,13 @@
 
 import numpy as np
 import xarray as xr
-from scipy import ndimage
 
+from qfl_dask.io.labels.burning import UNLABELLED
 from qfl_dask.kernels import Array
 from qfl_dask.pixels.labelled import LabelledScenes
 from qfl_dask.reports.views import MOST_PIXELS_A_SIDE, colour_view
 
 _REACH = 15
-_SPARSE, _DOTS_A_SIDE = 0.005, 120
 
 
 def around(cube: xr.DataArray, y: int, x: int) -> Array:
@@ -33,12 +32,9 @@ def most_labelled(labelled: LabelledScenes) -> tuple[xr.DataArray, xr.DataArray,
     part = cube[:, top : top + side, left : left + side]
     inside = ((places >= corner) & (places < corner + side)).all(axis=1)
 
-    nodata = int(pixels.classes.min()) - 1
-    truth = np.full(part.shape[1:], nodata)
+    truth = np.full(part.shape[1:], UNLABELLED)
     truth[tuple((places[inside] - corner).T)] = pixels.classes[inside]
-    if inside.sum() < _SPARSE * truth.size:  # points, which would not show
-        truth = ndimage.maximum_filter(truth, 1 + max(truth.shape) // _DOTS_A_SIDE)
     where = f"Rows {top} to {top + len(truth) - 1}, columns {left} to {left + truth.shape[1] - 1}"
     where = "The whole raster" if part.shape == cube.shape else where
     where += f" of scene {scene + 1}" * (len(labelled.cubes) > 1)
-    return part, xr.DataArray(truth, dims=("y", "x"), attrs={"nodata": nodata}), where
+    return part, xr.DataArray(truth, dims=("y", "x"), attrs={"nodata": UNLABELLED}), where

@@ -6,25 +6,32 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import dask.array as da
 import matplotlib as mpl
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from scipy import ndimage
 
 from qfl_dask.errors import InputError
+from qfl_dask.evaluation.assessment import in_map_numbers
+from qfl_dask.io.labels.burning import UNLABELLED
+from qfl_dask.io.labels.opening import open_labels
 from qfl_dask.io.rasters.opening import Raster, open_raster
 from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.colours import class_colours
 from qfl_dask.pixels.scene import is_data
-from qfl_dask.reports.views import colour_view, short_name, thinned, thumbnail
+from qfl_dask.reports.views import colour_view, short_name, thinned, thinning, thumbnail
 from qfl_dask.scenes.codebook import Codebook
 from qfl_dask.scenes.word_codebook import WordCodebook
 
 __all__ = ["basis", "confidence", "confusion", "filters", "imagery", "maps", "similar", "words"]
 
-_MOST_WORDS, _MOST_CLASSES, _MOST_IMAGES, _ACROSS, _LONGEST_NAME = 100, 60, 120, 4, 40
+_MOST_WORDS, _MOST_CLASSES, _MOST_IMAGES, _ACROSS, _LONGEST_NAME = 100, 60, 120, 4, 36
+_SPARSE, _DOTS = 0.005, 120  # labels rarer than this become dots, of which so many fit a side
 
 # A name with two dollar signs is no formula.
 _plain_text = mpl.rc_context({"text.parse_math": False, "text.usetex": False})
@@ -116,26 +123,49 @@ def imagery(cube: Raster) -> Picture:
     return _panels({"Imagery": colour_view(open_raster(cube))})
 
 
-def _plane(source: Any) -> xr.DataArray:
-    return thinned(open_raster(source)[0]).compute()
+def _layer(result: Any, name: str) -> xr.DataArray:
+    if isinstance(result, xr.Dataset) and name not in result:
+        raise InputError(f"The result has no {name}, only {', '.join(map(str, result))}.")
+    return open_raster(result[name] if isinstance(result, xr.Dataset) else result)
+
+
+def _visible_labels(truth: Any, like: xr.DataArray, names: dict[int, str]) -> Array:
+    """Thinned as the map is, but so that no point is lost; and numbered as the map is."""
+    labels, step = open_labels(truth, like=like), thinning(like)
+    margins = [(0, -length % step) for length in labels.shape]
+    padded = da.pad(labels.data, margins, constant_values=UNLABELLED)
+    plane: Array = da.coarsen(np.max, padded, {0: step, 1: step}).compute()
+    if (known := plane != UNLABELLED).any():
+        theirs = labels.attrs.get("class_names", {})
+        plane[known] = in_map_numbers(plane[known], labels, names, "The map")
+        names.update({} if names else theirs)
+    numbers, places = np.unique(plane, return_inverse=True)
+    side = 1 + (known.mean() < _SPARSE) * max(plane.shape) // _DOTS
+    return np.asarray(numbers[ndimage.maximum_filter(places, side)])
 
 
 @_plain_text
 def maps(classes: Any, cube: "Raster | None" = None, truth: Any = None) -> Picture:
     """A map, or what `classify` gives, beside its imagery and its labels, with a legend."""
-    planes = {"Map": _plane(classes["map"] if isinstance(classes, xr.Dataset) else classes)}
-    planes |= {} if truth is None else {"Labels": _plane(truth)}
-    names = {int(k): v for x in planes.values() for k, v in x.attrs.get("class_names", {}).items()}
-    mapped = planes["Map"]
-    found = np.unique(mapped.values[is_data(mapped.values, nodata_of(mapped))])
-    listed = mapped.attrs.get("classes", mapped.attrs.get("flag_values", ()))
-    ids = np.array(sorted({*listed, *names, *found.astype(np.int64).tolist()}), np.int64)
+    mapped = _layer(classes, "map")
+    names = {int(number): name for number, name in mapped.attrs.get("class_names", {}).items()}
+    plane = thinned(mapped[0]).values
+    found = np.unique(plane[is_data(plane, nodata_of(mapped))])
+    if len(mapped) > 1 or np.any(found % 1):
+        raise InputError(f"{mapped.encoding['source']} is no map of classes. Try `imagery`.")
+    planes, listed = (
+        {"Map": plane},
+        mapped.attrs.get("classes", mapped.attrs.get("flag_values", ())),
+    )
+    ids = sorted({*listed, *names, *map(int, found)})
+    if truth is not None:
+        planes["Labels"] = _visible_labels(truth, mapped, names)
+        ids += sorted(set(np.unique(planes["Labels"]).tolist()) - {UNLABELLED, *ids})
     colours = np.array([*class_colours(len(ids)), (255, 255, 255)]) / 255
     panels = {} if cube is None else {"Imagery": colour_view(open_raster(cube))}
-    for title, plane in planes.items():
-        places = np.where(np.isin(plane, ids), np.searchsorted(ids, plane), -1)
-        panels[title] = colours[places]
-    shown, n_columns = ids[:_MOST_CLASSES].tolist(), len(panels) + 1
+    for title, numbers in planes.items():
+        panels[title] = colours[pd.Index(ids).get_indexer(numbers.ravel()).reshape(numbers.shape)]
+    shown, n_columns = ids[:_MOST_CLASSES], len(panels) + 1
     picture = _panels(panels, 0.6 + 0.22 * math.ceil(len(shown) / n_columns))
     picture.legend(
         [Patch(color=colour) for colour in colours[: len(shown)]],
@@ -149,7 +179,9 @@ def maps(classes: Any, cube: "Raster | None" = None, truth: Any = None) -> Pictu
 
 def confidence(shares: Any) -> Picture:
     """The confidence in what `classify` gives for a raster."""
-    plane = _plane(shares["confidence"] if isinstance(shares, xr.Dataset) else shares)
+    plane = thinned(_layer(shares, "confidence")[0]).compute()
+    if plane.dtype.kind != "f" or (plane > 1).any():
+        raise InputError("Confidence is from 0 to 1. Give NAME.confidence.tif, not the map.")
     picture = _panels({"Confidence": plane.values}, -0.4)
     picture.colorbar(picture.axes[0].images[0], shrink=0.8)
     return picture
@@ -157,7 +189,7 @@ def confidence(shares: Any) -> Picture:
 
 @_plain_text
 def confusion(figures: Any) -> Picture:
-    """The confusion matrix of a `Report`, or of its JSON. Each row is shaded by its own total."""
+    """The confusion matrix of a `Report`. Each row is shaded by its own total."""
     counts = np.array(figures["confusion_matrix"])
     side = 3.5 + 0.34 * min(len(counts), _MOST_CLASSES)
     picture = Picture((side, side), layout="constrained")
@@ -184,7 +216,7 @@ def sheet(images: Sequence[tuple[Array | None, Sequence[object]]], marked: bool 
         axes = picture.add_subplot(n_rows, _ACROSS, place, xticks=[], yticks=[], aspect=1)
         axes.set_title("\n".join(map(_shortened, lines)), fontsize=8)
         if view is None:
-            axes.text(0.5, 0.5, "not found", ha="center")
+            axes.text(0.5, 0.5, "no image file", ha="center")
         else:
             axes.imshow(view, interpolation="none")
         if marked:

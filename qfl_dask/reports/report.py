@@ -43,7 +43,7 @@ def as_json(figures: Mapping[str, Any]) -> str:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Report:
+class Report(Mapping[str, Any]):
     """Index it as the JSON of `--json`, print it, show it in Jupyter, or `save` it."""
 
     title: str
@@ -54,6 +54,12 @@ class Report:
 
     def __getitem__(self, name: str) -> Any:
         return self.figures[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.figures)
+
+    def __len__(self) -> int:
+        return len(self.figures)
 
     def __repr__(self) -> str:
         return "\n\n".join(map(str, self.parts))

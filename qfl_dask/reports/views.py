@@ -21,9 +21,12 @@ _COLOURS = {"red": 650, "green": 550, "blue": 470}  # in nanometres
 _FALSE_COLOUR = (0.245, 0.13, 0.08)  # of a long spectrum: near infrared, red and green in AVIRIS
 
 
+def thinning(array: xr.DataArray, most: int = MOST_PIXELS_A_SIDE) -> int:
+    return math.ceil(max(array.sizes["y"], array.sizes["x"]) / most)
+
+
 def thinned(array: xr.DataArray, most: int = MOST_PIXELS_A_SIDE) -> xr.DataArray:
-    step = math.ceil(max(array.sizes["y"], array.sizes["x"]) / most)
-    return array.thin(y=step, x=step)
+    return array.thin(dict.fromkeys("yx", thinning(array, most)))
 
 
 def shown_bands(array: xr.DataArray) -> list[int]:

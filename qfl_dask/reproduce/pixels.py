@@ -84,9 +84,9 @@ def find_files(data_set: str, folder: str | None) -> tuple[str, str]:
     return str(cubes[0]), str(truths[0])
 
 
-def _tables(data_set: str, methods: Mapping[str, Any], is_whole: bool) -> Iterator[Table]:
+def _tables(data_set: str, methods: Mapping[str, Any]) -> Iterator[Table]:
     def row(title: str, measure: str, names: Sequence[str]) -> list[str]:
-        theirs = published.pixel_figures(data_set, measure) if is_whole else {}
+        theirs = published.pixel_figures(data_set, measure)
         ours = (methods[x].get(measure) or methods[x]["class_recall"].get(measure) for x in names)
         pairs = zip(ours, map(theirs.get, names), strict=True)
         return [title, *(published.beside(*pair) for pair in pairs)]
@@ -159,13 +159,13 @@ def reproduce_pixels(
             picture = pictures.curves(lines, _SWEEPS[field][0])
             yield f"Figure 2({letter})", Plate(picture, "Bars are one standard deviation.")
 
-    is_whole, by_position = len(classes) == _N_CLASSES, baselines["position only"]
+    by_position = baselines["position only"]
     parts: list[Part] = [
         f"{len(labelled.bands.used)} bands, {len(labelled.positions):,} labelled pixels in "
         f"{len(classes)} classes, {repeats} draw(s), and --profile {profile}. Position alone, "
         f"with no imagery, gets {by_position['overall_accuracy']['mean']:.2%}.",
-        published.KEY if is_whole else "This is not the paper's whole scene, so none is compared.",
-        *(_tables(data_set, methods, is_whole) if "tables" in only else ()),
+        published.KEY + f" {published.NOT_ALIKE}" * (len(classes) != _N_CLASSES),
+        *(_tables(data_set, methods) if "tables" in only else ()),
         *(_sweep_table(_SWEEPS[field][0], lines) for field, lines in curves.items()),
     ]
     found = {"methods": methods, "position_only": by_position, "sweeps": curves}

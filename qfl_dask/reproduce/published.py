@@ -62,4 +62,7 @@ def beside(ours: Mapping[str, Any] | None, theirs: str | None) -> str:
     return percent(ours, "") + (f" [{theirs}]" if theirs else "")
 
 
+NOT_ALIKE = (
+    "These are NOT the paper's data or settings, so its figures cannot be compared with ours."
+)
 KEY = "Figures are in percent, with the deviation between repeats, and the paper's in [brackets]."

@@ -30,6 +30,7 @@ from qfl_dask.scenes.settings import Settings
 
 TITLES = {"ucmerced": "UC Merced", "stl10": "STL-10"}
 
+_SIZES = {"ucmerced": (2100, 21), "stl10": (13_000, 10)}  # labelled images, and classes
 _WHITENED = 0  # in place of a number of dimensions
 _DIMENSIONS = {"QPCA": (4, 12, 20, 40, 60, 100), "RGB PCA": (4, 12, 20, 40, 60)}
 _RGB_EPSILON = 0.3  # its eigenvalues are smaller than QPCA's
@@ -160,6 +161,10 @@ def reproduce_scenes(
             picture = pictures.curves(found["reduced"], "Real dimensions of a patch")
             yield title, Plate(picture, "Bars are one standard deviation.")
 
-    about = f"{len(targets):,} labelled images, {len(done) // len(points)} split(s)."
+    sizes = len(targets), int(targets.max()) + 1, base.n_words, base.n_patches
+    about = "{:,} labelled images in {} classes; {:,} words from {:,} patches; ".format(*sizes)
+    about += f"{len(done) // len(points)} split(s)."
+    if sizes != (*_SIZES[data_set], Settings.n_words, Settings.n_patches):
+        about += f" {published.NOT_ALIKE}"
     title = f"Quaternion features on {TITLES[data_set]}"
     return Report(title, found, [about, *_parts(data_set, found)], draw)

@@ -9,7 +9,7 @@ import xarray as xr
 from dask.base import tokenize
 from dask.task_spec import Task
 
-from qfl_dask.blocks.graphs import array_of_boxes, block_refs, constant, unboxed
+from qfl_dask.blocks.graphs import array_of_boxes, block_refs, unboxed
 from qfl_dask.blocks.progress import compute
 from qfl_dask.io.classes import UNCLASSIFIED, require_min_confidence
 from qfl_dask.io.images.array_collection import missing_note
@@ -118,7 +118,7 @@ def label_archive(
 ) -> Summary:
     require_min_confidence(min_confidence, model.head.classes)
     archive, checksum = Archive.of(scenes), model.to_data().checksum()
-    head, needed = constant(f"head-{checksum}", model.head)
+    head, needed = model.head_node()
 
     def make(job: Job, earlier: Columns | None) -> Ledger:
         describe, per_task = _describing(scenes, model.codebook)

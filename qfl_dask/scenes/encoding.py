@@ -20,7 +20,7 @@ from qfl_dask.kernels import Array
 from qfl_dask.scenes.codebook import Codebook
 
 _PROBED_VALUES = 10_000  # of each image
-_GPU_BYTES_A_BYTE = 64  # of pixels, at most, apart from strips that are sized on their own
+_MOST_BATCH_BYTES = 32 << 20  # of pixels, which wait in pinned memory
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def _batch_bytes(codebook: Codebook) -> int:
         return 0
     from qfl_dask.kernels.cuda.transfers import batch_bytes
 
-    return batch_bytes() // _GPU_BYTES_A_BYTE
+    return min(batch_bytes() // 4, _MOST_BATCH_BYTES)
 
 
 def _batches(tiles: Tiles, most_bytes: int) -> Iterator[list[Tile]]:

@@ -101,7 +101,7 @@ class QuaternionFeatures(Features):
     batch_size : the patches in a batch of minibatch k-means.
     n_passes : the passes over all patches that follow it.
     random_state : the seed.
-    device : "cuda" runs the encoder, and the paper's k-means, on a GPU. "auto" is "cpu".
+    device : "cuda" runs the encoder and k-means on a GPU. "auto" is "cpu".
 
     Attributes
     ----------
@@ -158,7 +158,7 @@ class QuaternionMoments(Features):
     n_colours : the colour words.
     n_levels : the scales, each half the one before.
     random_state : the seed.
-    device : "cuda" runs the encoder, and the paper's k-means, on a GPU. "auto" is "cpu".
+    device : "cuda" runs the encoder on a GPU. "auto" is "cpu".
     """
 
     _settings_type = MomentSettings
@@ -188,6 +188,7 @@ def features_for(settings: AnySettings) -> Features:
 
 def fitted_features(codebook: Codebook) -> Features:
     features = features_for(codebook.settings)
+    features.device = "cuda" if codebook.device == "cuda" else "auto"
     features.codebook_ = codebook
     return features
 

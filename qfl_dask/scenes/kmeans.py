@@ -4,7 +4,6 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from dask.base import persist
 from dask.delayed import delayed
 
 from qfl_dask.blocks.progress import local_stage, stage
@@ -57,29 +56,22 @@ def _worst_served(patches: Array, bank: FilterBank, projection: Projection, coun
     return np.column_stack([distances, projected])[distinct[-count:]]
 
 
-def _totals_on_gpu(patches: Any, bank: FilterBank) -> Array:
+def _totals_on_gpu(patches: Array, bank: FilterBank) -> Array:
     from qfl_dask.kernels.cuda import words
 
     return words.word_totals(patches, words.Bank.of(bank.filters, bank.biases))
 
 
-def _to_gpu(patches: Array) -> Any:
-    from qfl_dask.kernels.cuda.transfers import resident
-
-    return resident(patches)
-
-
-class _Refinement:
+class Refinement:
     """Passes over the blocks of a patch sample."""
 
     def __init__(
         self, patches: da.Array, projection: Projection, hint: SearchHint, device: str
     ) -> None:
-        self.blocks = self.assigned = row_blocks(patches)
-        self.projection, self.hint, self.totals = projection, hint, _totals
-        if device == "cuda":
-            self.assigned = list(persist(*map(delayed(_to_gpu), self.blocks)))
-            self.totals = _totals_on_gpu
+        self.blocks = row_blocks(patches)
+        self.projection = projection
+        self.hint = hint
+        self.totals = _totals_on_gpu if device == "cuda" else _totals
 
     def _bank(self, words: Array) -> Any:
         return delayed(FilterBank(*self.projection.filter_bank(words), self.hint))
@@ -87,7 +79,7 @@ class _Refinement:
     def means(self, words: Array) -> tuple[Array, Array]:
         """Each word's mean patch, projected, and whether it had none."""
         bank = self._bank(words)
-        totals = tree_sum([delayed(self.totals)(block, bank) for block in self.assigned]).compute()
+        totals = tree_sum([delayed(self.totals)(block, bank) for block in self.blocks]).compute()
         counts = totals[:, -1:]
         return self.projection(totals[:, :-1] / counts.clip(1)), counts[:, 0] == 0
 
@@ -113,7 +105,7 @@ def learn_words(
     """
     words = _minibatch(patches, projection, settings)
     hint = make_hint(*projection.filter_bank(words), patches.blocks[0][:4096].compute())
-    refinement = _Refinement(patches, projection, hint, device)
+    refinement = Refinement(patches, projection, hint, device)
     with stage("Refining words") as update:
         for done in range(settings.n_passes + _MAX_REVIVALS):
             update(min(done, settings.n_passes), settings.n_passes + 1)

@@ -12,7 +12,7 @@ from qfl_dask.kernels.devices import chosen
 from qfl_dask.kernels.patch_basis import PatchBasis, Projection, quaternion_pca, real_pca, z_scored
 from qfl_dask.scenes.codebook import Codebook
 from qfl_dask.scenes.kmeans import learn_words
-from qfl_dask.scenes.moment_codebook import learn_moments
+from qfl_dask.scenes.moment_learning import learn_moments
 from qfl_dask.scenes.sampling import PatchSample, sample_patches
 from qfl_dask.scenes.settings import AnySettings, Settings
 from qfl_dask.scenes.word_codebook import WordCodebook

@@ -4,10 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
+import dask.array as da
 import xarray as xr
-from dask.delayed import delayed
+from dask.base import tokenize
+from dask.task_spec import Task
 
+from qfl_dask.blocks.graphs import array_of, block_refs, constant
 from qfl_dask.errors import MAX_SEED, InputError, require_integer, require_positive
 from qfl_dask.io.images.collection import ImageCollection
 from qfl_dask.io.locations import Location
@@ -62,10 +64,6 @@ class Recipe:
         return learn_codebook(scenes, self.features, self.device)
 
 
-def _apply(descriptors: Array, head: LinearHead, method: Callable[..., Array]) -> Array:
-    return method(head, descriptors)
-
-
 @dataclass(frozen=True)
 class SceneModel:
     codebook: Codebook
@@ -97,14 +95,17 @@ class SceneModel:
     def summary(self) -> dict[str, Any]:
         return self.head.to_data().fields | self.codebook.summary()
 
+    def head_node(self) -> tuple[Task, da.Array]:
+        return constant(f"head-{self.head.to_data().checksum()}", self.head)
+
     def per_class(self, scenes: Scenes, method: Callable[..., Array]) -> xr.DataArray:
         """Lazy (image, class) from `LinearHead.scores` or `LinearHead.probabilities`."""
         descriptors = describe(scenes, self.codebook)
-        head = delayed(self.head, name=f"head-{self.head.to_data().checksum()}", traverse=False)
-        chunks = (descriptors.data.chunks[0], len(self.head.classes))
-        data = descriptors.data.map_blocks(
-            _apply, head, method, chunks=chunks, meta=np.empty((0, 0))
-        )
+        head, needed = self.head_node()
+        chunks = (descriptors.data.chunks[0], (len(self.head.classes),))
+        tasks = [Task(None, method, head, block) for block in block_refs(descriptors.data)]
+        name = f"{method.__name__}-{tokenize(descriptors.data.name, needed.name)}"
+        data = array_of(name, tasks, chunks, float, [descriptors.data, needed])
         coords = {name: x for name, x in descriptors.coords.items() if x.dims == ("image",)}
         coords["class"] = xr.DataArray(self.head.classes, dims="class")
         return xr.DataArray(data, coords, ("image", "class"), method.__name__)

@@ -1,37 +1,26 @@
 """The default method: quaternion words in every pose, rings on them, and their second moments."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from dask.base import tokenize
-from dask.task_spec import Task
 
-from qfl_dask.blocks.graphs import array_of_boxes
-from qfl_dask.blocks.progress import compute, stage
 from qfl_dask.blocks.threads import one_blas_thread
 from qfl_dask.errors import InputError, require_integer
-from qfl_dask.io.images.collection import ImageCollection, Tile, Tiles
-from qfl_dask.io.images.file_collection import require_one_format
+from qfl_dask.io.images.collection import Tile
 from qfl_dask.io.model_store import ModelData
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.turning.encoder import MomentEncoder
 from qfl_dask.kernels.turning.harmonics import PARTS, Harmonics
-from qfl_dask.kernels.turning.learning import Sizes, learn_encoder, sample_pixels
 from qfl_dask.kernels.turning.symmetry import DISC, N_POSES, PATCH_SIDE, ring_points
 from qfl_dask.kernels.turning.words import Lattice, Words
-from qfl_dask.kernels.value_range import ValueRange
-from qfl_dask.scenes.codebook import Codebook, common_parts, require_size
-from qfl_dask.scenes.sampling import sampled_images
+from qfl_dask.scenes.codebook import Codebook, common_parts
 from qfl_dask.scenes.settings import MomentSettings
 
 MAX_PIXELS = 1 << 26
 
-_CROP_SIDE = 256
-_SAMPLED_PIXELS, _SAMPLED_VALUES = 1 << 23, 1 << 26
-_MOST_CROPS = 1024
 _CORNER = np.zeros(1)
 
 
@@ -80,7 +69,7 @@ class MomentCodebook(Codebook):
         """The descriptors of each row of windows, image by image. See `MomentEncoder.sums`."""
         sums: Iterable[Any] = (self.encoder.sums(pixels, *windows) for pixels in images)
         if self.device == "cuda":
-            sums = zip(*self.on_gpu.sums(images, *windows), strict=True)
+            sums = self.on_gpu.sums(images, *windows)
         return (row for pair in sums for row in map(self.encoder.descriptors, *pair))
 
     @one_blas_thread
@@ -143,51 +132,3 @@ class MomentCodebook(Codebook):
             settings.n_levels,
         )
         return cls(settings, bands, names, values, encoder)
-
-
-def _crops(tiles: Tiles, quota: int, least: int, seed: int) -> list[Tile]:
-    crops = []
-    for tile in (tile for tile in tiles if not tile.note.problem):
-        require_size(tile, least)
-        size, random = (
-            np.minimum(tile.image_size, _CROP_SIDE),
-            np.random.default_rng([seed, tile.image]),
-        )
-        count = min(quota, int(np.prod(np.ceil(tile.image_size / size))))
-        for y, x in random.integers(
-            np.subtract(tile.image_size, size) + 1, size=(count, 2)
-        ).tolist():
-            crops.append(replace(tile, pixels=tile.pixels[y : y + size[0], x : x + size[1]].copy()))
-    return crops
-
-
-def _sample_crops(images: ImageCollection, sizes: Sizes, seed: int) -> list[Tile]:
-    side, bands = images.usual_shape
-    area = min(side, _CROP_SIDE) ** 2
-    count = int(np.clip(min(_SAMPLED_PIXELS, _SAMPLED_VALUES // bands) // area, 8, _MOST_CROPS))
-    rows = np.random.default_rng(seed).permutation(sampled_images(len(images), seed))[:count]
-    images = images.take(np.sort(rows))
-    details = -(-count // len(images)), sizes.lattice.reach(2 * sizes.radii[-1]), seed
-    tasks = [Task(None, _crops, *part.tasks, *details) for part in images.partitions(None)]
-    boxes = array_of_boxes(
-        f"crops-{tokenize(images.token(), details)}", tasks, images.dependencies()
-    )
-    return [crop for crops in compute(boxes, "Sampling") for crop in crops]
-
-
-@one_blas_thread
-def learn_moments(images: ImageCollection, settings: MomentSettings) -> MomentCodebook:
-    """The sample is small and bounded, so the client learns from it."""
-    sizes = Sizes.for_side(images.usual_shape[0])
-    sizes = sizes._replace(n_textures=settings.n_textures or sizes.n_textures)
-    tiles = _sample_crops(images, sizes, settings.random_state)
-    bands, dtype, _ = require_one_format({tile.name: tile.format for tile in tiles})
-    crops = [np.broadcast_to(tile.pixels, (*tile.pixels.shape[:2], bands)) for tile in tiles]
-    random = np.random.default_rng(settings.random_state)
-    if not len(pixels := sample_pixels(crops, random)):
-        raise InputError(f"{images.source} is all nodata.")
-    values = ValueRange.of(pixels, dtype)
-    choices = settings.n_colours, settings.n_levels, settings.basis == "qpca"
-    with stage("Learning words"):
-        encoder = learn_encoder(crops, pixels, values, sizes, *choices, random)
-    return MomentCodebook(settings, bands, images.band_names, values, encoder)

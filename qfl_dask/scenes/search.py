@@ -73,10 +73,8 @@ def search(features: "PathLike | xr.DataArray", query: Images, top: int = 10) ->
     queries = np.vstack(
         [centre, _directions(compute(wanted.data, "Encoding"), centre, is_histogram)]
     )
-    data, (shared, needed) = (
-        store.array.data.rechunk({1: -1}),
-        constant(f"query-{tokenize(queries)}", queries),
-    )
+    data = store.array.data.rechunk({1: -1})
+    shared, needed = constant(f"query-{tokenize(queries)}", queries)
     firsts = np.cumsum([0, *data.chunks[0]]).tolist()
     tasks = [
         Task(None, _nearest, block, shared, is_histogram, first, top)

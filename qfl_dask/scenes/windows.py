@@ -11,7 +11,7 @@ from affine import Affine
 from dask.base import tokenize
 from dask.task_spec import Task
 
-from qfl_dask.blocks.graphs import array_of, constant
+from qfl_dask.blocks.graphs import array_of
 from qfl_dask.blocks.passes import after, in_tiles, keep
 from qfl_dask.blocks.threads import one_blas_thread
 from qfl_dask.blocks.tiling import TILE_SIZE, Tile, Tiling
@@ -194,16 +194,11 @@ def map_windows(
     blocks: Any = _by_words if isinstance(codebook, WordCodebook) else _by_moments
     tiling, task, read = blocks(layout, codebook)
 
-    checksum = model.to_data().checksum()
-    (learned, needed), (head, also) = (
-        codebook_node(codebook),
-        constant(f"head-{checksum}", model.head),
-    )
-    name = f"windows-{tokenize(planes.name, layout.nodata, needed.name, checksum, window, step)}"
-    tasks, chunks = (
-        [task(tile, learned, head) for tile in tiling],
-        ((len(classes),), *tiling.chunks),
-    )
+    learned, needed = codebook_node(codebook)
+    head, also = model.head_node()
+    name = f"windows-{tokenize(planes.name, layout.nodata, needed.name, also.name, window, step)}"
+    tasks = [task(tile, learned, head) for tile in tiling]
+    chunks = (len(classes),), *tiling.chunks
     data = array_of(name, tasks, chunks, np.float32, [read, needed, also])
     names = dict(enumerate(classes.tolist(), 1)) if classes.dtype.kind == "U" else {}
     shares = xr.DataArray(data, {"class": list(names) or classes}, ("class", "y", "x"))

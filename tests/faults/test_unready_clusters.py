@@ -31,31 +31,22 @@ def test_the_scheduler_may_come_from_the_environment(doomed):
     assert doomed(f"{command} --workers 1", env=os.environ | env).returncode == 0
 
 
-@pytest.fixture
-def odd_worker(cluster, here):
-    """Add a worker process whose qfl_dask is this text."""
-    with ExitStack() as stack:
-
-        def start(text):
-            Path("odd").mkdir()
-            Path("odd/qfl_dask.py").write_text(text)
-            private = "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-nanny"
-            words = [sys.executable, "-m", "dask", "worker", cluster.scheduler_address, *private]
-            worker = stack.enter_context(subprocess.Popen(words, cwd="odd"))
-            stack.callback(worker.terminate)
-            cluster.wait_for_workers(3, 60)
-
-        yield start
-
-
 @pytest.mark.parametrize(
     ("text", "message"),
     [("__version__ = '0.0.1'", "has qfl-dask 0.0.1"), ("raise ImportError", "lacks qfl-dask")],
 )
-def test_a_worker_without_this_version_is_named(qfl_command, cluster, odd_worker, text, message):
-    odd_worker(text)
-    with pytest.raises(SystemExit, match=f"The worker tcp://.* {message}"):
-        qfl_command("predict scenes images -o labels.csv --scheduler", cluster.scheduler_address)
+def test_a_first_worker_without_this_version_is_named(qfl_command, here, text, message):
+    """It is still starting when the job does."""
+    Path("odd").mkdir()
+    Path("odd/qfl_dask.py").write_text(text)
+    private = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    flags = "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-nanny"
+    with distributed.LocalCluster(n_workers=0, **private) as empty:
+        words = [sys.executable, "-m", "dask", "worker", empty.scheduler_address, *flags]
+        with subprocess.Popen(words, cwd="odd") as worker, ExitStack() as stack:
+            stack.callback(worker.terminate)
+            with pytest.raises(SystemExit, match=f"The worker tcp://.* {message}"):
+                qfl_command("predict scenes images -o labels.csv --scheduler", words[4])
     assert not Path("labels.csv").exists()
 
 

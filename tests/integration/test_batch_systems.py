@@ -100,11 +100,16 @@ def slurm(start, tmp_path, monkeypatch):
     until(lambda: not run("squeue", "--noheader"))
 
 
-def test_slurm_runs_the_batch_script_and_the_adaptive_cluster(slurm):
+def test_slurm_runs_the_batch_script_and_the_adaptive_cluster(slurm, start, monkeypatch):
     run("sbatch", "--ntasks=4", "--output=job.log", "job.slurm", *PREDICT)
     until(lambda: not run("squeue", "--noheader"))
     assert "JobState=COMPLETED" in run("scontrol", "show", "job"), Path("job.log").read_text()
     assert has_the_expected_labels()
     Path("labels.csv").unlink()
-    run(*ADAPTIVE, "slurm", *PREDICT)
+    monkeypatch.setenv("DASK_DISTRIBUTED__DEPLOY__LOST_WORKER_TIMEOUT", "1s")
+    client = start(*ADAPTIVE, "--jobs", 1, "slurm", *PREDICT)
+    until(lambda: any("Registered to" in log.read_text() for log in Path().glob("slurm-*.out")))
+    run("scancel", "--partition=all")
+    assert client.wait(120) == 0
+    assert len(list(Path().glob("slurm-*.out"))) == 2
     assert has_the_expected_labels()

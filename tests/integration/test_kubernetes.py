@@ -3,6 +3,7 @@ from importlib.metadata import distribution
 
 import jsonschema
 import pytest
+import requests
 import yaml
 
 from tests.integration.support import DEPLOYMENTS, has_the_expected_labels, run
@@ -53,10 +54,13 @@ def test_the_jobs_three_commands_as_processes(job, start):
     pods = *map(spec["cluster"]["spec"].get, ("scheduler", "worker")), spec["job"]
     scheduler, worker, client = (pod["spec"]["containers"][0]["command"] for pod in pods)
     injected = os.environ | {"DASK_SCHEDULER_ADDRESS": "tcp://127.0.0.1:8786"}
-    start(*scheduler)
+    [routes] = pods[0]["spec"]["containers"][0]["env"]
+    start(*scheduler, env=os.environ | {routes["name"]: routes["value"]})
     start(*worker, env=injected)
     local = [x.replace("s3://bucket/", "").replace("images", "archive") for x in client]
     run(*local, env=injected)
     assert has_the_expected_labels()
+    for page in "health", "api/v1/adaptive_target":
+        assert requests.get(f"http://127.0.0.1:8787/{page}").ok
     count = "distributed.Client().run(lambda dask_worker: dask_worker.state.executed_count)"
     assert int(run("python", "-c", f"import distributed; print(*{count}.values())", env=injected))

@@ -8,7 +8,7 @@ import xarray as xr
 
 import qfl_dask as qfl
 from qfl_dask.reports import excerpts, views
-from tests.support import GRID, fields, small_recipe, write_tiff
+from tests.support import GRID, fields, ground_box, small_recipe, write_shapes, write_tiff
 
 CUBE, TRUTH, LABELS = fields()
 EVALUATE = "pixels evaluate cube.tif --labels labels.tif --trees 3 --per-class 4 --repeats 1"
@@ -93,3 +93,28 @@ def test_fitted_models_show_a_summary_in_which_names_stay_text(images, features)
     assert "<i>" not in shown
     assert "3, 7, 300" in small_recipe().fit(CUBE, LABELS)._repr_html_()
     assert "not fitted" in qfl.PixelClassifier()._repr_html_()
+
+
+def test_labels_are_drawn_by_name_and_points_stay_visible(tmp_path):
+    mapped = qfl.open_raster(
+        write_tiff(tmp_path / "m.tif", np.full((1100, 50, 1), 2, "u1"), **GRID)
+    )
+    mapped.attrs["class_names"] = {1: "crop", 2: "forest"}
+    points = [ground_box(y, 5, y + 1, 6).centroid for y in (101, 701)]
+    truth = write_shapes(tmp_path / "p.gpkg", points, label=["forest", "water"])
+    picture = qfl.pictures.maps(mapped, truth=truth)
+    assert [x.get_text() for x in picture.legends[0].texts] == ["crop", "forest", "water"]
+    shown, labels = (axes.images[0].get_array() for axes in picture.axes)
+    assert (labels[50, 2] == shown[50, 2]).all()
+    assert (labels[350, 2] != shown[350, 2]).any()
+
+
+def test_points_that_are_masked_or_cut_off_are_not_assessed(tmp_path):
+    mapped = qfl.open_raster(write_tiff(tmp_path / "m.tif", TRUTH[..., None], **GRID))
+    points = [ground_box(y, 5, y + 1, 6).centroid for y in (1, 1, 20, 40)]
+    truth = qfl.open_labels(
+        write_shapes(tmp_path / "p.gpkg", points, label=[3, 3, 7, 3]), like=mapped
+    )
+    assert qfl.assess(mapped, truth)["n_labelled"] == 4
+    assert qfl.assess(mapped, truth.where(truth != 3, truth.nodata))["n_labelled"] == 1
+    assert qfl.assess(mapped[:, 10:], truth[10:])["n_labelled"] == 2

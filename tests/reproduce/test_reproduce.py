@@ -24,6 +24,7 @@ def test_uc_merced_gives_what_evaluate_does(qfl_command, own_folder, where):
     printed = qfl_command("reproduce ucmerced images --repeats 2", SMALL, where).out
     assert "[91.52 ± 0.90]" in printed
     assert "[88]" in printed
+    assert "NOT the paper's data" in printed
     model = qfl.SceneClassifier(qfl.QuaternionFeatures(12, n_patches=2000))
     expected = qfl.evaluate_scenes("images", model=model, repeats=2)["overall_accuracy"]
     assert json.loads(Path("r.json").read_text())["whitened"]["QPCA"] == expected
@@ -57,7 +58,7 @@ def test_salinas_gives_what_evaluate_does(qfl_command, where):
     printed = qfl_command(
         "reproduce salinas . --repeats 1 --json r.json --report r.html", where
     ).out
-    assert "not the paper's whole scene" in printed
+    assert "NOT the paper's data" in printed
     found = json.loads(Path("r.json").read_text())
     model = qfl.PixelClassifier.from_preset("paper", profile_components=4, radii=range(1, 26))
     expected = qfl.evaluate_pixels(cube, truth, model=model, per_class=10, repeats=1)

@@ -96,11 +96,11 @@ def open_examples(
 
 
 def as_examples(
-    cube: "Raster | Sequence[Raster]", labels: "Raster | Sequence[Raster]"
+    cube: "Raster | Sequence[Raster]", labels: "Raster | Sequence[Raster]", **options: Any
 ) -> list[tuple[xr.DataArray, xr.DataArray]]:
     """From one cube or a list of them, with labels that they share or a list of their own."""
     cubes = [open_raster(x) for x in (cube if isinstance(cube, list | tuple) else [cube])]
     layers: Any = labels if isinstance(labels, list | tuple) else [labels] * len(cubes)
     if not cubes or len(layers) != len(cubes):
         raise InputError(f"{len(cubes)} scene(s) need as many sets of labels, not {len(layers)}.")
-    return open_examples(cubes, layers)
+    return open_examples(cubes, layers, **options)

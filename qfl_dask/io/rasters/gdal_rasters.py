@@ -62,10 +62,8 @@ class _Pixels:
 
 def _has_all_strips(dataset: Any) -> bool:
     """Direct reading would take the missing end of a file for pixels."""
-    last, size = (
-        (dataset.height - 1) // dataset.block_shapes[0][0],
-        Path(dataset.name).stat().st_size,
-    )
+    last = (dataset.height - 1) // dataset.block_shapes[0][0]
+    size = Path(dataset.name).stat().st_size
     ends = [
         sum(
             int(dataset.get_tag_item(f"BLOCK_{what}_0_{strip}", "TIFF", band) or size + 1)

@@ -3,8 +3,10 @@
 A fused kernel takes planes to pooled texture responses. The layers above it are dense products.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import product
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,6 +22,7 @@ from qfl_dask.kernels.cuda.transfers import (
     own_stream,
     resident,
     stacked,
+    upload,
 )
 from qfl_dask.kernels.turning import words
 from qfl_dask.kernels.turning.encoder import MOST_GAPS, MomentEncoder, components
@@ -27,10 +30,10 @@ from qfl_dask.kernels.turning.symmetry import DISC, ring_points
 
 CELLS, WORDS, POINTS, CHANNELS = 32, 64, 32, 4  # of one product
 
-_BYTES_A_POSITION = 16 << 10
+_BYTES_A_POSITION, _POSITIONS_A_STRIP = 16 << 10, 1 << 14
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["image_pitch", "plane_pitch", "width", "n_columns", "n_cells"])
 def respond(
     planes: tl.tensor, offsets: tl.tensor, filters: tl.tensor, out: tl.tensor,
     image_pitch: tl.tensor, plane_pitch: tl.tensor, width: tl.tensor, n_columns: tl.tensor,
@@ -80,6 +83,8 @@ class Encoder:
     """A `MomentEncoder` with its tables on the GPU."""
 
     def __init__(self, encoder: MomentEncoder) -> None:
+        if torch.backends.cuda.matmul.allow_tf32:
+            raise OSError("The default features need float32 products. Turn off PyTorch's TF32.")
         self.encoder, self.layers = encoder, (encoder.map_harmonics, encoder.ring_harmonics)
         filters = encoder.words.filters.reshape(len(encoder.words.filters), len(DISC), -1).mT
         margins = [(0, 0), (0, CHANNELS - filters.shape[1]), (0, POINTS - len(DISC))]
@@ -103,7 +108,7 @@ class Encoder:
         respond[
             triton.cdiv(rows * columns, CELLS), triton.cdiv(len(self.filters), WORDS), n_images
         ](
-            *(strip, resident((DISC @ [width, 1]).astype(np.int32)), self.filters, textures),
+            *(strip, upload((DISC @ [width, 1]).astype(np.int32)), self.filters, textures),
             *(n_channels * height * width, height * width, width, columns, rows * columns),
             *(words.FLOOR, words.THRESHOLD),
             num_warps=8,
@@ -136,7 +141,7 @@ class Encoder:
     def _layers(self, planes: Tensor) -> Iterator[tuple[int, int, Tensor]]:
         """Strips of the maps, then of the rings: the layer, the top row and the harmonics."""
         height, width = map(self.encoder.lattice.count, planes.shape[2:])
-        step = max(batch_bytes() // (_BYTES_A_POSITION * len(planes) * max(width, 1)), 8)
+        step = max(_POSITIONS_A_STRIP // max(width, 1), 1)
         reduced = planes.new_empty(len(planes), len(self.map_axes), height, width)
         for top in range(0, height if width else 0, step):
             values = self._maps(planes, top, min(step, height - top))
@@ -152,10 +157,9 @@ class Encoder:
         blocks = (values[:, rows].reshape(len(values), n, -1) for rows, n in each if n)
         return torch.cat([(block @ block.mT).flatten(1) for block in blocks], 1)
 
-    def sums(
+    def _sums(
         self, images: Sequence[Array], tops: Array, lefts: Array, size: tuple[int, int]
     ) -> list[Array]:
-        """For the maps and for the rings: (image, window down, window across, sums)."""
         encoder, whole = self.encoder, images[0].shape
         how = encoder.band_centre, encoder.band_axes, encoder.values
         with own_stream():
@@ -174,3 +178,10 @@ class Encoder:
                     break
                 planes = avg_pool2d(planes, 2).contiguous()
             return list(map(download, totals))
+
+    def sums(self, images: Sequence[Array], *windows: Any) -> Iterator[Sequence[Array]]:
+        """`MomentEncoder.sums` for each image, from as many at a time as memory allows."""
+        positions = math.prod(images[0].shape[:2]) // self.encoder.lattice.pitch**2
+        count = max(batch_bytes() // (_BYTES_A_POSITION * max(positions, 1)), 1)
+        for first in range(0, len(images), count):
+            yield from zip(*self._sums(images[first : first + count], *windows), strict=True)

@@ -1,9 +1,8 @@
 """Moving arrays to the GPU. Each thread has a stream, so its copies overlap the others' kernels."""
 
 import threading
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import torch
@@ -11,19 +10,23 @@ import torch
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.devices import is_interpreted
 
-_SHARE_OF_MEMORY = 64  # for one thread's batch: a worker has many threads
+_THREADS_AT_WORK = 4  # the others decode meanwhile
+_SHARE_OF_MEMORY = 4 * _THREADS_AT_WORK
 _INTERPRETED_BYTES = 16 << 20
 _SENT_AS_THEY_ARE = ("uint8", "int8", "uint16", "int16", "int32", "float16")
 
-_local = threading.local()
+_local, _at_work = threading.local(), threading.Semaphore(_THREADS_AT_WORK)
 
 
-def own_stream() -> AbstractContextManager[Any]:
-    if is_interpreted():
-        return nullcontext()
-    if not hasattr(_local, "stream"):
+@contextmanager
+def own_stream() -> Iterator[None]:
+    if not (is_interpreted() or hasattr(_local, "stream")):
         _local.stream = torch.cuda.Stream()
-    return torch.cuda.stream(_local.stream)
+    try:
+        with _at_work, nullcontext() if is_interpreted() else torch.cuda.stream(_local.stream):
+            yield
+    except torch.OutOfMemoryError:
+        raise OSError("The GPU is out of memory. Use fewer workers, or smaller images.") from None
 
 
 def batch_bytes() -> int:

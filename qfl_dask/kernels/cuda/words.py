@@ -49,7 +49,7 @@ def _panel(filters: tl.tensor, first: tl.tensor, LENGTH: tl.constexpr) -> tl.ten
     return tl.load(filters[None, :] + (first + tl.arange(0, LENGTH))[:, None])
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["image_pitch", "row_pitch", "n_columns", "n_patches"])
 def search(
     pixels: tl.tensor, offsets: tl.tensor, filters: tl.tensor, biases: tl.tensor,
     row_cells: tl.tensor, column_cells: tl.tensor, out: tl.tensor, image_pitch: tl.tensor,
@@ -175,9 +175,10 @@ def encode(images: Sequence[Array], *how: Any) -> Array:
         return download(search_images(stacked(images), *how))
 
 
-def word_totals(patches: torch.Tensor, bank: Bank) -> Array:
+def word_totals(patches: Array, bank: Bank) -> Array:
     """k-means' step on normalised patches: each word's sum of them, then how many there are."""
     with own_stream():
-        words = search_images(patches[None, :, None], 1, 1, 0, bank).ravel()
-        rows = torch.nn.functional.pad(patches, (0, 1), value=1).double()
+        rows = upload(patches)
+        words = search_images(rows[None, :, None], 1, 1, 0, bank).ravel()
+        rows = torch.nn.functional.pad(rows, (0, 1), value=1).double()
         return download(rows.new_zeros(bank.n_words, rows.shape[1]).index_add_(0, words, rows))
