@@ -67,7 +67,7 @@ def first(work, images):
         command = "predict", work / "model", tiles, "-o", work / "all.csv", "--scheduler"
         words = [sys.executable, "-m", "qfl_dask", *map(str, command), cluster.scheduler_address]
         client, done = psutil.Popen(words, stderr=subprocess.DEVNULL), 0
-        for wanted in 1, 300, 600:
+        for wanted in 1, 100, 200:
             while done < wanted and client.poll() is None:
                 time.sleep(0.5)
                 done = len(list(work.glob(".all.csv.partial/*/scratch/records/*.npz")))

@@ -24,7 +24,7 @@ import distributed
 import qfl_dask as qfl
 from qfl_dask.io.locations import remove
 
-BRIEF = 1.5  # a run shorter than this is repeated, since its first pays for imports
+BRIEF = 3  # a run shorter than this is repeated, since its first pays for imports
 
 
 def afresh(function):

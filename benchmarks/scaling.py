@@ -1,4 +1,4 @@
-"""Encoding on one worker and on two, and its memory on ten times the images.
+"""Encoding on one worker and on two.
 
 python benchmarks/scaling.py IMAGES
 """
@@ -30,13 +30,6 @@ def main():
         print("threads:", harness.one_against_two(lambda n: encode(images, "--workers", n)[0]))
         processes = images, "--processes", "--workers"
         print("processes:", harness.one_against_two(lambda n: encode(*processes, n)[0]))
-
-        (work / "tenfold").mkdir()
-        for i, path in enumerate(list(paths) * 10):
-            (work / "tenfold" / f"{i:07}{Path(path).suffix}").symlink_to(path)
-        for count, source in (len(paths), images), (10 * len(paths), work / "tenfold"):
-            seconds, peak = encode(source, "--workers", 2)
-            print(f"{count:,} images on two threads: {seconds:.1f} s, peak {peak:.0f} MiB")
 
 
 if __name__ == "__main__":
