@@ -77,6 +77,8 @@ def own_cluster():
     import distributed
 
     private = "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"
+    as_the_recipes = {"MALLOC_TRIM_THRESHOLD_": "268435456", "MALLOC_MMAP_THRESHOLD_": "33554432"}
+    options = {"env": os.environ | as_the_recipes, "stderr": subprocess.DEVNULL}
     with tempfile.TemporaryDirectory() as folder:
         dask, file = (sys.executable, "-m", "dask"), f"{folder}/scheduler.json"
         roles = (
@@ -84,8 +86,7 @@ def own_cluster():
             ("worker", "--nworkers", str(CORES), "--nthreads", "1"),
         )
         started = [
-            psutil.Popen([*dask, *x, *private, "--scheduler-file", file], stderr=subprocess.DEVNULL)
-            for x in roles
+            psutil.Popen([*dask, *x, *private, "--scheduler-file", file], **options) for x in roles
         ]
         try:
             with distributed.Client(scheduler_file=file) as client:

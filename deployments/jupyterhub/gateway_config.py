@@ -14,6 +14,10 @@ c.JupyterHubAuthenticator.jupyterhub_api_token = os.environ["DASK_GATEWAY_TOKEN"
 c.DaskGateway.backend_class = "dask_gateway_server.backends.local.LocalBackend"
 c.ClusterConfig.scheduler_cmd = ["dask", "scheduler"]
 c.ClusterConfig.worker_cmd = ["dask", "worker", "--host", "127.0.0.1"]
+c.ClusterConfig.environment = {  # workers keep freed memory for their next block
+    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+}
 c.ClusterConfig.worker_cores = 1
 c.ClusterConfig.worker_memory = "3G"
 c.ClusterConfig.cluster_max_workers = os.cpu_count()

@@ -18,6 +18,8 @@ RUN apt-get update && apt-get install -y --no-install-recommends libexpat1 && rm
 COPY --from=build $VENV $VENV
 # Kernels are compiled for each node's CPU. They are cached under HOME if that is writable.
 ENV PATH=$VENV/bin:$PATH HOME=/tmp USER=qfl OPENBLAS_NUM_THREADS=1
+# Keep freed memory: else a Dask worker hands memory back at once, and faults every block in anew.
+ENV MALLOC_TRIM_THRESHOLD_=268435456 MALLOC_MMAP_THRESHOLD_=33554432
 USER 10001:10001
 WORKDIR /tmp
 CMD ["qfl", "--help"]

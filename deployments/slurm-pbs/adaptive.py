@@ -4,6 +4,7 @@
 """
 
 import argparse
+import os
 import subprocess
 import sys
 
@@ -29,6 +30,8 @@ def main():
     if not (security := Security()).require_encryption:
         parser.error("run this through tls.sh, since a scheduler runs any code sent to it")
 
+    # Jobs inherit these, and so keep freed memory for their next block.
+    os.environ.update(MALLOC_TRIM_THRESHOLD_=str(256 << 20), MALLOC_MMAP_THRESHOLD_=str(32 << 20))
     with CLUSTERS[given.system](
         cores=given.cores,
         processes=1,  # with more, Dask would not replace a job that has ended

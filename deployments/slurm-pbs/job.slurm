@@ -7,4 +7,5 @@
 #SBATCH --mem-per-cpu=4G
 #SBATCH --time=04:00:00
 set -euo pipefail
+export MALLOC_TRIM_THRESHOLD_=268435456 MALLOC_MMAP_THRESHOLD_=33554432  # keep freed memory
 exec ./tls.sh ~/.qfl-keys srun --cpus-per-task="$SLURM_CPUS_PER_TASK" python runner.py "$@"

@@ -12,6 +12,7 @@ import numpy as np
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.instruction_sets import TARGET
 from qfl_dask.kernels.jit import step
+from qfl_dask.kernels.products import TILE, tile_product
 from qfl_dask.kernels.shortlist import (
     AXES_PANEL,
     LARGEST_CODE,
@@ -23,7 +24,6 @@ from qfl_dask.kernels.tables import aligned_zeros, round_up
 from qfl_dask.kernels.vectors import (
     LANES,
     Vector,
-    accumulate,
     convert,
     count_bits,
     fold_maximum,
@@ -42,7 +42,6 @@ from qfl_dask.kernels.vectors import (
     store,
 )
 
-TILE = 6  # patches whose sums stay in registers together
 BATCH = 2 * TILE  # patches a step works through, so that their latencies overlap
 PANEL = TARGET.panel
 WORD_OFFSET = TARGET.word_offset
@@ -90,27 +89,7 @@ def new_workspace(searcher: Searcher) -> Workspace:
     )
 
 
-def _tile_product(width: int) -> Any:
-    @step
-    def product(starts: Array, left: Array, row: int, panels: Array, panel: int) -> Any:
-        """`starts + left @ panel` for TILE rows, as a tuple of vectors."""
-        a, b = splat(starts[row], width), splat(starts[row + 1], width)
-        c, d = splat(starts[row + 2], width), splat(starts[row + 3], width)
-        e, f = splat(starts[row + 4], width), splat(starts[row + 5], width)
-        for depth in range(panels.shape[1] // width):
-            right = load(panels, panel, depth * width, width)
-            a = accumulate(a, right, left[row, depth])
-            b = accumulate(b, right, left[row + 1, depth])
-            c = accumulate(c, right, left[row + 2, depth])
-            d = accumulate(d, right, left[row + 3, depth])
-            e = accumulate(e, right, left[row + 4, depth])
-            f = accumulate(f, right, left[row + 5, depth])
-        return a, b, c, d, e, f
-
-    return product
-
-
-_times_axes, _times_codes = _tile_product(AXES_PANEL), _tile_product(PANEL)
+_times_axes, _times_codes = tile_product(AXES_PANEL), tile_product(PANEL)
 
 
 @step
@@ -275,7 +254,8 @@ def _score_rivals(tables: SearchTables, work: Workspace, at_most: int) -> bool:
 @step
 def search_batch(searcher: Searcher, work: Workspace) -> None:
     """Fill `work.words` from `work.patches`."""
-    at_most = BATCH * (4 + len(searcher[0].codes))  # about the cost of starting again
+    # About the cost of starting again: projecting on all axes, and a look at each panel.
+    at_most = BATCH * (searcher[1].rank // 8 + len(searcher[0].codes))
     for tables in searcher:
         _project(tables, work)
         _quantise(tables, work)

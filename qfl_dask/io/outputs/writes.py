@@ -22,7 +22,7 @@ from qfl_dask.io.outputs.scratch import Scratch, out_of_reach
 from qfl_dask.io.stores import open_group
 from qfl_dask.kernels import Array
 
-_READS_A_THREAD = 32
+_READS_A_THREAD, _READS_A_FIRST_READ = 32, 16
 
 
 def _batches(graph: Graph, tasks: Sequence[Task]) -> Iterator[da.Array]:
@@ -30,9 +30,10 @@ def _batches(graph: Graph, tasks: Sequence[Task]) -> Iterator[da.Array]:
 
     With halos, a block that is read waits in memory for its neighbours, but only within a batch.
     """
-    most_tasks, most_reads, left = 16 * batch_size(), _READS_A_THREAD * n_threads(), deque(tasks)
+    most_tasks, usual_reads, left = 16 * batch_size(), _READS_A_THREAD * n_threads(), deque(tasks)
     while left:
         name, needed, n_reads, n_tasks = f"write-{uuid.uuid4().hex}", {}, 0, 0
+        most_reads = usual_reads
         while left and n_tasks < most_tasks and n_reads < most_reads:
             needed[name, n_tasks] = task = Task((name, n_tasks), boxed, left.popleft())
             wanted, n_tasks = list(task.dependencies), n_tasks + 1
@@ -41,6 +42,8 @@ def _batches(graph: Graph, tasks: Sequence[Task]) -> Iterator[da.Array]:
                     needed[key] = node = graph[key]
                     wanted += (inputs := getattr(node, "dependencies", ()))
                     n_reads += isinstance(node, Task) and not inputs
+            if n_tasks == 1:  # what one task needs, such as a flood of all tiles, is not done often
+                most_reads = max(most_reads, _READS_A_FIRST_READ * n_reads)
         yield array_from_layer(name, needed, ((1,) * n_tasks,), object, [])
 
 

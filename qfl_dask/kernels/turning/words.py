@@ -5,16 +5,22 @@ from typing import NamedTuple
 import numpy as np
 
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.jit import kernel
+from qfl_dask.kernels.instruction_sets import TARGET
+from qfl_dask.kernels.jit import kernel, step
+from qfl_dask.kernels.products import TILE, tile_product
+from qfl_dask.kernels.tables import aligned_zeros
 from qfl_dask.kernels.turning.harmonics import padded_planes
 from qfl_dask.kernels.turning.symmetry import DISC, PATCH_SIDE
+from qfl_dask.kernels.vectors import Vector, load, magnitude, store
 
 FLOOR = 0.04  # added to a patch's variance; the first component has a variance of 1
 THRESHOLD = 0.25  # of a response, whose root mean square is 1
 COLOUR_GAIN = 16
 LEAST_COVER = 0.25  # of the blur's weight
 BLUR = 2  # the cells that the blur loses
-_PATCHES_AT_A_TIME = 1024  # so that their responses stay in the cache
+
+_PANEL = TARGET.panel
+_times_texture = tile_product(_PANEL)
 
 
 class Lattice(NamedTuple):
@@ -69,17 +75,57 @@ def split_patches(planes: Array, starts: Array) -> tuple[Array, Array]:
     return texture, means
 
 
+@step
+def _add_excess(excess: Vector, totals: Array, row: int) -> None:
+    """Twice max(excess, 0). Unlike `maximum`, this keeps a NaN."""
+    store(totals, row, 0, load(totals, row, 0, _PANEL) + excess + magnitude(excess))
+
+
+@step
+def _add_responses(filters: Array, thresholds: Array, texture: Array, totals: Array) -> None:
+    for row in range(0, len(filters), TILE):
+        a, b, c, d, e, f = _times_texture(thresholds, filters, row, texture, 0)
+        _add_excess(a, totals, row)
+        _add_excess(b, totals, row + 1)
+        _add_excess(c, totals, row + 2)
+        _add_excess(d, totals, row + 3)
+        _add_excess(e, totals, row + 4)
+        _add_excess(f, totals, row + 5)
+
+
 @kernel
-def _pool(responses: Array, threshold: np.float32, cells: Array, first: int) -> None:
-    """The mean of max(response − threshold, 0) over (channels, patches of a cell, cells)."""
-    share = np.float32(0.5 / responses.shape[1])
-    for channel in range(len(responses)):
-        total = cells[channel, first : first + responses.shape[2]]
-        total[:] = 0
-        for part in responses[channel]:
-            for i in range(len(total)):
-                excess = part[i] - threshold
-                total[i] += share * (excess + abs(excess))  # unlike `max`, this keeps a NaN
+def _respond(
+    planes: Array,
+    corners: Array,
+    offsets: Array,
+    filters: Array,
+    texture: Array,
+    totals: Array,
+    cells: Array,
+    means: Array,
+) -> None:
+    """Each cell's mean of max(response − threshold, 0), and each patch's mean colour.
+
+    `corners` is (patches of a cell, cells). A panel of cells goes at a time, in the L1 cache.
+    """
+    n_parts, n_cells = corners.shape
+    starts, colours = np.empty(_PANEL, np.uint64), np.empty((len(planes), _PANEL), np.float32)
+    thresholds, share = np.full(len(filters), -THRESHOLD, np.float32), np.float32(0.5 / n_parts)
+    for first in range(0, n_cells, _PANEL):
+        count = min(_PANEL, n_cells - first)
+        totals[:] = 0
+        for part in range(n_parts):
+            for i in range(_PANEL):
+                starts[i] = corners[part, first + min(i, count - 1)]
+            _split(planes, starts, offsets, texture, colours)
+            _add_responses(filters, thresholds, texture.reshape(1, -1), totals)
+            for channel in range(len(planes)):
+                for i in range(count):
+                    means[channel, part, first + i] = colours[channel, i]
+        for word in range(len(cells)):
+            row, total = cells[word, first:], totals[word]
+            for i in range(count):
+                row[i] = share * total[i]
 
 
 @kernel
@@ -127,10 +173,11 @@ class Words(NamedTuple):
         corners, within = corners.ravel() * lattice.pitch, np.arange(lattice.cell) * lattice.stride
         patches = np.add.outer(within * width, within).reshape(-1, 1)
         cells = np.empty((n_textures + len(self.colours), len(corners)), np.float32)
-        for first in range(0, len(corners), step := _PATCHES_AT_A_TIME // len(patches)):
-            starts = patches + corners[first : first + step]
-            texture, means = split_patches(planes, starts.ravel())
-            responses, shares = self.filters @ texture, self._colour_shares(means)
-            _pool(responses.reshape(-1, *starts.shape), np.float32(THRESHOLD), cells, first)
-            _pool(shares.reshape(-1, *starts.shape), np.float32(0), cells[n_textures:], first)
+        means = np.empty((len(planes), len(patches), len(corners)), np.float32)
+        filters = np.pad(self.filters, [(0, -n_textures % TILE), (0, 0)])
+        work = aligned_zeros(filters.shape[1], _PANEL), aligned_zeros(len(filters), _PANEL)
+        flat, offsets = planes.reshape(len(planes), -1), DISC @ [width, 1]
+        _respond(flat, patches + corners, offsets, filters, *work, cells[:n_textures], means)
+        shares = self._colour_shares(means.reshape(len(planes), -1))
+        shares.reshape(-1, *means.shape[1:]).mean(axis=1, out=cells[n_textures:])
         return _blurred(cells.reshape(-1, *shape))
