@@ -20,7 +20,6 @@ from qfl_dask.kernels import Array
 from qfl_dask.scenes.codebook import Codebook
 
 _PROBED_VALUES = 10_000  # of each image
-_ENOUGH_VALUES, _FEWEST_PROBES = 1 << 22, 3  # large images are read by one thread here
 _MOST_BATCH_BYTES = 32 << 20  # of pixels, which wait in pinned memory
 
 
@@ -98,7 +97,7 @@ def _noted_descriptors(tally: _Tally, names: Array, is_histogram: bool) -> Array
 
 
 def _check_scale(codebook: Codebook, *probes: Tiles) -> list[Array]:
-    glimpses, problems, usable, n_read = [], [], None, 0
+    glimpses, problems, usable = [], [], None
     for tile in itertools.chain(*probes):
         try:
             pixels, usable = codebook.usable_pixels(tile), tile
@@ -108,8 +107,6 @@ def _check_scale(codebook: Codebook, *probes: Tiles) -> list[Array]:
         if codebook.value_range.is_sure_of(tile.format.dtype):
             return []
         glimpses.append(pixels.flat[:: 1 + pixels.size // _PROBED_VALUES])
-        if (n_read := n_read + pixels.size) > _ENOUGH_VALUES and len(glimpses) >= _FEWEST_PROBES:
-            break
     if usable is None:
         raise InputError(str(problems[0]))
     codebook.value_range.require_same_scale(usable.name, usable.format.dtype, glimpses)
