@@ -57,7 +57,10 @@ def on_cluster(client: Any) -> Iterator[None]:
     _require_package(client)
     try:
         yield
-    except (KilledWorker, ImportError) as error:
+    except ImportError:
+        _require_package(client)
+        raise
+    except KilledWorker as error:
         _require_package(client)
         raise ClusterError(
             "Workers died on one task after another. Their logs say why: as a rule they ran out "
