@@ -9,10 +9,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from qfl_dask.kernels import Array
+from qfl_dask.kernels.convolution import convolved_words
 from qfl_dask.kernels.jit import kernel, step
 from qfl_dask.kernels.search import (
     BATCH,
     NO_WORD,
+    PANEL,
     Workspace,
     new_workspace,
     search_batch,
@@ -25,13 +27,13 @@ from qfl_dask.kernels.vectors import LANES, lane_sum, load, splat, store
 _STRIP_VALUES = 1 << 18  # converted to float32 at a time: memory does not follow the image
 
 
-def _as_floats(values: Array, floor: float) -> tuple[Array, np.float32]:
-    """Rows of float32, with a spare vector after the last, and the floor in the same unit.
+def _as_floats(values: Array, floor: float, spare: int = LANES) -> tuple[Array, np.float32]:
+    """Rows of float32, with spare zeros after the last, and the floor in the same unit.
 
     The unit is a power of two near √floor: it costs no precision, and squares cannot overflow.
     """
     unit = 2.0 ** round(math.log2(floor) / 2)
-    memory = np.empty(values.size + LANES, np.float32)
+    memory = np.empty(values.size + spare, np.float32)
     memory[values.size :] = 0
     rows = memory[: values.size].reshape(values.shape)
     with np.errstate(over="ignore"):
@@ -150,6 +152,11 @@ def word_strips(
     for first in range(0, n_rows, strip_rows):
         count = min(strip_rows, n_rows - first)
         strip = pixels[first * stride : (first + count - 1) * stride + patch_size]
+        if stride == 1 and not bank.is_worth_a_shortlist:
+            planes, scaled_floor = _as_floats(np.moveaxis(strip, 2, 0), floor, patch_size + PANEL)
+            planes = planes.reshape(bands, -1, width)
+            yield first, convolved_words(planes, patch_size, scaled_floor, bank)
+            continue
         values, scaled_floor = _as_floats(strip, floor)
         starts = (np.arange(count)[:, None] * width + np.arange(n_columns)) * (stride * bands)
         words, _ = _search(values, starts.ravel(), patch_size, scaled_floor, bank.searcher)

@@ -21,6 +21,7 @@ import numpy as np
 
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.instruction_sets import TARGET
+from qfl_dask.kernels.products import TILE
 from qfl_dask.kernels.tables import aligned_zeros, round_up
 from qfl_dask.kernels.vectors import LANES
 
@@ -28,6 +29,7 @@ LARGEST_CODE = 127
 SLOT = TARGET.panel // LANES
 AXES_PANEL = max(TARGET.panel // 2, LANES)  # a summary often fits in half a panel
 _PROBES = 2048
+_BOOKKEEPING = 4000  # for each patch
 _SECOND_LOOK_COST = 300  # in 8-bit multiply-adds, for each value of a patch
 
 
@@ -123,6 +125,20 @@ class FilterBank:
     def __reduce__(self) -> tuple[Any, ...]:
         """Leave the searcher behind: a worker lays it out for its own CPU."""
         return FilterBank, (self.filters, self.biases, self.hint)
+
+    @property
+    def is_worth_a_shortlist(self) -> bool:
+        """Whether one saves work. Costs are in float32 multiply-adds, fitted to timings."""
+        n_words, n_values = self.filters.shape
+        rank = min(self.hint.rank, n_words)
+        cost = _BOOKKEEPING + n_values * (1.5 * rank + 20) + n_words * (rank / 2 + 3)
+        return bool(cost < n_words * n_values)
+
+    @cached_property
+    def in_tiles(self) -> tuple[Array, Array]:
+        """Float32 filters and biases, with the last word repeated to fill a tile."""
+        words = np.arange(round_up(len(self.biases), TILE)).clip(max=len(self.biases) - 1)
+        return self.filters[words].astype(np.float32), self.biases[words].astype(np.float32)
 
     @cached_property
     def searcher(self) -> Searcher:

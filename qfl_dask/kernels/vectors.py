@@ -257,11 +257,16 @@ lane_maximum = _reduction(_larger)
 maximum = _lanewise(_larger)
 minimum = _lanewise(_smaller)
 magnitude = _lanewise(lambda builder, x: _float_call(builder, "fabs", x))
+square_root = _lanewise(lambda builder, x: _float_call(builder, "sqrt", x))
+where_greater = _lanewise(
+    lambda builder, x, y, then, other: builder.select(builder.fcmp_ordered(">", x, y), then, other)
+)
 rounded = _lanewise(lambda builder, x: _float_call(builder, "rint", x))
 multiply_add = _lanewise(lambda builder, *xs: _float_call(builder, "fmuladd", *xs))
 _overload_operator(operator.add, ir.IRBuilder.fadd)
 _overload_operator(operator.sub, ir.IRBuilder.fsub)
 _overload_operator(operator.mul, ir.IRBuilder.fmul)
+_overload_operator(operator.truediv, ir.IRBuilder.fdiv)
 
 
 def _register_dot(builder: Any, sums: Any, left: Any, right: Any) -> Any:
