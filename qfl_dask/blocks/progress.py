@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import dask.base
 import dask.config
+import dask.local
 from dask.callbacks import Callback
 
 from qfl_dask.blocks.workers import on_cluster
@@ -68,8 +69,8 @@ def as_one_task(function: Callable[..., Any]) -> Callable[..., Any]:
     return functools.partial(_in_task, function)
 
 
-def scheduler_choice() -> str | None:
-    return "sync" if _is_in_task.get() else None
+def scheduler_choice() -> Any:
+    return dask.local.get_sync if _is_in_task.get() else None
 
 
 def current_client() -> Any:

@@ -65,7 +65,7 @@ class Computing:
     @contextmanager
     def session(self) -> Iterator[None]:
         """Compute here. On leaving, no local task is still running."""
-        import dask
+        import dask.threaded
         from dask.system import CPU_COUNT
 
         from qfl_dask.blocks.progress import reporting_to
@@ -82,7 +82,9 @@ class Computing:
             else:
                 os.environ.setdefault("OMP_NUM_THREADS", str(workers))  # scikit-learn's k-means
                 pool = stack.enter_context(ThreadPoolExecutor(workers))
-                stack.enter_context(dask.config.set(scheduler="threads", pool=pool))
+                # Given by name, or left to choose, Dask would import `distributed` to look for it.
+                local = {"scheduler": dask.threaded.get, "array.rechunk.method": "tasks"}
+                stack.enter_context(dask.config.set(local, pool=pool))
             yield
 
     def _connect(self, stack: ExitStack, workers: int, address: str | None) -> None:

@@ -126,7 +126,7 @@ def assess(
     row_areas, unit = _row_areas(Grid.of(mapped), mapped.shape[1])
     areas = _class_areas(scene, row_areas)
     answers = (
-        scene.gather(scene.read, [], pixels.y, pixels.x, "Reading the map")[:, 0]
+        compute(scene.gather(scene.read, [], pixels.y, pixels.x), "Reading the map")[:, 0]
         if len(pixels.y)
         else pixels.y
     )

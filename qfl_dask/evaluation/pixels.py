@@ -20,7 +20,7 @@ from qfl_dask.evaluation.metrics import (
 )
 from qfl_dask.evaluation.splits import Protocol
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.forest import Predictor, count_votes, member_choices
+from qfl_dask.kernels.predictor import Predictor, count_votes, member_choices
 from qfl_dask.pixels.ensemble import grow_tree
 from qfl_dask.pixels.features import LabelledTable
 from qfl_dask.pixels.labelled import WITHOUT_DATA, LabelledScenes
@@ -91,8 +91,9 @@ def run_repeat(
         theirs["position only"] = nearest_by_position(labelled.positions, targets, training, tested)
         for name, answer in theirs.items():
             others[name].append(answer)
-        choices = member_choices(Predictor.of(forest), table.planes[tested].T)
-        shares = count_votes(choices, len(classes)) / len(choices)
+        predictor, planes = Predictor.of(forest), np.ascontiguousarray(table.planes[tested].T)
+        choices = member_choices(predictor, planes)
+        shares = count_votes(predictor, len(classes), planes).T / len(choices)
         answers.append(Answers.of(np.flatnonzero(tested), truth, shares))
         hits.append(choices == truth)
         sizes.append(np.bincount(targets[training], minlength=len(classes)))

@@ -76,9 +76,8 @@ def _encoding(ids: Array, n_spare: int) -> tuple[np.dtype, list[int]]:
 
 
 def _choose(shares: Array, ids: Array, spare: list[int], least: float | None) -> Array:
-    best = shares.argmax(axis=0)
-    confidence = np.take_along_axis(shares, best[None], 0)[0]
-    chosen: Array = ids[best]
+    confidence = shares.max(axis=0)
+    chosen: Array = ids[(shares == confidence).argmax(axis=0)]
     if least is not None:
         chosen[confidence < np.float32(least)] = spare[1]
     chosen[np.isnan(confidence)] = spare[0]

@@ -1,14 +1,16 @@
 """Rotations that part classes, and how far each kind of feature carries to unseen regions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy import sparse
 
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.strata import rank_in_class
+from qfl_dask.kernels.tables import round_up
 
 _SUBSET = 8  # features
+_NO_COLUMN = -1  # fills up a subset
 _SHRINKAGE = 0.3
 _TESTED_A_CLASS, _TESTED = 100, 3000
 _SLACK = 0.02  # errors this close are alike
@@ -23,27 +25,39 @@ def within_class_scales(table: Array, targets: Array) -> Array:
 
 
 def fisher_rotation(
+    table: Array,
     by_class: Sequence[Array],
     kinds: Sequence[Array],
     n_subsets: int,
     n_directions: int,
     random: np.random.Generator,
 ) -> Array:
-    """(components, features). Each row parts two classes, by a few columns of one of the kinds."""
-    samples = [random.choice(rows, len(rows)).astype(float) for rows in by_class]
-    means = np.array([rows.mean(axis=0) for rows in samples])
-    residuals = np.vstack([(x - x.mean(axis=0)) / np.sqrt(len(x) * len(means)) for x in samples])
-    rows = []
+    """(components, features). Each row parts two classes, by a few columns of one of the kinds.
+
+    `by_class` is each class's rows, of which this takes a bootstrap sample.
+    """
+    parts = []
     for chosen in (random.permutation(columns)[: n_subsets * _SUBSET] for columns in kinds):
-        for columns in np.array_split(chosen, -(-len(chosen) // _SUBSET)):
-            within = residuals[:, columns].T @ residuals[:, columns]
-            ridge = _SHRINKAGE * (within.diagonal().mean() + 1e-9) * np.eye(len(columns))
-            one = random.integers(len(means), size=n_directions)
-            other = (one + random.integers(1, max(len(means), 2), n_directions)) % len(means)
-            gaps = (means[one] - means[other])[:, columns]
-            rows.append(np.zeros((n_directions, means.shape[1])))
-            rows[-1][:, columns] = np.linalg.solve((1 - _SHRINKAGE) * within + ridge, gaps.T).T
-    return np.vstack(rows)
+        padded = np.full(round_up(len(chosen), _SUBSET), _NO_COLUMN)
+        padded[: len(chosen)] = chosen
+        parts.append(padded.reshape(_SUBSET, -1).T)
+    subsets = np.vstack(parts)
+    is_column, sizes = subsets != _NO_COLUMN, np.array(list(map(len, by_class)))
+    firsts, owners = np.cumsum(sizes) - sizes, np.repeat(np.arange(len(sizes)), sizes)
+    rows = np.concatenate(by_class)[firsts[owners] + random.integers(sizes[owners])]
+    samples = table[rows].T[subsets] * is_column[..., None]  # (subsets, columns, rows)
+    means = np.add.reduceat(samples, firsts, axis=2) / sizes.astype(samples.dtype)
+    samples -= np.repeat(means, sizes, axis=2)
+    samples /= np.sqrt(sizes[owners] * len(sizes), dtype=samples.dtype)
+    within = (samples @ samples.swapaxes(1, 2)).astype(float)
+    ridges = _SHRINKAGE * (np.einsum("sii->s", within) / is_column.sum(axis=1) + 1e-9)
+    one = random.integers(len(sizes), size=(len(subsets), 1, n_directions))
+    other = (one + random.integers(1, max(len(sizes), 2), one.shape)) % len(sizes)
+    gaps = np.take_along_axis(means, one, 2) - np.take_along_axis(means, other, 2)
+    steadied = (1 - _SHRINKAGE) * within + ridges[:, None, None] * np.eye(_SUBSET)
+    rotation = np.zeros((len(subsets), table.shape[1] + 1, n_directions))
+    rotation[np.arange(len(subsets))[:, None], subsets] = np.linalg.solve(steadied, gaps)
+    return rotation[:, :_NO_COLUMN].swapaxes(1, 2).reshape(-1, table.shape[1])
 
 
 def regions_of(positions: Array, targets: Array, shapes: Array) -> Array:
@@ -73,7 +87,7 @@ def _error_on_other_regions(table: Array, targets: Array, regions: Array) -> flo
 
 def kind_chances(
     table: Array,
-    kinds: Sequence[Array],
+    kinds: Iterable[Array],
     targets: Array,
     regions: Array,
     random: np.random.Generator,

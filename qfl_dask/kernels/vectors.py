@@ -195,13 +195,14 @@ def interleave(left: Any, right: Any) -> tuple[Any, Emitter]:
 
 
 @_operation
-def replace_lanes(vector: Any, bits: Any, scalar: Any) -> tuple[Any, Emitter]:
-    """`scalar` in the lanes whose bit is set."""
+def add_to_lanes(vector: Any, bits: Any, scalar: Any) -> tuple[Any, Emitter]:
+    """Of integers: `scalar` more in the lanes whose bit is set."""
 
     def emit(builder: Any, value: Any, bits: Any, scalar: Any) -> Any:
         flags = ir.VectorType(ir.IntType(1), vector.lanes)
         chosen = builder.bitcast(builder.trunc(bits, ir.IntType(vector.lanes)), flags)
-        return builder.select(chosen, _repeat(builder, scalar, vector.lanes), value)
+        raised = builder.add(value, _repeat(builder, scalar, vector.lanes))
+        return builder.select(chosen, raised, value)
 
     return vector, emit
 

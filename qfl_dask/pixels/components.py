@@ -11,7 +11,7 @@ from qfl_dask.blocks.graphs import array_of
 from qfl_dask.blocks.passes import keep
 from qfl_dask.errors import InputError
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.morphology.profiles import project_levels
+from qfl_dask.kernels.morphology.levels import project_levels
 from qfl_dask.pixels.kinds import FeatureKind
 from qfl_dask.pixels.scene import Scene, valid_pixels
 
@@ -35,12 +35,7 @@ class ComponentKind(FeatureKind):
     def levels(self, block: Array, nodata: float | None = None) -> Array:
         """The components as uint16 planes, with 0 for nodata."""
         self.n_learned(len(block))
-        return project_levels(
-            np.ascontiguousarray(block).reshape(len(block), -1),
-            valid_pixels(block, nodata).ravel(),
-            self.centre.astype(np.result_type(block, np.float32)),
-            np.ascontiguousarray(self.axes, np.float32),
-        ).reshape(-1, *block.shape[1:])
+        return project_levels(block, valid_pixels(block, nodata), self.centre, self.axes)
 
     def kept_levels(self, scene: Scene) -> da.Array:
         tiling, name = scene.tiling, f"levels-{tokenize(scene.token, self.centre, self.axes)}"

@@ -1,10 +1,12 @@
 """Training a rotation ensemble. Each member is one Dask task with a seed of its own."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress
+from typing import TYPE_CHECKING
 
 import numpy as np
 from dask.delayed import delayed
-from sklearn.tree import DecisionTreeClassifier
 
 from qfl_dask.blocks.progress import compute_all
 from qfl_dask.blocks.sharing import shared
@@ -13,8 +15,12 @@ from qfl_dask.kernels import Array
 from qfl_dask.kernels.discriminants import fisher_rotation, kind_chances, within_class_scales
 from qfl_dask.kernels.forest import LEAF, Forest, Tree
 from qfl_dask.kernels.kind_weights import weigh_kinds
+from qfl_dask.kernels.random_trees import grow_random_tree
 from qfl_dask.kernels.rotations import Rotation
 from qfl_dask.pixels.settings import EnsembleSettings
+
+if TYPE_CHECKING:
+    from sklearn.tree import DecisionTreeClassifier
 
 MAX_ROTATION_SAMPLES = 500  # a member's rotations see this many rows; its tree sees them all
 _A_CLASS, _A_CLASS_TO_ROTATE = 1000, 100  # the rows that a discriminant member sees
@@ -31,6 +37,10 @@ class Ensemble:
         return Forest.of(self.centre, self.rotations, self.trees)
 
 
+def _places_of(numbers: Array) -> dict[int, Array]:
+    return {number: np.flatnonzero(numbers == number) for number in np.unique(numbers).tolist()}
+
+
 @dataclass(frozen=True)
 class _Training:
     table: Array  # (samples, features) float32, centred and scaled
@@ -39,15 +49,23 @@ class _Training:
     settings: EnsembleSettings
     weights: Array  # (kinds,)
 
+    @cached_property
+    def class_rows(self) -> list[Array]:
+        return list(_places_of(self.targets).values())
 
-def grow_tree(
-    table: Array, targets: Array, seed: int, splitter: str = "best"
-) -> DecisionTreeClassifier:
+    @cached_property
+    def kind_columns(self) -> dict[int, Array]:
+        return _places_of(self.kinds)
+
+
+def grow_tree(table: Array, targets: Array, seed: int) -> "DecisionTreeClassifier":
     """CART with the Gini index, grown until its leaves are pure."""
-    return DecisionTreeClassifier(splitter=splitter, random_state=seed).fit(table, targets)
+    from sklearn.tree import DecisionTreeClassifier  # late: the default preset does without it
+
+    return DecisionTreeClassifier(random_state=seed).fit(table, targets)
 
 
-def as_arrays(fitted: DecisionTreeClassifier) -> Tree:
+def as_arrays(fitted: "DecisionTreeClassifier") -> Tree:
     tree = fitted.tree_
     is_leaf = tree.children_left < 0
     # scikit-learn sends a float32 right if it is above a float64 threshold.
@@ -91,24 +109,18 @@ def _train_member(training: _Training, number: int) -> tuple[Array, Tree]:
     return rotation, as_arrays(grow_tree(components, training.targets, int(random.integers(2**31))))
 
 
-def _places_of(numbers: Array) -> list[Array]:
-    return [np.flatnonzero(numbers == number) for number in np.unique(numbers)]
-
-
 def _train_discriminant_member(training: _Training, number: int) -> tuple[Array, Tree]:
-    table, targets, settings = training.table, training.targets, training.settings
+    table, settings = training.table, training.settings
     random = np.random.default_rng([settings.random_state, number])
-    drawn = [random.permutation(rows)[:_A_CLASS] for rows in _places_of(targets)]
-    chances = training.weights[np.unique(training.kinds)]
+    drawn = [random.choice(x, min(len(x), _A_CLASS), replace=False) for x in training.class_rows]
+    chances = training.weights[list(training.kind_columns)]
     is_seen = random.random(len(chances)) < chances / chances.max()
-    seen = [columns for columns, x in zip(_places_of(training.kinds), is_seen, strict=True) if x]
-    samples = [table[rows[:_A_CLASS_TO_ROTATE]] for rows in drawn]
-    rotation = fisher_rotation(samples, seen, settings.n_subsets, settings.n_components, random)
+    seen = list(compress(training.kind_columns.values(), is_seen))
+    few = [rows[:_A_CLASS_TO_ROTATE] for rows in drawn]
+    rotation = fisher_rotation(table, few, seen, settings.n_subsets, settings.n_components, random)
     rows = np.concatenate(drawn)
-    components = table[rows] @ rotation.T.astype(np.float32)
     # Random thresholds, since a Fisher direction already lies across its classes' boundary.
-    tree = grow_tree(components, targets[rows], int(random.integers(2**31)), "random")
-    return rotation, as_arrays(tree)
+    return rotation, grow_random_tree(table[rows], rotation, training.targets[rows], random)
 
 
 def _scale_kinds(
@@ -141,7 +153,8 @@ def _scale_columns(
     )
     if isinstance(settings.weights, str):
         random = np.random.default_rng(settings.random_state)
-        weights[np.unique(kinds)] = kind_chances(table, _places_of(kinds), targets, regions, random)
+        columns = _places_of(kinds)
+        weights[list(columns)] = kind_chances(table, columns.values(), targets, regions, random)
     return within_class_scales(table, targets), weights
 
 

@@ -19,7 +19,7 @@ from qfl_dask.io.model_store import write_model
 from qfl_dask.io.outputs.staging import staged
 from qfl_dask.io.rasters.opening import Raster, open_raster
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.forest import Predictor, count_votes, member_choices
+from qfl_dask.kernels.predictor import Predictor, count_votes, member_choices
 from qfl_dask.pixels.ensemble import train_ensemble
 from qfl_dask.pixels.kinds import FeatureKind
 from qfl_dask.pixels.model import PixelModel
@@ -100,20 +100,21 @@ class RotationEnsemble(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self._predictor = Predictor.of(self.forest_)
         return self
 
-    def _choices(self, X: npt.ArrayLike) -> Array:
+    def _table(self, X: npt.ArrayLike) -> list[Array]:
+        """As planes, in parts."""
         check_is_fitted(self)
         table = validate_data(self, X, dtype=_FLOATS, reset=False)
-        parts = np.split(table, range(_ROWS_AT_A_TIME, len(table), _ROWS_AT_A_TIME))
-        return np.hstack([member_choices(self._predictor, part.T) for part in parts])
+        return np.split(table.T, range(_ROWS_AT_A_TIME, len(table), _ROWS_AT_A_TIME), axis=1)
 
     def predict_members(self, X: npt.ArrayLike) -> Array:
         """(samples, trees): the class that each tree chooses."""
-        choices = self._choices(X)
+        choices = np.hstack([member_choices(self._predictor, part) for part in self._table(X)])
         return np.asarray(self.classes_[choices.T])
 
     def votes(self, X: npt.ArrayLike) -> Array:
         """(samples, classes): how many trees choose each class."""
-        return count_votes(self._choices(X), len(self.classes_)).astype(np.int64)
+        parts = [count_votes(self._predictor, len(self.classes_), x).T for x in self._table(X)]
+        return np.vstack(parts, dtype=np.int64)
 
     def predict_proba(self, X: npt.ArrayLike) -> Array:
         """Each class's share of the votes."""

@@ -8,11 +8,13 @@ import numpy as np
 from dask.task_spec import Task
 from scipy import sparse
 
+from qfl_dask.blocks.progress import compute_all
+from qfl_dask.blocks.threads import one_blas_thread
 from qfl_dask.blocks.tiling import Tile
 from qfl_dask.errors import InputError
 from qfl_dask.kernels import Array
 from qfl_dask.pixels.kinds import BandMixture, FeatureKind
-from qfl_dask.pixels.labelled import LabelledScenes, Pixels
+from qfl_dask.pixels.labelled import LabelledScenes
 from qfl_dask.pixels.scene import Scene
 
 
@@ -49,26 +51,33 @@ class LabelledTable:
         return np.asarray(planes @ self.mixing.T.astype(planes.dtype))
 
 
-def _planes_at(kind: FeatureKind, scene: Scene, pixels: Pixels) -> Array:
-    needs, name = kind.first_pass(scene), type(kind).__name__
-    table = scene.gather(kind.tile_tasks(scene, needs), needs, pixels.y, pixels.x, name)
-    if not np.isfinite(table).all():
-        raise InputError(f"{name} is not finite at some labelled pixels of {scene.source}.")
-    return table
+def _spatial_tables(labelled: LabelledScenes, kinds: Sequence[FeatureKind]) -> list[Array]:
+    """The planes of each kind at the labelled pixels."""
+    by_scene = []
+    for scene, pixels in zip(labelled.scenes, labelled.pixels, strict=True):
+        passes = ((kind, kind.first_pass(scene)) for kind in kinds)
+        lazy = [scene.gather(x.tile_tasks(scene, y), y, pixels.y, pixels.x) for x, y in passes]
+        by_scene.append(compute_all(lazy, "Computing features"))
+        for kind, table in zip(kinds, by_scene[-1], strict=True):
+            if not np.isfinite(table).all():
+                name = type(kind).__name__
+                raise InputError(f"{name} is not finite at some labelled pixels of {scene.source}.")
+    return list(map(np.concatenate, zip(*by_scene, strict=True)))
 
 
+@one_blas_thread
 def gather_table(labelled: LabelledScenes, kinds: Sequence[FeatureKind]) -> LabelledTable:
     scene = replace(labelled.scenes[0], others=labelled.scenes[1:])
     learned = [kind.learn(scene) for kind in kinds]
 
     n_bands = n_planes = len(scene.bands)
     tables, blocks = [np.concatenate(labelled.spectra)], []
+    spatial = _spatial_tables(labelled, [x for x in learned if not isinstance(x, BandMixture)])
     for kind in learned:
         if isinstance(kind, BandMixture):
             blocks.append(sparse.csr_array(kind.matrix(n_bands)))
             continue
-        each = zip(labelled.scenes, labelled.pixels, strict=True)
-        tables.append(np.concatenate([_planes_at(kind, *pair) for pair in each]))
+        tables.append(spatial.pop(0))
         count = tables[-1].shape[1]
         blocks.append(sparse.eye_array(count, n_planes + count, k=n_planes, format="csr"))
         n_planes += count

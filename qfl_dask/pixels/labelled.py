@@ -1,5 +1,6 @@
 """The labelled pixels of one or more scenes: where they are, their classes, and their spectra."""
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,9 +9,11 @@ from typing import Any, NamedTuple, TypeAlias
 import dask.array as da
 import numpy as np
 import xarray as xr
-from dask.delayed import delayed
+from dask.base import tokenize
+from dask.task_spec import Task
 
-from qfl_dask.blocks.progress import compute_all
+from qfl_dask.blocks.graphs import array_of_boxes, block_refs
+from qfl_dask.blocks.progress import compute, compute_all, persist
 from qfl_dask.blocks.windows import block_edges
 from qfl_dask.errors import InputError, few, require_classes
 from qfl_dask.io.band_layouts import BandLayout
@@ -24,6 +27,7 @@ from qfl_dask.pixels.scene import Scene, is_data
 
 MAX_LABELLED = 2_000_000
 WITHOUT_DATA = "pixel(s) that are nodata in the raster"
+_KEPT_BYTES = 64 << 20  # training passes over a scene several times, and reads a small one once
 
 Examples: TypeAlias = Sequence[tuple[xr.DataArray, xr.DataArray]]  # cubes, each with its labels
 
@@ -40,32 +44,35 @@ class Pixels(NamedTuple):
         return Pixels(*(column[rows] for column in self))
 
 
-def _labels_in(block: Array, shapes: Array, top: int, left: int) -> Array:
+def _labels_in(block: Array, shapes: Array, top: int, left: int) -> tuple[Array, int]:
     y, x = np.nonzero(block != UNLABELLED)
-    return np.column_stack([y + top, x + left, block[y, x], shapes[y, x]])
+    found = np.column_stack([y + top, x + left, block[y, x], shapes[y, x]])
+    return found, int(np.count_nonzero(shapes == DISPUTED))
 
 
 def read_pixels(labels: xr.DataArray, room: int) -> tuple[Pixels, int]:
     """And the number of those that two classes claim."""
     source, data = labels.encoding["source"], labels.data
+
+    def require_fitting(count: int) -> None:
+        if count > room or not (count or "classes" in labels.attrs):
+            raise InputError(
+                f"{source} has {count:,} labelled pixels; it must have 1 to {room:,}. Check which "
+                "value marks the unlabelled ones (--unlabelled), or label less ground."
+            )
+
+    if data.size > room:  # before their positions could fill the memory
+        require_fitting(int(compute((data != UNLABELLED).sum(), "Counting labels")))
     shapes = da.full(data.shape, NO_SHAPE, dtype=np.int32, chunks=data.chunks)
     if "shape" in labels.coords:
         shapes = da.asarray(labels.coords["shape"].data).rechunk(data.chunks)
-    counts = [(data != UNLABELLED).sum(), (shapes == DISPUTED).sum()]
-    count, n_disputed = map(int, compute_all(counts, "Counting labels"))
-    if count > room or not (count or "classes" in labels.attrs):
-        raise InputError(
-            f"{source} has {count:,} labelled pixels; it must have 1 to {room:,}. Check which "
-            "value marks the unlabelled ones (--unlabelled), or label less ground."
-        )
-    tops, lefts = map(block_edges, data.chunks)
-    blocks, shape_blocks = data.to_delayed(), shapes.to_delayed()
-    parts = [
-        delayed(_labels_in)(blocks[i, j], shape_blocks[i, j], tops[i], lefts[j])
-        for i, j in np.ndindex(blocks.shape)
-    ]
-    pixels = np.concatenate(compute_all(parts, "Reading labels"))
-    return Pixels(*pixels[np.lexsort([pixels[:, 1], pixels[:, 0]])].T), n_disputed
+    corners = itertools.product(*(block_edges(sizes)[:-1] for sizes in data.chunks))
+    blocks = zip(block_refs(data), block_refs(shapes), corners, strict=True)
+    tasks = [Task(None, _labels_in, block, own, *corner) for block, own, corner in blocks]
+    boxes = array_of_boxes(f"labelled-{tokenize(data.name, shapes.name)}", tasks, [data, shapes])
+    parts, disputed = zip(*compute(boxes, "Reading labels"), strict=True)
+    require_fitting(len(pixels := np.concatenate(parts)))
+    return Pixels(*pixels[np.lexsort([pixels[:, 1], pixels[:, 0]])].T), sum(disputed)
 
 
 def _one_legend(layers: Sequence[xr.DataArray]) -> tuple[list[Array | None], dict[int, str]]:
@@ -177,14 +184,14 @@ def read_labelled(examples: Examples) -> LabelledScenes:
     left_out: Counter[str] = Counter()
     all_pixels, names = _read_labels(examples, left_out)
     cubes = [cube for cube, _ in examples]
+    if sum(cube.nbytes for cube in cubes) <= _KEPT_BYTES:
+        cubes = [cube.copy(deep=False, data=persist(cube.data, "Reading")) for cube in cubes]
     for cube in cubes:
         require_same_offset(reading_of(cubes[0]), cube)
     scenes = [Scene.of(cube, at) for cube, at in zip(cubes, _common_bands(cubes), strict=True)]
-    read = [
-        (scene, pixels, scene.gather(scene.read, [], pixels.y, pixels.x, "Reading spectra"))
-        for scene, pixels in zip(scenes, all_pixels, strict=True)
-        if len(pixels.y)
-    ]
+    pairs = [pair for pair in zip(scenes, all_pixels, strict=True) if len(pair[1].y)]
+    tables = compute_all([x.gather(x.read, [], at.y, at.x) for x, at in pairs], "Reading spectra")
+    read = [(*pair, table) for pair, table in zip(pairs, tables, strict=True)]
     labelled_cubes = [cube for cube, pixels in zip(cubes, all_pixels, strict=True) if len(pixels.y)]
     known = [is_data(spectra, scene.nodata) for scene, _, spectra in read]
     alive = np.all([mask.any(axis=0) | ~mask.any() for mask in known], axis=0)

@@ -18,7 +18,8 @@ from qfl_dask.io.locations import Location
 from qfl_dask.io.model_store import ModelData, read_model
 from qfl_dask.io.stores import reading
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.forest import Forest, Predictor, count_votes, member_choices
+from qfl_dask.kernels.forest import Forest
+from qfl_dask.kernels.predictor import Predictor, count_votes
 from qfl_dask.pixels.bands import Bands
 from qfl_dask.pixels.features import SpatialPlanes
 from qfl_dask.pixels.kinds import FeatureKind
@@ -106,12 +107,9 @@ class PixelModel:
             return np.full((len(self.classes), *valid.shape), np.nan, np.float32)
         for planes in spatial:
             valid &= valid_pixels(planes, None)
-        flat = [planes.reshape(len(planes), -1) for planes in (block, *spatial)]
-        extras = [np.concatenate(flat[1:])] if len(spatial) > 1 else flat[1:]
-        votes = count_votes(member_choices(self._predictor, flat[0], *extras), len(self.classes))
-        shares = votes.reshape(*valid.shape, -1) / np.float32(len(self.forest.roots))
-        shares[~valid] = np.nan
-        return np.moveaxis(shares, 2, 0)
+        extras = [np.concatenate(spatial)] if len(spatial) > 1 else spatial
+        votes = count_votes(self._predictor, len(self.classes), block, *extras)
+        return votes / np.where(valid, np.float32(len(self.forest.roots)), np.nan)
 
     def classify(self, cube: xr.DataArray, min_confidence: float | None = None) -> xr.Dataset:
         cube = self.bands.read_alike(cube)

@@ -12,7 +12,6 @@ from qfl_dask.blocks.windows import Windows
 from qfl_dask.errors import InputError, require_integer
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.edge_smoothing import N_TEXTURES, REACH, SCALES, smoothed_scales
-from qfl_dask.kernels.morphology import NODATA, TOP
 from qfl_dask.kernels.patch_basis import principal_components
 from qfl_dask.pixels.components import LEVELS_PER_DEVIATION, ComponentKind
 from qfl_dask.pixels.scene import Scene
@@ -64,13 +63,10 @@ class EdgeAwareScales(ComponentKind):
         return len(SCALES) * count + (len(SCALES) - 1) * min(count, N_TEXTURES)
 
     def _features(self, levels: Array, core: tuple[slice, slice]) -> Array:
-        valid, components = levels[0] != NODATA, levels - np.float32(TOP // 2)
-        components *= np.asarray(self.gains, np.float32)[:, None, None]
-        components[:, ~valid] = 0
-        return smoothed_scales(components, valid, core)
+        return smoothed_scales(levels, np.asarray(self.gains), core)
 
     def planes(self, block: Array) -> Array:
-        return self._features(self.levels(block), (slice(0, block.shape[1]), slice(None)))
+        return self._features(self.levels(block), (slice(0, None), slice(0, None)))
 
     def first_pass(self, scene: Scene) -> list[Any]:
         return [self.kept_levels(scene)]

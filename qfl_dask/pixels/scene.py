@@ -1,5 +1,7 @@
 """A cube as the pixel method sees it: tiles of bands, and which pixels are nodata."""
 
+import functools
+import operator
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -24,6 +26,9 @@ from qfl_dask.kernels import Array
 from qfl_dask.kernels.moments import Moments
 from qfl_dask.kernels.transposition import band_by_band
 from qfl_dask.kernels.value_range import LARGEST_VALUE
+
+_VALUES_AT_A_TIME = 1 << 18
+_PIXELS_FOR_NOISE = 12_000  # enough for hundreds of bands
 
 
 def is_data(values: Array, nodata: float | None) -> Array:
@@ -51,31 +56,47 @@ def _prepared(window: Array, bands: Array, dtype: np.dtype) -> Array:
     return planes if np.array_equal(bands, np.arange(len(planes))) else planes[bands]
 
 
-def _spectra(block: Array, nodata: float | None) -> Array:
-    valid = valid_pixels(block, nodata)
-    return (block.reshape(len(block), -1) if valid.all() else block[:, valid]).T
+def _where(valid: Array, planes: Array) -> Array:
+    """(pixels, bands)."""
+    return (planes.reshape(len(planes), -1) if valid.all() else planes[:, valid]).T
 
 
-def _steps(block: Array, nodata: float | None, stride: int) -> Array:
+def _by_rows(rows_of: Callable[[slice], Array], like: Array) -> Moments:
+    """A few rows at a time, so that their float64 copy stays in the cache."""
+    step = max(_VALUES_AT_A_TIME // like[:, :1].size, 1) if like.size else 1
+    parts = (Moments.of(rows_of(np.s_[y : y + step])) for y in range(0, like.shape[1] or 1, step))
+    return functools.reduce(operator.add, parts)
+
+
+def _of_spectra(block: Array, valid: Array) -> Moments:
+    return _by_rows(lambda y: _where(valid[y], block[:, y]), block)
+
+
+def _of_steps(block: Array, valid: Array, stride: int) -> Moments:
     """From valid pixels to their valid neighbours below and to the right, on some of the rows."""
-    valid, steps = valid_pixels(block, nodata), []
-    for here, there in (
-        (np.s_[:-1:stride, :], np.s_[1::stride, :]),
-        (np.s_[::stride, :-1], np.s_[::stride, 1:]),
-    ):
-        both = valid[here] & valid[there]
-        steps.append(np.subtract(block[:, *here][:, both], block[:, *there][:, both], dtype=float))
-    return np.hstack(steps).T
+
+    def between(here: Any, there: Any) -> Moments:
+        both, a, b = valid[here] & valid[there], block[:, *here], block[:, *there]
+        with np.errstate(all="ignore"):  # at nodata
+            return _by_rows(
+                lambda y: _where(both[y], np.subtract(a[:, y], b[:, y], dtype=float)), a
+            )
+
+    below = between(np.s_[:-1:stride, :], np.s_[1::stride, :])
+    return below + between(np.s_[::stride, :-1], np.s_[::stride, 1:])
 
 
 def _moments(block: Array, nodata: float | None, stride: int) -> Array:
-    return np.array(
-        [Moments.of(_spectra(block, nodata)), Moments.of(_steps(block, nodata, stride))]
-    )
+    valid = valid_pixels(block, nodata)
+    return np.array([_of_spectra(block, valid), _of_steps(block, valid, stride)])
 
 
 def _pick(planes: Array, y: Array, x: Array) -> Array:
     return planes[:, y, x].T
+
+
+def _in_order(places: Array, *parts: Array) -> Array:
+    return np.concatenate(parts)[np.argsort(places)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,7 +145,8 @@ class Scene:
     @cached_property
     def _statistics(self) -> Array:
         scenes = self, *self.others
-        stride = int(np.clip(sum(len(scene.tiling) for scene in scenes) // 2, 1, 16))
+        n_pixels = sum(scene.tiling.height * scene.tiling.width for scene in scenes)
+        stride = int(np.clip(n_pixels // _PIXELS_FOR_NOISE, 1, 16))
         name = f"moments-{tokenize([scene.token for scene in scenes])}"
         terms = [
             Task((f"tile-{name}", i, tile.number), _moments, scene.read(tile), scene.nodata, stride)
@@ -151,24 +173,15 @@ class Scene:
         return steps.second_moment / 2 if steps.count else steps.scatter
 
     def gather(
-        self,
-        planes_of: Callable[[Tile], Task],
-        needs: Sequence[Any],
-        y: Array,
-        x: Array,
-        title: str,
-    ) -> Array:
-        """(pixels, planes) at these pixels, from only the tiles that hold one."""
+        self, planes_of: Callable[[Tile], Task], needs: Sequence[Any], y: Array, x: Array
+    ) -> da.Array:
+        """Lazy (pixels, planes) at these pixels, from only the tiles that hold one."""
         numbers = y // self.tiling.size * self.tiling.n_columns + x // self.tiling.size
         order = np.argsort(numbers, kind="stable")
         tiles, firsts = np.unique(numbers[order], return_index=True)
-        tasks = []
+        name, picks = f"gather-{uuid.uuid4().hex}", {}
         for number, rows in zip(tiles.tolist(), np.split(order, firsts[1:]), strict=True):
-            tile = self.tiling[number]
-            tasks.append(
-                Task(None, _pick, planes_of(tile), y[rows] - tile.y[0], x[rows] - tile.x[0])
-            )
-        chunks = ((np.nan,) * len(tasks), (np.nan,))
-        picked = array_of(f"gather-{uuid.uuid4().hex}", tasks, chunks, float, [self.data, *needs])
-        table: Array = compute(picked, title)
-        return table[np.argsort(order)]
+            tile, key = self.tiling[number], (f"tile-{name}", number)
+            picks[key] = Task(key, _pick, planes_of(tile), y[rows] - tile.y[0], x[rows] - tile.x[0])
+        whole = Task(None, _in_order, order, *(pick.ref() for pick in picks.values()))
+        return array_of(name, [whole], ((len(y),), (np.nan,)), float, [self.data, *needs], picks)

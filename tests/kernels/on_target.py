@@ -19,7 +19,10 @@ def search():
     pixels, bank = texture("checks", random, 60, 60), random_bank(random, 333, 75, 39)
     words = words_of(pixels, 5, 1, 10, bank)
     assert_best_or_near_tie(words, plain_patches(pixels, 5, 1, 10), bank)
-    return hashlib.sha256(words.tobytes()).hexdigest()
+    few = random_bank(random, 40, 75, 39)
+    assert bank.is_worth_a_shortlist
+    assert not few.is_worth_a_shortlist
+    return hashlib.sha256(words.tobytes() + words_of(pixels, 5, 1, 10, few).tobytes()).hexdigest()
 
 
 def print_arm_assembly():

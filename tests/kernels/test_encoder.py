@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,6 +10,11 @@ from qfl_dask.kernels.encoder import best_words, normalise_patches, word_strips,
 from qfl_dask.kernels.search import NO_WORD
 from qfl_dask.kernels.shortlist import FilterBank, SearchHint, make_hint
 from tests.support import plain_patches, texture
+
+
+@pytest.fixture(params=["shortlist", "convolution"])
+def either_search(request, monkeypatch):
+    monkeypatch.setattr(FilterBank, "is_worth_a_shortlist", request.param == "shortlist")
 
 
 def random_bank(random, n_words, n_values, rank):
@@ -35,17 +42,19 @@ def assert_best_or_near_tie(words, patches, bank):
     bands=st.sampled_from([1, 3, 4, 7]),
     n_words=st.integers(2, 400),
     rank=st.integers(1, 100),
+    by_shortlist=st.booleans(),
     dtype=st.sampled_from(["u1", "u2", "i2", ">u2", "f4", "f8"]),
 )
 def test_kernel_gives_the_word_of_the_plain_formula(
-    seed, size, stride, bands, n_words, rank, dtype
+    seed, size, stride, bands, n_words, rank, by_shortlist, dtype
 ):
     random = np.random.default_rng(seed)
     shape = (*random.integers(size, size + 20, 2), bands)
     pixels = random.normal(size=shape).cumsum(axis=0).cumsum(axis=1)
     pixels = ((pixels - pixels.min()) / np.ptp(pixels) * 255).astype(dtype)
     bank = random_bank(random, n_words, size * size * bands, rank)
-    words = words_of(pixels, size, stride, 10, bank)
+    with patch.object(FilterBank, "is_worth_a_shortlist", by_shortlist):
+        words = words_of(pixels, size, stride, 10, bank)
     assert_best_or_near_tie(words, plain_patches(pixels, size, stride, 10), bank)
 
 
@@ -61,15 +70,19 @@ def test_crowded_words_that_8_bits_cannot_tell_apart_are_resolved():
     np.testing.assert_allclose(scores, (patches @ filters.T).max(axis=1), atol=1e-4)
 
 
+@pytest.mark.usefixtures("either_search")
 def test_equal_words_resolve_to_the_first():
     random = np.random.default_rng(1)
     once = random_bank(random, 50, 27, 11)
     thrice = FilterBank(np.tile(once.filters, (3, 1)), np.tile(once.biases, 3), once.hint)
     patches = random.normal(size=(500, 27)).astype(np.float32)
     np.testing.assert_array_equal(best_words(patches, thrice)[0], best_words(patches, once)[0])
+    pixels = texture("rows", random)
+    np.testing.assert_array_equal(*(words_of(pixels, 3, 1, 10, x) for x in (thrice, once)))
 
 
 @pytest.mark.parametrize("scale", [2.0**-70, 2.0**-8, 256.0, 2.0**70])
+@pytest.mark.usefixtures("either_search")
 def test_words_do_not_depend_on_the_unit(scale):
     random = np.random.default_rng(2)
     pixels, bank = texture("rows", random), random_bank(random, 100, 75, 31)
@@ -78,6 +91,7 @@ def test_words_do_not_depend_on_the_unit(scale):
 
 
 @pytest.mark.parametrize("marker", [np.nan, np.inf, np.finfo(np.float32).min])
+@pytest.mark.usefixtures("either_search")
 def test_only_patches_that_hold_nodata_have_no_word(marker):
     random = np.random.default_rng(3)
     pixels, bank = texture("checks", random).astype(np.float32), random_bank(random, 70, 75, 19)
@@ -87,18 +101,20 @@ def test_only_patches_that_hold_nodata_have_no_word(marker):
     np.testing.assert_array_equal(words_of(pixels, 5, 1, 10, bank), expected)
 
 
-def test_strips_leave_no_seam(monkeypatch):
+@pytest.mark.usefixtures("either_search")
+@pytest.mark.parametrize("stride", [1, 2])
+def test_strips_leave_no_seam(monkeypatch, stride):
     random = np.random.default_rng(4)
     pixels, bank = texture("rows", random, 61, 20), random_bank(random, 30, 27, 7)
-    whole = words_of(pixels, 3, 2, 10, bank)
+    whole = words_of(pixels, 3, stride, 10, bank)
     monkeypatch.setattr(encoder, "_STRIP_VALUES", 100)
-    assert len(list(word_strips(pixels, 3, 2, 10, bank))) > 5
-    np.testing.assert_array_equal(words_of(pixels, 3, 2, 10, bank), whole)
+    assert len(list(word_strips(pixels, 3, stride, 10, bank))) > 5
+    np.testing.assert_array_equal(words_of(pixels, 3, stride, 10, bank), whole)
 
 
 def test_normalised_patches_match_the_plain_formula():
     raw = np.random.default_rng(5).integers(0, 4000, (50, 5, 5, 3), np.uint16)
-    expected = [plain_patches(patch, 5, 1, 900)[0, 0] for patch in raw]
+    expected = [plain_patches(one, 5, 1, 900)[0, 0] for one in raw]
     np.testing.assert_allclose(normalise_patches(raw.reshape(50, -1), 900), expected, atol=1e-5)
 
 

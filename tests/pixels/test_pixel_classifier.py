@@ -108,7 +108,13 @@ def counted(array, reads):
     return da.from_array(array, chunks=(16, 16, -1)).map_blocks(read, meta=array[:0, :0, :0])
 
 
-def test_training_reads_only_blocks_with_labels_and_the_halo_it_needs():
+def test_training_reads_a_small_cube_once():
+    qfl.PixelClassifier().fit(counted(CUBE, reads := Counter()), LABELS)
+    assert list(reads.values()) == [1] * 12
+
+
+def test_training_reads_only_blocks_with_labels_and_the_halo_it_needs(monkeypatch):
+    monkeypatch.setattr("qfl_dask.pixels.labelled._KEPT_BYTES", 0)
     labels, reads = np.zeros_like(LABELS), Counter()
     labels[:16, :16] = TRUTH[:16, :16]
     qfl.PixelClassifier([qfl.Spectrum()]).fit(counted(CUBE, reads), labels)

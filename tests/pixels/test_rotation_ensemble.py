@@ -10,7 +10,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from qfl_dask import InputError, RotationEnsemble
 from qfl_dask.kernels import neighbours
-from qfl_dask.kernels.forest import Forest, Predictor, member_choices
+from qfl_dask.kernels.forest import Forest
+from qfl_dask.kernels.predictor import Predictor, member_choices
 from qfl_dask.pixels import ensemble
 from qfl_dask.pixels.ensemble import as_arrays, grow_tree, split_features
 

@@ -10,41 +10,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.jit import kernel
-from qfl_dask.kernels.morphology import NODATA, TOP, inverted
+from qfl_dask.kernels.morphology import inverted
 from qfl_dask.kernels.morphology.disks import plain_openings
 from qfl_dask.kernels.morphology.reconstruction import FloodedTile, Rim
 
 Core = tuple[slice, slice]
-
-_RUN_LENGTH = 256
-
-
-@kernel
-def project_levels(bands: Array, valid: Array, centre: Array, axes: Array) -> Array:
-    """Planes (components, pixels) around mid-level, from (bands, pixels).
-
-    Unlike BLAS, this rounds a pixel the same way whatever pixels come with it.
-    """
-    levels = np.empty((len(axes), bands.shape[1]), np.uint16)
-    sums = np.empty((len(axes), _RUN_LENGTH), np.float32)
-    centred = np.empty(_RUN_LENGTH, np.float32)
-    for first in range(0, bands.shape[1], _RUN_LENGTH):
-        count = min(_RUN_LENGTH, bands.shape[1] - first)
-        sums[:] = TOP // 2 + 0.5
-        for band in range(len(bands)):
-            values, mean = bands[band, first:], centre[band]
-            for i in range(count):
-                centred[i] = type(mean)(values[i]) - mean
-            for component in range(len(axes)):
-                total, weight = sums[component], axes[component, band]
-                for i in range(count):
-                    total[i] += weight * centred[i]
-        for component in range(len(axes)):
-            for i in range(count):
-                level = min(max(sums[component, i], NODATA + 1), TOP - 1)
-                levels[component, first + i] = level if valid[first + i] else NODATA
-    return levels
 
 
 def _both_ways(levels: Array) -> Iterator[Array]:

@@ -1,0 +1,47 @@
+"""Components of the spectrum, rounded to the 16-bit levels that morphology works on."""
+
+import numpy as np
+
+from qfl_dask.kernels import Array
+from qfl_dask.kernels.jit import kernel
+from qfl_dask.kernels.morphology import NODATA, TOP
+from qfl_dask.kernels.products import TILE, tile_product
+from qfl_dask.kernels.strips import AT_A_TIME, STRIP, fill_strips, flattened, put_strip, run_starts
+from qfl_dask.kernels.tables import aligned_zeros, round_up
+from qfl_dask.kernels.vectors import maximum, minimum, store
+
+_times_strip = tile_product(STRIP)
+
+
+@kernel
+def _project(
+    bands: Array, centre: Array, starts: Array, axes: Array, strips: Array, levels: Array
+) -> None:
+    middles = np.full(len(axes), TOP // 2 + 0.5, np.float32)
+    rounded = np.empty((1, STRIP), np.uint16)
+    for strip in range(len(starts)):
+        if strip % AT_A_TIME == 0:
+            fill_strips(bands, centre, starts[strip:], strips, 0)
+        for first in range(0, len(axes), TILE):
+            tile = _times_strip(middles, axes, first, strips, strip % AT_A_TIME)
+            for i in range(min(TILE, len(levels) - first)):
+                clipped = minimum(maximum(tile[i], np.float32(NODATA + 1)), np.float32(TOP - 1))
+                store(rounded, 0, 0, clipped)
+                put_strip(rounded, starts[strip], levels, first + i)
+
+
+def project_levels(block: Array, valid: Array, centre: Array, axes: Array) -> Array:
+    """(components, y, x) around mid-level, from (band, y, x).
+
+    Unlike BLAS, this rounds a pixel the same way whatever pixels come with it.
+    """
+    bands, centre = flattened(block, centre)
+    padded = np.zeros((round_up(len(axes), TILE), len(bands)), np.float32)
+    padded[: len(axes)] = axes
+    levels = np.empty((len(axes), bands.shape[1]), np.uint16)
+    strips = aligned_zeros(AT_A_TIME, len(bands) * STRIP)
+    _project(bands, centre, run_starts(1, valid.size), padded, strips, levels)
+    levels = levels[:, : valid.size].reshape(-1, *valid.shape)
+    if not valid.all():
+        levels *= valid
+    return levels

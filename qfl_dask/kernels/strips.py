@@ -1,0 +1,53 @@
+"""Planes as *strips*: 64 pixels, one to a vector lane, centred and in float32.
+
+A strip is made of short runs of pixels. Runs at an edge overlap, so that none is partial.
+"""
+
+import numpy as np
+
+from qfl_dask.kernels import Array
+from qfl_dask.kernels.jit import step
+from qfl_dask.kernels.tables import round_up
+from qfl_dask.kernels.vectors import convert, load, store
+
+STRIP, RUN = 64, 8
+AT_A_TIME = 4  # strips converted together, so that reading runs along each plane for a while
+_RUNS = STRIP // RUN
+
+
+def run_starts(height: int, width: int) -> Array:
+    """(strips, runs). A strip is a square where there is room, as near pixels are alike."""
+    if min(height, width) < RUN:
+        size = max(height * width, RUN)
+        return np.arange(0, round_up(size, STRIP), RUN).clip(max=size - RUN).reshape(-1, _RUNS)
+    rows = np.arange(round_up(height, _RUNS)).clip(max=height - 1).reshape(-1, 1, _RUNS)
+    columns = np.arange(0, width, RUN).clip(max=width - RUN)
+    return np.asarray(rows * width + columns[:, None]).reshape(-1, _RUNS)
+
+
+def flattened(planes: Array, centre: Array) -> tuple[Array, Array]:
+    """Contiguous (planes, pixels) of at least a run, and the centre in a dtype that suits them."""
+    flat = np.ascontiguousarray(planes).reshape(len(planes), np.prod(planes.shape[1:]))
+    if flat.shape[1] < RUN:
+        flat = np.pad(flat, [(0, 0), (0, RUN - flat.shape[1])])
+    return flat, centre.astype(np.result_type(flat, np.float32))
+
+
+@step
+def fill_strips(planes: Array, centre: Array, starts: Array, strips: Array, to: int) -> None:
+    """The first few strips of `starts`, each a row of `strips`, from its plane `to` on."""
+    for plane in range(len(planes)):
+        mean = centre[plane]
+        for strip in range(min(len(starts), AT_A_TIME)):
+            for run in range(_RUNS):
+                values = convert(load(planes, plane, starts[strip, run], RUN), mean) - mean
+                store(
+                    strips, strip, (to + plane) * STRIP + run * RUN, convert(values, np.float32(0))
+                )
+
+
+@step
+def put_strip(strip: Array, starts: Array, planes: Array, plane: int) -> None:
+    """From the first row of `strip` back to its pixels."""
+    for run in range(_RUNS):
+        store(planes, plane, starts[run], load(strip, 0, run * RUN, RUN))
