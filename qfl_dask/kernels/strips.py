@@ -8,11 +8,11 @@ import numpy as np
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.jit import step
 from qfl_dask.kernels.tables import round_up
-from qfl_dask.kernels.vectors import convert, load, store
+from qfl_dask.kernels.vectors import convert, load, prefetch, store
 
 STRIP, RUN = 64, 8
 AT_A_TIME = 4  # strips converted together, so that reading runs along each plane for a while
-_RUNS = STRIP // RUN
+_RUNS, _PLANES_AHEAD = STRIP // RUN, 6
 
 
 def run_starts(height: int, width: int) -> Array:
@@ -40,6 +40,7 @@ def fill_strips(planes: Array, centre: Array, starts: Array, strips: Array, to: 
         mean = centre[plane]
         for strip in range(min(len(starts), AT_A_TIME)):
             for run in range(_RUNS):
+                prefetch(planes, plane + _PLANES_AHEAD, starts[strip, run])
                 values = convert(load(planes, plane, starts[strip, run], RUN), mean) - mean
                 store(
                     strips, strip, (to + plane) * STRIP + run * RUN, convert(values, np.float32(0))

@@ -1,5 +1,7 @@
 """Memory laid out for vector loads."""
 
+from typing import Any
+
 import numpy as np
 
 from qfl_dask.kernels import Array
@@ -9,9 +11,15 @@ def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
-def aligned_zeros(rows: int, columns: int, dtype: type = np.float32) -> Array:
+def aligned_empty(rows: int, columns: int, dtype: Any = np.float32) -> Array:
     """A table that starts on a cache line: a vector that straddles two costs two loads."""
     size = rows * columns * np.dtype(dtype).itemsize
-    memory = np.zeros(size + 64, np.uint8)
+    memory = np.empty(size + 64, np.uint8)
     start = -memory.ctypes.data % 64
     return memory[start : start + size].view(dtype).reshape(rows, columns)
+
+
+def aligned_zeros(rows: int, columns: int, dtype: Any = np.float32) -> Array:
+    table = aligned_empty(rows, columns, dtype)
+    table.fill(0)
+    return table

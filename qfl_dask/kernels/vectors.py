@@ -188,10 +188,36 @@ def repeat(vector: Any, lanes: Any) -> tuple[Any, Emitter]:
 
 
 @_operation
-def interleave(left: Any, right: Any) -> tuple[Any, Emitter]:
-    """Lanes from each in turn."""
-    order = [lane + side for lane in range(left.lanes) for side in (0, left.lanes)]
-    return VectorType(left.element, len(order)), lambda builder, x, y: _pick(builder, order, x, y)
+def transpose(array: Any, row: Any, column: Any, out: Any, side: Any) -> tuple[Any, Emitter]:
+    """`out[:side, :side] = array[row:, column:][:side, :side].T`, by a riffle for each bit."""
+    count = side.literal_value
+    vector, half = VectorType(array.dtype, count), count // 2
+    order = [lane + second for lane in range(count) for second in (0, count)]
+
+    def emit(builder: Any, data: Any, row: Any, column: Any, target: Any, _: Any) -> Any:
+        kind = builder.numba_context.get_value_type(vector)
+        starts = (builder.add(row, row.type(i)) for i in range(count))
+        rows = [builder.load(_address(builder, array, data, y, column, kind), align=1) for y in starts]
+        for _ in range(half.bit_length()):
+            pairs = zip(rows[:half], rows[half:], strict=True)
+            rows = [_pick(builder, x, *pair) for pair in pairs for x in (order[:count], order[count:])]
+        for i, value in enumerate(rows):
+            builder.store(value, _address(builder, out, target, row.type(i), row.type(0), kind), align=1)
+        return builder.numba_context.get_dummy_value()
+
+    return types.none, emit
+
+
+@_operation
+def prefetch(array: Any, row: Any, column: Any) -> tuple[Any, Emitter]:
+    """Start to bring `array[row, column]` into the second-level cache. It may be out of bounds."""
+
+    def emit(builder: Any, data: Any, row: Any, column: Any) -> Any:
+        address = _address(builder, array, data, row, column, ir.IntType(8))
+        _call(builder, "prefetch.p0", ir.VoidType(), address, _INT32(0), _INT32(2), _INT32(1))
+        return builder.numba_context.get_dummy_value()
+
+    return types.none, emit
 
 
 @_operation

@@ -98,13 +98,13 @@ class Bands:
     def _check_tiles(
         self, source: str, nodata: float | None, places: Array, *blocks: Array
     ) -> list[Array]:
-        spectra = [
-            block[:, ::4, ::4][:, valid_pixels(block[:, ::4, ::4], nodata)] for block in blocks
-        ]
-        alive = np.any([is_data(block, nodata).any(axis=(1, 2)) for block in blocks], axis=0)
-        if alive.any() and not alive.all():
-            band = places[alive.argmin()] + 1
-            raise InputError(f"Band {band} of {source} is nodata, but the model needs it.")
+        thinned = [np.ascontiguousarray(block[:, ::4, ::4]) for block in blocks]
+        spectra = [some[:, valid_pixels(some, nodata)] for some in thinned]
+        if not any(some.size for some in spectra):
+            alive = np.any([is_data(block, nodata).any(axis=(1, 2)) for block in blocks], axis=0)
+            if alive.any() and not alive.all():
+                band = places[alive.argmin()] + 1
+                raise InputError(f"Band {band} of {source} is nodata, but the model needs it.")
         self.values.require_alike(source, blocks[0].dtype.name, np.hstack(spectra))
         return []
 

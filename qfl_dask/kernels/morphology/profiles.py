@@ -13,6 +13,7 @@ from qfl_dask.kernels import Array
 from qfl_dask.kernels.morphology import inverted
 from qfl_dask.kernels.morphology.disks import plain_openings
 from qfl_dask.kernels.morphology.reconstruction import FloodedTile, Rim
+from qfl_dask.kernels.tables import aligned_empty
 
 Core = tuple[slice, slice]
 
@@ -44,7 +45,8 @@ def profile(
 ) -> Array:
     """uint16 (planes × (2 × radii + 1), y, x). `settled` is from `join_rims`, as `rims` orders."""
     own = levels[:, core[0], core[1]]
-    features = np.empty((len(levels), 2 * len(radii) + 1, *own.shape[1:]), np.uint16)
+    features = aligned_empty(2 * len(radii) + 1, own.size, np.uint16)
+    features = features.reshape(len(levels), -1, *own.shape[1:])
     features[:, 0] = own
     for way, plane in enumerate(_both_ways(levels)):
         component, is_closing = divmod(way, 2)

@@ -17,8 +17,8 @@ from qfl_dask.kernels.morphology.basins import find_basins
 from qfl_dask.kernels.morphology.disks import Disks, erode_row
 from qfl_dask.kernels.morphology.flooding import flood_down, flood_up, spanning_tree
 from qfl_dask.kernels.tables import aligned_zeros, round_up
-from qfl_dask.kernels.transposition import RUN, transpose_block
-from qfl_dask.kernels.vectors import load, maximum, minimum, store
+from qfl_dask.kernels.transposition import RUN
+from qfl_dask.kernels.vectors import load, maximum, minimum, store, transpose
 
 
 @kernel
@@ -38,7 +38,7 @@ def _mark_basins(
         erode_row(framed, y, chords, offsets, starts, eroded, 0)
         for disk in range(0, len(eroded), RUN):
             for x in range(0, width, RUN):
-                transpose_block(eroded, disk, x, square)
+                transpose(eroded, disk, x, square, RUN)
                 for i in range(min(RUN, width - x)):
                     basin = np.int64(labels[y, x + i])
                     highest = maximum(load(markers, basin, disk, RUN), load(square, i, 0, RUN))
@@ -55,7 +55,7 @@ def _paint(levels: Array, labels: Array, markers: Array, squares: Array, out: Ar
             for i in range(count):
                 flooded = load(markers, np.int64(labels[first + i]), disk, RUN)
                 store(block, i, 0, minimum(flooded, levels[first + i]))
-            transpose_block(block, 0, 0, square)
+            transpose(block, 0, 0, square, RUN)
             for i in range(min(RUN, len(out) - disk)):
                 if count == RUN:
                     store(out, disk + i, first, load(square, i, 0, RUN))
@@ -86,7 +86,7 @@ class FloodedTile:
             disks.starts,
             self.labels,
             aligned_zeros(n_lanes, disks.width, np.uint16),
-            aligned_zeros(2 * RUN, RUN, np.uint16),
+            aligned_zeros(RUN, RUN, np.uint16),
             self.markers,
         )
         self.on_border = np.zeros(n_basins, bool)
@@ -107,7 +107,7 @@ class FloodedTile:
         if settled is not None:
             self.markers[self.on_border] = settled
         flood_down(self.tree, self.markers)
-        squares = aligned_zeros(3 * RUN, RUN, np.uint16)
+        squares = aligned_zeros(2 * RUN, RUN, np.uint16)
         _paint(
             self.levels.ravel(),
             self.labels.ravel(),
