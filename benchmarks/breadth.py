@@ -5,6 +5,7 @@ python benchmarks/breadth.py [--only WORDS] [--threads-only]
 Prints a Markdown table of seconds, and in brackets how many times as fast as the peer that is.
 Python is timed in a warm process, and so is the peer. The CLI is a whole process, so there the
 peer is charged the time of its imports. The cluster is running, and has its kernels loaded.
+The sections "growth" and "start-up" follow.
 """
 
 import argparse
@@ -45,10 +46,19 @@ def row(name, case, cluster):
         flags = ["--scheduler", address] if address else []
         with distributed.Client(address) if address else nullcontext():
             python = case.python and seconds(case.python)
-        command = case.command and afresh(lambda f=flags: harness.qfl(*case.command, *f))
+        command = case.command and seconds(lambda f=flags: harness.qfl(*case.command, *f))
         for ours, theirs in (python, peer), (command, peer + imports):
             cells.append(f"{ours:.2f} ({theirs / ours:.1f})" if ours else "")
     return "| " + " | ".join([name, f"{case.peer_name}: {peer:.2f}", *cells]) + " |"
+
+
+def growth():
+    print("\n| Then ten times as much | Seconds in Python | Ratio | MiB of the command |")
+    for name, (make, *sizes) in cases.GROWTH.items():
+        pair = [make(*size) for size in sizes]
+        small, large = (seconds(case.python) for case in pair)
+        peaks = ", ".join(f"{harness.qfl(*case.command)[1]:.0f}" for case in pair)
+        print(f"| {name} | {small:.2f}, {large:.2f} | {large / small:.1f} | {peaks} |", flush=True)
 
 
 def start_up():
@@ -84,8 +94,9 @@ def main():
         for name, make in cases.CASES.items():
             if any(text in name for text in arguments.only):
                 print(row(name, make(), cluster), flush=True)
-        if any(text in "start-up" for text in arguments.only):
-            start_up()
+        for name, section in ("growth", growth), ("start-up", start_up):
+            if any(text in name for text in arguments.only):
+                section()
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ LAYOUTS = {
 class Case(NamedTuple):
     command: Sequence[object] | None  # outputs are named out.*, and removed before each run
     python: Callable[[], object] | None
-    peer: Callable[[], object]
+    peer: Callable[[], object] | None
     peer_name: str
     peer_imports: str
 
@@ -83,15 +83,16 @@ def raster(side, bands, dtype, layout, n_labels):
 @cache
 def codebook(source, size=5, n_words=1600):
     features = qfl.QuaternionFeatures(n_words, patch_size=size, n_patches=20 * n_words, n_passes=2)
-    return features.fit(source).save(
-        f"{source.stem}-{size}-{n_words}.qfl"
-    ), f"{source.stem}-{size}-{n_words}.qfl"
+    return features.fit(source).save(saved := f"{source.stem}-{size}-{n_words}.qfl"), saved
 
 
 @cache
 def feature_store(count):
-    source = images(count, 64, 3, "uint8", "JPEG")
-    codebook(source, 5, 256)[0].transform_to(source, store := Path(f"features-{count}.zarr"))
+    """Past 5,000 images, it has each several times."""
+    source, store = images(min(count, 5000), 64, 3, "uint8", "JPEG"), Path(f"features-{count}.zarr")
+    rows = [f"{file},{file.parent.name}" for file in sorted(source.glob("*/*"))]
+    Path("listed.csv").write_text("\n".join(["file,class", *np.resize(rows, count)]))
+    codebook(source, 5, 256)[0].transform_to("listed.csv", store)
     return store
 
 
@@ -159,18 +160,28 @@ def searching(count):
     )
 
 
+def labelling(kind):
+    """With the default preset, whose peer is in `against_resnet.py`."""
+    source = images(*kind)
+    model = qfl.SceneClassifier().fit(images(*TILES)).save("labeller.qfl", overwrite=True)
+    command = ["predict", "labeller.qfl", source, "-o", "out.csv"]
+    return Case(command, lambda: model.predict_to(source, "out.csv"), None, "", "")
+
+
 def image_ingest(kind):
     source = images(*kind)
     peer = partial(peers.ingest_images, source, "out.zarr")
     command = ["ingest", source, "-o", "out.zarr"]
-    return Case(command, None, peer, "Pillow or tifffile, and zarr", "zarr, tifffile, PIL.Image")
+    ours = partial(qfl.ingest, source, "out.zarr")
+    return Case(command, ours, peer, "Pillow and zarr", "zarr, PIL.Image")
 
 
 def raster_ingest(kind):
     source, _ = raster(*kind)
     peer = partial(peers.ingest_raster, source, "out.zarr")
     command = ["ingest", source, "-o", "out.zarr"]
-    return Case(command, None, peer, "rioxarray", "rioxarray, dask.array, zarr")
+    ours = partial(qfl.ingest, source, "out.zarr")
+    return Case(command, ours, peer, "rioxarray", "rioxarray, dask.array, zarr")
 
 
 def pixel_training(kind):
@@ -252,6 +263,7 @@ CASES = {
     "train on 500 descriptors": partial(scene_training, 500),
     "evaluate them, with a report": partial(scene_report, 500),
     "search 5,000 descriptors": partial(searching, 5000),
+    "search 50,000": partial(searching, 50_000),
     "ingest 5,000 JPEGs": partial(image_ingest, TENFOLD),
     "ingest ENVI, 1,000²×224": partial(raster_ingest, LARGE_CUBE),
     "train on 160 pixels of 200²×224": partial(pixel_training, SMALL_CUBE),
@@ -271,4 +283,22 @@ CASES = {
     ),
     "fit and apply RotationEnsemble, 10,249×200": rotating,
     "load a pixel model": partial(loading, LARGE_CUBE),
+}
+# A case, and its arguments for some input and for ten times as much.
+GROWTH = {
+    "encode 500 JPEGs": (encoding, (TILES, 5, 1600), (TENFOLD, 5, 1600)),
+    "label 500 JPEGs": (labelling, (TILES,), (TENFOLD,)),
+    "ingest 500 JPEGs": (image_ingest, (TILES,), (TENFOLD,)),
+    "learn from 100,000 patches": (learning, (TILES, 256, 100_000), (TILES, 256, 1_000_000)),
+    "train on 500 descriptors": (scene_training, (500,), (5000,)),
+    "search 5,000 descriptors": (searching, (5000,), (50_000,)),
+    "train on 10,000 pixels": (
+        pixel_training,
+        *(((600, 13, "uint16", "COG", count),) for count in (10_000, 100_000)),
+    ),
+    "ingest a TIFF, 1,900²×13": (
+        raster_ingest,
+        *(((side, 13, "uint16", "striped TIFF", 2000),) for side in (1900, 6008)),
+    ),
+    "map it": (mapping, *(((side, 13, "uint16", "striped TIFF", 2000),) for side in (1900, 6008))),
 }

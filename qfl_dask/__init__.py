@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from qfl_dask.evaluating import evaluate_scenes as evaluate_scenes
     from qfl_dask.io.images.opening import open_images as open_images
     from qfl_dask.io.labels.opening import open_labels as open_labels
+    from qfl_dask.io.outputs.ingesting import ingest as ingest
     from qfl_dask.io.outputs.maps import write_map as write_map
     from qfl_dask.io.rasters.opening import open_raster as open_raster
     from qfl_dask.io.samples import sample_data as sample_data
@@ -50,6 +51,7 @@ _HOMES = {
     "assess": "evaluating",
     "evaluate_pixels": "evaluating",
     "evaluate_scenes": "evaluating",
+    "ingest": "io.outputs.ingesting",
     "load": "loading",
     "open_features": "scenes.descriptors",
     "open_images": "io.images.opening",

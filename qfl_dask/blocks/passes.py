@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import dask.array as da
 import numpy as np
+import xarray as xr
 from dask._task_spec import convert_legacy_graph
 from dask.base import tokenize
 from dask.core import flatten
@@ -17,12 +18,13 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 
 from qfl_dask.blocks.graphs import array_from_layer, array_of, block_refs
+from qfl_dask.blocks.progress import persist
 from qfl_dask.blocks.tiling import TILE_SIZE
 
 Graph: TypeAlias = dict[Any, Any]
 
 _KEPT = "kept-"
-_ROW_OF_TILES_BYTES = 32 << 20
+_ROW_OF_TILES_BYTES, _SMALL_BYTES = 32 << 20, 64 << 20
 
 
 class Pass(NamedTuple):
@@ -43,6 +45,13 @@ def keep(array: da.Array, title: str) -> da.Array:
     of = Pass(depth, array.npartitions, title, array.name, array.dtype == object)
     tasks = [Task(None, _kept, of, *block) for block in enumerate(block_refs(array))]
     return array_of(f"{_KEPT}{tokenize(array.name)}", tasks, array.chunks, array.dtype, [array])
+
+
+def in_memory_if_small(arrays: Sequence[xr.DataArray]) -> list[xr.DataArray]:
+    """So that several passes read them once."""
+    if sum(array.nbytes for array in arrays) > _SMALL_BYTES:
+        return list(arrays)
+    return [array.copy(deep=False, data=persist(array.data, "Reading")) for array in arrays]
 
 
 def tasks_of(*arrays: da.Array) -> Graph:

@@ -114,32 +114,16 @@ def ingest(
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
     """Copy a raster or images into a chunked zarr store. Optional: commands read files too."""
-    from qfl_dask.io.images.opening import as_collection
-    from qfl_dask.io.locations import locate
-    from qfl_dask.io.outputs.archive_stores import ingest_images
-    from qfl_dask.io.outputs.maps import Origin, ingest_raster
-    from qfl_dask.io.outputs.staging import Inputs
-    from qfl_dask.io.rasters.opening import is_raster
-    from qfl_dask.io.rasters.scene_lists import require_not_bands
-    from qfl_dask.io.tables import is_table
+    from qfl_dask.io.outputs.ingesting import ingest_image_files, ingest_raster_files, is_one_raster
 
     output = destination.output(computing, update)
-    Inputs(sources).require_apart(output.path)
-    if reading.stack or (len(sources) == 1 and is_raster(locate(sources[0]))):
-        cube = reading.open_one(sources)
-        with computing.session():
-            ingest_raster(
-                cube, output, Origin.of(sources, cube, partial(reading.open_one, sources))
-            )
-        print("Wrote {}: {} band(s) of {:,}×{:,} pixels.".format(output.path, *cube.shape))
-        return
-    reading.require_unused("without --stack these are images")
-    images = as_collection(sources)
-    if not is_table(sources[0]):
-        require_not_bands(images.files[:2].tolist(), must_be_placed=True)
     with computing.session():
-        summary = ingest_images(images, output)
-    report_archive(summary, output.path)
+        if reading.stack or is_one_raster(sources):
+            cube = ingest_raster_files(sources, partial(reading.open_one, sources), output)
+            print("Wrote {}: {} band(s) of {:,}×{:,} pixels.".format(output.path, *cube.shape))
+        else:
+            reading.require_unused("without --stack these are images")
+            report_archive(ingest_image_files(sources, output), output.path)
 
 
 def main() -> None:

@@ -42,11 +42,9 @@ class Destination:
     overwrite: Overwrite = False
 
     def output(self, computing: "Computing", update: bool = False) -> "Output":
-        from qfl_dask.io.locations import locate
         from qfl_dask.io.outputs.staging import Output
 
-        scratch = locate(computing.scratch) if computing.scratch else None
-        return Output(locate(self.path), self.overwrite, update, scratch)
+        return Output.at(self.path, self.overwrite, update, computing.scratch)
 
 
 def say_finished(path: object) -> None:
@@ -87,7 +85,6 @@ def _noted_file(
     path: str, overwrite: bool, facts: "Facts | None", note_in: Callable[[bytes], Any]
 ) -> Iterator[Callable[[str], object]]:
     """A text file that says what it was made from."""
-    from qfl_dask.io.locations import locate
     from qfl_dask.io.outputs.staging import Output, Plan, run_job
 
     def receipt(file: Any) -> "Facts | None":
@@ -95,7 +92,7 @@ def _noted_file(
             return None if overwrite else dict(note_in(file.read_bytes()))
         return None
 
-    with run_job(Output(locate(path), overwrite), Plan(None, facts, receipt=receipt)) as job:
+    with run_job(Output.at(path, overwrite), Plan(None, facts, receipt=receipt)) as job:
         yield lambda text: job.target.write_text(text, "utf-8")
 
 

@@ -143,7 +143,7 @@ def predict(
     from qfl_dask.scenes.archives import label_archive
     from qfl_dask.scenes.descriptors import as_scenes
     from qfl_dask.scenes.model import SceneModel
-    from qfl_dask.scenes.windows import map_windows
+    from qfl_dask.scenes.windows.mapping import map_windows
 
     trained = SceneModel.read(locate(model)).on(computing.encoder)
     if results.window is not None:

@@ -55,7 +55,8 @@ class ModelData:
 def write_model(path: Location, kind: Kind, model: ModelData) -> None:
     with new_store(path, kind) as (group, record):
         for name, array in model.arrays.items():
-            group.create_array(name, data=array)
+            is_dense = array.dtype.kind == "f"  # learned numbers hardly compress
+            group.create_array(name, data=array, compressors=None if is_dense else "auto")
         record |= {"fields": model.fields, "checksum": model.checksum()}
 
 

@@ -16,7 +16,7 @@ def aligned_empty(rows: int, columns: int, dtype: Any = np.float32) -> Array:
     size = rows * columns * np.dtype(dtype).itemsize
     memory = np.empty(size + 64, np.uint8)
     start = -memory.ctypes.data % 64
-    return memory[start : start + size].view(dtype).reshape(rows, columns)
+    return np.ndarray((rows, columns), dtype, memory, start)
 
 
 def aligned_zeros(rows: int, columns: int, dtype: Any = np.float32) -> Array:

@@ -197,12 +197,18 @@ def transpose(array: Any, row: Any, column: Any, out: Any, side: Any) -> tuple[A
     def emit(builder: Any, data: Any, row: Any, column: Any, target: Any, _: Any) -> Any:
         kind = builder.numba_context.get_value_type(vector)
         starts = (builder.add(row, row.type(i)) for i in range(count))
-        rows = [builder.load(_address(builder, array, data, y, column, kind), align=1) for y in starts]
+        rows = [
+            builder.load(_address(builder, array, data, y, column, kind), align=1) for y in starts
+        ]
         for _ in range(half.bit_length()):
             pairs = zip(rows[:half], rows[half:], strict=True)
-            rows = [_pick(builder, x, *pair) for pair in pairs for x in (order[:count], order[count:])]
+            rows = [
+                _pick(builder, x, *pair) for pair in pairs for x in (order[:count], order[count:])
+            ]
         for i, value in enumerate(rows):
-            builder.store(value, _address(builder, out, target, row.type(i), row.type(0), kind), align=1)
+            builder.store(
+                value, _address(builder, out, target, row.type(i), row.type(0), kind), align=1
+            )
         return builder.numba_context.get_dummy_value()
 
     return types.none, emit

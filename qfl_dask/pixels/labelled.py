@@ -13,7 +13,8 @@ from dask.base import tokenize
 from dask.task_spec import Task
 
 from qfl_dask.blocks.graphs import array_of_boxes, block_refs
-from qfl_dask.blocks.progress import compute, compute_all, persist
+from qfl_dask.blocks.passes import in_memory_if_small
+from qfl_dask.blocks.progress import compute, compute_all
 from qfl_dask.blocks.windows import block_edges
 from qfl_dask.errors import InputError, few, require_classes
 from qfl_dask.io.band_layouts import BandLayout
@@ -27,7 +28,6 @@ from qfl_dask.pixels.scene import Scene, is_data
 
 MAX_LABELLED = 2_000_000
 WITHOUT_DATA = "pixel(s) that are nodata in the raster"
-_KEPT_BYTES = 64 << 20  # training passes over a scene several times, and reads a small one once
 
 Examples: TypeAlias = Sequence[tuple[xr.DataArray, xr.DataArray]]  # cubes, each with its labels
 
@@ -183,9 +183,7 @@ def read_labelled(examples: Examples) -> LabelledScenes:
     """Drop the bands that some scene's labelled pixels lack, then the pixels that lack another."""
     left_out: Counter[str] = Counter()
     all_pixels, names = _read_labels(examples, left_out)
-    cubes = [cube for cube, _ in examples]
-    if sum(cube.nbytes for cube in cubes) <= _KEPT_BYTES:
-        cubes = [cube.copy(deep=False, data=persist(cube.data, "Reading")) for cube in cubes]
+    cubes = in_memory_if_small([cube for cube, _ in examples])
     for cube in cubes:
         require_same_offset(reading_of(cubes[0]), cube)
     scenes = [Scene.of(cube, at) for cube, at in zip(cubes, _common_bands(cubes), strict=True)]

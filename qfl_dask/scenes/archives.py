@@ -34,9 +34,10 @@ from qfl_dask.io.outputs.staging import Job, Output
 from qfl_dask.kernels import Array
 from qfl_dask.scenes.codebook import Codebook
 from qfl_dask.scenes.descriptors import Descriptors, Scenes, require_same_codebook
-from qfl_dask.scenes.encoding import encode_with_notes, scale_check
+from qfl_dask.scenes.encoding import encode_with_notes
 from qfl_dask.scenes.linear_head import LinearHead
 from qfl_dask.scenes.model import SceneModel
+from qfl_dask.scenes.scale_check import scale_check
 
 _VALUES_A_CHUNK, _VALUES_A_TASK, _MOST_ROWS = 1 << 20, 1 << 22, 1024
 

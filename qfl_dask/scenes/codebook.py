@@ -6,8 +6,11 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
+import dask.array as da
 import numpy as np
+from dask.task_spec import Task
 
+from qfl_dask.blocks.graphs import constant
 from qfl_dask.errors import InputError
 from qfl_dask.io.band_layouts import BandLayout
 from qfl_dask.io.images.collection import Tile
@@ -101,6 +104,10 @@ class Codebook(ABC):
     def _common_fields(self) -> dict[str, Any]:
         fields = {"settings": self.settings.to_json(), "bands": self.bands}
         return fields | {"band_names": self.band_names, "value_range": asdict(self.value_range)}
+
+
+def codebook_node(codebook: Codebook) -> tuple[Task, da.Array]:
+    return constant(f"codebook-{codebook.device}-{codebook.fingerprint}", codebook)
 
 
 def common_parts(data: ModelData) -> tuple[int, list[str] | None, ValueRange]:

@@ -2,24 +2,25 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import xarray as xr
 from dask.base import tokenize
 from dask.task_spec import Task
 
-from qfl_dask.blocks.graphs import array_of, array_of_boxes, block_refs, boxed, constant
+from qfl_dask.blocks.graphs import array_of, block_refs, boxed
 from qfl_dask.blocks.reductions import add_tree
 from qfl_dask.errors import InputError
-from qfl_dask.io.images.collection import ImageCollection, Note, Tile, Tiles, spread_over
+from qfl_dask.io.images.collection import ImageCollection, Note, Tile, Tiles
 from qfl_dask.io.outputs.archives import BULK, Parts, note_columns
 from qfl_dask.kernels import Array
-from qfl_dask.scenes.codebook import Codebook
+from qfl_dask.scenes.codebook import Codebook, codebook_node
+from qfl_dask.scenes.scale_check import scale_check
 
-_PROBED_VALUES = 10_000  # of each image
+_FEW_IMAGES, _STRIP_ROWS = 16, 512
 _MOST_BATCH_BYTES = 32 << 20  # of pixels, which wait in pinned memory
 
 
@@ -96,35 +97,20 @@ def _noted_descriptors(tally: _Tally, names: Array, is_histogram: bool) -> Array
     return boxed(note_columns(notes) | {BULK: descriptors})
 
 
-def _check_scale(codebook: Codebook, *probes: Tiles) -> list[Array]:
-    glimpses, problems, usable = [], [], None
-    for tile in itertools.chain(*probes):
-        try:
-            pixels, usable = codebook.usable_pixels(tile), tile
-        except InputError as error:
-            problems.append(error)
-            continue
-        if codebook.value_range.is_sure_of(tile.format.dtype):
-            return []
-        glimpses.append(pixels.flat[:: 1 + pixels.size // _PROBED_VALUES])
-    if usable is None:
-        raise InputError(str(problems[0]))
-    codebook.value_range.require_same_scale(usable.name, usable.format.dtype, glimpses)
-    return []
+def _strip(tiles: list[Tile], number: int, count: int, halo: int) -> Iterator[Tile]:
+    for tile in tiles:
+        top, bottom = (max(len(tile.pixels) - halo, 0) * i // count for i in (number, number + 1))
+        origin = tile.origin[0] + top, tile.origin[1]
+        yield replace(tile, pixels=tile.pixels[top : bottom + halo], origin=origin)
 
 
-def codebook_node(codebook: Codebook) -> tuple[Task, da.Array]:
-    return constant(f"codebook-{codebook.device}-{codebook.fingerprint}", codebook)
-
-
-def scale_check(images: ImageCollection, codebook: Codebook) -> da.Array:
-    """A lazy look at images from all over the collection: fails if they do not suit."""
-    probed = images.with_bands(codebook.layout).take(spread_over(len(images))).taking_notes(1)
-    probes = [task for part in probed.partitions(0) for task in part.tasks]
-    model, needed = codebook_node(codebook)
-    name = f"check-scale-{tokenize(probed.token(), needed.name)}"
-    task = Task(None, _check_scale, model, *probes)
-    return array_of_boxes(name, [task], [needed, *probed.dependencies()])
+def _n_strips(images: ImageCollection, codebook: Codebook) -> int:
+    """A few large images are cut up, since whole ones would leave workers idle."""
+    if codebook.halo is None or codebook.device != "cpu" or len(images) > _FEW_IMAGES:
+        return 1
+    with suppress(InputError):  # none opens, which their tasks will report
+        return int(np.clip(images.usual_shape[0] // _STRIP_ROWS, 1, _FEW_IMAGES))
+    return 1
 
 
 def _graph(
@@ -135,11 +121,16 @@ def _graph(
     model, needed = codebook_node(codebook)
     token = tokenize(images.token(), needed.name, finish.__name__)
     layer: dict[Any, Any] = {}
-    tasks, partitions = [], images.partitions(codebook.halo)
+    tasks, partitions, n_strips = [], images.partitions(codebook.halo), _n_strips(images, codebook)
     for i, partition in enumerate(partitions):
+        reads = partition.tasks
+        if n_strips > 1 and len(reads) == 1:
+            whole = Task((f"image-{token}", i), list, *reads)
+            layer[whole.key], cuts = whole, (n_strips, codebook.halo)
+            reads = [Task(None, _strip, whole.ref(), j, *cuts) for j in range(n_strips)]
         tallies = [
             Task((f"count-words-{token}", i, j), _tally, tiles, partition.images, model)
-            for j, tiles in enumerate(partition.tasks)
+            for j, tiles in enumerate(reads)
         ]
         tasks.append(
             Task(

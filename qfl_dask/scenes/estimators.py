@@ -28,7 +28,7 @@ from qfl_dask.scenes.learning import learn_codebook
 from qfl_dask.scenes.linear_head import LinearHead
 from qfl_dask.scenes.model import Recipe, SceneModel
 from qfl_dask.scenes.settings import AnySettings, Basis, MomentSettings, Settings, ZScore
-from qfl_dask.scenes.windows import map_windows
+from qfl_dask.scenes.windows.mapping import map_windows
 
 
 def _archive_output(
@@ -37,7 +37,7 @@ def _archive_output(
     if not (sources := as_paths(images)):
         raise InputError("A job that resumes knows images by their files. Give paths, not arrays.")
     Inputs(sources).require_apart(locate(path))
-    return Output(locate(path), overwrite, update, locate(scratch) if scratch else None)
+    return Output.at(path, overwrite, update, scratch)
 
 
 class Features(Summarised, TransformerMixin, BaseEstimator):  # type: ignore[misc]

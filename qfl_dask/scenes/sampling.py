@@ -17,14 +17,15 @@ from qfl_dask.io.images.decoding import Format
 from qfl_dask.io.images.file_collection import require_one_format
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.encoder import normalise_patches
+from qfl_dask.kernels.tables import round_up
 from qfl_dask.kernels.value_range import LARGEST_VALUE, ValueRange
 from qfl_dask.scenes.codebook import require_size
 from qfl_dask.scenes.settings import Settings
 
 # A large archive is sampled in short runs of neighbours, so that few of its chunks are read.
 _N_RUNS, _RUN_LENGTH = 256, 16
-# Blocks of the sample have a fixed size, so that sums over them round alike on any cluster.
-_BLOCK_VALUES = 5_000_000
+# Blocks follow from the sample's size alone, so that sums over them round alike on any cluster.
+_BLOCK_VALUES, _BLOCKS_IN_STEPS_OF, _LEAST_BLOCK = 5_000_000, 4, 2048
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def _draw(tile: Tile, quota: int, settings: Settings) -> _Draw:
     here = ((corners >= 0) & (corners + size <= tile.pixels.shape[:2])).all(axis=1)
     patches = np.empty((0, n_values), tile.pixels.dtype)
     if here.any():
-        windows = sliding_window_view(np.ascontiguousarray(tile.pixels), (size, size, bands))
+        windows = sliding_window_view(tile.pixels, (size, size, bands))
         patches = windows[corners[here, 0], corners[here, 1], 0].reshape(-1, n_values)
     is_float = patches.dtype.kind == "f"
     whole = (np.abs(patches) < np.float32(LARGEST_VALUE)).all(axis=1) if is_float else slice(None)
@@ -111,7 +112,8 @@ def sample_patches(images: ImageCollection, settings: Settings) -> PatchSample:
         (sample[0].shape, sample[1], sample[2])
     ).compute()
     raw = da.from_delayed(sample[0], (n_patches, n_values), meta=np.empty((0, 0)))
-    patches = raw.rechunk((_BLOCK_VALUES // n_values, -1)).map_blocks(
+    n_blocks = round_up(-(-n_patches * n_values // _BLOCK_VALUES), _BLOCKS_IN_STEPS_OF)
+    patches = raw.rechunk((max(-(-n_patches // n_blocks), _LEAST_BLOCK), -1)).map_blocks(
         normalise_patches, value_range.floor(settings.variance_floor), meta=np.empty((0, 0), "f4")
     )
     return PatchSample(persist(patches, "Normalising patches"), bands, value_range)

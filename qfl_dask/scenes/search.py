@@ -1,5 +1,7 @@
 """The most similar images in an encoded archive, streamed over its descriptors."""
 
+from dataclasses import replace
+
 import numpy as np
 import xarray as xr
 from dask.base import tokenize
@@ -7,6 +9,7 @@ from dask.task_spec import Task
 
 from qfl_dask.blocks.batches import stream_rows
 from qfl_dask.blocks.graphs import array_of_boxes, block_refs, constant
+from qfl_dask.blocks.passes import in_memory_if_small
 from qfl_dask.blocks.progress import compute
 from qfl_dask.blocks.threads import one_blas_thread
 from qfl_dask.errors import InputError, few, require_integer
@@ -21,9 +24,8 @@ from qfl_dask.scenes.sampling import sampled_images
 MAX_TOP = 10_000
 
 
-def _directions(descriptors: Array, centre: Array, is_histogram: bool) -> Array:
-    table = expanded(descriptors, is_histogram) - centre
-    return np.asarray(table / np.linalg.norm(table, axis=1, keepdims=True).clip(1e-12))
+def _lengths(table: Array) -> Array:
+    return np.asarray(np.sqrt(np.vecdot(table, table)).clip(1e-12))
 
 
 def _centre(store: Descriptors, is_histogram: bool) -> Array:
@@ -37,7 +39,8 @@ def _centre(store: Descriptors, is_histogram: bool) -> Array:
 @one_blas_thread
 def _nearest(block: Array, asked: Array, is_histogram: bool, first: int, top: int) -> Array:
     """(2, queries, top): similarities, and their rows. `asked` is the centre, then the queries."""
-    cosines = asked[1:] @ _directions(block, asked[0], is_histogram).T
+    table = expanded(block, is_histogram) - asked[0]
+    cosines = asked[1:] @ table.T / _lengths(table)
     cosines = np.nan_to_num(cosines, nan=-np.inf)
     best = np.argsort(-cosines, axis=1, kind="stable")[:, :top]
     return np.stack([np.take_along_axis(cosines, best, 1), best + first])
@@ -69,10 +72,10 @@ def search(features: "PathLike | xr.DataArray", query: Images, top: int = 10) ->
             f"{store.source} is not a feature store. Make one with `qfl scenes encode`."
         )
     is_histogram, wanted = store.codebook.is_histogram, _query_descriptors(store, query)
+    store = replace(store, array=in_memory_if_small([store.array])[0])
     centre = _centre(store, is_histogram)
-    queries = np.vstack(
-        [centre, _directions(compute(wanted.data, "Encoding"), centre, is_histogram)]
-    )
+    offsets = expanded(compute(wanted.data, "Encoding"), is_histogram) - centre
+    queries = np.vstack([centre, offsets / _lengths(offsets)[:, None]])
     data = store.array.data.rechunk({1: -1})
     shared, needed = constant(f"query-{tokenize(queries)}", queries)
     firsts = np.cumsum([0, *data.chunks[0]]).tolist()

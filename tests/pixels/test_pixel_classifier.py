@@ -114,7 +114,7 @@ def test_training_reads_a_small_cube_once():
 
 
 def test_training_reads_only_blocks_with_labels_and_the_halo_it_needs(monkeypatch):
-    monkeypatch.setattr("qfl_dask.pixels.labelled._KEPT_BYTES", 0)
+    monkeypatch.setattr("qfl_dask.blocks.passes._SMALL_BYTES", 0)
     labels, reads = np.zeros_like(LABELS), Counter()
     labels[:16, :16] = TRUTH[:16, :16]
     qfl.PixelClassifier([qfl.Spectrum()]).fit(counted(CUBE, reads), labels)

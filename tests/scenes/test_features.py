@@ -64,6 +64,16 @@ def test_any_number_of_bands_encodes(images, bands):
     np.testing.assert_array_equal(features.transform(chosen[1]), [expected])
 
 
+def test_a_few_large_images_are_cut_into_strips_without_seams(folder, strided, monkeypatch):
+    files = sorted(folder.glob("*/*"))[:3]
+    whole = strided.transform(files)
+    expected = whole.values
+    monkeypatch.setattr("qfl_dask.scenes.encoding._STRIP_ROWS", 3)
+    cut = strided.transform(files)
+    assert len(cut.data.dask) >= len(whole.data.dask) + 3 * 7
+    np.testing.assert_array_equal(cut, expected)
+
+
 @given(chunkings, st.booleans())
 def test_descriptors_are_the_same_for_any_chunking(images, features, strided, chunks, use_stride):
     model = strided if use_stride else features

@@ -13,7 +13,7 @@ import xarray as xr
 from qfl_dask.blocks.passes import in_tiles
 from qfl_dask.blocks.tiling import TILE_SIZE
 from qfl_dask.errors import InputError
-from qfl_dask.io.locations import Location, PathLike, absolute, locate, suffix_of
+from qfl_dask.io.locations import Location, PathLike, absolute, suffix_of
 from qfl_dask.io.outputs.geotiff import tagged_receipt, tiff_receipt, write_cog
 from qfl_dask.io.outputs.publishing import Facts
 from qfl_dask.io.outputs.staging import Job, Output, Plan, facts_of, run_job
@@ -193,7 +193,7 @@ def write_map(
     or beside `NAME.tif` as `NAME.confidence.tif` and `NAME.probability.tif`. `scratch` is a folder
     or URL that all workers can write to, if that of `path` is not.
     """
-    output = Output(locate(path), overwrite, scratch=locate(scratch) if scratch else None)
+    output = Output.at(path, overwrite, scratch=scratch)
     map_job(classes, output, zarr_format, Origin())
 
 

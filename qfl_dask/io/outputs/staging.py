@@ -40,6 +40,16 @@ class Output:
     update: bool = False
     scratch: "Location | None" = None
 
+    @classmethod
+    def at(
+        cls,
+        path: PathLike,
+        overwrite: bool,
+        update: bool = False,
+        scratch: "PathLike | None" = None,
+    ) -> "Output":
+        return cls(locate(path), overwrite, update, locate(scratch) if scratch else None)
+
     def __post_init__(self) -> None:
         if isinstance(self.path, Path) and self.path.is_symlink():  # its companions are there too
             object.__setattr__(self, "path", self.path.resolve())
@@ -239,5 +249,5 @@ def model_job(output: Output, kind: Kind, **facts: object) -> AbstractContextMan
 @contextmanager
 def staged(path: PathLike, kind: Kind | None, overwrite: bool) -> Iterator[Location]:
     """Where to write a store of this kind, or a file, in one go."""
-    with run_job(Output(locate(path), overwrite), Plan(kind)) as job:
+    with run_job(Output.at(path, overwrite), Plan(kind)) as job:
         yield job.target

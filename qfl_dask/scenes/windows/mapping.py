@@ -1,0 +1,76 @@
+"""From a raster to a map of its windows, by either method."""
+
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+from affine import Affine
+from dask.base import tokenize
+
+from qfl_dask.blocks.graphs import array_of
+from qfl_dask.blocks.passes import after, in_tiles, keep
+from qfl_dask.blocks.tiling import TILE_SIZE
+from qfl_dask.errors import InputError, require_integer
+from qfl_dask.io.band_layouts import BandLayout
+from qfl_dask.io.classes import map_of
+from qfl_dask.io.images.opening import as_collection
+from qfl_dask.io.rasters.grids import Grid
+from qfl_dask.io.rasters.values import nodata_of
+from qfl_dask.scenes.codebook import Codebook, codebook_node
+from qfl_dask.scenes.model import SceneModel
+from qfl_dask.scenes.scale_check import scale_check
+from qfl_dask.scenes.windows.by_moments import moment_blocks
+from qfl_dask.scenes.windows.by_words import word_blocks
+from qfl_dask.scenes.windows.layout import Layout
+from qfl_dask.scenes.word_codebook import WordCodebook
+
+MAX_WINDOW = 8192
+_PROBES_A_SIDE = 3
+
+
+def _check(cube: xr.DataArray, codebook: Codebook) -> da.Array:
+    """Of squares from all over the raster."""
+    sides = [min(length, TILE_SIZE) for length in cube.shape[1:]]
+    ys, xs = (
+        np.linspace(0, length - side, _PROBES_A_SIDE + 2, dtype=int)[1:-1]
+        for length, side in zip(cube.shape[1:], sides, strict=True)
+    )
+    squares = [
+        cube.data[:, y : y + sides[0], x : x + sides[1]] for y, x in zip(ys, xs, strict=True)
+    ]
+    coords = {"file": ("image", [cube.encoding["source"]] * len(squares))}
+    attrs = {"nodata": nodata_of(cube)}
+    probes = xr.DataArray(da.stack(squares), coords, ("image", *cube.dims), attrs=attrs)
+    return keep(scale_check(as_collection(probes), codebook), "Checking")
+
+
+def map_windows(
+    model: SceneModel, cube: xr.DataArray, window: int, step: int, min_confidence: float | None
+) -> xr.Dataset:
+    """A cell for each whole window, centred on it, and `step` pixels wide."""
+    codebook, classes, source = model.codebook, model.head.classes, cube.encoding["source"]
+    require_integer("window", window, codebook.least_size, MAX_WINDOW)
+    require_integer("step", step, 1, MAX_WINDOW)
+    if window > min(cube.shape[1:]):
+        raise InputError(
+            "{} has {}×{} pixels, too few for the window.".format(source, *cube.shape[1:])
+        )
+    places = codebook.layout.places_in(BandLayout.of(cube), range(codebook.bands), source)
+    cube = cube if np.array_equal(places, np.arange(len(cube))) else cube[places]
+    planes = after(in_tiles(cube.data), [_check(cube, codebook)])
+    layout = Layout(planes, nodata_of(cube), window, step)
+    blocks: Any = word_blocks if isinstance(codebook, WordCodebook) else moment_blocks
+    tiling, task, read = blocks(layout, codebook)
+
+    learned, needed = codebook_node(codebook)
+    head, also = model.head_node()
+    name = f"windows-{tokenize(planes.name, layout.nodata, needed.name, also.name, window, step)}"
+    tasks = [task(tile, learned, head) for tile in tiling]
+    chunks = (len(classes),), *tiling.chunks
+    data = array_of(name, tasks, chunks, np.float32, [read, needed, also])
+    names = dict(enumerate(classes.tolist(), 1)) if classes.dtype.kind == "U" else {}
+    shares = xr.DataArray(data, {"class": list(names) or classes}, ("class", "y", "x"))
+    grid, margin = Grid.of(cube) or Grid(None, Affine.identity(), 0, 0), (window - step) / 2
+    transform = grid.transform @ Affine.translation(margin, margin) @ Affine.scale(step)
+    return map_of(Grid(grid.crs, transform, *layout.shape).attach(shares), names, min_confidence)
