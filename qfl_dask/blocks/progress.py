@@ -8,8 +8,8 @@ from contextvars import ContextVar
 from typing import Any, TypeAlias
 
 import dask.base
-import dask.config
 import dask.local
+import dask.threaded
 from dask.callbacks import Callback
 
 from qfl_dask.blocks.workers import on_cluster
@@ -82,8 +82,10 @@ def current_client() -> Any:
     return client if distributed and isinstance(client, distributed.Client) else None
 
 
-def on_this_machine() -> AbstractContextManager[Any]:
-    return dask.config.set(scheduler="threads") if current_client() else nullcontext()
+def on_local_threads(calls: Sequence[Callable[[], Any]]) -> list[Any]:
+    """For work on this process's own memory, even where a cluster is current."""
+    graph = {f"call-{number}": (call,) for number, call in enumerate(calls)}
+    return list((scheduler_choice() or dask.threaded.get)(graph, list(graph)))
 
 
 def checked_cluster() -> AbstractContextManager[None]:

@@ -49,6 +49,8 @@ def reproduce(
         run = partial(
             scenes.reproduce_scenes, data_set, folder, settings, repeats, parts, computing.encoder
         )
+    elif (words, patches) != (Settings.n_words, Settings.n_patches):
+        raise InputError(f"--words and --patches are for images, and {data_set} is a cube.")
     else:
         files = pixels.find_files(data_set, folder)
         run = partial(pixels.reproduce_pixels, data_set, files, profile, seed, repeats, parts)

@@ -144,15 +144,14 @@ class SvmProblem:
                 everyone = worst < _TOLERANCE
             yield duals, sums, intercepts
 
-    def held_out_scores(self, held_out: Array, costs: Sequence[float]) -> Array:
-        """(costs, held-out rows, classes) from training on the other rows. Costs ascend."""
-        path = self._path(np.flatnonzero(~held_out), costs)
-        if self.gram is not None:
-            return np.stack([sums[:, held_out].T + intercepts for _, sums, intercepts in path])
+    def held_out_scores(self, held_out: Array, costs: Sequence[float]) -> Iterator[Array]:
+        """(held-out rows, classes) for each cost, from training on the other rows. Costs ascend."""
         runs = self._runs(np.flatnonzero(held_out))
-        return np.stack(
-            [np.vstack([decision_scores(self._centred(x), w, b) for x in runs]) for _, w, b in path]
-        )
+        for _, sums, intercepts in self._path(np.flatnonzero(~held_out), costs):
+            if self.gram is not None:
+                yield sums[:, held_out].T + intercepts
+            else:
+                yield np.vstack([decision_scores(self._centred(x), sums, intercepts) for x in runs])
 
     def solve(self, cost: float) -> tuple[Array, Array]:
         """Weights (classes, columns) and intercepts, for rows that are not centred."""

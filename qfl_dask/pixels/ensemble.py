@@ -1,9 +1,10 @@
-"""Training a rotation ensemble. Each member is one Dask task with a seed of its own."""
+"""Training a rotation ensemble. Each member has its own seed, so tasks may run in any order."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
-from typing import TYPE_CHECKING
+from itertools import chain, compress
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from dask.delayed import delayed
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 MAX_ROTATION_SAMPLES = 500  # a member's rotations see this many rows; its tree sees them all
 _A_CLASS, _A_CLASS_TO_ROTATE = 1000, 100  # the rows that a discriminant member sees
+_QUICK_MEMBERS_A_TASK = 5
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,10 @@ def _train_discriminant_member(training: _Training, number: int) -> tuple[Array,
     return rotation, grow_random_tree(table[rows], rotation, training.targets[rows], random)
 
 
+def _each(member: Callable[..., Any], training: _Training, numbers: range) -> list[Any]:
+    return [member(training, number) for number in numbers]
+
+
 def _scale_kinds(
     table: Array, kinds: Array, n_kinds: int, targets: Array, settings: EnsembleSettings
 ) -> tuple[Array, Array]:
@@ -174,14 +180,16 @@ def train_ensemble(
     table[:, np.ptp(features, axis=0) == 0] = 0
     if settings.rotation == "discriminant":
         regions = np.arange(len(table)) if regions is None else regions
-        member = _train_discriminant_member
+        member, per_task = _train_discriminant_member, _QUICK_MEMBERS_A_TASK
         scales, weights = _scale_columns(table, kinds, n_kinds, targets, settings, regions)
     else:
-        member = _train_member
+        member, per_task = _train_member, 1
         scales, weights = _scale_kinds(table, kinds, n_kinds, targets, settings)
     table *= scales
 
     training = shared(_Training(table, kinds, targets, settings, weights))
-    tasks = [delayed(member)(training, number) for number in range(settings.n_estimators)]
-    rotations, trees = zip(*compute_all(tasks, "Training members"), strict=True)
+    numbers = range(settings.n_estimators)
+    groups = (numbers[first : first + per_task] for first in numbers[::per_task])
+    trained = compute_all([delayed(_each)(member, training, x) for x in groups], "Training members")
+    rotations, trees = zip(*chain(*trained), strict=True)
     return Ensemble(centre, [rotation * scales for rotation in rotations], list(trees), weights)

@@ -21,6 +21,7 @@ from qfl_dask.scenes.codebook import Codebook, codebook_node
 from qfl_dask.scenes.scale_check import scale_check
 
 _FEW_IMAGES, _STRIP_ROWS = 16, 512
+_CPU_BATCH_BYTES = 96 << 10
 _MOST_BATCH_BYTES = 32 << 20  # of pixels, which wait in pinned memory
 
 
@@ -37,9 +38,9 @@ class _Tally:
 
 
 def _batch_bytes(codebook: Codebook) -> int:
-    """Of pixels. The CPU takes one tile at a time."""
+    """Of pixels. Small images go together on the CPU too, and share their calls of NumPy."""
     if codebook.device == "cpu":
-        return 0
+        return _CPU_BATCH_BYTES
     from qfl_dask.kernels.cuda.transfers import batch_bytes
 
     return min(batch_bytes() // 4, _MOST_BATCH_BYTES)

@@ -1,6 +1,6 @@
 """Descriptors to classes: one-against-all SVMs and a calibrated confidence."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -8,10 +8,9 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from dask.delayed import delayed
 
 from qfl_dask.blocks.batches import stream_rows
-from qfl_dask.blocks.progress import compute_all, on_this_machine, stage
+from qfl_dask.blocks.progress import on_local_threads, stage
 from qfl_dask.errors import require_positive
 from qfl_dask.io.model_store import ModelData
 from qfl_dask.io.spilling import SpilledTable
@@ -25,7 +24,7 @@ from qfl_dask.scenes.codebook import Codebook
 COSTS = (1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)
 MAX_TABLE_BYTES = 768 << 20
 
-_N_FOLDS = 5
+_N_FOLDS, _CLEARLY_WORSE = 5, 1.02
 # With one image a class nothing can be held out. These are typical of what cross-validation finds.
 _UNTESTED_COST, _UNTESTED_SHARPNESS = 100.0, 3.0
 
@@ -100,6 +99,23 @@ def _mapped_table(descriptors: da.Array, codebook: Codebook) -> Iterator[Any]:
         yield spilled
 
 
+def _cross_validate(
+    problem: SvmProblem, folds: list[Array], costs: Sequence[float]
+) -> tuple[float, float]:
+    """The best cost, and its sharpness. The slowest costs come last, and are often not needed."""
+    truth = np.concatenate([problem.targets[held_out] for held_out in folds])
+    steps = [partial(next, problem.held_out_scores(held_out, costs)) for held_out in folds]
+    fits: dict[float, tuple[float, float]] = {}
+    with stage("Cross-validating") as update:
+        for cost in costs:
+            update(len(fits), len(costs))
+            fits[cost] = fit_sharpness(np.vstack(on_local_threads(steps)), truth)
+            best = min(fits, key=fits.__getitem__)
+            if fits[cost][0] > _CLEARLY_WORSE * fits[best][0]:
+                break
+    return best, fits[best][1]
+
+
 def train_head(
     descriptors: da.Array,
     codebook: Codebook,
@@ -111,20 +127,11 @@ def train_head(
     """Cross-validation sets the confidence, and C if None. The solver runs on the client."""
     costs = COSTS if cost is None else (float(cost),)
     cost, sharpness = cost or _UNTESTED_COST, _UNTESTED_SHARPNESS
-    with _mapped_table(descriptors, codebook) as table, on_this_machine():
+    with _mapped_table(descriptors, codebook) as table:
         problem = SvmProblem(table, targets, seed)
         if folds := stratified_folds(targets, _N_FOLDS, np.random.default_rng(seed)):
             folds = folds[:1] if problem.is_streamed else folds  # which then has rows enough
-            runs = [
-                delayed(partial(problem.held_out_scores, x, costs), pure=False)() for x in folds
-            ]
-            scores = np.concatenate(compute_all(runs, "Cross-validating"), axis=1)
-            truth = np.concatenate([targets[held_out] for held_out in folds])
-            fits = {
-                c: fit_sharpness(scored, truth) for c, scored in zip(costs, scores, strict=True)
-            }
-            cost = min(fits, key=fits.__getitem__)
-            sharpness = fits[cost][1]
+            cost, sharpness = _cross_validate(problem, folds, costs)
         with stage("Training SVMs"):
             weights, intercepts = problem.solve(cost)
     return LinearHead(classes, weights, intercepts, float(cost), sharpness, codebook.is_histogram)

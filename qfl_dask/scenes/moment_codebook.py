@@ -65,16 +65,20 @@ class MomentCodebook(Codebook):
 
         return Encoder(self.encoder)
 
-    def window_rows(self, images: Sequence[Array], *windows: Any) -> Iterator[Array]:
-        """The descriptors of each row of windows, image by image. See `MomentEncoder.sums`."""
-        sums: Iterable[Any] = (self.encoder.sums(pixels, *windows) for pixels in images)
+    def _sums(self, images: Sequence[Array], *windows: Any) -> Iterable[Any]:
         if self.device == "cuda":
-            sums = self.on_gpu.sums(images, *windows)
-        return (row for pair in sums for row in map(self.encoder.descriptors, *pair))
+            return list(self.on_gpu.sums(images, *windows))
+        return [self.encoder.sums(pixels, *windows) for pixels in images]
+
+    def window_rows(self, pixels: Array, *windows: Any) -> Iterator[Array]:
+        """The descriptors of each row of windows. See `MomentEncoder.sums`."""
+        [(maps, rings)] = self._sums([pixels], *windows)
+        return map(self.encoder.descriptors, maps, rings)
 
     @one_blas_thread
     def tallies(self, like: Tile, pixels: Sequence[Array]) -> Array:
-        return np.vstack(list(self.window_rows(pixels, _CORNER, _CORNER, like.image_size)))
+        layers = zip(*self._sums(pixels, _CORNER, _CORNER, like.image_size), strict=True)
+        return self.encoder.descriptors(*(np.vstack(sums)[:, 0] for sums in layers))
 
     def word_patches(self) -> Array:
         """The texture words, in their first pose."""

@@ -34,7 +34,7 @@ def test_svm_finds_liblinears_solution(n_rows, through_gram, cost):
     expected = reference.fit(centred, targets).decision_function(centred)
     np.testing.assert_allclose(decision_scores(table, *problem.solve(cost)), expected, atol=0.1)
     reference.fit(centred[~held_out], targets[~held_out])
-    found = problem.held_out_scores(held_out, [0.3, cost])[1]
+    _, found = problem.held_out_scores(held_out, [0.3, cost])
     np.testing.assert_allclose(found, reference.decision_function(centred[held_out]), atol=0.1)
 
 

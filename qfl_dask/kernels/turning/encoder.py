@@ -1,5 +1,6 @@
 """Pixels to a descriptor: word maps and rings on them, at several scales, pooled by moments."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -55,11 +56,13 @@ def ring_strips(
 ) -> Iterator[tuple[int, Array]]:
     """A point without data takes the mean, which is zero. A ring needs most of its points."""
     points, missing = ring_points(radii), np.isnan(reduced[0])
-    reduced[:, missing] = 0
+    if has_gaps := missing.any():
+        reduced[:, missing] = 0
     for top, n_rows in _strips(*(length - 2 * radii[-1] for length in reduced.shape[1:])):
         values = mix(harmonics, reduced, points, top, n_rows)
-        gaps = np.mean([missing[top + y :, x:][:n_rows, : values.shape[2]] for y, x in points], 0)
-        values[:, gaps > MOST_GAPS] = np.nan
+        if has_gaps:
+            gaps = [missing[top + y :, x:][:n_rows, : values.shape[2]] for y, x in points]
+            values[:, np.mean(gaps, 0) > MOST_GAPS] = np.nan
         yield top, values
 
 
@@ -67,6 +70,13 @@ def without_nodata(values: Array) -> Array:
     """A position with any NaN adds nothing to a moment."""
     values[:, np.isnan(values).any(axis=0)] = 0
     return values
+
+
+@functools.cache
+def _triangle(width: int, parts: int) -> tuple[Array, Array]:
+    """The flat places of an upper triangle, and the weights that keep the matrix's length."""
+    rows, columns = np.triu_indices(width)
+    return rows * width + columns, np.sqrt(parts * (1 + (rows != columns)))
 
 
 def _rooted(blocks: list[Array]) -> Array:
@@ -78,9 +88,9 @@ def _rooted(blocks: list[Array]) -> Array:
     triangles = []
     for (values, vectors), parts in zip(spectra, PARTS, strict=True):
         powers = (values.clip(0) + noise) ** _POWER - noise**_POWER
-        rows, columns = np.triu_indices(values.shape[1])
+        places, weights = _triangle(values.shape[1], parts)
         root = (vectors * powers[:, None]) @ vectors.mT
-        triangles.append(root[:, rows, columns] * np.sqrt(parts * (1 + (rows != columns))))
+        triangles.append(root.reshape(len(root), -1).take(places, axis=1) * weights)
     features = np.hstack(triangles)
     return np.asarray(features / np.linalg.norm(features, axis=1, keepdims=True).clip(1e-30), "f4")
 

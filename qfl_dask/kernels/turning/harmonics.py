@@ -5,8 +5,9 @@ group's seven irreducible representations. The rows of a two-dimensional one com
 and sine, which share their block.
 """
 
+import math
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -67,50 +68,53 @@ class Harmonics(NamedTuple):
 
     def blocks(self, sums: Array) -> list[Array]:
         """(..., width, width) for each, from (..., n_sums)."""
-        parts = np.split(sums, np.cumsum(self.widths**2)[:-1], axis=-1)
-        return [x.reshape(*x.shape[:-1], n, n) for x, n in zip(parts, self.widths, strict=True)]
+        widths = self.widths.tolist()
+        ends = zip(widths, accumulate(n * n for n in widths), strict=True)
+        return [sums[..., end - n * n : end].reshape(*sums.shape[:-1], n, n) for n, end in ends]
 
 
 def padded_planes(*shape: int) -> Array:
     """Planes with room after them for a vector that runs over."""
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     memory = np.empty(size + LANES, np.float32)
     memory[size:] = 0
     return memory[:size].reshape(shape)
 
 
 @kernel
-def _mix(planes: Array, pitch: int, starts: Array, weights: Array, width: int, out: Array) -> None:
+def _mix(planes: Array, points: Array, top: int, terms: Array, weights: Array, out: Array) -> None:
     """A vector that runs past a row's end is overwritten by the rows after it."""
+    (n_channels, height, pitch), (_, n_rows, width) = planes.shape, out.shape
+    values, rows = planes.reshape(1, -1), out.reshape(len(out), -1)
+    starts = np.empty(N_POSES, np.int64)
     for row in range(len(out)):
-        for y in range(out.shape[1] // width):
+        for term in range(N_POSES):
+            point, channel = divmod(terms[row, term], n_channels)
+            starts[term] = (channel * height + points[point, 0] + top) * pitch + points[point, 1]
+        for y in range(n_rows):
             for x in range(0, width, LANES):
                 even = odd = splat(np.float32(0), LANES)
                 for term in range(0, N_POSES, 2):
-                    first = load(planes, 0, starts[row, term] + y * pitch + x, LANES)
-                    second = load(planes, 0, starts[row, term + 1] + y * pitch + x, LANES)
+                    first = load(values, 0, starts[term] + y * pitch + x, LANES)
+                    second = load(values, 0, starts[term + 1] + y * pitch + x, LANES)
                     even = multiply_add(first, weights[row, term], even)
                     odd = multiply_add(second, weights[row, term + 1], odd)
-                store(out, row, y * width + x, even + odd)
+                store(rows, row, y * width + x, even + odd)
 
 
 def mix(harmonics: Harmonics, planes: Array, points: Array, top: int, n_rows: int) -> Array:
     """The harmonics (rows, y, x) of `padded_planes` gathered at these points, point by point."""
-    n_channels, height, pitch = planes.shape
-    point, channel = np.divmod(harmonics.terms, n_channels)
-    starts = (channel.astype(np.int64) * height + points[point, 0] + top) * pitch + points[point, 1]
-    width = pitch - int(points.max())
-    out = padded_planes(len(starts), n_rows, width)
-    _mix(planes.reshape(1, -1), pitch, starts, harmonics.weights, width, out.reshape(len(out), -1))
+    out = padded_planes(len(harmonics.terms), n_rows, planes.shape[2] - int(points.max()))
+    _mix(planes, points, top, harmonics.terms, harmonics.weights, out)
     return out
 
 
 def _moments(harmonics: Harmonics, cells: Array) -> Array:
     """(cells, n_sums) from (cells, rows, positions)."""
     sums = np.empty((len(cells), harmonics.n_sums), np.float32)
-    for rows, block in zip(harmonics.rows(), harmonics.blocks(sums), strict=True):
+    for rows, block, parts in zip(harmonics.rows(), harmonics.blocks(sums), PARTS, strict=True):
         if width := block.shape[1]:
-            values = cells[:, rows].reshape(len(cells), width, -1)
+            values = cells[:, rows].reshape(len(cells), width, parts * cells.shape[2])
             block[:] = values @ values.mT
     return sums
 
@@ -124,6 +128,10 @@ def add_windows(
     so that no position is multiplied out twice.
     """
     rows, columns = rows.clip(0, values.shape[1]), columns.clip(0, values.shape[2])
+    if len(rows) == len(columns) == 1:
+        band = values[:, slice(*rows[0]), slice(*columns[0])]
+        totals[0] += np.float32(weight) * _moments(harmonics, band.reshape(1, len(band), -1))
+        return
     edges = np.unique(columns)
     covers = (columns[:, :1] <= edges[:-1]) & (edges[1:] <= columns[:, 1:])
     lefts, widths, covers = (

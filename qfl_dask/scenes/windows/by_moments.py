@@ -30,7 +30,7 @@ def _moment_shares(
         np.abs(pixels[np.ix_(tops + window // 2, lefts + window // 2)]) < LARGEST_VALUE
     ).all(axis=2)
     shares = np.full((len(tops), len(lefts), len(head.classes)), np.nan, np.float32)
-    rows = codebook.window_rows([pixels], tops, lefts, (window, window)) if has_data.any() else ()
+    rows = codebook.window_rows(pixels, tops, lefts, (window, window)) if has_data.any() else ()
     for row, descriptors in enumerate(rows):
         known = has_data[row] & descriptors.any(axis=1)
         shares[row, known] = head.probabilities(descriptors[known])
