@@ -71,7 +71,13 @@ class MethodFlags:
             raise InputError(
                 "Write --radii like 1-30 or 2,4,8, and --weights like 1,1,10."
             ) from None
-        return preset_recipe(**changes)
+        recipe = preset_recipe(**changes)
+        if recipe.settings.rotation == "discriminant" and changes.keys() & {
+            "ridge",
+            "n_neighbours",
+        }:
+            raise InputError("--ridge and --neighbours are for graph methods. Add a --rotation.")
+        return recipe
 
 
 DEFAULT_METHOD = MethodFlags()

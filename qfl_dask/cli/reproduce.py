@@ -45,6 +45,8 @@ def reproduce(
         raise InputError(f"Name the folder that holds {data_set}.")
     parts = [only] if only else ["tables", "sweeps"]
     if folder and data_set in scenes.TITLES:
+        if profile != "reconstruction":
+            raise InputError(f"--profile is for cubes, and {data_set} is images.")
         settings = Settings(words, n_patches=patches, random_state=seed)
         run = partial(
             scenes.reproduce_scenes, data_set, folder, settings, repeats, parts, computing.encoder

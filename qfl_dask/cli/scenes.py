@@ -1,6 +1,6 @@
 """`qfl scenes ...`"""
 
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 from cyclopts import App, Parameter
 
@@ -30,7 +30,8 @@ Images: TypeAlias = Annotated[
     Parameter(help="Folders, globs or files; or a CSV manifest, a zarr store or an STL-10 file."),
 ]
 LabelledImages: TypeAlias = Annotated[
-    list[str], Parameter(help="A folder with a subfolder for each class; or a store with labels.")
+    list[str],
+    Parameter(help="Images or their feature store, labelled by subfolders or by --labels."),
 ]
 LabelTable: TypeAlias = Annotated[
     str | None, Parameter(help="A CSV of file and class, in place of the class folders.")
@@ -61,22 +62,6 @@ def _recipe(
     return recipe
 
 
-def _facts(scenes: "Scenes", classes: Any, seed: int, *settings: object) -> dict[str, object]:
-    """Of an archive's files, only those that learning samples or that have a label count."""
-    import numpy as np
-
-    from qfl_dask.io.outputs.archives import Archive
-    from qfl_dask.scenes.sampling import sampled_images
-
-    labelled = np.flatnonzero(np.asarray(classes, object) != "")
-    rows = np.union1d(labelled, sampled_images(len(scenes), seed))
-    labels = [str(classes[row]) for row in labelled]
-    return {
-        "input": (Archive.of(scenes).contents(rows), labelled.tolist(), labels),
-        "setting": settings,
-    }
-
-
 @app.command(sort_key=1)
 def learn(
     images: Images,
@@ -90,10 +75,14 @@ def learn(
     from qfl_dask.io.images.opening import as_collection
     from qfl_dask.io.model_store import write_model
     from qfl_dask.io.outputs.staging import model_job
+    from qfl_dask.scenes.archives import training_facts
     from qfl_dask.scenes.learning import learn_codebook
 
     collection, settings = as_collection(images), flags.settings()
-    output, facts = destination.output(computing), _facts(collection, [], flags.seed, settings)
+    output, facts = (
+        destination.output(computing),
+        training_facts(collection, [], flags.seed, settings),
+    )
     with (
         model_job(output, "codebook", device=computing.encoder, **facts) as job,
         computing.session(),
@@ -148,6 +137,7 @@ def train(
     from qfl_dask.io.model_store import write_model
     from qfl_dask.io.outputs.staging import model_job
     from qfl_dask.reports.accuracy import unlabelled_parts
+    from qfl_dask.scenes.archives import training_facts
     from qfl_dask.scenes.descriptors import as_scenes, labels_of
     from qfl_dask.scenes.labels import find_labelled
     from qfl_dask.scenes.model import SceneModel
@@ -158,7 +148,7 @@ def train(
     )
     recipe = _recipe(scenes, codebook, cost, flags, computing.encoder)
     output = destination.output(computing)
-    facts = _facts(scenes, classes, flags.seed, recipe.identity, fold)
+    facts = training_facts(scenes, classes, flags.seed, recipe.identity, fold)
     with (
         model_job(output, "scene model", device=recipe.device, **facts) as job,
         computing.session(),
@@ -192,6 +182,7 @@ def evaluate(
     """Measure accuracy on random splits into training and test images."""
     from qfl_dask.io.outputs.staging import facts_of
     from qfl_dask.reports.evaluations import scene_report
+    from qfl_dask.scenes.archives import training_facts
     from qfl_dask.scenes.descriptors import as_scenes, labels_of
 
     scenes = as_scenes(images)
@@ -201,7 +192,9 @@ def evaluate(
     findings.deliver(
         computing,
         lambda: scene_report(scenes, recipe, train_fraction, repeats, classes),
-        lambda: facts_of(device=recipe.device, **_facts(scenes, classes, flags.seed, *settings)),
+        lambda: facts_of(
+            device=recipe.device, **training_facts(scenes, classes, flags.seed, *settings)
+        ),
     )
 
 

@@ -133,6 +133,13 @@ def _located(labelled: LabelledScenes, row: int) -> dict[str, int]:
     return {"scene": scene, "row": int(pixel.y), "column": int(pixel.x)}
 
 
+def _polygon_counts(labelled: LabelledScenes, names: Array) -> dict[str, int]:
+    pairs = np.unique([labelled.classes, labelled.shapes], axis=1)
+    return dict(
+        zip(map(str, names), np.unique(pairs[0], return_counts=True)[1].tolist(), strict=True)
+    )
+
+
 def evaluate_table(
     table: LabelledTable,
     recipe: PixelRecipe,
@@ -159,6 +166,7 @@ def evaluate_table(
         "calibration": pooled.calibration(),
         "mistakes": [_located(labelled, row) | mistake for row, mistake in mistakes],
         "training_pixels": dict(zip(map(str, classes), used.tolist(), strict=True)),
+        "polygons": _polygon_counts(labelled, classes) if labelled.has_polygons else None,
         "n_labelled": len(labelled.positions),
         "n_tested": round(len(pooled.rows) / len(repeats)),
         "n_without_data": labelled.left_out.get(WITHOUT_DATA, 0),

@@ -66,6 +66,10 @@ class BandLayout:
         wavelengths = known.values.tolist() if known is not None and is_usable else None
         return cls(array.sizes["band"], band_names(array), wavelengths)
 
+    def identifies(self, theirs: "BandLayout") -> bool:
+        """Whether bands can be matched by more than their order."""
+        return bool((self.names and theirs.names) or (self.wavelengths and theirs.wavelengths))
+
     def _listed(self, bands: Sequence[int], as_wavelengths: bool) -> str:
         if self.wavelengths and (as_wavelengths or not self.names):
             return f" ({few(f'{self.wavelengths[band]:g}' for band in bands)} nm)"

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from qfl_dask.kernels import Array
+from qfl_dask.kernels.neighbours import squared_distances
 from qfl_dask.kernels.strata import rank_in_class
 from qfl_dask.kernels.tables import round_up
 
@@ -76,11 +77,23 @@ def regions_of(positions: Array, targets: Array, shapes: Array) -> Array:
     return np.asarray(connected_components(graph, directed=False)[1])
 
 
+def some_of_each_class(targets: Array, random: np.random.Generator) -> Array:
+    """Few enough rows to compare each with each."""
+    ranks = rank_in_class(targets, random)
+    return np.argsort(ranks, kind="stable")[: min(np.sum(ranks < _TESTED_A_CLASS), _TESTED)]
+
+
+def distances_across_regions(points: Array, regions: Array) -> Array:
+    """Squared, and infinite within a region."""
+    distances = squared_distances(points)
+    distances[regions[:, None] == regions] = np.inf
+    return distances
+
+
 def _error_on_other_regions(table: Array, targets: Array, regions: Array) -> float:
     """Of the nearest row in another region, averaged over classes."""
-    table = table * within_class_scales(table, targets)
-    distances = np.sum(table**2, axis=1) - 2 * table @ table.T
-    distances[regions[:, None] == regions] = np.inf
+    points = table * within_class_scales(table, targets).astype(np.float32)
+    distances = distances_across_regions(points, regions)
     misses = targets[distances.argmin(axis=1)] != targets
     return float(np.mean([misses[targets == c].mean() for c in np.unique(targets)]))
 
@@ -93,8 +106,7 @@ def kind_chances(
     random: np.random.Generator,
 ) -> Array:
     """How likely a member is to see each kind. Every member sees the first."""
-    ranks = rank_in_class(targets, random)
-    rows = np.argsort(ranks, kind="stable")[: min(np.sum(ranks < _TESTED_A_CLASS), _TESTED)]
+    rows = some_of_each_class(targets, random)
     errors = np.array(
         [_error_on_other_regions(table[rows][:, x], targets[rows], regions[rows]) for x in kinds]
     )

@@ -11,7 +11,11 @@ _LLE_RIDGE = 1e-3
 def squared_distances(points: Array) -> Array:
     """Between all pairs. A point is infinitely far from itself, so it is not its own neighbour."""
     lengths = np.einsum("ij,ij->i", points, points)
-    distances: Array = (lengths[:, None] - 2 * (points @ points.T) + lengths).clip(0)
+    distances: Array = points @ points.T
+    distances *= -2
+    distances += lengths[:, None]
+    distances += lengths
+    distances.clip(0, out=distances)
     np.fill_diagonal(distances, np.inf)
     return distances
 

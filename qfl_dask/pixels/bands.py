@@ -13,7 +13,7 @@ from qfl_dask.blocks.graphs import array_of_boxes
 from qfl_dask.blocks.passes import keep
 from qfl_dask.errors import InputError, few, require_integer
 from qfl_dask.io.band_layouts import MAX_BANDS, BandLayout
-from qfl_dask.io.rasters.spectra import CHOSEN_BANDS, GIVEN_NODATA, RAW_SENTINEL
+from qfl_dask.io.rasters.spectra import BAND_FILES, CHOSEN_BANDS, GIVEN_NODATA, RAW_SENTINEL
 from qfl_dask.io.rasters.values import nodata_of, with_nodata
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.value_range import ValueRange
@@ -28,7 +28,18 @@ def good_bands(cube: xr.DataArray) -> Array:
 
 
 def reading_of(cube: xr.DataArray) -> dict[str, Any]:
-    return {x: cube.attrs[x] for x in (GIVEN_NODATA, CHOSEN_BANDS, RAW_SENTINEL) if x in cube.attrs}
+    names = GIVEN_NODATA, CHOSEN_BANDS, RAW_SENTINEL, BAND_FILES
+    return {name: cube.attrs[name] for name in names if name in cube.attrs}
+
+
+def require_same_order(reading: dict[str, Any], cube: xr.DataArray) -> None:
+    """Of band files that have nothing but their order to go by."""
+    ours, theirs = reading.get(BAND_FILES, []), cube.attrs.get(BAND_FILES, [])
+    if ours != theirs and sorted(ours) == sorted(theirs):
+        raise InputError(
+            f"{cube.encoding['source']} are in another order than the training scene's. "
+            f"Give them as {few(ours, 30)}."
+        )
 
 
 def require_same_offset(reading: dict[str, Any], cube: xr.DataArray) -> None:
@@ -64,6 +75,7 @@ class Bands:
         reading = dict(fields.get("reading", {}))
         for number in reading.get(CHOSEN_BANDS, ()):
             require_integer("a chosen band", number, 0, MAX_BANDS)
+        reading |= {x: list(map(str, reading[x])) for x in [BAND_FILES] if x in reading}
         reading |= {name: float(reading[name]) for name in [GIVEN_NODATA] if name in reading}
         return cls(layout, fields["used"], ValueRange(**fields["values"]), reading)
 
@@ -72,9 +84,9 @@ class Bands:
         source, ours, theirs = cube.encoding["source"], self.reading, BandLayout.of(cube)
         require_same_offset(ours, cube)
         count, *chosen = ours.get(CHOSEN_BANDS) or [0]
-        by_order = not (self.layout.names and theirs.names) and not (
-            self.layout.wavelengths and theirs.wavelengths
-        )
+        by_order = not self.layout.identifies(theirs)
+        if by_order:
+            require_same_order(ours, cube)
         is_unchosen = CHOSEN_BANDS not in cube.attrs and chosen != list(range(count))
         if by_order and is_unchosen and len(cube) == count:
             numbers = ",".join(str(band + 1) for band in chosen)

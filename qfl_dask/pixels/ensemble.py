@@ -1,6 +1,6 @@
 """Training a rotation ensemble. Each member has its own seed, so tasks may run in any order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, compress
@@ -13,6 +13,7 @@ from qfl_dask.blocks.progress import compute_all
 from qfl_dask.blocks.sharing import shared
 from qfl_dask.blocks.threads import one_blas_thread
 from qfl_dask.kernels import Array
+from qfl_dask.kernels.counterexamples import Counterexamples
 from qfl_dask.kernels.discriminants import fisher_rotation, kind_chances, within_class_scales
 from qfl_dask.kernels.forest import LEAF, Forest, Tree
 from qfl_dask.kernels.kind_weights import weigh_kinds
@@ -50,6 +51,7 @@ class _Training:
     targets: Array
     settings: EnsembleSettings
     weights: Array  # (kinds,)
+    counterexamples: Counterexamples
 
     @cached_property
     def class_rows(self) -> list[Array]:
@@ -120,9 +122,9 @@ def _train_discriminant_member(training: _Training, number: int) -> tuple[Array,
     seen = list(compress(training.kind_columns.values(), is_seen))
     few = [rows[:_A_CLASS_TO_ROTATE] for rows in drawn]
     rotation = fisher_rotation(table, few, seen, settings.n_subsets, settings.n_components, random)
-    rows = np.concatenate(drawn)
+    rows, targets = training.counterexamples.added_to(table, training.targets, drawn, random)
     # Random thresholds, since a Fisher direction already lies across its classes' boundary.
-    return rotation, grow_random_tree(table[rows], rotation, training.targets[rows], random)
+    return rotation, grow_random_tree(rows, rotation, targets, random)
 
 
 def _each(member: Callable[..., Any], training: _Training, numbers: range) -> list[Any]:
@@ -172,22 +174,29 @@ def train_ensemble(
     targets: Array,
     settings: EnsembleSettings,
     regions: Array | None = None,
+    own_kinds: Sequence[int] = (),
 ) -> Ensemble:
-    """`kinds` numbers the kind of each column. Rows of one region are not independent."""
+    """`kinds` numbers the kind of each column. Rows of one region are not independent.
+
+    `own_kinds` describe a pixel itself, and the others its surroundings.
+    """
     settings.require_weights_for(n_kinds)
     centre = features.mean(axis=0, dtype=np.float64)
     table = np.subtract(features, centre, out=np.empty(features.shape, np.float32))
     table[:, np.ptp(features, axis=0) == 0] = 0
+    regions = np.arange(len(table)) if regions is None else regions
     if settings.rotation == "discriminant":
-        regions = np.arange(len(table)) if regions is None else regions
         member, per_task = _train_discriminant_member, _QUICK_MEMBERS_A_TASK
         scales, weights = _scale_columns(table, kinds, n_kinds, targets, settings, regions)
     else:
-        member, per_task = _train_member, 1
+        member, per_task, own_kinds = _train_member, 1, ()
         scales, weights = _scale_kinds(table, kinds, n_kinds, targets, settings)
     table *= scales
 
-    training = shared(_Training(table, kinds, targets, settings, weights))
+    sizes = np.unique(targets, return_counts=True)[1].clip(max=_A_CLASS)
+    random = np.random.default_rng(settings.random_state)
+    extra = Counterexamples.find(table, np.isin(kinds, own_kinds), targets, regions, sizes, random)
+    training = shared(_Training(table, kinds, targets, settings, weights, extra))
     numbers = range(settings.n_estimators)
     groups = (numbers[first : first + per_task] for first in numbers[::per_task])
     trained = compute_all([delayed(_each)(member, training, x) for x in groups], "Training members")

@@ -23,7 +23,13 @@ from qfl_dask.io.labels.burning import DISPUTED, NO_SHAPE, UNLABELLED
 from qfl_dask.io.rasters.grids import Grid, transformer
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.value_range import ValueRange
-from qfl_dask.pixels.bands import Bands, good_bands, reading_of, require_same_offset
+from qfl_dask.pixels.bands import (
+    Bands,
+    good_bands,
+    reading_of,
+    require_same_offset,
+    require_same_order,
+)
 from qfl_dask.pixels.scene import Scene, is_data
 
 MAX_LABELLED = 2_000_000
@@ -186,6 +192,8 @@ def read_labelled(examples: Examples) -> LabelledScenes:
     cubes = in_memory_if_small([cube for cube, _ in examples])
     for cube in cubes:
         require_same_offset(reading_of(cubes[0]), cube)
+        if not BandLayout.of(cubes[0]).identifies(BandLayout.of(cube)):
+            require_same_order(reading_of(cubes[0]), cube)
     scenes = [Scene.of(cube, at) for cube, at in zip(cubes, _common_bands(cubes), strict=True)]
     pairs = [pair for pair in zip(scenes, all_pixels, strict=True) if len(pair[1].y)]
     tables = compute_all([x.gather(x.read, [], at.y, at.x) for x, at in pairs], "Reading spectra")

@@ -28,7 +28,7 @@ from qfl_dask.kernels.transposition import band_by_band
 from qfl_dask.kernels.value_range import LARGEST_VALUE
 
 _VALUES_AT_A_TIME = 1 << 18
-_PIXELS_FOR_NOISE = 12_000  # enough for hundreds of bands
+_STEPS_FOR_NOISE = 24_000  # enough for hundreds of bands
 
 
 def is_data(values: Array, nodata: float | None) -> Array:
@@ -144,10 +144,16 @@ class Scene:
 
     @cached_property
     def _statistics(self) -> Array:
+        n_pixels = sum(x.tiling.height * x.tiling.width for x in (self, *self.others))
+        stride = int(np.clip(2 * n_pixels // _STEPS_FOR_NOISE, 1, 16))
+        _, steps = found = self._statistics_by(stride)
+        if stride > 1 and steps.count < _STEPS_FOR_NOISE // 2:  # much of it is nodata
+            return self._statistics_by(max(stride * steps.count // _STEPS_FOR_NOISE, 1))
+        return found
+
+    def _statistics_by(self, stride: int) -> Array:
         scenes = self, *self.others
-        n_pixels = sum(scene.tiling.height * scene.tiling.width for scene in scenes)
-        stride = int(np.clip(n_pixels // _PIXELS_FOR_NOISE, 1, 16))
-        name = f"moments-{tokenize([scene.token for scene in scenes])}"
+        name = f"moments-{tokenize([scene.token for scene in scenes], stride)}"
         terms = [
             Task((f"tile-{name}", i, tile.number), _moments, scene.read(tile), scene.nodata, stride)
             for i, scene in enumerate(scenes)

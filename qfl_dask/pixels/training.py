@@ -13,7 +13,7 @@ from qfl_dask.kernels.forest import Forest
 from qfl_dask.kernels.strata import rank_in_class
 from qfl_dask.pixels.ensemble import train_ensemble
 from qfl_dask.pixels.features import LabelledTable, gather_table
-from qfl_dask.pixels.kinds import FeatureKind, SpectralGradient, Spectrum
+from qfl_dask.pixels.kinds import BandMixture, FeatureKind, SpectralGradient, Spectrum
 from qfl_dask.pixels.labelled import Examples, read_labelled
 from qfl_dask.pixels.model import PixelModel
 from qfl_dask.pixels.profile import MorphologicalProfile
@@ -76,10 +76,13 @@ def train_forest(
     table: LabelledTable, rows: Array, targets: Array, settings: EnsembleSettings
 ) -> tuple[Forest, Array]:
     """The ensemble for some rows, folded to read planes; and the weights of the groups."""
-    labelled, n_groups = table.labelled, sum(kind.n_groups for kind in table.kinds)
+    labelled, owners = table.labelled, [x for x in table.kinds for _ in range(x.n_groups)]
+    own = [group for group, kind in enumerate(owners) if isinstance(kind, BandMixture)]
     regions = regions_of(labelled.positions[rows], targets[rows], labelled.shapes[rows])
     features = table.features(rows)
-    ensemble = train_ensemble(features, table.groups, n_groups, targets[rows], settings, regions)
+    ensemble = train_ensemble(
+        features, table.groups, len(owners), targets[rows], settings, regions, own
+    )
     centre = table.planes[rows].mean(axis=0, dtype=np.float64)
     rotations = [rotation @ table.mixing for rotation in ensemble.rotations]
     return Forest.of(centre, rotations, ensemble.trees), ensemble.weights

@@ -64,7 +64,9 @@ def left_out_parts(left_out: Mapping[str, int]) -> list[str]:
 
 
 def unlabelled_parts(count: int) -> list[str]:
-    return [f"{count:,} image(s) have no label, or are missing from the store."] * bool(count)
+    return [f"{count:,} other image(s) have no label or no features, and are left out."] * bool(
+        count
+    )
 
 
 def _area(value: float) -> str:

@@ -21,6 +21,7 @@ from qfl_dask.scenes.descriptors import Scenes
 from qfl_dask.scenes.model import Recipe
 
 _MISTAKES = "The most confident mistakes"
+_FEW_POLYGONS = 3
 
 
 def confusion_plate(result: Mapping[str, Any]) -> tuple[str, Plate]:
@@ -72,6 +73,13 @@ def _pixel_parts(result: Mapping[str, Any]) -> Iterator[Part]:
         "{n_labelled:,} labelled pixels, of which {n_tested:,} were tested. A {split} split: "
         "{protocol}; {repeats} repeat(s).".format(**result)
     )
+    if polygons := result["polygons"]:
+        yield (
+            f"They lie in {sum(polygons.values()):,} polygons, and the figures hold only for "
+            "ground like those. --repeats shows how far they move with the split."
+        )
+        if scarce := [name for name, count in polygons.items() if count < _FEW_POLYGONS]:
+            yield f"Rough, with under {_FEW_POLYGONS} polygons each: {'; '.join(scarce)}."
     if result["split"] == "random":
         yield (
             "A random split tests pixels beside the training ones. It says how well labelled "

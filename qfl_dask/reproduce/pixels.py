@@ -40,6 +40,10 @@ _SWEEPS = {
 }
 _TOTALS = {"overall_accuracy": "Overall", "average_accuracy": "Average", "kappa": "Kappa"}
 _OF_MEMBERS = {"mean_member_accuracy": "Mean member accuracy", "diversity": "Diversity"}
+_WHY_PARALLEL_IS_LOW = (
+    "Our parallel baseline is low because every first tree is right on all training pixels, so "
+    "the second cannot learn which to trust."
+)
 
 
 class _Point(NamedTuple):
@@ -165,7 +169,7 @@ def reproduce_pixels(
         f"{len(classes)} classes, {repeats} draw(s), and --profile {profile}. Position alone, "
         f"with no imagery, gets {by_position['overall_accuracy']['mean']:.2%}.",
         published.KEY + f" {published.NOT_ALIKE}" * (len(classes) != _N_CLASSES),
-        *(_tables(data_set, methods) if "tables" in only else ()),
+        *([*_tables(data_set, methods), _WHY_PARALLEL_IS_LOW] if "tables" in only else ()),
         *(_sweep_table(_SWEEPS[field][0], lines) for field, lines in curves.items()),
     ]
     found = {"methods": methods, "position_only": by_position, "sweeps": curves}

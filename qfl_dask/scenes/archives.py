@@ -37,9 +37,19 @@ from qfl_dask.scenes.descriptors import Descriptors, Scenes, require_same_codebo
 from qfl_dask.scenes.encoding import encode_with_notes
 from qfl_dask.scenes.linear_head import LinearHead
 from qfl_dask.scenes.model import SceneModel
+from qfl_dask.scenes.sampling import sampled_images
 from qfl_dask.scenes.scale_check import scale_check
 
 _VALUES_A_CHUNK, _VALUES_A_TASK, _MOST_ROWS = 1 << 20, 1 << 22, 1024
+
+
+def training_facts(scenes: Scenes, classes: Any, seed: int, *settings: object) -> dict[str, object]:
+    """Of an archive's files, only those that learning samples or that have a label count."""
+    labelled = np.flatnonzero(np.asarray(classes, object) != "")
+    rows = np.union1d(labelled, sampled_images(len(scenes), seed))
+    labels = [str(classes[row]) for row in labelled]
+    contents = Archive.of(scenes).contents(rows)
+    return {"input": (contents, labelled.tolist(), labels), "setting": settings}
 
 
 def _rows_in(n_values: int, codebook: Codebook) -> int:

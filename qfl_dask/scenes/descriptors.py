@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
+import dask.array as da
 import numpy as np
 import xarray as xr
 
@@ -21,6 +22,8 @@ from qfl_dask.scenes.codebook import Codebook
 from qfl_dask.scenes.encoding import encode
 from qfl_dask.scenes.moment_codebook import MomentCodebook
 from qfl_dask.scenes.word_codebook import WordCodebook
+
+_ROWS_A_CHUNK = 1024
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,10 @@ def as_scenes(source: "Images | Descriptors", fold: int | None = None) -> Scenes
     if isinstance(source, xr.DataArray) and set(source.dims) == {"image", "feature"}:
         origin = source.encoding.get("source")
         codebook = read_codebook(locate(origin)) if origin and kind_of(locate(origin)) else None
-        return Descriptors("The descriptor array", source.transpose("image", "feature"), codebook)
+        array = source.transpose("image", "feature")
+        if array.variable.chunks is None:
+            array = array.copy(deep=False, data=da.from_array(array.data, (_ROWS_A_CHUNK, -1)))
+        return Descriptors("The descriptor array", array, codebook)
     paths = as_paths(source)
     if len(paths) == 1 and fold is None and kind_of(store := locate(paths[0])) == "features":
         return Descriptors(paths[0], open_features(store), read_codebook(store))
@@ -128,7 +134,7 @@ def describe(scenes: Scenes, codebook: Codebook) -> xr.DataArray:
     if isinstance(scenes, ImageCollection):
         return encode(scenes, codebook)
     require_same_codebook(scenes, codebook)
-    data = scenes.array.variable.chunk({"feature": -1}).data
+    data = scenes.array.data.rechunk({1: -1})
     checked = data.map_blocks(
         _checked, scenes.source, 0 if codebook.is_histogram else -1, meta=np.empty((0, 0), "f4")
     )

@@ -26,6 +26,14 @@ def write_points(columns, classes):
     write_shapes(Path("points.gpkg"), points, 4326, label=classes)
 
 
+def test_numbers_are_not_taken_for_classes_while_another_field_has_the_maps_names(mapped):
+    points = shapely.points([GRID["transform"] @ (x, 0.5) for x in (70.5, 130.5)])
+    write_shapes(Path("points.gpkg"), points, label=[2, 1], kind=["Water", "wood"])
+    with pytest.raises(qfl.InputError, match="class names are in kind"):
+        qfl.assess("map.tif", "points.gpkg")
+    assert qfl.assess("map.tif", "points.gpkg", field="kind")["overall_accuracy"]["mean"] == 1
+
+
 def test_names_are_matched_and_doubt_counts_as_a_miss(qfl_command, mapped):
     write_points(
         [5, 70, 70, 130, 131, 250, 250], ["wood", "Water", "wood", "wood", "sand", "wood", "wood"]

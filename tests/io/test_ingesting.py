@@ -25,6 +25,8 @@ def test_a_raster_goes_in_as_a_path_or_as_a_cube(tmp_path):
     assert some.rio.crs == GRID["crs"]
     with pytest.raises(qfl.InputError, match="--overwrite"):
         qfl.ingest(whole, tmp_path / "some.zarr")
+    with pytest.raises(qfl.InputError, match="also an input"):
+        qfl.ingest(whole[:1], tmp_path / "all.zarr", overwrite=True)
 
 
 def test_an_array_of_images_is_refused(images, tmp_path):

@@ -17,7 +17,7 @@ from qfl_dask.blocks import tiling
 from qfl_dask.blocks.passes import tasks_of
 from qfl_dask.io.model_store import ModelData, write_model
 from qfl_dask.pixels import ensemble, training
-from tests.support import fields, refuse_to_compute, small_recipe
+from tests.support import fields, refuse_to_compute, small_recipe, write_tiff
 
 CUBE, TRUTH, LABELS = fields()
 NOISY_LABELS = np.random.default_rng(0).integers(1, 5, LABELS.shape) * (LABELS > 0)
@@ -144,6 +144,15 @@ def test_nodata_feeds_nothing_and_comes_out_as_nodata(profile):
     np.testing.assert_array_equal(maps[0] == maps[0].attrs["nodata"], hole)
 
 
+def test_nodata_around_a_small_field_does_not_change_what_is_learned(monkeypatch):
+    monkeypatch.setattr("qfl_dask.blocks.tiling.TILE_SIZE", 256)
+    margins, kinds = [(0, 400), (0, 400)], [qfl.EdgeAwareScales(3)]
+    padded = np.pad(CUBE.astype("f4"), [*margins, (0, 0)], constant_values=np.nan)
+    alone = qfl.PixelClassifier(kinds).fit(CUBE, LABELS).model_.kinds[0]
+    inside = qfl.PixelClassifier(kinds).fit(padded, np.pad(LABELS, margins)).model_.kinds[0]
+    np.testing.assert_allclose(inside.gains, alone.gains, rtol=1e-4)
+
+
 def test_dead_and_constant_bands_do_no_harm(tmp_path):
     extra = np.broadcast_to([np.nan, 5.0], (*TRUTH.shape, 2))
     cube = np.dstack([extra, CUBE])
@@ -162,6 +171,28 @@ def test_the_default_takes_its_scale_from_the_labels():
         weights[name] = model.weights_
         assert np.mean(model.predict(cube).values == truth) > 0.9
     assert 4 * max(weights["town"][1:4]) < min(weights["fields"][1:4])  # the smoothed groups
+
+
+def test_two_tiny_polygons_do_not_claim_the_ground_around_them(real_data, monkeypatch):
+    monkeypatch.setattr(tiling, "TILE_SIZE", 256)
+    cube = qfl.open_raster(real_data / "historical-map/map_compress.tif")
+    labels = qfl.open_labels(real_data / "historical-map/train.gpkg", like=cube, field="Type")
+    mapped = qfl.PixelClassifier().fit(cube, labels).predict(cube).compute()
+    shares = {name: (mapped == x).mean() for x, name in mapped.attrs["class_names"].items()}
+    assert 0.001 < shares["Buildings"] < 0.03
+    assert 0.01 < shares["Water"] < 0.11
+
+
+def test_band_files_in_another_order_are_matched_by_name_or_refused(tmp_path):
+    def files(*names):
+        return [write_tiff(tmp_path / f"{x}.tif", CUBE[..., [i]]) for i, x in enumerate(names)]
+
+    numbered, plain = files("B10", "B30", "B100"), files("slope", "dem", "ndvi")
+    model = small_recipe("default").fit(qfl.open_raster(numbered), LABELS)
+    np.testing.assert_array_equal(*(model.predict(x) for x in (numbered, sorted(numbered))))
+    small_recipe("default").fit(qfl.open_raster(plain), LABELS).save(tmp_path / "model")
+    with pytest.raises(qfl.InputError, match="Give them as slope, dem, ndvi"):
+        qfl.load(tmp_path / "model").predict(sorted(plain))
 
 
 def test_class_zero_is_a_class_if_the_user_says_so():

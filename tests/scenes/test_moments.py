@@ -87,6 +87,8 @@ def test_search_ranks_the_whole_store(qfl_command, tmp_path, flags):
     assert Image.open("sheet.png").width > 600
     by_name = qfl.search("f.zarr", "07.tif", top=3)
     assert by_name.file.values[0].tolist() == [row["file"] for row in results[:3]]
+    in_memory = qfl.search(qfl.open_features("f.zarr").compute(), "07.tif", top=3)
+    np.testing.assert_allclose(in_memory, by_name, atol=1e-6)
 
 
 def test_a_flag_of_the_papers_is_refused_with_the_default(qfl_command, tmp_path):

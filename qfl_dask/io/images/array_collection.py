@@ -25,6 +25,7 @@ from qfl_dask.io.images.collection import (
     spread_over,
 )
 from qfl_dask.io.images.decoding import Format
+from qfl_dask.io.rasters.values import with_nan_for
 from qfl_dask.kernels import Array
 
 
@@ -49,9 +50,7 @@ def _cut_tiles(
         y, x = max(top, corner[0]), max(left, corner[1])
         down = slice(y - corner[0], max(bottom - corner[0], 0))
         across = slice(x - corner[1], max(right - corner[1], 0))
-        pixels = window[rows[i], down, across]
-        if nodata is not None and (missing := pixels == nodata).any():
-            pixels = np.where(missing, np.float32(np.nan), pixels)
+        pixels = with_nan_for(nodata, window[rows[i], down, across])
         size = (bottom - top, right - left)
         yield Tile(
             first + i,

@@ -63,7 +63,8 @@ def open_labels(
     if is_path(source) and (suffix_of(name := str(source)) in VECTOR_SUFFIXES or is_table(name)):
         if cube is None:
             raise InputError(f"{name} holds shapes, which need a raster to lie on. Pass `like`.")
-        shapes = read_shapes(name, field, layer, bool(crs and crs.is_projected))
+        legend = cube.attrs.get("class_names", {}).values()
+        shapes = read_shapes(name, field, layer, bool(crs and crs.is_projected), legend)
         labels = burn(replace(shapes, crs=crs or shapes.crs), name, cube, unlabelled)
     else:
         planes = open_planes(source, Wanted(2, variable))

@@ -1,8 +1,9 @@
 """Labelled shapes, from a vector file or a CSV of coordinates."""
 
 import warnings
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ import shapely
 from rasterio.crs import CRS
 
 from qfl_dask.errors import InputError, ReadError, few
-from qfl_dask.io.classes import typed_classes
+from qfl_dask.io.classes import spelling_key, typed_classes
 from qfl_dask.io.locations import existing, local_copy
 from qfl_dask.io.tables import class_column, find_column, is_table, read_table
 from qfl_dask.kernels import Array
@@ -20,6 +21,8 @@ _PROJECTED = ("x", "easting", "xcoord", "pointx"), ("y", "northing", "ycoord", "
 _PIXELS = ("col", "column"), ("row",)
 _DESCRIBED = ("features", "geometry_type", "crs", "total_bounds", "fields")
 _WKT = ("wkt", "geometry", "geom", "wktgeom")
+
+Names: TypeAlias = Collection[str]
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,20 @@ def _classes(cells: Any, path: str, column: str) -> Array:
     return typed_classes(cells)
 
 
+def _class_field(columns: Mapping[str, Any], field: str | None, path: str, names: Names) -> str:
+    """`names` are the classes of the map that the labels are to score."""
+    chosen, keys = class_column(list(columns), field, path), set(map(spelling_key, names))
+    if field is None and keys:
+        texts = {k: {x for x in typed_classes(v) if isinstance(x, str)} for k, v in columns.items()}
+        named = [k for k, found in texts.items() if not keys.isdisjoint(map(spelling_key, found))]
+        if named and chosen not in named:
+            raise InputError(
+                f"{path} has the field {chosen}, but the map's class names are in {named[0]}. "
+                "Name the one that holds the true class with --label-field."
+            )
+    return chosen
+
+
 def _numbers(cells: pd.Series, path: str) -> Array:
     numbers = pd.to_numeric(cells.str.replace(",", "."), errors="coerce").astype(float)
     if len(bad := cells[~np.isfinite(numbers) & (cells != "")]):
@@ -47,14 +64,14 @@ def _numbers(cells: pd.Series, path: str) -> Array:
     return np.asarray(numbers)
 
 
-def _read_coordinates(path: str, field: str | None, is_projected: bool) -> Shapes:
+def _read_coordinates(path: str, field: str | None, is_projected: bool, names: Names) -> Shapes:
     pairs = (
         (_PROJECTED, _GEOGRAPHIC, _PIXELS) if is_projected else (_GEOGRAPHIC, _PROJECTED, _PIXELS)
     )
     table = read_table(path, [*(name for pair in pairs for name in pair[0]), *_WKT])
-    found = {pair: [find_column(table, names) for names in pair] for pair in pairs}
+    found = {pair: [find_column(table, axis) for axis in pair] for pair in pairs}
     places = [x for columns in found.values() for x in columns] + [wkt := find_column(table, _WKT)]
-    column = class_column([name for name in table if name not in places], field, path)
+    column = _class_field({x: table[x] for x in table if x not in places}, field, path, names)
     classes = typed_classes(table[column])
     if wkt:
         geometries = shapely.from_wkt(table[wkt].replace("", None).to_numpy(), on_invalid="ignore")
@@ -92,9 +109,11 @@ def describe_vectors(path: str) -> dict[str, Any]:
     }
 
 
-def read_shapes(path: str, field: str | None, layer: str | None, is_projected: bool) -> Shapes:
+def read_shapes(
+    path: str, field: str | None, layer: str | None, is_projected: bool, names: Names
+) -> Shapes:
     if is_table(path):
-        return _read_coordinates(path, field, is_projected)
+        return _read_coordinates(path, field, is_projected, names)
     import pyogrio
 
     layers = vector_layers(path)
@@ -111,7 +130,7 @@ def read_shapes(path: str, field: str | None, layer: str | None, is_projected: b
     if not len(wkb):
         raise InputError(f"{path} has no features.")
     columns = dict(zip(meta["fields"], values, strict=True))
-    column = class_column(list(columns), field, path)
+    column = _class_field(columns, field, path, names)
     crs = CRS.from_user_input(meta["crs"]) if meta["crs"] else None
     is_known = crs and (crs.is_geographic or crs.is_projected)
     geometries = shapely.from_wkb(wkb, on_invalid="fix")

@@ -1,7 +1,6 @@
 """Copying a raster, or a collection of images, into a chunked store."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 
 import xarray as xr
@@ -45,20 +44,23 @@ def ingest(
     overwrite: bool = False,
     update: bool = False,
     scratch: "PathLike | None" = None,
-) -> Summary | None:
+) -> Summary:
     """As `qfl ingest`: one raster, or images, into a store. Bad images are listed in `problems`.
 
     For band files, a mask or other ways of reading, pass the cube that `open_raster` returns.
     Only a job that is given paths resumes.
     """
     output = Output.at(path, overwrite, update, scratch)
-    with suppress(AlreadyFinished):
+    try:
         if isinstance(source, xr.DataArray) and "image" not in source.dims:
-            ingest_raster(open_raster(source), output, Origin())
+            Inputs([(cube := open_raster(source)).encoding["source"]]).require_apart(output.path)
+            ingest_raster(cube, output, Origin())
         elif not (sources := as_paths(source)):
-            raise InputError("Give the paths of images, or a raster as a path or a DataArray.")
+            raise InputError("Give the paths of images, not an array of them; or give a raster.")
         elif is_one_raster(sources):
             ingest_raster_files(sources, partial(open_raster, sources[0]), output)
         else:
             return ingest_image_files(sources, output)
-    return None
+    except AlreadyFinished:
+        return Summary(1, None, [])
+    return Summary(1, 1, [])

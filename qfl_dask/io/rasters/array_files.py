@@ -52,6 +52,8 @@ class Wanted:
         by_size = sorted(shapes.items(), key=lambda item: -math.prod(item[1]))
         listed = few(f"{name} {shape}" for name, shape in by_size) or "no array of numbers"
         hint = {2: " Name it with --label-variable.", 3: " Name it with --variable."}
+        if by_size and len(by_size[0][1]) == 2:
+            hint[3] += " A table of bands by pixels must first be reshaped into a cube."
         raise InputError(
             f"{source} holds {listed}, and one array of {self.ndim} dimensions is needed."
             + hint.get(self.ndim, "")

@@ -187,6 +187,8 @@ def open_raster(
         cube = cube.assign_coords(
             {k: v for k, v in named.items() if k != "wavelength" or k not in cube.coords}
         )
+    if len(sources) > 1 and all(map(is_path, sources)) and not named:
+        cube.attrs[spectra.BAND_FILES] = [locate(str(x).partition("?")[0]).stem for x in sources]
     if spectra.RAW_SENTINEL in parts[0].attrs:
         cube.attrs[spectra.RAW_SENTINEL] = parts[0].attrs[spectra.RAW_SENTINEL]
     if nodata is not None:

@@ -16,7 +16,7 @@ from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.io.stores import reading
 
 _BAND_IN_NAME = re.compile(
-    r"(?<![a-z\d])(?:b(?:and)?\d{1,2}a?|coastal|blue|green|red_?edge\d?|red|nir\d*|swir\d*)(?![a-z\d])",
+    r"(?<![a-z\d])(?:b(?:and)?\d{1,3}a?|coastal|blue|green|red_?edge\d?|red|nir\d*|swir\d*)(?![a-z\d])",
     re.IGNORECASE,
 )
 _SENTINEL_FILE = re.compile(r"T\d\d[A-Z]{3}_(\d{8})T\d{6}_(B[01]\d|B8A)(?:_(\d\d)m)?\.jp2$")

@@ -16,6 +16,7 @@ GOOD_BAND_NAMES = re.compile("good_wavelengths|bbl", re.IGNORECASE)
 
 # Attributes that say how a cube was read, where a model must know it.
 GIVEN_NODATA, CHOSEN_BANDS, RAW_SENTINEL = "given_nodata", "chosen_bands", "raw_sentinel_2"
+BAND_FILES = "band_files"
 
 
 def nanometres(wavelengths: Any) -> Array:

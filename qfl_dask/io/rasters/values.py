@@ -18,6 +18,13 @@ def nodata_of(array: xr.DataArray) -> Any:
     return array.attrs.get("_FillValue", array.attrs.get("nodata", decoded))
 
 
+def with_nan_for(nodata: float | None, values: Array) -> Array:
+    """The same array if it has no such value."""
+    if nodata is not None and (missing := values == nodata).any():
+        return np.where(missing, np.float32(np.nan), values)
+    return values
+
+
 def _rescale(block: Array, scales: Array, offsets: Array, nodata: Any, block_info: Any) -> Array:
     bands = slice(*block_info[0]["array-location"][0])
     values = unpacked(block, scales[bands], offsets[bands])

@@ -9,6 +9,7 @@ import numpy as np
 from dask.task_spec import Task
 
 from qfl_dask.blocks.tiling import Tile, Tiling
+from qfl_dask.io.rasters.values import with_nan_for
 from qfl_dask.kernels import Array
 
 
@@ -32,6 +33,4 @@ Blocks: TypeAlias = tuple[Tiling, Callable[[Tile, Task, Task], Task], da.Array]
 
 
 def as_image(planes: Array, nodata: float | None) -> Array:
-    if nodata is not None and (missing := planes == nodata).any():
-        planes = np.where(missing, np.float32(np.nan), planes)
-    return np.moveaxis(planes, 0, -1)
+    return np.moveaxis(with_nan_for(nodata, planes), 0, -1)
