@@ -41,18 +41,26 @@ class Counterexamples(NamedTuple):
         sizes: Array,
         random: np.random.Generator,
     ) -> "Counterexamples":
-        """A class gets more, the fewer rows (`sizes`) a member has of it than of the largest."""
-        if not np.ptp(sizes) or is_own.all() or not is_own.any():
+        """`sizes` are the rows that a member has of each class.
+
+        A class gets more, the further it falls short of the largest; and none if its labels are
+        scattered pixels, each of which shows other surroundings.
+        """
+        _, class_of, totals = np.unique(targets, return_inverse=True, return_counts=True)
+        n_regions = np.bincount(
+            class_of[np.unique(regions, return_index=True)[1]], None, len(sizes)
+        )
+        lacking = (sizes.max() - sizes) * (1 - n_regions / totals)
+        if not lacking.any() or is_own.all() or not is_own.any():
             return cls(is_own, {}, {})
         rows = some_of_each_class(targets, random)
         rows = rows[np.argsort(targets[rows], kind="stable")]
-        classes, firsts, own = np.unique(targets[rows], return_index=True, return_inverse=True)
+        places, firsts, own = np.unique(class_of[rows], return_index=True, return_inverse=True)
         points = _whitened(table[rows][:, is_own], own)
         squares = distances_across_regions(points, regions[rows])
         nearest = np.minimum.reduceat(squares, firsts, axis=1)
         is_unlike = nearest > _PLAINLY**2 * nearest[np.arange(len(rows)), own][:, None]
-        places = np.searchsorted(np.unique(targets), classes)
-        wanted = _FOR_EACH_LACKING_ROW * (sizes.max() - sizes[places]) * is_unlike.mean(axis=0)
+        wanted = _FOR_EACH_LACKING_ROW * lacking[places] * is_unlike.mean(axis=0)
         wanted *= sizes.sum() / max(wanted.sum(), sizes.sum())  # at most as many as real rows
         each = zip(places.tolist(), is_unlike.T, wanted.astype(int).tolist(), strict=True)
         found = [(place, rows[mask], count) for place, mask, count in each if count]
@@ -68,5 +76,5 @@ class Counterexamples(NamedTuple):
         order = np.argsort(targets[own], kind="stable")
         own, around = own[order], around[order]
         rows, made_up = table[around], np.flatnonzero(own != around)
-        rows[np.ix_(made_up, self.is_own)] = table[np.ix_(own[made_up], self.is_own)]
+        rows[made_up] = np.where(self.is_own, table[own[made_up]], rows[made_up])
         return rows, targets[own]

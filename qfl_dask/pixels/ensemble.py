@@ -116,7 +116,10 @@ def _train_member(training: _Training, number: int) -> tuple[Array, Tree]:
 def _train_discriminant_member(training: _Training, number: int) -> tuple[Array, Tree]:
     table, settings = training.table, training.settings
     random = np.random.default_rng([settings.random_state, number])
-    drawn = [random.choice(x, min(len(x), _A_CLASS), replace=False) for x in training.class_rows]
+    drawn = [
+        random.choice(x, min(len(x), _A_CLASS), replace=False) if len(x) > _A_CLASS_TO_ROTATE else x
+        for x in training.class_rows
+    ]
     chances = training.weights[list(training.kind_columns)]
     is_seen = random.random(len(chances)) < chances / chances.max()
     seen = list(compress(training.kind_columns.values(), is_seen))
