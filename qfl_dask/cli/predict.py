@@ -1,6 +1,7 @@
 """`qfl predict`"""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from qfl_dask.io.outputs.staging import Output
-    from qfl_dask.io.rasters.scene_lists import SceneFiles
 
 
 @Parameter(name="*", group="Results")
@@ -41,32 +41,6 @@ class Results:
 DEFAULT_RESULTS = Results()
 
 
-def _map_scenes(
-    scenes: "list[SceneFiles]",
-    map_one: "Callable[[SceneFiles, Output], None]",
-    output: "Output",
-    suffix: str,
-) -> None:
-    """Into a folder. One scene that fails does not stop the others."""
-    from qfl_dask.blocks.progress import section
-    from qfl_dask.io.rasters.scene_lists import require_own_names
-
-    require_own_names(scenes)
-    problems = []
-    for scene in scenes:
-        path = output.path / f"{scene.name}.{suffix}"
-        try:
-            with section(scene.name):
-                map_one(scene, replace(output, path=path))
-        except AlreadyFinished:
-            say_finished(path)
-        except InputError as error:
-            problems.append(f"{scene.name}: {error}")
-    if len(problems) == len(scenes):
-        raise InputError(problems[0])
-    fail_if_any(problems, len(scenes), "scenes have no new map", "The others are finished.")
-
-
 def _map(
     classify: "Callable[[xr.DataArray], xr.Dataset]",
     facts: dict[str, str],
@@ -76,35 +50,28 @@ def _map(
     reading: Reading,
     computing: Computing,
 ) -> None:
-    from qfl_dask.io.locations import suffix_of
-    from qfl_dask.io.outputs.maps import MAP_SUFFIXES, Origin, layer_files, map_job
-    from qfl_dask.io.outputs.staging import Inputs
-    from qfl_dask.io.rasters.gdal_rasters import files_behind
+    """In a folder of maps, one scene that fails does not stop the others."""
+    from qfl_dask.blocks.progress import section
+    from qfl_dask.io.outputs.scene_maps import SceneMaps
 
     layers = ["map"] + ["confidence"] * results.confidence + ["probability"] * results.probabilities
-    scenes = reading.scenes(inputs)
-    files = [name for scene in scenes for name in (*scene.files, scene.mask) if name]
-    protected = Inputs(source for name in files for source in files_behind(name))
-
-    def map_one(scene: "SceneFiles", output: "Output") -> None:
-        protected.require_apart(*layer_files(output.path, layers))
-        cube = reading.open(scene)
-        origin = Origin.of(
-            scene.files, cube, partial(reading.open, scene), setting=results, **facts
-        )
-        map_job(mapped := classify(cube)[layers], output, results.zarr_format, origin)
-        print("Wrote {}: {:,}×{:,} pixels.".format(output.path, *mapped["map"].shape))
-
-    is_one_map = suffix_of(output.path) in MAP_SUFFIXES
-    if is_one_map and len(scenes) > 1:
-        raise InputError(f"{len(scenes)} scenes need a folder for their maps, not {output.path}.")
-    if not is_one_map and suffix_of(output.path)[1:].isalpha() and not output.path.is_dir():
-        raise InputError(f"{output.path} must end in .tif or .zarr, or be a folder for maps.")
+    scenes, known, problems = reading.scenes(inputs), {"setting": results, **facts}, []
+    maps = SceneMaps(scenes, reading.open, classify, layers, results.zarr_format, known)
+    paths = maps.paths(output.path, results.map_format)
+    is_folder = paths != [output.path]
     with computing.session():
-        if is_one_map:
-            map_one(scenes[0], output)
-        else:
-            _map_scenes(scenes, map_one, output, results.map_format)
+        for scene, path in zip(scenes, paths, strict=True):
+            try:
+                with section(scene.name) if is_folder else nullcontext():
+                    shape = maps.write(scene, replace(output, path=path))
+                print("Wrote {}: {:,}×{:,} pixels.".format(path, *shape))
+            except AlreadyFinished:
+                say_finished(path)
+            except InputError as error:
+                problems.append(f"{scene.name}: " * is_folder + str(error))
+    if len(problems) == len(scenes):
+        raise InputError(problems[0])
+    fail_if_any(problems, len(scenes), "scenes have no new map", "The others are finished.")
 
 
 def predict(

@@ -7,6 +7,12 @@ import numpy as np
 
 from qfl_dask.kernels import Array
 
+MEASURES = {
+    "overall_accuracy": "Overall accuracy",
+    "average_accuracy": "Average accuracy",
+    "kappa": "Kappa",
+}
+
 _MISTAKES = 12
 
 

@@ -12,6 +12,7 @@ from scipy.spatial import KDTree
 from qfl_dask.blocks.progress import compute_all, section
 from qfl_dask.errors import MAX_SEED, InputError
 from qfl_dask.evaluation.metrics import (
+    MEASURES,
     Answers,
     coincident_failure_diversity,
     confusion_matrix,
@@ -25,8 +26,6 @@ from qfl_dask.pixels.ensemble import grow_tree
 from qfl_dask.pixels.features import LabelledTable
 from qfl_dask.pixels.labelled import WITHOUT_DATA, LabelledScenes
 from qfl_dask.pixels.training import PixelRecipe, train_forest
-
-_MEASURES = ("overall_accuracy", "average_accuracy", "kappa")
 
 # From a table, its targets, the training and test masks and a seed: named answers for the test.
 Baselines: TypeAlias = Callable[
@@ -162,7 +161,7 @@ def evaluate_table(
     mistakes = pooled.mistakes(classes, pooled.truth * len(classes) + pooled.predicted)
     used = np.max([x.sizes for x in repeats], axis=0) if protocol.per_class else sizes
     return (result | protocol.to_json()) | {
-        "baselines": {k: {x: v[x] for x in _MEASURES} for k, v in result["baselines"].items()},
+        "baselines": {k: {x: v[x] for x in MEASURES} for k, v in result["baselines"].items()},
         "calibration": pooled.calibration(),
         "mistakes": [_located(labelled, row) | mistake for row, mistake in mistakes],
         "training_pixels": dict(zip(map(str, classes), used.tolist(), strict=True)),

@@ -3,14 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from qfl_dask.evaluation.metrics import MEASURES
 from qfl_dask.reports.report import Part, Table
 
 _MOST_IN_A_MATRIX, _FEW_POINTS = 30, 50
-_MEASURES = {
-    "overall_accuracy": "Overall accuracy",
-    "average_accuracy": "Average accuracy",
-    "kappa": "Kappa",
-}
 
 
 def percent(measure: Mapping[str, Any] | None, sign: str = "%") -> str:
@@ -21,7 +17,7 @@ def percent(measure: Mapping[str, Any] | None, sign: str = "%") -> str:
 
 
 def headline(result: Mapping[str, Any]) -> dict[str, str]:
-    shown = {title: result[name] for name, title in _MEASURES.items()}
+    shown = {title: result[name] for name, title in MEASURES.items()}
     if by_position := result.get("baselines", {}).get("position only"):
         shown["By position alone"] = by_position["overall_accuracy"]
     n_tests = sum(map(sum, result["confusion_matrix"])) // len(result["kappa"]["values"])
@@ -30,7 +26,7 @@ def headline(result: Mapping[str, Any]) -> dict[str, str]:
 
 
 def accuracy_parts(result: Mapping[str, Any]) -> Iterator[Part]:
-    totals = [[title, percent(result[name])] for name, title in _MEASURES.items()]
+    totals = [[title, percent(result[name])] for name, title in MEASURES.items()]
     for name, measures in result.get("baselines", {}).items():
         totals.append([f"Baseline: {name}", percent(measures["overall_accuracy"])])
     yield Table("Accuracy", [["Measure", "Value"], *totals])

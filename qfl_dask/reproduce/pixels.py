@@ -11,6 +11,7 @@ from dask.delayed import delayed
 from qfl_dask.blocks.progress import as_one_task, compute_all
 from qfl_dask.blocks.sharing import shared
 from qfl_dask.errors import InputError, few
+from qfl_dask.evaluation.metrics import MEASURES
 from qfl_dask.evaluation.pixels import measures_of, run_repeat, tree_baselines
 from qfl_dask.evaluation.splits import Protocol
 from qfl_dask.io.labels.opening import as_examples
@@ -38,7 +39,6 @@ _SWEEPS = {
     "n_subsets": ("Subsets, K", (2, 5, 10, 20)),
     "n_components": ("Components a subset, d", (2, 5, 10, 20)),
 }
-_TOTALS = {"overall_accuracy": "Overall", "average_accuracy": "Average", "kappa": "Kappa"}
 _OF_MEMBERS = {"mean_member_accuracy": "Mean member accuracy", "diversity": "Diversity"}
 _WHY_PARALLEL_IS_LOW = (
     "Our parallel baseline is low because every first tree is right on all training pixels, so "
@@ -95,7 +95,7 @@ def _tables(data_set: str, methods: Mapping[str, Any]) -> Iterator[Table]:
         pairs = zip(ours, map(theirs.get, names), strict=True)
         return [title, *(published.beside(*pair) for pair in pairs)]
 
-    rows = dict(_TOTALS)
+    rows = dict(MEASURES)
     if data_set == "indian-pines":
         rows = {str(x): CLASS_NAMES.get(x, str(x)) for x in methods["PCA"]["classes"]} | rows
     number = 1 if data_set == "indian-pines" else 2

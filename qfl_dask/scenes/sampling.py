@@ -7,7 +7,6 @@ import numpy as np
 from dask.base import tokenize
 from dask.delayed import delayed
 from dask.task_spec import Task
-from numpy.lib.stride_tricks import sliding_window_view
 
 from qfl_dask.blocks.graphs import array_of_boxes
 from qfl_dask.blocks.progress import persist
@@ -64,10 +63,12 @@ def _draw(tile: Tile, quota: int, settings: Settings) -> _Draw:
     positions = random.choice(n_rows * n_columns, min(quota, n_rows * n_columns), replace=False)
     corners = np.column_stack(np.divmod(positions, n_columns)) - tile.origin
     here = ((corners >= 0) & (corners + size <= tile.pixels.shape[:2])).all(axis=1)
-    patches = np.empty((0, n_values), tile.pixels.dtype)
-    if here.any():
-        windows = sliding_window_view(tile.pixels, (size, size, bands))
-        patches = windows[corners[here, 0], corners[here, 1], 0].reshape(-1, n_values)
+    planes = np.ascontiguousarray(np.moveaxis(tile.pixels, 2, 0))  # as a file's already are
+    (_, height, width), (y, x, band) = (
+        planes.shape,
+        np.indices((size, size, bands)).reshape(3, n_values),
+    )
+    patches = planes.take(np.add.outer(corners[here] @ [width, 1], (band * height + y) * width + x))
     is_float = patches.dtype.kind == "f"
     whole = (np.abs(patches) < np.float32(LARGEST_VALUE)).all(axis=1) if is_float else slice(None)
     return _Draw(tile.image, tile.name, tile.format, positions[here][whole], patches[whole])
