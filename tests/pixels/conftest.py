@@ -1,6 +1,11 @@
 import pytest
 
+import qfl_dask as qfl
 from qfl_dask.blocks import tiling
+
+# A module that was first imported during one of these tests would keep the small size for good.
+for name in qfl.__all__:
+    getattr(qfl, name)
 
 
 @pytest.fixture(autouse=True)
