@@ -21,7 +21,7 @@ from qfl_dask.evaluation.metrics import (
 )
 from qfl_dask.evaluation.splits import Protocol
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.predictor import Predictor, count_votes, member_choices
+from qfl_dask.kernels.predictor import Predictor, member_choices
 from qfl_dask.pixels.ensemble import grow_tree
 from qfl_dask.pixels.features import LabelledTable
 from qfl_dask.pixels.labelled import WITHOUT_DATA, LabelledScenes
@@ -90,9 +90,11 @@ def run_repeat(
         theirs["position only"] = nearest_by_position(labelled.positions, targets, training, tested)
         for name, answer in theirs.items():
             others[name].append(answer)
-        predictor, planes = Predictor.of(forest), np.ascontiguousarray(table.planes[tested].T)
-        choices = member_choices(predictor, planes)
-        shares = count_votes(predictor, len(classes), planes).T / len(choices)
+        choices = member_choices(Predictor.of(forest), table.planes[tested].T)
+        votes = np.zeros((len(truth), len(classes)))
+        for chosen in choices:
+            votes[np.arange(len(truth)), chosen] += 1
+        shares = votes / len(choices)
         answers.append(Answers.of(np.flatnonzero(tested), truth, shares))
         hits.append(choices == truth)
         sizes.append(np.bincount(targets[training], minlength=len(classes)))

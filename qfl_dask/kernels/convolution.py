@@ -76,15 +76,21 @@ def _convolve(
         store(words, 0, first, best[1])
 
 
+def patch_offsets(planes: Array, size: int) -> Array:
+    """From a patch's corner to each of its values, in contiguous (band, y, x)."""
+    bands, height, width = planes.shape
+    y, x, band = np.indices((size, size, bands)).reshape(3, -1)
+    return np.asarray((band * height + y) * width + x)
+
+
 def convolved_words(planes: Array, size: int, floor: np.float32, bank: FilterBank) -> Array:
     """(rows, columns) from float32 (band, y, x), whose memory must run on for `size` + PANEL.
 
     Patches that wrap round the end of a row are scored too, and dropped.
     """
-    bands, height, width = planes.shape
-    y, x, band = np.indices((size, size, bands)).reshape(3, -1)
+    (_, height, width), offsets = planes.shape, patch_offsets(planes, size)
     n_patches = (height - size + 1) * width
     words = np.empty((1, round_up(n_patches, PANEL)), np.int32)
-    patches, offsets = aligned_zeros(1, len(band) * PANEL), (band * height + y) * width + x
+    patches = aligned_zeros(1, len(offsets) * PANEL)
     _convolve(planes.reshape(1, -1), offsets, floor, *bank.in_tiles, patches, words)
     return words[0, :n_patches].reshape(-1, width)[:, : width - size + 1]

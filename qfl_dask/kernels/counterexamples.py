@@ -20,16 +20,17 @@ _FOR_EACH_LACKING_ROW = 1.5
 
 def _whitened(table: Array, targets: Array) -> Array:
     """Within classes. Columns must have unit deviation there already."""
-    parts = (table[targets == c] for c in np.unique(targets))
-    within = np.mean([np.atleast_2d(np.cov(x.T, bias=True)) for x in parts], axis=0)
+    classes = np.unique(targets)
+    total = sum(np.cov(table[targets == c].T, bias=True) for c in classes)
+    within = np.atleast_2d(total / len(classes))
     root = np.linalg.cholesky((1 - _SHRINKAGE) * within + _SHRINKAGE * np.eye(len(within)))
     return np.asarray(table @ np.linalg.inv(root).T, np.float32)
 
 
 class Counterexamples(NamedTuple):
     is_own: Array  # (columns,): those that describe a pixel itself
-    donors: dict[int, Array]  # for the place of a class, rows that are plainly not of it
-    counts: dict[int, int]  # how many a member takes
+    # The place of a class, rows that are plainly not of it, and how many of them a member takes.
+    draws: list[tuple[int, Array, int]]
 
     @classmethod
     def find(
@@ -52,7 +53,7 @@ class Counterexamples(NamedTuple):
         )
         lacking = (sizes.max() - sizes) * (1 - n_regions / totals)
         if not lacking.any() or is_own.all() or not is_own.any():
-            return cls(is_own, {}, {})
+            return cls(is_own, [])
         rows = some_of_each_class(targets, random)
         rows = rows[np.argsort(targets[rows], kind="stable")]
         places, firsts, own = np.unique(class_of[rows], return_index=True, return_inverse=True)
@@ -63,15 +64,14 @@ class Counterexamples(NamedTuple):
         wanted = _FOR_EACH_LACKING_ROW * lacking[places] * is_unlike.mean(axis=0)
         wanted *= sizes.sum() / max(wanted.sum(), sizes.sum())  # at most as many as real rows
         each = zip(places.tolist(), is_unlike.T, wanted.astype(int).tolist(), strict=True)
-        found = [(place, rows[mask], count) for place, mask, count in each if count]
-        return cls(is_own, {x[0]: x[1] for x in found}, {x[0]: x[2] for x in found})
+        return cls(is_own, [(place, rows[mask], count) for place, mask, count in each if count])
 
     def added_to(
         self, table: Array, targets: Array, by_class: Sequence[Array], random: np.random.Generator
     ) -> tuple[Array, Array]:
         """The rows `by_class` and their counterexamples, class by class; and their targets."""
-        spectra = [random.choice(self.donors[place], n) for place, n in self.counts.items()]
-        surroundings = [random.choice(by_class[place], n) for place, n in self.counts.items()]
+        spectra = [random.choice(donors, n) for _, donors, n in self.draws]
+        surroundings = [random.choice(by_class[place], n) for place, _, n in self.draws]
         own, around = (np.concatenate([*by_class, *more]) for more in (spectra, surroundings))
         order = np.argsort(targets[own], kind="stable")
         own, around = own[order], around[order]

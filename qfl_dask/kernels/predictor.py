@@ -72,7 +72,7 @@ class _Workspace(NamedTuple):
 def _new_workspace(n_bundles: int, n_totals: int) -> _Workspace:
     most_visits = _TREES * STRIP + 1  # since those of one tree share no lane
     return _Workspace(
-        aligned_zeros(n_bundles * _BUNDLE + 1, STRIP),
+        aligned_zeros(n_bundles * _BUNDLE, STRIP),
         np.zeros(n_bundles + 1, np.uint8),
         np.empty(n_bundles + 1, np.int64),
         np.empty((3, most_visits, 3), np.int64),

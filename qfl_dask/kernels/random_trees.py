@@ -9,7 +9,7 @@ import numpy as np
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.forest import LEAF, Tree
 from qfl_dask.kernels.jit import kernel, step
-from qfl_dask.kernels.tables import round_up
+from qfl_dask.kernels.tables import round_up, zero_padded
 from qfl_dask.kernels.vectors import LANES, load, maximum, minimum, splat, store, where_greater
 
 _DRAWS = 127  # sets of thresholds, as fractions of a range, that the nodes take in turn
@@ -102,8 +102,7 @@ def grow_random_tree(
     table: Array, rotation: Array, targets: Array, random: np.random.Generator
 ) -> Tree:
     """On the components `table @ rotation.T`. The rows of each class must be consecutive."""
-    padded = np.zeros((round_up(len(rotation), _WIDTH), table.shape[1]), np.float32)
-    padded[: len(rotation)] = rotation
+    padded = zero_padded(rotation, round_up(len(rotation), _WIDTH), table.shape[1])
     n_draws = min(_DRAWS, len(table) // 4 + 1)
     fractions = random.random((n_draws, len(padded)), np.float32)
     orders = random.permuted(np.tile(np.arange(len(rotation)), (n_draws, 1)), axis=1)

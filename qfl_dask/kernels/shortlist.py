@@ -22,7 +22,7 @@ import numpy as np
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.instruction_sets import TARGET
 from qfl_dask.kernels.products import TILE
-from qfl_dask.kernels.tables import aligned_zeros, round_up
+from qfl_dask.kernels.tables import aligned_zeros, round_up, zero_padded
 from qfl_dask.kernels.vectors import LANES
 
 LARGEST_CODE = 127
@@ -31,12 +31,6 @@ AXES_PANEL = max(TARGET.panel // 2, LANES)  # a summary often fits in half a pan
 _PROBES = 2048
 _BOOKKEEPING = 4000  # for each patch
 _SECOND_LOOK_COST = 300  # in 8-bit multiply-adds, for each value of a patch
-
-
-def _padded(table: Array, rows: int, columns: int) -> Array:
-    padded = aligned_zeros(rows, columns)
-    padded[: table.shape[0], : table.shape[1]] = table
-    return padded
 
 
 def _as_panels(columns: Array, width: int = TARGET.panel) -> Array:
@@ -184,15 +178,15 @@ def _tables(filters: Array, biases: Array, axes: Array, moment: Array) -> Search
     return SearchTables(
         n_values=n_values,
         rank=rank,
-        axes=_as_panels(_padded(axes / balance[:rank], n_values, length), AXES_PANEL),
-        balance=_padded(balance[None, :rank], 1, length),
+        axes=_as_panels(zero_padded(axes / balance[:rank], n_values, length), AXES_PANEL),
+        balance=zero_padded(balance[None, :rank], 1, length),
         tail_scale=np.float32(1 / balance[rank]),
         codes=_as_panels(packed.T),
         code_scales=code_scales,
         largest_norm=np.float32(np.linalg.norm(codes, axis=1).max()),
         largest_error=np.float32(np.linalg.norm(scaled - codes, axis=1).max()),
         biases=_as_panels(biases[None, order].astype(np.float32)),
-        slot_filters=_padded(slot_filters, *slot_filters.shape),
+        slot_filters=zero_padded(slot_filters, *slot_filters.shape),
         slot_biases=biases[slot_words].astype(np.float32),
         slot_words=slot_words,
     )

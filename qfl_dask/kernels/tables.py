@@ -23,3 +23,10 @@ def aligned_zeros(rows: int, columns: int, dtype: Any = np.float32) -> Array:
     table = aligned_empty(rows, columns, dtype)
     table.fill(0)
     return table
+
+
+def zero_padded(table: Array, rows: int, columns: int) -> Array:
+    """An aligned float32 copy of this size."""
+    padded = aligned_zeros(rows, columns)
+    padded[: table.shape[0], : table.shape[1]] = table
+    return padded

@@ -15,6 +15,7 @@ from qfl_dask.io.images.collection import ImageCollection, Tile, Tiles
 from qfl_dask.io.images.decoding import Format
 from qfl_dask.io.images.file_collection import require_one_format
 from qfl_dask.kernels import Array
+from qfl_dask.kernels.convolution import patch_offsets
 from qfl_dask.kernels.encoder import normalise_patches
 from qfl_dask.kernels.tables import round_up
 from qfl_dask.kernels.value_range import LARGEST_VALUE, ValueRange
@@ -57,18 +58,15 @@ def _draw(tile: Tile, quota: int, settings: Settings) -> _Draw:
     """Choose positions in the whole image, and keep those whose patch lies in this tile."""
     size, bands = settings.patch_size, tile.pixels.shape[2]
     require_size(tile, size)
-    n_values = settings.n_values(bands)
+    settings.n_values(bands)  # refuses a patch that is too long
     n_rows, n_columns = (length - size + 1 for length in tile.image_size)
     random = np.random.default_rng([settings.random_state, tile.image])
     positions = random.choice(n_rows * n_columns, min(quota, n_rows * n_columns), replace=False)
     corners = np.column_stack(np.divmod(positions, n_columns)) - tile.origin
     here = ((corners >= 0) & (corners + size <= tile.pixels.shape[:2])).all(axis=1)
     planes = np.ascontiguousarray(np.moveaxis(tile.pixels, 2, 0))  # as a file's already are
-    (_, height, width), (y, x, band) = (
-        planes.shape,
-        np.indices((size, size, bands)).reshape(3, n_values),
-    )
-    patches = planes.take(np.add.outer(corners[here] @ [width, 1], (band * height + y) * width + x))
+    starts = corners[here] @ [planes.shape[2], 1]
+    patches = planes.take(np.add.outer(starts, patch_offsets(planes, size)))
     is_float = patches.dtype.kind == "f"
     whole = (np.abs(patches) < np.float32(LARGEST_VALUE)).all(axis=1) if is_float else slice(None)
     return _Draw(tile.image, tile.name, tile.format, positions[here][whole], patches[whole])

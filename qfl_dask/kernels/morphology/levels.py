@@ -7,7 +7,7 @@ from qfl_dask.kernels.jit import kernel
 from qfl_dask.kernels.morphology import NODATA, TOP
 from qfl_dask.kernels.products import TILE, tile_product
 from qfl_dask.kernels.strips import AT_A_TIME, STRIP, fill_strips, flattened, put_strip, run_starts
-from qfl_dask.kernels.tables import aligned_zeros, round_up
+from qfl_dask.kernels.tables import aligned_zeros, round_up, zero_padded
 from qfl_dask.kernels.vectors import maximum, minimum, store
 
 _times_strip = tile_product(STRIP)
@@ -36,8 +36,7 @@ def project_levels(block: Array, valid: Array, centre: Array, axes: Array) -> Ar
     Unlike BLAS, this rounds a pixel the same way whatever pixels come with it.
     """
     bands, centre = flattened(block, centre)
-    padded = np.zeros((round_up(len(axes), TILE), len(bands)), np.float32)
-    padded[: len(axes)] = axes
+    padded = zero_padded(axes, round_up(len(axes), TILE), len(bands))
     levels = np.empty((len(axes), bands.shape[1]), np.uint16)
     strips = aligned_zeros(AT_A_TIME, len(bands) * STRIP)
     _project(bands, centre, run_starts(1, valid.size), padded, strips, levels)
