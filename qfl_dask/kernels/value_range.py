@@ -11,7 +11,7 @@ from qfl_dask.kernels import Array
 LARGEST_VALUE = 1e30  # beyond it lie only fill values, such as the lowest float32
 
 _MODEL = "the model was trained on"
-_SAMPLE_ROWS, _SAMPLE_VALUES = 20_000, 200_000
+_SAMPLE_ROWS = 20_000
 _TOO_DARK, _TOO_BRIGHT = 1 / 100, 20
 
 
@@ -79,10 +79,7 @@ class ValueRange:
         self, source: str, dtype: str, parts: Iterable[Array], owner: str = _MODEL
     ) -> None:
         """This takes parts from all over the input, since any one may be dark or bright."""
-        values = np.concatenate([part.ravel("K") for part in parts])
-        if values.size > _SAMPLE_VALUES:
-            values = values[np.random.default_rng(0).integers(values.size, size=_SAMPLE_VALUES)]
-        values = np.abs(values, dtype=np.float64)
+        values = np.abs(np.concatenate([part.ravel() for part in parts]), dtype=np.float64)
         values = values[values < LARGEST_VALUE]
         if not values.size or not self._size or not np.ptp(values):
             return
