@@ -79,7 +79,7 @@ def _pixel_parts(result: Mapping[str, Any]) -> Iterator[Part]:
             "ground like those. --repeats shows how far they move with the split."
         )
         if scarce := [name for name, count in polygons.items() if count < _FEW_POLYGONS]:
-            yield f"Rough, with under {_FEW_POLYGONS} polygons each: {'; '.join(scarce)}."
+            yield f"Rough figures, from under {_FEW_POLYGONS} polygons: class {'; '.join(scarce)}."
     if result["split"] == "random":
         yield (
             "A random split tests pixels beside the training ones. It says how well labelled "
