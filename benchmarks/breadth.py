@@ -23,7 +23,7 @@ import breadth_cases as cases
 import distributed
 
 import qfl_dask as qfl
-from qfl_dask.io.locations import remove
+from qfl_dask.locations import remove
 
 BRIEF = 3  # a run shorter than this is repeated, since its first pays for imports
 

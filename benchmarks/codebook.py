@@ -13,12 +13,12 @@ import dask.array as da
 import faiss
 import numpy as np
 
-from qfl_dask.blocks.threads import one_blas_thread
+from qfl_dask.features.quaternion.kmeans import learn_words
+from qfl_dask.features.quaternion.learning import learn_projection
+from qfl_dask.features.quaternion.sampling import sample_patches
+from qfl_dask.features.quaternion.settings import preset_settings
 from qfl_dask.io.images.opening import as_collection
-from qfl_dask.scenes.kmeans import learn_words
-from qfl_dask.scenes.learning import learn_projection
-from qfl_dask.scenes.sampling import sample_patches
-from qfl_dask.scenes.settings import preset_settings
+from qfl_dask.jobs.threads import one_blas_thread
 
 HELD_OUT = 200_000
 

@@ -14,12 +14,12 @@ import torch
 from encoding import check_words
 
 import qfl_dask as qfl
+from qfl_dask.features.quaternion.kmeans import Refinement
+from qfl_dask.features.quaternion.sampling import sample_patches
 from qfl_dask.io.images.opening import as_collection
 from qfl_dask.kernels.cuda import words
 from qfl_dask.kernels.cuda.transfers import resident
 from qfl_dask.kernels.devices import is_interpreted
-from qfl_dask.scenes.kmeans import Refinement
-from qfl_dask.scenes.sampling import sample_patches
 
 
 def per_second(count, function):

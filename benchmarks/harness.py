@@ -12,7 +12,7 @@ from unittest.mock import patch
 import llvmlite.binding as llvm
 import psutil
 
-from qfl_dask.io.locations import remove
+from qfl_dask.locations import remove
 
 # Some machines pin an older kernel, and the OpenBLAS inside faiss does not know recent CPUs.
 FEATURES = llvm.get_host_cpu_features()

@@ -17,10 +17,10 @@ import numpy as np
 from mosaic import write_mosaic
 
 import qfl_dask as qfl
+from qfl_dask.estimators import members as ensemble
 from qfl_dask.evaluation.splits import draw_per_class
 from qfl_dask.io.samples import indian_pines
 from qfl_dask.kernels.forest import Forest
-from qfl_dask.pixels import ensemble
 
 PEER = Path(__file__).with_name("usual_mapper.py")
 

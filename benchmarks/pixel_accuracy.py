@@ -21,8 +21,8 @@ import qfl_dask as qfl
 from qfl_dask.evaluation.pixels import evaluate_table
 from qfl_dask.evaluation.splits import Protocol
 from qfl_dask.io.samples import indian_pines
-from qfl_dask.pixels.features import gather_table
 from qfl_dask.pixels.labelled import read_labelled
+from qfl_dask.pixels.table import gather_table
 from qfl_dask.pixels.training import preset_recipe
 
 DEFAULT = preset_recipe("default")

@@ -23,12 +23,12 @@ from sklearn.preprocessing import scale
 from sklearn.svm import SVC
 
 import qfl_dask as qfl
+from qfl_dask.estimators.linear_svm import train_head
 from qfl_dask.evaluation.scenes import stratified_splits
 from qfl_dask.evaluation.splits import draw_per_class
 from qfl_dask.io.images.decoding import read_image
 from qfl_dask.io.images.opening import as_collection
 from qfl_dask.io.samples import indian_pines
-from qfl_dask.scenes.linear_head import train_head
 
 ABLATIONS = {
     "default": {},

@@ -12,11 +12,11 @@ import ast
 import numpy as np
 
 from qfl_dask.evaluation.scenes import evaluate_scenes, stratified_splits
+from qfl_dask.features.quaternion.learning import learn_codebook
+from qfl_dask.features.quaternion.settings import preset_settings
 from qfl_dask.io.images.opening import as_collection
 from qfl_dask.scenes.labels import find_labelled
-from qfl_dask.scenes.learning import learn_codebook
 from qfl_dask.scenes.model import Recipe
-from qfl_dask.scenes.settings import preset_settings
 
 READINGS = [
     *(f"variance_floor=10,epsilon={epsilon}" for epsilon in (0.01, 0.1, 1, 3, 10)),

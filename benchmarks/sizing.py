@@ -19,15 +19,15 @@ import psutil
 from archives import write_manifest
 
 import qfl_dask as qfl
-from qfl_dask.blocks.progress import reporting_to
 from qfl_dask.io.images.opening import as_collection
+from qfl_dask.jobs.progress import reporting_to
 
 TILES = 10_000_000
 
 
 def skip_images():
+    from qfl_dask.features.quaternion import encoding
     from qfl_dask.io.images.collection import Note
-    from qfl_dask.scenes import encoding
 
     def tally(tiles, images, codebook):
         counts = np.ones((len(images), codebook.n_features), np.float32)

@@ -15,11 +15,11 @@ from qfl_dask.io.outputs.maps import Origin, map_job
 from qfl_dask.io.outputs.staging import Output, facts_of, staged
 from qfl_dask.io.samples import CLASS_NAMES, false_colour, indian_pines
 from qfl_dask.kernels import Array
-from qfl_dask.pixels.estimators import PixelClassifier
+from qfl_dask.pixels.classifier import PixelClassifier
 from qfl_dask.reports import accuracy, pictures
-from qfl_dask.reports.evaluations import confusion_plate
+from qfl_dask.reports.plates import confusion_plate
 from qfl_dask.reports.report import Plate, Plates, Report, as_json
-from qfl_dask.scenes.estimators import QuaternionFeatures
+from qfl_dask.scenes.classifier import QuaternionFeatures
 from qfl_dask.version import __version__
 
 PER_CLASS = 10

@@ -8,7 +8,11 @@ MAX_CLASSES = 10_000
 
 
 class InputError(ValueError):
-    """Bad input. The message names the file or parameter, the cause and any fix."""
+    """Bad input. The message names the file or parameter, the cause and any fix.
+
+    A Python parameter stands in backticks, as in `per_class` or `overwrite=True`, or opens the
+    message, as in "ridge must be". The command shows its flag in that place.
+    """
 
 
 class ReadError(InputError):
@@ -21,6 +25,10 @@ class Elsewhere(InputError):
 
 class AlreadyFinished(Exception):
     """The output of a command is there, from the same inputs and settings."""
+
+    def __str__(self) -> str:
+        done = "is already finished, from the same inputs and settings"
+        return f"{self.args[0]} {done}. Nothing was redone."
 
 
 def few(items: Iterable[object], limit: int = 12) -> str:

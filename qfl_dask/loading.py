@@ -1,11 +1,11 @@
 """Any saved model as its estimator."""
 
-from qfl_dask.io.locations import PathLike, locate
 from qfl_dask.io.stores import read_record
-from qfl_dask.pixels.estimators import PixelClassifier
+from qfl_dask.locations import PathLike, locate
+from qfl_dask.pixels.classifier import PixelClassifier
 from qfl_dask.pixels.model import PixelModel
+from qfl_dask.scenes.classifier import Features, SceneClassifier, fitted_features
 from qfl_dask.scenes.descriptors import read_codebook
-from qfl_dask.scenes.estimators import Features, SceneClassifier, fitted_features
 from qfl_dask.scenes.model import SceneModel
 
 

@@ -26,11 +26,16 @@ def assess(
 ) -> None:
     """Score a finished map against labels that did not train it, and measure its classes' areas."""
     from qfl_dask.io.outputs.staging import facts_of
-    from qfl_dask.reports.evaluations import assessment_report
+    from qfl_dask.reports.assessment import assessment_report
 
     [(mapped, labels)] = examples = labelling.examples([map_file], Reading())
-    findings.deliver(
-        computing,
-        lambda: assessment_report(mapped, labels, probability_sample),
-        lambda: facts_of(**examples_facts(examples, probability_sample)),
-    )
+    from qfl_dask.reports.delivery import deliver
+
+    with computing.session():
+        print(
+            deliver(
+                lambda: assessment_report(mapped, labels, probability_sample),
+                lambda: facts_of(**examples_facts(examples, probability_sample)),
+                **vars(findings),
+            )
+        )

@@ -1,7 +1,5 @@
 """Where a command computes, and how it shows progress."""
 
-import atexit
-import gc
 import logging
 import os
 import sys
@@ -14,6 +12,7 @@ from pathlib import Path
 
 from cyclopts import Parameter
 
+from qfl_dask.cli.startup import start_quickly
 from qfl_dask.errors import InputError, require_integer
 from qfl_dask.kernels.devices import Device, chosen, require_gpu
 
@@ -23,12 +22,6 @@ _KEEP_MEMORY = {
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 256 << 20,
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 << 20,
 }
-
-
-def collect_garbage_rarely() -> None:
-    """The libraries make a million lasting objects, and sweeping them is a third of a short run."""
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
 
 
 @Parameter(name="*", group="Computing")
@@ -68,7 +61,7 @@ class Computing:
         import dask.threaded
         from dask.system import CPU_COUNT
 
-        from qfl_dask.blocks.progress import reporting_to
+        from qfl_dask.jobs.progress import reporting_to
 
         workers, address = self.workers or CPU_COUNT, self.scheduler
         if not (address or self.workers or self.processes or self.scheduler_file):
@@ -114,7 +107,7 @@ class Computing:
             raise InputError(f"No Dask scheduler answers at {where}: {error}") from None
         stack.enter_context(client)
         if self.processes:
-            client.run(collect_garbage_rarely)
+            client.run(start_quickly)
         elif not client.nthreads():
             print("The scheduler has no worker yet. Waiting for one.", file=sys.stderr)
 

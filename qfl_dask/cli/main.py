@@ -12,20 +12,20 @@ from cyclopts import App, Parameter
 
 from qfl_dask.cli import pixels, scenes
 from qfl_dask.cli.assess import assess
-from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing, collect_garbage_rarely
+from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing
+from qfl_dask.cli.messages import with_flags
 from qfl_dask.cli.outputs import (
     Destination,
     JsonFile,
     Overwrite,
     Update,
-    json_output,
     picture_output,
     report_archive,
-    say_finished,
 )
 from qfl_dask.cli.predict import predict
 from qfl_dask.cli.raster_flags import DEFAULT_READING, Reading
 from qfl_dask.cli.reproduce import reproduce
+from qfl_dask.cli.startup import start_quickly
 from qfl_dask.errors import AlreadyFinished, InputError
 from qfl_dask.version import __version__
 
@@ -82,7 +82,8 @@ def info(
     reading: Reading = DEFAULT_READING,
 ) -> None:
     """Show what qfl sees in a raster, images, vectors, a store or a model."""
-    from qfl_dask.reports.contents import contents, portrait
+    from qfl_dask.inspection import contents, portrait
+    from qfl_dask.reports.delivery import json_output
 
     open_raster = partial(reading.open_one, paths)
     with json_output(json_file, overwrite) as save, picture_output(picture, overwrite) as draw:
@@ -129,15 +130,15 @@ def ingest(
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Dask is the parallelism
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
-    collect_garbage_rarely()
+    start_quickly()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(sys.argv[1:])
     except AlreadyFinished as finished:
-        say_finished(finished)
+        print(finished)
     except (InputError, OSError) as error:
-        sys.exit(f"qfl: {error}")
+        sys.exit(f"qfl: {with_flags(error)}")
     except Exception as error:
         if type(error).__module__.partition(".")[0] not in _SERVICES:
             raise

@@ -15,8 +15,8 @@ from qfl_dask.cli.raster_flags import (
     examples_facts,
 )
 from qfl_dask.errors import InputError, few
+from qfl_dask.features.quaternion.settings import Preset
 from qfl_dask.pixels.settings import ProfileName, RotationName
-from qfl_dask.scenes.settings import Preset
 
 if TYPE_CHECKING:
     from qfl_dask.pixels.training import PixelRecipe
@@ -148,12 +148,17 @@ def evaluate(
     """Measure accuracy on labelled pixels that are held out."""
     from qfl_dask.evaluation.splits import Protocol
     from qfl_dask.io.outputs.staging import facts_of
-    from qfl_dask.reports.evaluations import pixel_report
+    from qfl_dask.reports.pixels import pixel_report
 
     protocol = Protocol(split, per_class, repeats, block_size, buffer)
     examples, recipe = labelling.examples(rasters, reading), method.recipe()
-    findings.deliver(
-        computing,
-        lambda: pixel_report(examples, recipe, protocol),
-        lambda: facts_of(**examples_facts(examples, recipe, protocol)),
-    )
+    from qfl_dask.reports.delivery import deliver
+
+    with computing.session():
+        print(
+            deliver(
+                lambda: pixel_report(examples, recipe, protocol),
+                lambda: facts_of(**examples_facts(examples, recipe, protocol)),
+                **vars(findings),
+            )
+        )

@@ -51,12 +51,15 @@ def _map(
     computing: Computing,
 ) -> None:
     """In a folder of maps, one scene that fails does not stop the others."""
-    from qfl_dask.blocks.progress import section
     from qfl_dask.io.outputs.scene_maps import SceneMaps
+    from qfl_dask.jobs.progress import section
 
     layers = ["map"] + ["confidence"] * results.confidence + ["probability"] * results.probabilities
-    scenes, known, problems = reading.scenes(inputs), {"setting": results, **facts}, []
-    maps = SceneMaps(scenes, reading.open, classify, layers, results.zarr_format, known)
+    rasters = reading.rasters(inputs)
+    scenes, known, problems = rasters.files, {"setting": results, **facts}, []
+    maps = SceneMaps(
+        scenes, lambda x: rasters[scenes.index(x)], classify, layers, results.zarr_format, known
+    )
     paths = maps.paths(output.path, results.map_format)
     is_folder = paths != [output.path]
     with computing.session():
@@ -88,9 +91,9 @@ def predict(
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
     """Label images into a .csv, .gpkg or .parquet; or map rasters into a .tif, .zarr or folder."""
-    from qfl_dask.io.locations import locate, make_folder, suffix_of
     from qfl_dask.io.outputs.staging import Inputs
     from qfl_dask.io.stores import read_record
+    from qfl_dask.locations import locate, make_folder, suffix_of
 
     if destination.path.endswith("/") and suffix_of(destination.path) not in (".zarr", ""):
         make_folder(locate(destination.path))

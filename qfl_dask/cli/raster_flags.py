@@ -11,7 +11,7 @@ from qfl_dask.errors import InputError
 if TYPE_CHECKING:
     import xarray as xr
 
-    from qfl_dask.io.rasters.scene_lists import SceneFiles
+    from qfl_dask.io.rasters.raster_lists import RasterList
 
 
 def _listed(text: str | None) -> list[str] | None:
@@ -77,37 +77,19 @@ class Reading:
     ] = None
     """The area to keep: LEFT BOTTOM RIGHT TOP, in the raster's CRS."""
 
-    def scenes(self, sources: Sequence[str], labels: Sequence[str] = ()) -> "list[SceneFiles]":
-        from qfl_dask.io.rasters.scene_lists import find_scenes
+    def rasters(self, sources: Sequence[str], **labelling: Any) -> "RasterList":
+        from qfl_dask.io.rasters.raster_lists import open_rasters
 
-        scenes = find_scenes(sources, self.stack, self.mask or (), labels)
-        if (self.mask_values or self.mask_bits) and not any(scene.mask for scene in scenes):
-            raise InputError("Mask values and bits need a mask. Name it with --mask.")
-        return scenes
-
-    def open(self, scene: "SceneFiles") -> "xr.DataArray":
-        from qfl_dask.io.rasters.opening import open_raster
-
-        return open_raster(
-            scene.files,
-            variable=self.variable,
-            band_axis=self.band_axis,
-            bands=_bands(self.bands),
-            band_names=_listed(self.band_names),
-            nodata=self.nodata,
-            scale=self.scale,
-            offset=self.offset,
-            resolution=self.resolution,
-            mask=scene.mask,
-            mask_values=_integers(scene.mask and self.mask_values, "--mask-values"),
-            mask_bits=_integers(scene.mask and self.mask_bits, "--mask-bits"),
-            bounds=self.bounds,
-        )
+        parsed = {
+            "bands": _bands(self.bands),
+            "band_names": _listed(self.band_names),
+            "mask_values": _integers(self.mask_values, "--mask-values"),
+            "mask_bits": _integers(self.mask_bits, "--mask-bits"),
+        }
+        return open_rasters(sources, **vars(self) | parsed | labelling)
 
     def open_one(self, sources: Sequence[str]) -> "xr.DataArray":
-        if len(scenes := self.scenes(sources)) > 1:
-            raise InputError(f"These are {len(scenes)} scenes, and one is needed here.")
-        return self.open(scenes[0])
+        return self.rasters(sources).only()
 
     def require_unused(self, why: str) -> None:
         if given := [name for name, value in vars(self).items() if value != vars(Reading())[name]]:
@@ -133,23 +115,18 @@ class LabelFlags:
     unlabelled: int | None = None
     """The value that is no class. Default: a raster's nodata value, or else its 0."""
 
-    def examples(
-        self, sources: Sequence[str], reading: Reading
-    ) -> "list[tuple[xr.DataArray, xr.DataArray]]":
-        from qfl_dask.io.labels.opening import open_examples
+    @property
+    def options(self) -> dict[str, Any]:
+        """As arguments of `open_labels`."""
+        return {k.removeprefix("label_"): v for k, v in vars(self).items() if k != "labels"}
 
-        scenes = reading.scenes(sources, self.labels or ())
-        if bare := [scene.files[0] for scene in scenes if scene.labels is None]:
-            raise InputError(f"{bare[0]} has no labels. Name them with --labels.")
-        return open_examples(
-            list(map(reading.open, scenes)),
-            [scene.labels for scene in scenes],
-            field=self.label_field,
-            layer=self.label_layer,
-            crs=self.label_crs,
-            variable=self.label_variable,
-            unlabelled=self.unlabelled,
-        )
+    def rasters(self, sources: Sequence[str], reading: Reading) -> "RasterList":
+        return reading.rasters(sources, labels=self.labels, label_options=self.options)
+
+    def examples(self, sources: Sequence[str], reading: Reading) -> Any:
+        from qfl_dask.io.labels.opening import as_examples
+
+        return as_examples(self.rasters(sources, reading))
 
 
 DEFAULT_LABELS = LabelFlags()

@@ -8,8 +8,8 @@ from cyclopts import Parameter
 from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing
 from qfl_dask.cli.outputs import DEFAULT_FINDINGS, Findings
 from qfl_dask.errors import InputError, require_integer
+from qfl_dask.features.quaternion.settings import Settings
 from qfl_dask.pixels.settings import ProfileName
-from qfl_dask.scenes.settings import Settings
 
 
 def reproduce(
@@ -35,8 +35,8 @@ def reproduce(
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
     """Rerun a paper's tables and figures, with our results beside the published ones."""
-    from qfl_dask.io.locations import existing, stamp
     from qfl_dask.io.outputs.staging import facts_of
+    from qfl_dask.locations import existing, stamp
     from qfl_dask.reproduce import pixels, scenes
 
     if repeats is not None:
@@ -56,6 +56,13 @@ def reproduce(
     else:
         files = pixels.find_files(data_set, folder)
         run = partial(pixels.reproduce_pixels, data_set, files, profile, seed, repeats, parts)
-    findings.deliver(
-        computing, run, lambda: facts_of(input=folder and stamp(existing(folder)), setting=run.args)
-    )
+    from qfl_dask.reports.delivery import deliver
+
+    with computing.session():
+        print(
+            deliver(
+                run,
+                lambda: facts_of(input=folder and stamp(existing(folder)), setting=run.args),
+                **vars(findings),
+            )
+        )

@@ -6,7 +6,13 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from qfl_dask.errors import InputError
-from qfl_dask.scenes.settings import AnySettings, Basis, Preset, ZScore, preset_settings
+from qfl_dask.features.quaternion.settings import (
+    AnySettings,
+    Basis,
+    Preset,
+    ZScore,
+    preset_settings,
+)
 
 
 @Parameter(name="*", group="Feature learning")

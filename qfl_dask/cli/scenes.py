@@ -12,7 +12,6 @@ from qfl_dask.cli.outputs import (
     JsonFile,
     Overwrite,
     Update,
-    json_output,
     picture_output,
     report_archive,
 )
@@ -50,7 +49,7 @@ Cost: TypeAlias = Annotated[
 def _recipe(
     scenes: "Scenes", codebook: str | None, cost: float | None, flags: FeatureFlags, device: str
 ) -> "Recipe":
-    from qfl_dask.io.locations import locate
+    from qfl_dask.locations import locate
     from qfl_dask.scenes.descriptors import read_codebook
     from qfl_dask.scenes.model import Recipe
 
@@ -72,11 +71,11 @@ def learn(
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
     """Learn a codebook from images. No labels are needed."""
+    from qfl_dask.features.quaternion.learning import learn_codebook
     from qfl_dask.io.images.opening import as_collection
     from qfl_dask.io.model_store import write_model
     from qfl_dask.io.outputs.staging import model_job
     from qfl_dask.scenes.archives import training_facts
-    from qfl_dask.scenes.learning import learn_codebook
 
     collection, settings = as_collection(images), flags.settings()
     output, facts = (
@@ -107,7 +106,7 @@ def encode(
 ) -> None:
     """Encode images into a feature store, which train, evaluate and predict take in their place."""
     from qfl_dask.io.images.opening import as_collection
-    from qfl_dask.io.locations import locate
+    from qfl_dask.locations import locate
     from qfl_dask.scenes.archives import encode_archive
     from qfl_dask.scenes.descriptors import read_codebook
 
@@ -181,7 +180,7 @@ def evaluate(
 ) -> None:
     """Measure accuracy on random splits into training and test images."""
     from qfl_dask.io.outputs.staging import facts_of
-    from qfl_dask.reports.evaluations import scene_report
+    from qfl_dask.reports.scenes import scene_report
     from qfl_dask.scenes.archives import training_facts
     from qfl_dask.scenes.descriptors import as_scenes, labels_of
 
@@ -189,13 +188,18 @@ def evaluate(
     recipe = _recipe(scenes, codebook, cost, flags, computing.encoder)
     classes = labels_of(scenes, labels, label_field)
     settings = recipe.identity, train_fraction, repeats
-    findings.deliver(
-        computing,
-        lambda: scene_report(scenes, recipe, train_fraction, repeats, classes),
-        lambda: facts_of(
-            device=recipe.device, **training_facts(scenes, classes, flags.seed, *settings)
-        ),
-    )
+    from qfl_dask.reports.delivery import deliver
+
+    with computing.session():
+        print(
+            deliver(
+                lambda: scene_report(scenes, recipe, train_fraction, repeats, classes),
+                lambda: facts_of(
+                    device=recipe.device, **training_facts(scenes, classes, flags.seed, *settings)
+                ),
+                **vars(findings),
+            )
+        )
 
 
 @app.command(sort_key=5)
@@ -211,6 +215,7 @@ def search(
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
     """List the images of a feature store that are most like the query."""
+    from qfl_dask.reports.delivery import json_output
     from qfl_dask.scenes.search import search
 
     with json_output(json_file, overwrite) as save, picture_output(sheet, overwrite) as draw:

@@ -8,15 +8,15 @@ import pyproj
 import xarray as xr
 from dask.task_spec import Task
 
-from qfl_dask.blocks.graphs import array_of_boxes
-from qfl_dask.blocks.progress import compute
 from qfl_dask.errors import MAX_CLASSES, InputError, few
 from qfl_dask.evaluation.metrics import confusion_matrix, summarise
+from qfl_dask.features.cube import Scene, is_data
 from qfl_dask.io.classes import spelling_key
 from qfl_dask.io.rasters.grids import Grid
+from qfl_dask.jobs.collections import compute
+from qfl_dask.jobs.graphs import array_of_boxes
 from qfl_dask.kernels import Array
 from qfl_dask.pixels.labelled import MAX_LABELLED, Pixels, read_pixels
-from qfl_dask.pixels.scene import Scene, is_data
 
 _Z = 1.96  # for 95% intervals
 

@@ -9,8 +9,8 @@ import numpy as np
 from dask.delayed import delayed
 from scipy.spatial import KDTree
 
-from qfl_dask.blocks.progress import compute_all, section
 from qfl_dask.errors import MAX_SEED, InputError
+from qfl_dask.estimators.members import grow_tree
 from qfl_dask.evaluation.metrics import (
     MEASURES,
     Answers,
@@ -20,11 +20,12 @@ from qfl_dask.evaluation.metrics import (
     summarise,
 )
 from qfl_dask.evaluation.splits import Protocol
+from qfl_dask.jobs.collections import compute_all
+from qfl_dask.jobs.progress import section
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.predictor import Predictor, member_choices
-from qfl_dask.pixels.ensemble import grow_tree
-from qfl_dask.pixels.features import LabelledTable
 from qfl_dask.pixels.labelled import WITHOUT_DATA, LabelledScenes
+from qfl_dask.pixels.table import LabelledTable
 from qfl_dask.pixels.training import PixelRecipe, train_forest
 
 # From a table, its targets, the training and test masks and a seed: named answers for the test.

@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from qfl_dask.blocks.batches import stream_rows
-from qfl_dask.blocks.progress import persist, section
 from qfl_dask.errors import InputError, require_integer
+from qfl_dask.estimators.linear_svm import train_head
 from qfl_dask.evaluation.metrics import Answers, summarise
+from qfl_dask.jobs.batches import stream_rows
+from qfl_dask.jobs.collections import persist
+from qfl_dask.jobs.progress import section
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.strata import rank_in_class
 from qfl_dask.scenes.descriptors import Descriptors, Scenes, describe, labels_of
 from qfl_dask.scenes.labels import find_labelled
-from qfl_dask.scenes.linear_head import train_head
 from qfl_dask.scenes.model import Recipe
 
 

@@ -10,10 +10,10 @@ import rasterio
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.session import DummySession
 
-from qfl_dask.blocks.workers import require_visible
 from qfl_dask.errors import InputError, ReadError
-from qfl_dask.io.locations import absolute, is_url, local_copy, locate, suffix_of
+from qfl_dask.jobs.workers import require_visible
 from qfl_dask.kernels import Array
+from qfl_dask.locations import absolute, is_url, local_copy, locate, suffix_of
 
 Result = TypeVar("Result")
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from qfl_dask.errors import ReadError, require_classes
-from qfl_dask.io.locations import Location
 from qfl_dask.io.stores import Kind, new_store, open_group, read_record, reading
 from qfl_dask.kernels import Array
+from qfl_dask.locations import Location
 
 MAX_MODEL_BYTES = 4 << 30
 

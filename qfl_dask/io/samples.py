@@ -9,8 +9,8 @@ import rasterio
 from rasterio import features
 
 from qfl_dask.errors import InputError
-from qfl_dask.io.locations import PathLike
 from qfl_dask.kernels import Array
+from qfl_dask.locations import PathLike
 
 CLASS_NAMES = dict(enumerate([
     "Alfalfa", "Corn, no till", "Corn, minimum till", "Corn", "Pasture", "Grass and trees",

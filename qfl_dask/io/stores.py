@@ -13,9 +13,10 @@ import xarray as xr
 import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
-from qfl_dask.blocks.workers import require_visible
 from qfl_dask.errors import InputError, ReadError
-from qfl_dask.io.locations import (
+from qfl_dask.jobs.workers import require_visible
+from qfl_dask.kernels import Array
+from qfl_dask.locations import (
     Location,
     absolute,
     digest,
@@ -26,7 +27,6 @@ from qfl_dask.io.locations import (
     remove,
     zarr_store,
 )
-from qfl_dask.kernels import Array
 
 FORMAT_VERSION = 2
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from qfl_dask.errors import InputError, few
-from qfl_dask.io.locations import Location, PathLike, existing, suffix_of
+from qfl_dask.locations import Location, PathLike, existing, suffix_of
 
 CLASS_COLUMNS = ("class", "label", "category", "classname", "classid")
 

@@ -8,5 +8,5 @@ _SHADES = ((0.75, 0.90), (0.45, 0.98), (0.85, 0.60))
 
 def class_colours(n_classes: int) -> list[tuple[int, ...]]:
     """8-bit RGB."""
-    shares = (colorsys.hsv_to_rgb(i * _GOLDEN % 1, *_SHADES[i % 3]) for i in range(n_classes))
-    return [tuple(round(255 * share) for share in colour) for colour in shares]
+    colours = (colorsys.hsv_to_rgb(i * _GOLDEN % 1, *_SHADES[i % 3]) for i in range(n_classes))
+    return [tuple(round(255 * channel) for channel in colour) for colour in colours]

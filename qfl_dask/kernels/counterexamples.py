@@ -56,14 +56,14 @@ class Counterexamples(NamedTuple):
             return cls(is_own, [])
         rows = some_of_each_class(targets, random)
         rows = rows[np.argsort(targets[rows], kind="stable")]
-        places, firsts, own = np.unique(class_of[rows], return_index=True, return_inverse=True)
+        indices, firsts, own = np.unique(class_of[rows], return_index=True, return_inverse=True)
         points = _whitened(table[rows][:, is_own], own)
         squares = distances_across_regions(points, regions[rows])
         nearest = np.minimum.reduceat(squares, firsts, axis=1)
         is_unlike = nearest > _PLAINLY**2 * nearest[np.arange(len(rows)), own][:, None]
-        wanted = _FOR_EACH_LACKING_ROW * lacking[places] * is_unlike.mean(axis=0)
+        wanted = _FOR_EACH_LACKING_ROW * lacking[indices] * is_unlike.mean(axis=0)
         wanted *= sizes.sum() / max(wanted.sum(), sizes.sum())  # at most as many as real rows
-        each = zip(places.tolist(), is_unlike.T, wanted.astype(int).tolist(), strict=True)
+        each = zip(indices.tolist(), is_unlike.T, wanted.astype(int).tolist(), strict=True)
         return cls(is_own, [(place, rows[mask], count) for place, mask, count in each if count])
 
     def added_to(

@@ -70,28 +70,28 @@ def regions_of(positions: Array, targets: Array, shapes: Array) -> Array:
         1, np.inf, output_type="ndarray"
     )
     links = [touching.T]
-    _, firsts, places = np.unique(shapes, return_index=True, return_inverse=True)
-    links.append([np.flatnonzero(shapes), firsts[places][shapes != 0]])
+    _, firsts, indices = np.unique(shapes, return_index=True, return_inverse=True)
+    links.append([np.flatnonzero(shapes), firsts[indices][shapes != 0]])
     pairs = np.hstack(links)
     graph = sparse.coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), (len(targets),) * 2)
     return np.asarray(connected_components(graph, directed=False)[1])
 
 
 def some_of_each_class(targets: Array, random: np.random.Generator) -> Array:
-    """Few enough rows to compare each with each."""
+    """Random rows of each class, few enough to compare each with each."""
     ranks = rank_in_class(targets, random)
     return np.argsort(ranks, kind="stable")[: min(np.sum(ranks < _TESTED_A_CLASS), _TESTED)]
 
 
 def distances_across_regions(points: Array, regions: Array) -> Array:
-    """Squared, and infinite within a region."""
+    """The squared distance between each two points, or infinity if they share a region."""
     distances = squared_distances(points)
     distances[regions[:, None] == regions] = np.inf
     return distances
 
 
 def _error_on_other_regions(table: Array, targets: Array, regions: Array) -> float:
-    """Of the nearest row in another region, averaged over classes."""
+    """How often the nearest row in another region has another class, averaged over classes."""
     points = table * within_class_scales(table, targets).astype(np.float32)
     distances = distances_across_regions(points, regions)
     misses = targets[distances.argmin(axis=1)] != targets

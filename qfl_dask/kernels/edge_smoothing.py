@@ -82,7 +82,7 @@ def _squared_jumps(levels: Array, gains: Array, pairs: Array, energies: Array) -
 
 
 def _weights(links: dict[int, list[Array]], width: int) -> Array:
-    """(distances, y, 4, x) within margins: for each axis, the link ahead and a pixel's share."""
+    """(distances, y, 4, x) within margins: for each axis, the link ahead and a pixel's normaliser."""
     height, count = links[1][0].shape
     weights = np.zeros((len(links), _LONGEST + height, 4, _MARGIN + width), np.float32)
     for table, (distance, both) in zip(weights[:, _LONGEST:], links.items(), strict=True):
@@ -98,11 +98,11 @@ def _weights(links: dict[int, list[Array]], width: int) -> Array:
 def _along_row(lines: Array, weights: Array, distance: int, ring: Array, to: int) -> None:
     for x in range(_MARGIN, weights.shape[1], LANES):
         ahead, behind = load(weights, 2, x, LANES), load(weights, 2, x - distance, LANES)
-        share = load(weights, 3, x, LANES)
+        normaliser = load(weights, 3, x, LANES)
         for plane in range(_GROUP):
             total = load(lines, plane, x, LANES) + ahead * load(lines, plane, x + distance, LANES)
             total = total + behind * load(lines, plane, x - distance, LANES)
-            store(ring, to + plane, x, total * share)
+            store(ring, to + plane, x, total * normaliser)
 
 
 @step
@@ -110,11 +110,11 @@ def _along_column(ring: Array, rows: Any, weights: Array, above: Array, lines: A
     before, here, after = rows
     for x in range(_MARGIN, weights.shape[1], LANES):
         ahead, behind = load(weights, 0, x, LANES), load(above, 0, x, LANES)
-        share = load(weights, 1, x, LANES)
+        normaliser = load(weights, 1, x, LANES)
         for plane in range(_GROUP):
             total = load(ring, here + plane, x, LANES) + ahead * load(ring, after + plane, x, LANES)
             total = total + behind * load(ring, before + plane, x, LANES)
-            store(lines, plane, x, total * share)
+            store(lines, plane, x, total * normaliser)
 
 
 @kernel
@@ -126,10 +126,10 @@ def _smooth(
     corner: tuple[int, int],
     lines: Array,
     ring: Array,
-    places: Array,
+    first_planes: Array,
     out: Array,
 ) -> None:
-    """Up to _GROUP planes into the core `out`, from `places[scale]` on, unless that is negative.
+    """Up to _GROUP planes into the core `out`, from `first_planes[scale]` on, unless that is negative.
 
     Each row goes through all the steps at once, a little higher at each, so it stays in the cache.
     A step keeps the rows that it still needs in a ring.
@@ -155,9 +155,9 @@ def _smooth(
                 _along_column(
                     ring, rows, table[_LONGEST + y], table[_LONGEST + y - distance], lines
                 )
-            place = places[_SCALE_AFTER[number]] if _SCALE_AFTER[number] >= 0 else -1
-            for plane in range(count if place >= 0 and top <= y < bottom else 0):
-                result, line = out[place + plane, y - top], lines[plane, _MARGIN + left :]
+            first_plane = first_planes[_SCALE_AFTER[number]] if _SCALE_AFTER[number] >= 0 else -1
+            for plane in range(count if first_plane >= 0 and top <= y < bottom else 0):
+                result, line = out[first_plane + plane, y - top], lines[plane, _MARGIN + left :]
                 for x in range(len(result)):
                     result[x] = line[x]
             base += size
@@ -185,6 +185,6 @@ def smoothed_scales(levels: Array, gains: Array, core: tuple[slice, slice]) -> A
     for first in range(0, n_planes, _GROUP):
         some = slice(first, first + _GROUP)
         _smooth(levels[some], _MIDDLE, gains[some], *shared, scales * n_planes + first, out)
-    places = np.append(-1, first_texture + scales[:-1] * n_textures)
-    _smooth(textures, np.float32(0), np.ones_like(gains), *shared, places, out)
+    first_planes = np.append(-1, first_texture + scales[:-1] * n_textures)
+    _smooth(textures, np.float32(0), np.ones_like(gains), *shared, first_planes, out)
     return out

@@ -176,7 +176,7 @@ def pool_words(words: Array, row_cells: Array, column_cells: Array, counts: Arra
 def pool_windows(
     words: Array, hop: int, row_cells: Array, column_cells: Array, counts: Array
 ) -> None:
-    """The same for windows `hop` apart along a strip. `counts` has an entry for each."""
+    """Count the words in each cell of windows `hop` apart along a strip, into `counts`."""
     for window in range(len(counts)):
         part = words[:, window * hop : window * hop + len(column_cells)]
         pool_words(part, row_cells, column_cells, counts[window])

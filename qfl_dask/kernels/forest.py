@@ -1,9 +1,10 @@
 """Trees and their rotations, as the arrays that a model stores."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from qfl_dask.kernels import Array
 
@@ -53,6 +54,21 @@ class Forest(NamedTuple):
             components.astype(np.int32),
             thresholds,
             children.astype(np.int32),
+        )
+
+    def folded(self, mixing: Any, centre: Array) -> "Forest":
+        """The same trees for input `planes`, where they now read `mixing @ planes`.
+
+        `mixing` is sparse, and takes `centre` to the present centre.
+        """
+        terms = self.term_weights.astype(float), self.term_planes, self.term_starts
+        weights = sparse.csr_array(terms, (len(self.term_starts) - 1, len(self.centre))) @ mixing
+        weights.sort_indices()
+        return self._replace(
+            centre=centre.astype(np.float64),
+            term_starts=weights.indptr.astype(np.int32),
+            term_planes=weights.indices.astype(np.int32),
+            term_weights=weights.data.astype(np.float32),
         )
 
     def validate(self, n_classes: int) -> None:

@@ -21,10 +21,10 @@ class Moments:
 
     def __add__(self, other: "Moments") -> "Moments":
         count = self.count + other.count
-        share = other.count / max(count, 1)
+        fraction = other.count / max(count, 1)
         shift = other.mean - self.mean
-        between = np.outer(shift, shift) * self.count * share
-        return Moments(count, self.mean + shift * share, self.scatter + other.scatter + between)
+        between = np.outer(shift, shift) * self.count * fraction
+        return Moments(count, self.mean + shift * fraction, self.scatter + other.scatter + between)
 
     @property
     def covariance(self) -> Array:

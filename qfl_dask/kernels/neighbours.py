@@ -69,5 +69,5 @@ def tangent_cost(points: Array, n_neighbours: int, dimensions: int) -> sparse.cs
     spanned = values[:, -dimensions:] > 1e-10 * values[:, -1:].clip(1e-10 * values.max())
     tangents = vectors[:, :, -dimensions:] * spanned[:, None]
     costs = _grams((np.eye(size) - 1 / size) @ (np.eye(size) - _grams(tangents)))
-    places = np.repeat(rows, size, axis=1).ravel(), np.tile(rows, size).ravel()
-    return sparse.csr_array((costs.ravel(), places), (len(points), len(points)))
+    indices = np.repeat(rows, size, axis=1).ravel(), np.tile(rows, size).ravel()
+    return sparse.csr_array((costs.ravel(), indices), (len(points), len(points)))

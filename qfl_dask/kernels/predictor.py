@@ -48,15 +48,15 @@ class Predictor(NamedTuple):
                 del alike[:count]
         table = np.array(bundles, np.int64).reshape(-1, 3)
         bundle_of = np.repeat(np.arange(len(table)), table[:, 0])
-        places = np.arange(len(bundle_of)) - np.searchsorted(bundle_of, bundle_of)
+        indices = np.arange(len(bundle_of)) - np.searchsorted(bundle_of, bundle_of)
         of_term = (
-            np.repeat(places, np.diff(starts)),
+            np.repeat(indices, np.diff(starts)),
             np.repeat(table[bundle_of, 2], np.diff(starts)),
         )
         terms = np.arange(starts[0], starts[-1])
         weights = np.zeros((len(planes), _BUNDLE), np.float32)
         weights[terms - of_term[0] * of_term[1], of_term[0]] = forest.term_weights[terms]
-        where = np.column_stack([bundle_of, bundle_of * _BUNDLE + places])
+        where = np.column_stack([bundle_of, bundle_of * _BUNDLE + indices])
         nodes = np.hstack([np.vstack([where, [LEAF, 0]])[forest.components], forest.children])
         return cls(forest, nodes.astype(np.int32), table, weights)
 

@@ -26,7 +26,7 @@ class Rotation:
     ridge: float = 3.0  # in units of the mean diagonal of the matrix that it steadies
 
     def directions(self, samples: Array, kinds: Array) -> Array:
-        """For float64 samples (n, features); `kinds` says which kind each feature is."""
+        """(features, components) from float64 (rows, features). `kinds` has each feature's."""
         centred = samples - samples.mean(axis=0)
         variances, axes = principal_components(centred.T @ centred)
         axes = axes[:, variances > 1e-12 * np.sum(samples**2)]
@@ -63,8 +63,8 @@ class Rotation:
         alignments = laplacians(varying, self.n_neighbours or 12)
         weights = np.full(len(varying), 1 / len(varying))
         for _ in range(_MLPA_ROUNDS):
-            shares = (weights / weights.max()) ** _MLPA_POWER
-            mixed: sparse.csr_array = sum(map(sparse.csr_array.multiply, alignments, shares))
+            powers = (weights / weights.max()) ** _MLPA_POWER
+            mixed: sparse.csr_array = sum(map(sparse.csr_array.multiply, alignments, powers))
             # Lifting the constant vector above every eigenvalue leaves exactly the others.
             lifted = mixed.toarray() + 3 * mixed.diagonal().max() / mixed.shape[0]
             _, embedding = linalg.eigh(lifted, subset_by_index=(0, count - 1))

@@ -104,7 +104,7 @@ class SearchTables(NamedTuple):
     biases: Array  # (panels, panel)
     slot_filters: Array  # (slots, ...) the filters of a slot's words, interleaved by vector
     slot_biases: Array  # (slots, words in a slot)
-    slot_words: Array  # (slots, words in a slot) places in the codebook, ascending
+    slot_words: Array  # (slots, words in a slot) indices in the codebook, ascending
 
 
 Searcher: TypeAlias = tuple[SearchTables, SearchTables]

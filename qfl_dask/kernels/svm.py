@@ -37,7 +37,7 @@ def _sweep(
     is_gram: bool,
     targets: Array,
     rows: Array,
-    places: Array,
+    indices: Array,
     ridge: float,
     rest_above: float,
     active: Array,
@@ -49,11 +49,11 @@ def _sweep(
 
     `sums` is Σ y·dual·(row of the table): w itself, or w·x for every x if the table is the Gram
     matrix. A row that clears a class's margin by over `rest_above` becomes inactive for it.
-    `places` says where the table has each of the rows.
+    `indices` says where the table has each of the rows.
     """
     worst = 0.0
-    for row, place in zip(rows, places):  # noqa: B905 (numba has no `strict`)
-        x = table[place]
+    for row, index in zip(rows, indices):  # noqa: B905 (numba has no `strict`)
+        x = table[index]
         curvature = 0.0
         for label in range(len(sums)):
             if not active[row, label]:

@@ -60,7 +60,7 @@ class ValueRange:
     def _refusal(self, source: str, dtype: str, peak: float, owner: str) -> InputError:
         return InputError(
             f"{source} holds {dtype} up to {peak:.4g}, but {owner} {self.dtype} "
-            f"from {self.low:.4g} to {self.high:.4g}. Bring them to one scale (--scale, --offset)."
+            f"from {self.low:.4g} to {self.high:.4g}. Bring them to one scale (`scale`, `offset`)."
         )
 
     def require_dtype_fits(

@@ -228,7 +228,7 @@ def prefetch(array: Any, row: Any, column: Any) -> tuple[Any, Emitter]:
 
 @_operation
 def add_to_lanes(vector: Any, bits: Any, scalar: Any) -> tuple[Any, Emitter]:
-    """Of integers: `scalar` more in the lanes whose bit is set."""
+    """A vector of integers, with `scalar` added in the lanes whose bit is set."""
 
     def emit(builder: Any, value: Any, bits: Any, scalar: Any) -> Any:
         flags = ir.VectorType(ir.IntType(1), vector.lanes)

@@ -9,15 +9,15 @@ import xarray as xr
 from dask.base import tokenize
 from dask.task_spec import Task
 
-from qfl_dask.blocks.graphs import array_of_boxes
-from qfl_dask.blocks.passes import keep
 from qfl_dask.errors import InputError, few, require_integer
+from qfl_dask.features.cube import Scene, is_data, valid_pixels
 from qfl_dask.io.band_layouts import MAX_BANDS, BandLayout
 from qfl_dask.io.rasters.spectra import BAND_FILES, CHOSEN_BANDS, GIVEN_NODATA, RAW_SENTINEL
 from qfl_dask.io.rasters.values import nodata_of, with_nodata
+from qfl_dask.jobs.graphs import array_of_boxes
+from qfl_dask.jobs.passes import keep
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.value_range import ValueRange
-from qfl_dask.pixels.scene import Scene, is_data, valid_pixels
 
 _PROBED_TILES = 3
 

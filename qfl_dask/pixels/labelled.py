@@ -12,15 +12,16 @@ import xarray as xr
 from dask.base import tokenize
 from dask.task_spec import Task
 
-from qfl_dask.blocks.graphs import array_of_boxes, block_refs
-from qfl_dask.blocks.passes import in_memory_if_small
-from qfl_dask.blocks.progress import compute, compute_all
-from qfl_dask.blocks.windows import block_edges
 from qfl_dask.errors import InputError, few, require_classes
+from qfl_dask.features.cube import Scene, is_data
 from qfl_dask.io.band_layouts import BandLayout
 from qfl_dask.io.classes import typed_classes
 from qfl_dask.io.labels.burning import DISPUTED, NO_SHAPE, UNLABELLED
 from qfl_dask.io.rasters.grids import Grid, transformer
+from qfl_dask.jobs.collections import compute, compute_all
+from qfl_dask.jobs.graphs import array_of_boxes, block_refs
+from qfl_dask.jobs.passes import in_memory_if_small
+from qfl_dask.jobs.windows import block_edges
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.value_range import ValueRange
 from qfl_dask.pixels.bands import (
@@ -30,7 +31,6 @@ from qfl_dask.pixels.bands import (
     require_same_offset,
     require_same_order,
 )
-from qfl_dask.pixels.scene import Scene, is_data
 
 MAX_LABELLED = 2_000_000
 WITHOUT_DATA = "pixel(s) that are nodata in the raster"

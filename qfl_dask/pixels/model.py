@@ -9,24 +9,24 @@ import xarray as xr
 from dask.base import tokenize
 from dask.task_spec import Task
 
-from qfl_dask.blocks.graphs import array_of, constant
-from qfl_dask.blocks.passes import in_tiles
-from qfl_dask.blocks.tiling import Tile
 from qfl_dask.errors import require_positive
+from qfl_dask.features.cube import Scene, valid_pixels
+from qfl_dask.features.kinds import FeatureKind
+from qfl_dask.features.profile import MorphologicalProfile  # noqa: F401 (a kind that models name)
+from qfl_dask.features.scales import EdgeAwareScales  # noqa: F401 (and another)
 from qfl_dask.io.classes import map_of
-from qfl_dask.io.locations import Location
 from qfl_dask.io.model_store import ModelData, read_model
 from qfl_dask.io.stores import reading
+from qfl_dask.jobs.graphs import array_of, constant
+from qfl_dask.jobs.passes import in_tiles
+from qfl_dask.jobs.tiling import Tile
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.forest import Forest
 from qfl_dask.kernels.predictor import Predictor, count_votes
+from qfl_dask.locations import Location
 from qfl_dask.pixels.bands import Bands
-from qfl_dask.pixels.features import SpatialPlanes
-from qfl_dask.pixels.kinds import FeatureKind
-from qfl_dask.pixels.profile import MorphologicalProfile  # noqa: F401 (a kind that models name)
-from qfl_dask.pixels.scales import EdgeAwareScales  # noqa: F401 (and another)
-from qfl_dask.pixels.scene import Scene, valid_pixels
 from qfl_dask.pixels.settings import EnsembleSettings
+from qfl_dask.pixels.table import SpatialPlanes
 
 
 @dataclass(frozen=True, eq=False)

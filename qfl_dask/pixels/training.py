@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qfl_dask.errors import InputError, require_choice, require_integer
+from qfl_dask.estimators.members import train_ensemble
+from qfl_dask.features.kinds import BandMixture, FeatureKind, SpectralGradient, Spectrum
+from qfl_dask.features.profile import MorphologicalProfile
+from qfl_dask.features.scales import EdgeAwareScales
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.discriminants import regions_of
 from qfl_dask.kernels.forest import Forest
 from qfl_dask.kernels.strata import rank_in_class
-from qfl_dask.pixels.ensemble import train_ensemble
-from qfl_dask.pixels.features import LabelledTable, gather_table
-from qfl_dask.pixels.kinds import BandMixture, FeatureKind, SpectralGradient, Spectrum
 from qfl_dask.pixels.labelled import Examples, read_labelled
 from qfl_dask.pixels.model import PixelModel
-from qfl_dask.pixels.profile import MorphologicalProfile
-from qfl_dask.pixels.scales import EdgeAwareScales
 from qfl_dask.pixels.settings import EnsembleSettings, ProfileName
+from qfl_dask.pixels.table import LabelledTable, gather_table
 
 
 @dataclass(frozen=True)

@@ -17,16 +17,16 @@ from scipy import ndimage
 
 from qfl_dask.errors import InputError
 from qfl_dask.evaluation.assessment import in_map_numbers
+from qfl_dask.features.cube import is_data
+from qfl_dask.features.quaternion.codebook import Codebook
+from qfl_dask.features.quaternion.word_codebook import WordCodebook
 from qfl_dask.io.labels.burning import UNLABELLED
 from qfl_dask.io.labels.opening import open_labels
 from qfl_dask.io.rasters.opening import Raster, open_raster
 from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.colours import class_colours
-from qfl_dask.pixels.scene import is_data
 from qfl_dask.reports.views import colour_view, short_name, thinned, thinning, thumbnail
-from qfl_dask.scenes.codebook import Codebook
-from qfl_dask.scenes.word_codebook import WordCodebook
 
 __all__ = ["basis", "confidence", "confusion", "filters", "imagery", "maps", "similar", "words"]
 

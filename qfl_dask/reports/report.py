@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 from qfl_dask.errors import InputError
-from qfl_dask.io.locations import PathLike, suffix_of
 from qfl_dask.io.outputs.staging import staged
+from qfl_dask.locations import PathLike, suffix_of
 from qfl_dask.version import __version__
 
 if TYPE_CHECKING:

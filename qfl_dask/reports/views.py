@@ -6,13 +6,13 @@ import numpy as np
 import xarray as xr
 
 from qfl_dask.errors import InputError
+from qfl_dask.features.cube import valid_pixels
 from qfl_dask.io.band_layouts import BandLayout, band_key
 from qfl_dask.io.images.collection import ImageCollection
 from qfl_dask.io.images.opening import as_collection
 from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.kernels import Array
 from qfl_dask.pixels.bands import good_bands
-from qfl_dask.pixels.scene import valid_pixels
 
 MOST_PIXELS_A_SIDE = 1024
 

@@ -8,20 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from dask.delayed import delayed
 
-from qfl_dask.blocks.progress import as_one_task, compute_all
-from qfl_dask.blocks.sharing import shared
 from qfl_dask.errors import InputError, few
 from qfl_dask.evaluation.metrics import MEASURES
 from qfl_dask.evaluation.pixels import measures_of, run_repeat, tree_baselines
 from qfl_dask.evaluation.splits import Protocol
 from qfl_dask.io.labels.opening import as_examples
-from qfl_dask.io.locations import existing
 from qfl_dask.io.samples import CLASS_NAMES, indian_pines
+from qfl_dask.jobs.collections import compute_all
+from qfl_dask.jobs.scheduling import as_one_task
+from qfl_dask.jobs.sharing import shared
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.strata import rank_in_class
-from qfl_dask.pixels.features import gather_table
+from qfl_dask.locations import existing
 from qfl_dask.pixels.labelled import LabelledScenes, read_labelled
 from qfl_dask.pixels.settings import ProfileName
+from qfl_dask.pixels.table import gather_table
 from qfl_dask.pixels.training import preset_recipe
 from qfl_dask.reports.report import Part, Plate, Plates, Report, Table
 from qfl_dask.reproduce import published

@@ -10,23 +10,25 @@ import dask.array as da
 import numpy as np
 from dask.delayed import delayed
 
-from qfl_dask.blocks.progress import as_one_task, compute_all, persist, section
 from qfl_dask.errors import InputError
+from qfl_dask.estimators.linear_svm import train_head
 from qfl_dask.evaluation.metrics import spread
 from qfl_dask.evaluation.scenes import stratified_splits
+from qfl_dask.features.quaternion.codebook import Codebook
+from qfl_dask.features.quaternion.encoding import encode
+from qfl_dask.features.quaternion.learning import codebook_from_sample
+from qfl_dask.features.quaternion.sampling import sample_patches
+from qfl_dask.features.quaternion.settings import Settings
 from qfl_dask.io.images.collection import ImageCollection
 from qfl_dask.io.images.opening import as_collection
 from qfl_dask.io.images.stl10 import stl10_folds
+from qfl_dask.jobs.collections import compute_all, persist
+from qfl_dask.jobs.progress import section
+from qfl_dask.jobs.scheduling import as_one_task
 from qfl_dask.kernels import Array
 from qfl_dask.reports.report import Part, Plate, Plates, Report, Table
 from qfl_dask.reproduce import published
-from qfl_dask.scenes.codebook import Codebook
-from qfl_dask.scenes.encoding import encode
 from qfl_dask.scenes.labels import find_labelled
-from qfl_dask.scenes.learning import codebook_from_sample
-from qfl_dask.scenes.linear_head import train_head
-from qfl_dask.scenes.sampling import sample_patches
-from qfl_dask.scenes.settings import Settings
 
 TITLES = {"ucmerced": "UC Merced", "stl10": "STL-10"}
 

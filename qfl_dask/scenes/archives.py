@@ -9,12 +9,14 @@ import xarray as xr
 from dask.base import tokenize
 from dask.task_spec import Task
 
-from qfl_dask.blocks.graphs import array_of_boxes, block_refs, unboxed
-from qfl_dask.blocks.progress import compute
+from qfl_dask.estimators.linear_svm import LinearHead
+from qfl_dask.features.quaternion.codebook import Codebook
+from qfl_dask.features.quaternion.encoding import encode_with_notes
+from qfl_dask.features.quaternion.sampling import sampled_images
+from qfl_dask.features.quaternion.scale_check import scale_check
 from qfl_dask.io.classes import UNCLASSIFIED, require_min_confidence
 from qfl_dask.io.images.array_collection import missing_note
 from qfl_dask.io.images.collection import ImageCollection, Note
-from qfl_dask.io.locations import suffix_of
 from qfl_dask.io.model_store import write_model
 from qfl_dask.io.outputs.archive_stores import archive_store_job, row_coords, write_rows
 from qfl_dask.io.outputs.archives import (
@@ -29,16 +31,14 @@ from qfl_dask.io.outputs.archives import (
     work_through,
 )
 from qfl_dask.io.outputs.result_tables import table_job
-from qfl_dask.io.outputs.scratch import Columns
 from qfl_dask.io.outputs.staging import Job, Output
+from qfl_dask.jobs.collections import compute
+from qfl_dask.jobs.graphs import array_of_boxes, block_refs, unboxed
+from qfl_dask.jobs.scratch import Columns
 from qfl_dask.kernels import Array
-from qfl_dask.scenes.codebook import Codebook
+from qfl_dask.locations import suffix_of
 from qfl_dask.scenes.descriptors import Descriptors, Scenes, require_same_codebook
-from qfl_dask.scenes.encoding import encode_with_notes
-from qfl_dask.scenes.linear_head import LinearHead
 from qfl_dask.scenes.model import SceneModel
-from qfl_dask.scenes.sampling import sampled_images
-from qfl_dask.scenes.scale_check import scale_check
 
 _VALUES_A_CHUNK, _VALUES_A_TASK, _MOST_ROWS = 1 << 20, 1 << 22, 1024
 

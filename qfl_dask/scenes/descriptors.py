@@ -8,20 +8,20 @@ import numpy as np
 import xarray as xr
 
 from qfl_dask.errors import InputError
+from qfl_dask.features.quaternion.codebook import Codebook
+from qfl_dask.features.quaternion.encoding import encode
+from qfl_dask.features.quaternion.moment_codebook import MomentCodebook
+from qfl_dask.features.quaternion.word_codebook import WordCodebook
 from qfl_dask.io.classes import NO_CLASS
 from qfl_dask.io.images.array_collection import image_coordinate
 from qfl_dask.io.images.collection import ImageCollection
 from qfl_dask.io.images.opening import Images, as_collection, as_paths
 from qfl_dask.io.labels.image_tables import labels_from_table
-from qfl_dask.io.locations import Location, PathLike, absolute, is_path, locate
 from qfl_dask.io.model_store import ModelData, read_model
 from qfl_dask.io.outputs.archives import as_slice
 from qfl_dask.io.stores import kind_of, read_record, read_variable, reading
 from qfl_dask.kernels import Array
-from qfl_dask.scenes.codebook import Codebook
-from qfl_dask.scenes.encoding import encode
-from qfl_dask.scenes.moment_codebook import MomentCodebook
-from qfl_dask.scenes.word_codebook import WordCodebook
+from qfl_dask.locations import Location, PathLike, absolute, is_path, locate
 
 _ROWS_A_CHUNK = 1024
 

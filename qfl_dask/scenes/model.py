@@ -9,19 +9,19 @@ import xarray as xr
 from dask.base import tokenize
 from dask.task_spec import Task
 
-from qfl_dask.blocks.graphs import array_of, block_refs, constant
 from qfl_dask.errors import MAX_SEED, InputError, require_integer, require_positive
+from qfl_dask.estimators.linear_svm import LinearHead, train_head
+from qfl_dask.features.quaternion.codebook import Codebook
+from qfl_dask.features.quaternion.learning import learn_codebook
+from qfl_dask.features.quaternion.settings import AnySettings
 from qfl_dask.io.images.collection import ImageCollection
-from qfl_dask.io.locations import Location
 from qfl_dask.io.model_store import ModelData, read_model
 from qfl_dask.io.stores import reading
+from qfl_dask.jobs.graphs import array_of, block_refs, constant
 from qfl_dask.kernels import Array
-from qfl_dask.scenes.codebook import Codebook
+from qfl_dask.locations import Location
 from qfl_dask.scenes.descriptors import Scenes, codebook_from, describe
 from qfl_dask.scenes.labels import Labelled
-from qfl_dask.scenes.learning import learn_codebook
-from qfl_dask.scenes.linear_head import LinearHead, train_head
-from qfl_dask.scenes.settings import AnySettings
 
 
 @dataclass(frozen=True)

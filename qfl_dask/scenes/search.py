@@ -7,19 +7,19 @@ import xarray as xr
 from dask.base import tokenize
 from dask.task_spec import Task
 
-from qfl_dask.blocks.batches import stream_rows
-from qfl_dask.blocks.graphs import array_of_boxes, block_refs, constant
-from qfl_dask.blocks.passes import in_memory_if_small
-from qfl_dask.blocks.progress import compute
-from qfl_dask.blocks.threads import one_blas_thread
 from qfl_dask.errors import InputError, few, require_integer
+from qfl_dask.estimators.linear_svm import expanded
+from qfl_dask.features.quaternion.sampling import sampled_images
 from qfl_dask.io.images.array_collection import image_coordinate
 from qfl_dask.io.images.opening import Images
-from qfl_dask.io.locations import PathLike, is_path, locate
+from qfl_dask.jobs.batches import stream_rows
+from qfl_dask.jobs.collections import compute
+from qfl_dask.jobs.graphs import array_of_boxes, block_refs, constant
+from qfl_dask.jobs.passes import in_memory_if_small
+from qfl_dask.jobs.threads import one_blas_thread
 from qfl_dask.kernels import Array
+from qfl_dask.locations import PathLike, is_path, locate
 from qfl_dask.scenes.descriptors import Descriptors, as_scenes, describe
-from qfl_dask.scenes.linear_head import expanded
-from qfl_dask.scenes.sampling import sampled_images
 
 MAX_TOP = 10_000
 

@@ -9,7 +9,7 @@ import xarray as xr
 from PIL import Image
 
 import qfl_dask as qfl
-from qfl_dask.blocks import batches
+from qfl_dask.jobs import batches
 from tests.support import CLASSES, GRID, texture, write_tiff
 
 NEW = texture("rows", np.random.default_rng(5), 30, 31)

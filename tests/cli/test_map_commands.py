@@ -8,8 +8,8 @@ import rasterio.shutil
 import xarray as xr
 
 import qfl_dask as qfl
-from qfl_dask.blocks import passes
 from qfl_dask.io.outputs import maps
+from qfl_dask.jobs import passes
 from tests.support import GRID, fields, ground_box, small_recipe, write_shapes, write_tiff
 
 FLAGS = "--trees 9"

@@ -4,10 +4,10 @@ from sklearn import metrics
 
 from qfl_dask.evaluation.metrics import confusion_matrix, summarise
 from qfl_dask.evaluation.scenes import evaluate_scenes, stratified_splits
+from qfl_dask.features.quaternion.settings import Settings
 from qfl_dask.io.images.opening import as_collection
 from qfl_dask.scenes import model
 from qfl_dask.scenes.model import Recipe
-from qfl_dask.scenes.settings import Settings
 from tests.support import SMALL
 
 

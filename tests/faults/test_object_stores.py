@@ -7,8 +7,8 @@ import pytest
 import xarray as xr
 
 import qfl_dask as qfl
-from qfl_dask.io.locations import files_under, locate
 from qfl_dask.io.outputs import publishing
+from qfl_dask.locations import files_under, locate
 from tests.support import GRID, fields, ground_box, write_shapes, write_tiff
 
 

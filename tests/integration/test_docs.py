@@ -10,7 +10,7 @@ import pytest
 import shapely
 
 import qfl_dask as qfl
-from qfl_dask.io.locations import remove
+from qfl_dask.locations import remove
 from tests.integration.support import ROOT, blocks_of, run
 from tests.support import GRID, fields, ground_box, texture, write_shapes, write_tiff
 

@@ -9,7 +9,7 @@ import pytest
 from upath import UPath
 
 import qfl_dask as qfl
-from qfl_dask.io.locations import files_under
+from qfl_dask.locations import files_under
 from tests.integration.support import ROOT, listening, run, until
 from tests.support import GRID, S3_SETTINGS, write_tiff
 

@@ -6,12 +6,12 @@ import pytest
 from dask.task_spec import Task
 
 from qfl_dask import InputError
-from qfl_dask.blocks.graphs import block_refs
-from qfl_dask.blocks.passes import tasks_of
 from qfl_dask.io.outputs import writes
 from qfl_dask.io.outputs.staging import staged
 from qfl_dask.io.stores import new_store, read_record
 from qfl_dask.io.tables import write_csv
+from qfl_dask.jobs.graphs import block_refs
+from qfl_dask.jobs.passes import tasks_of
 
 
 def write(path, kind="codebook", overwrite=False, fail=False, **notes):

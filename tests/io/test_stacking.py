@@ -3,7 +3,7 @@ import pytest
 from rasterio import Affine
 
 import qfl_dask as qfl
-from qfl_dask.io.rasters.scene_lists import find_scenes
+from qfl_dask.io.rasters.raster_lists import find_scenes
 from tests.support import GRID, fields, small_recipe, write_tiff
 
 CUBE, TRUTH, LABELS = fields(36, 48, 3)

@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from skimage import morphology
 
-from qfl_dask.blocks.tiling import Tiling
+from qfl_dask.jobs.tiling import Tiling
 from qfl_dask.kernels.morphology import TOP
 from qfl_dask.kernels.morphology.profiles import profile, rims
-from qfl_dask.kernels.morphology.reconstruction import join_rims
+from qfl_dask.kernels.morphology.reconstruction import FloodedGroup
 
 
 def scikit_image_profile(plane, radii, by_reconstruction):
@@ -32,7 +32,7 @@ def tiled_profile(plane, radii, by_reconstruction, size):
         for tile in tiles
     ]
     ways = zip(*(rims(*window) for window in windows), strict=True)
-    settled = zip(*(join_rims(way, tiling.n_columns) for way in ways), strict=True)
+    settled = zip(*(FloodedGroup(way, tiling.n_columns).settle(None) for way in ways), strict=True)
     result = np.empty((2 * len(radii) + 1, *plane.shape), np.uint16)
     for tile, window, borders in zip(tiles, windows, settled, strict=True):
         result[:, slice(*tile.y), slice(*tile.x)] = profile(

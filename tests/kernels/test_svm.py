@@ -3,7 +3,7 @@ import pytest
 from sklearn.kernel_approximation import AdditiveChi2Sampler
 from sklearn.svm import LinearSVC
 
-from qfl_dask.kernels.calibration import fit_sharpness, probabilities
+from qfl_dask.kernels.calibration import fit_temperature, probabilities
 from qfl_dask.kernels.chi2 import chi2_map
 from qfl_dask.kernels.svm import INTERCEPT_SCALE, SvmProblem, decision_scores
 
@@ -42,10 +42,10 @@ def test_calibration_recovers_the_sharpness_that_drew_the_labels():
     random = np.random.default_rng(0)
     scores = random.normal(size=(5000, 5))
     targets = random.multinomial(1, probabilities(scores, 2.5)).argmax(axis=1)
-    assert fit_sharpness(scores, targets)[1] == pytest.approx(2.5, rel=0.08)
+    assert fit_temperature(scores, targets)[1] == pytest.approx(2.5, rel=0.08)
 
 
 def test_a_few_right_answers_do_not_make_a_model_certain():
     scores = 2 * np.eye(2)[[0, 1, 0, 1]] - 1
-    _, sharpness = fit_sharpness(scores, np.array([0, 1, 0, 1]))
+    _, sharpness = fit_temperature(scores, np.array([0, 1, 0, 1]))
     assert probabilities(scores, sharpness).max() == pytest.approx(5 / 6, abs=0.02)

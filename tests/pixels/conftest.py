@@ -1,7 +1,7 @@
 import pytest
 
 import qfl_dask as qfl
-from qfl_dask.blocks import tiling
+from qfl_dask.jobs import tiling
 
 # A module that was first imported during one of these tests would keep the small size for good.
 for name in qfl.__all__:

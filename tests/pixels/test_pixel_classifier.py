@@ -13,10 +13,11 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 import qfl_dask as qfl
-from qfl_dask.blocks import tiling
-from qfl_dask.blocks.passes import tasks_of
+from qfl_dask.estimators import members as ensemble
 from qfl_dask.io.model_store import ModelData, write_model
-from qfl_dask.pixels import ensemble, training
+from qfl_dask.jobs import tiling
+from qfl_dask.jobs.passes import tasks_of
+from qfl_dask.pixels import training
 from tests.support import fields, refuse_to_compute, small_recipe, write_tiff
 
 CUBE, TRUTH, LABELS = fields()
@@ -114,7 +115,7 @@ def test_training_reads_a_small_cube_once():
 
 
 def test_training_reads_only_blocks_with_labels_and_the_halo_it_needs(monkeypatch):
-    monkeypatch.setattr("qfl_dask.blocks.passes._SMALL_BYTES", 0)
+    monkeypatch.setattr("qfl_dask.jobs.passes._SMALL_BYTES", 0)
     labels, reads = np.zeros_like(LABELS), Counter()
     labels[:16, :16] = TRUTH[:16, :16]
     qfl.PixelClassifier([qfl.Spectrum()]).fit(counted(CUBE, reads), labels)
@@ -145,7 +146,7 @@ def test_nodata_feeds_nothing_and_comes_out_as_nodata(profile):
 
 
 def test_nodata_around_a_small_field_does_not_change_what_is_learned(monkeypatch):
-    monkeypatch.setattr("qfl_dask.blocks.tiling.TILE_SIZE", 256)
+    monkeypatch.setattr("qfl_dask.jobs.tiling.TILE_SIZE", 256)
     margins, kinds = [(0, 400), (0, 400)], [qfl.EdgeAwareScales(3)]
     padded = np.pad(CUBE.astype("f4"), [*margins, (0, 0)], constant_values=np.nan)
     alone = qfl.PixelClassifier(kinds).fit(CUBE, LABELS).model_.kinds[0]

@@ -9,11 +9,11 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from qfl_dask import InputError, RotationEnsemble
+from qfl_dask.estimators import members as ensemble
+from qfl_dask.estimators.members import as_arrays, grow_tree, split_features
 from qfl_dask.kernels import neighbours
 from qfl_dask.kernels.forest import Forest
 from qfl_dask.kernels.predictor import Predictor, member_choices
-from qfl_dask.pixels import ensemble
-from qfl_dask.pixels.ensemble import as_arrays, grow_tree, split_features
 
 ROTATIONS = ["pca", "lpp", "npe", "lltsa", "mlpa"]
 WINE, ORIGINS = load_wine(return_X_y=True)

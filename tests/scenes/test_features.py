@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from sklearn.cluster import KMeans, MiniBatchKMeans
 
 import qfl_dask as qfl
+from qfl_dask.features.quaternion.kmeans import learn_words
+from qfl_dask.features.quaternion.sampling import sample_patches
+from qfl_dask.features.quaternion.settings import Settings
 from qfl_dask.io.images.collection import DIMS
 from qfl_dask.io.images.opening import as_collection
 from qfl_dask.kernels.patch_basis import Projection
-from qfl_dask.scenes.kmeans import learn_words
-from qfl_dask.scenes.sampling import sample_patches
-from qfl_dask.scenes.settings import Settings
 from tests.support import SMALL, plain_descriptor, refuse_to_compute, write_tiff
 
 chunkings = st.fixed_dictionaries(
@@ -68,7 +68,7 @@ def test_a_few_large_images_are_cut_into_strips_without_seams(folder, strided, m
     files = sorted(folder.glob("*/*"))[:3]
     whole = strided.transform(files)
     expected = whole.values
-    monkeypatch.setattr("qfl_dask.scenes.encoding._STRIP_ROWS", 3)
+    monkeypatch.setattr("qfl_dask.features.quaternion.encoding._STRIP_ROWS", 3)
     cut = strided.transform(files)
     assert len(cut.data.dask) >= len(whole.data.dask) + 3 * 7
     np.testing.assert_array_equal(cut, expected)

@@ -1,9 +1,9 @@
 import numpy as np
 
-from qfl_dask.kernels.calibration import fit_sharpness
+from qfl_dask.estimators import linear_svm as linear_head
+from qfl_dask.kernels.calibration import fit_temperature
 from qfl_dask.kernels.strata import stratified_folds
 from qfl_dask.kernels.svm import SvmProblem
-from qfl_dask.scenes import linear_head
 
 
 def test_the_search_for_a_cost_stops_early_at_the_best_of_all(monkeypatch):
@@ -16,10 +16,10 @@ def test_the_search_for_a_cost_stops_early_at_the_best_of_all(monkeypatch):
     )
     truth = np.concatenate([targets[fold] for fold in folds])
     paths = zip(*(problem.held_out_scores(x, linear_head.COSTS) for x in folds), strict=True)
-    losses = [fit_sharpness(np.vstack(scores), truth)[0] for scores in paths]
+    losses = [fit_temperature(np.vstack(scores), truth)[0] for scores in paths]
     tried = []
     monkeypatch.setattr(
-        linear_head, "fit_sharpness", lambda *x: tried.append(x) or fit_sharpness(*x)
+        linear_head, "fit_temperature", lambda *x: tried.append(x) or fit_sharpness(*x)
     )
     cost, _ = linear_head._cross_validate(problem, folds, linear_head.COSTS)
     assert cost == linear_head.COSTS[np.argmin(losses)]

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import qfl_dask as qfl
-from qfl_dask.scenes import linear_head
+from qfl_dask.estimators import linear_svm as linear_head
 from qfl_dask.scenes.windows import by_moments
 from tests.support import CLASSES, texture, write_tiff
 

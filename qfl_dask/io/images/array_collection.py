@@ -11,7 +11,6 @@ import xarray as xr
 from dask.base import tokenize
 from dask.task_spec import Task
 
-from qfl_dask.blocks.windows import Windows
 from qfl_dask.errors import InputError
 from qfl_dask.io.band_layouts import BandLayout, band_names
 from qfl_dask.io.classes import NO_CLASS, typed_classes
@@ -26,6 +25,7 @@ from qfl_dask.io.images.collection import (
 )
 from qfl_dask.io.images.decoding import Format
 from qfl_dask.io.rasters.values import with_nan_for
+from qfl_dask.jobs.windows import Windows
 from qfl_dask.kernels import Array
 
 

@@ -8,11 +8,11 @@ import numpy as np
 from rasterio.crs import CRS
 from rasterio.enums import ColorInterp, MaskFlags
 
-from qfl_dask.blocks.workers import require_visible
 from qfl_dask.errors import InputError, ReadError
 from qfl_dask.io.gdal import georeference, is_scaled, is_transparency, read_with, unpacked
-from qfl_dask.io.locations import is_url, locate
+from qfl_dask.jobs.workers import require_visible
 from qfl_dask.kernels import Array
+from qfl_dask.locations import is_url, locate
 
 SUFFIXES = (".tif", ".tiff", ".png", ".jpg", ".jpeg", ".jp2", ".bmp", ".webp")
 MAX_VALUES = 1 << 30  # height × width × bands of one image

@@ -27,8 +27,8 @@ from qfl_dask.io.images.collection import (
 )
 from qfl_dask.io.images.decoding import Format, Header, fetch, read_header, read_image
 from qfl_dask.io.images.listing import find_images, folder_labels, read_manifest
-from qfl_dask.io.locations import absolute, beside, digest, file_stamp, is_url
 from qfl_dask.kernels import Array
+from qfl_dask.locations import absolute, beside, digest, file_stamp, is_url
 
 Result = TypeVar("Result")
 

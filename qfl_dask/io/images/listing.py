@@ -12,9 +12,9 @@ import numpy as np
 from qfl_dask.errors import InputError
 from qfl_dask.io.classes import NO_CLASS, typed_classes
 from qfl_dask.io.images.decoding import SUFFIXES
-from qfl_dask.io.locations import absolute, files_under, is_url, locate
 from qfl_dask.io.tables import CLASS_COLUMNS, class_column, find_column, read_table
 from qfl_dask.kernels import Array
+from qfl_dask.locations import absolute, files_under, is_url, locate
 
 Steps = tuple[str, ...]  # the folders from the common root to an image
 

@@ -16,12 +16,12 @@ from qfl_dask.io.images.collection import DIMS, ImageCollection
 from qfl_dask.io.images.file_collection import FileCollection
 from qfl_dask.io.images.stl10 import open_stl10, stl10_file
 from qfl_dask.io.labels.image_tables import labels_from_table
-from qfl_dask.io.locations import Location, PathLike, absolute, is_path, locate, stamp
 from qfl_dask.io.rasters.array_files import Wanted
 from qfl_dask.io.rasters.datasets import open_zarr_dataset
 from qfl_dask.io.stores import is_zarr, kind_of, read_chunk, read_record, read_variable
 from qfl_dask.io.tables import is_table
 from qfl_dask.kernels import Array
+from qfl_dask.locations import Location, PathLike, absolute, is_path, locate, stamp
 
 Images: TypeAlias = (
     "PathLike | Sequence[PathLike] | xr.DataArray | da.Array | Array | ImageCollection"

@@ -6,9 +6,9 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from qfl_dask.blocks.workers import require_visible
 from qfl_dask.errors import InputError, require_integer
 from qfl_dask.io.images.collection import DIMS, images_per_task
+from qfl_dask.jobs.workers import require_visible
 from qfl_dask.kernels import Array
 
 _SIDE = 96

@@ -11,13 +11,13 @@ from dask.base import tokenize
 from dask.task_spec import Task
 from rasterio.features import rasterize
 
-from qfl_dask.blocks.graphs import array_of
-from qfl_dask.blocks.tiling import TILE_SIZE, Tile, Tiling
 from qfl_dask.errors import MAX_CLASSES, Elsewhere, InputError
 from qfl_dask.io.classes import NO_CLASS
 from qfl_dask.io.gdal import environment
 from qfl_dask.io.labels.vector_files import Shapes
 from qfl_dask.io.rasters.grids import Grid, transformer
+from qfl_dask.jobs.graphs import array_of
+from qfl_dask.jobs.tiling import TILE_SIZE, Tile, Tiling
 from qfl_dask.kernels import Array
 
 UNLABELLED = np.iinfo(np.int64).min

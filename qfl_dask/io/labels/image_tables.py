@@ -8,8 +8,8 @@ import numpy as np
 from qfl_dask.errors import InputError, few
 from qfl_dask.io.classes import NO_CLASS
 from qfl_dask.io.images.listing import read_manifest
-from qfl_dask.io.locations import PathLike, absolute, beside
 from qfl_dask.kernels import Array
+from qfl_dask.locations import PathLike, absolute, beside
 
 
 def _stem(path: str) -> str:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import xarray as xr
 from rasterio.crs import CRS
@@ -13,11 +13,21 @@ from qfl_dask.errors import Elsewhere, InputError
 from qfl_dask.io.labels.burning import UNLABELLED, burn
 from qfl_dask.io.labels.class_rasters import class_ids, on_grid_of
 from qfl_dask.io.labels.vector_files import read_shapes
-from qfl_dask.io.locations import is_path, suffix_of
 from qfl_dask.io.rasters.array_files import Wanted
 from qfl_dask.io.rasters.grids import Grid
-from qfl_dask.io.rasters.opening import VECTOR_SUFFIXES, Raster, open_planes, open_raster
+from qfl_dask.io.rasters.opening import (
+    VECTOR_SUFFIXES,
+    Raster,
+    identity_of,
+    is_raster,
+    open_planes,
+    open_raster,
+)
+from qfl_dask.io.rasters.raster_lists import RasterList, open_rasters
 from qfl_dask.io.tables import is_table
+from qfl_dask.locations import is_path, locate, suffix_of
+
+Rasters: TypeAlias = "Raster | Sequence[Raster] | RasterList"
 
 
 def _as_crs(crs: Any) -> Any:
@@ -97,11 +107,24 @@ def open_examples(
 
 
 def as_examples(
-    cube: "Raster | Sequence[Raster]", labels: "Raster | Sequence[Raster]", **options: Any
+    cube: "Rasters", labels: "Raster | Sequence[Raster] | None" = None, **options: Any
 ) -> list[tuple[xr.DataArray, xr.DataArray]]:
-    """From one cube or a list of them, with labels that they share or a list of their own."""
-    cubes = [open_raster(x) for x in (cube if isinstance(cube, list | tuple) else [cube])]
+    """Each raster with its labels: ones that they share, a list of their own, or a manifest's."""
+    if is_path(cube) and not is_raster(locate(str(cube))):
+        cube = open_rasters(str(cube))
+    listed: Any = cube if isinstance(cube, list | tuple | RasterList) else [cube]
+    cubes = [open_raster(x) for x in listed]
     layers: Any = labels if isinstance(labels, list | tuple) else [labels] * len(cubes)
+    if isinstance(cube, RasterList):
+        options = {**cube.label_options, **{k: v for k, v in options.items() if v is not None}}
+        layers = [raster.labels for raster in cube.files] if labels is None else layers
     if not cubes or len(layers) != len(cubes):
         raise InputError(f"{len(cubes)} scene(s) need as many sets of labels, not {len(layers)}.")
+    if bare := [x.encoding["source"] for x, y in zip(cubes, layers, strict=True) if y is None]:
+        raise InputError(f"{bare[0]} has no labels. Name them with `labels`.")
     return open_examples(cubes, layers, **options)
+
+
+def examples_identity(examples: Sequence[tuple[xr.DataArray, xr.DataArray]]) -> object:
+    """Changes if any of these rasters or their labels do, or the way that they are read."""
+    return [(identity_of(cube), identity_of(labels), labels.attrs) for cube, labels in examples]

@@ -12,9 +12,9 @@ from rasterio.crs import CRS
 
 from qfl_dask.errors import InputError, ReadError, few
 from qfl_dask.io.classes import spelling_key, typed_classes
-from qfl_dask.io.locations import existing, local_copy
 from qfl_dask.io.tables import class_column, find_column, is_table, read_table
 from qfl_dask.kernels import Array
+from qfl_dask.locations import existing, local_copy
 
 _GEOGRAPHIC = ("lon", "longitude", "long", "lng"), ("lat", "latitude")
 _PROJECTED = ("x", "easting", "xcoord", "pointx"), ("y", "northing", "ycoord", "pointy")

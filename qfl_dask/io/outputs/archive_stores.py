@@ -10,7 +10,6 @@ import xarray as xr
 from dask.base import tokenize
 from dask.task_spec import Task
 
-from qfl_dask.blocks.graphs import array_of_boxes
 from qfl_dask.errors import AlreadyFinished, InputError
 from qfl_dask.io.images.collection import DIMS, ImageCollection, Tiles, images_per_task
 from qfl_dask.io.images.decoding import Format
@@ -21,7 +20,6 @@ from qfl_dask.io.images.file_collection import (
     size_coords,
     usual_format,
 )
-from qfl_dask.io.locations import digest, locate, stamp
 from qfl_dask.io.outputs.archives import (
     BULK,
     NOTES,
@@ -33,11 +31,13 @@ from qfl_dask.io.outputs.archives import (
     stored_notes,
     work_through,
 )
-from qfl_dask.io.outputs.scratch import Columns
 from qfl_dask.io.outputs.staging import Job, Output, Plan, facts_of, run_job
 from qfl_dask.io.outputs.writes import write_blocks
 from qfl_dask.io.stores import Kind, create_variable, new_store, write_small
+from qfl_dask.jobs.graphs import array_of_boxes
+from qfl_dask.jobs.scratch import Columns
 from qfl_dask.kernels import Array
+from qfl_dask.locations import digest, locate, stamp
 
 _STORE_TILE = 1024
 _SIZES = ("height", "width", "has_nodata")

@@ -18,16 +18,16 @@ import pandas as pd
 from dask.base import tokenize
 from dask.task_spec import Task
 
-from qfl_dask.blocks.batches import batch_size, run_batches
-from qfl_dask.blocks.graphs import array_of, array_of_boxes, block_refs
 from qfl_dask.errors import InputError
 from qfl_dask.io.images.collection import Note
 from qfl_dask.io.images.file_collection import FileCollection, for_each, paths_of, stamp_or_zero
-from qfl_dask.io.locations import Location, absolute, digest, locate, side_by_side, stamp
-from qfl_dask.io.outputs.scratch import Columns, Scratch, out_of_reach
 from qfl_dask.io.outputs.staging import RECORDS, Job
 from qfl_dask.io.stores import kind_of, open_group, read_chunk, read_small
+from qfl_dask.jobs.batches import batch_size, run_batches
+from qfl_dask.jobs.graphs import array_of, array_of_boxes, block_refs
+from qfl_dask.jobs.scratch import Columns, Scratch, out_of_reach
 from qfl_dask.kernels import Array
+from qfl_dask.locations import Location, absolute, digest, locate, side_by_side, stamp
 
 NOTES = ("key", "stamp", "problem", "footprint_crs", "footprint")
 BULK = "bulk"  # the one column that never comes to the client

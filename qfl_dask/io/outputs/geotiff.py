@@ -16,16 +16,16 @@ import xarray as xr
 from rasterio._err import CPLE_BaseError
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
-from qfl_dask.blocks.tiling import TILE_SIZE, Tiling
 from qfl_dask.io.classes import UNCLASSIFIED
 from qfl_dask.io.gdal import environment, read_with
-from qfl_dask.io.locations import Location
 from qfl_dask.io.outputs.publishing import Facts
 from qfl_dask.io.rasters.gdal_rasters import CLASS_TAG
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.values import nodata_of
+from qfl_dask.jobs.tiling import TILE_SIZE, Tiling
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.colours import class_colours
+from qfl_dask.locations import Location
 
 _RECEIPT = "QFL_JOB"
 _GREY = (128, 128, 128)

@@ -10,10 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
-from qfl_dask.blocks.passes import in_tiles
-from qfl_dask.blocks.tiling import TILE_SIZE
 from qfl_dask.errors import InputError
-from qfl_dask.io.locations import Location, PathLike, absolute, suffix_of
 from qfl_dask.io.outputs.geotiff import tagged_receipt, tiff_receipt, write_cog
 from qfl_dask.io.outputs.publishing import Facts
 from qfl_dask.io.outputs.staging import Job, Output, Plan, facts_of, run_job
@@ -29,6 +26,9 @@ from qfl_dask.io.stores import (
     read_chunk,
     write_small,
 )
+from qfl_dask.jobs.passes import in_tiles
+from qfl_dask.jobs.tiling import TILE_SIZE
+from qfl_dask.locations import Location, PathLike, absolute, suffix_of
 
 MAP_SUFFIXES = (".tif", ".tiff", ".zarr")
 EXTRAS = ("confidence", "probability")

@@ -5,7 +5,8 @@ import re
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from qfl_dask.io.locations import (
+from qfl_dask.io.stores import kind_of, open_group, record_of, unfinished_record
+from qfl_dask.locations import (
     Location,
     copy_file,
     digest,
@@ -14,7 +15,6 @@ from qfl_dask.io.locations import (
     side_by_side,
     write_whole,
 )
-from qfl_dask.io.stores import kind_of, open_group, record_of, unfinished_record
 
 Facts: TypeAlias = dict[str, int]  # digests of what an output depends on
 

@@ -14,14 +14,14 @@ from typing import Any
 import numpy as np
 
 from qfl_dask.errors import AlreadyFinished, InputError
-from qfl_dask.io.locations import Location, suffix_of
 from qfl_dask.io.outputs.archives import Archive, Ledger, Summary
 from qfl_dask.io.outputs.publishing import Facts
-from qfl_dask.io.outputs.scratch import Columns, pack, unpack
 from qfl_dask.io.outputs.staging import Job, Output, Plan, facts_of, run_job
 from qfl_dask.io.rasters.grids import transformer
 from qfl_dask.io.tables import write_csv
+from qfl_dask.jobs.scratch import Columns, pack, unpack
 from qfl_dask.kernels import Array
+from qfl_dask.locations import Location, suffix_of
 
 TABLE_SUFFIXES = (".csv", ".gpkg", ".parquet", ".geoparquet")
 

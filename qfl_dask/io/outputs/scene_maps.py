@@ -7,18 +7,18 @@ from functools import cached_property, partial
 import xarray as xr
 
 from qfl_dask.errors import InputError
-from qfl_dask.io.locations import Location, suffix_of
 from qfl_dask.io.outputs.maps import MAP_SUFFIXES, Origin, layer_files, map_job
 from qfl_dask.io.outputs.staging import Inputs, Output
 from qfl_dask.io.rasters.gdal_rasters import files_behind
-from qfl_dask.io.rasters.scene_lists import SceneFiles, require_own_names
+from qfl_dask.io.rasters.raster_lists import RasterFiles, require_own_names
 from qfl_dask.io.stores import ZarrFormat
+from qfl_dask.locations import Location, suffix_of
 
 
 @dataclass(frozen=True)
 class SceneMaps:
-    scenes: Sequence[SceneFiles]
-    open_scene: Callable[[SceneFiles], xr.DataArray]
+    scenes: Sequence[RasterFiles]
+    open_scene: Callable[[RasterFiles], xr.DataArray]
     classify: Callable[[xr.DataArray], xr.Dataset]
     layers: list[str]
     zarr_format: ZarrFormat
@@ -42,7 +42,7 @@ class SceneMaps:
         files = (name for scene in self.scenes for name in (*scene.files, scene.mask) if name)
         return Inputs(source for name in files for source in files_behind(name))
 
-    def write(self, scene: SceneFiles, output: Output) -> tuple[int, ...]:
+    def write(self, scene: RasterFiles, output: Output) -> tuple[int, ...]:
         """Returns the map's shape. No map replaces a file of any of the scenes."""
         self._inputs.require_apart(*layer_files(output.path, self.layers))
         cube = self.open_scene(scene)

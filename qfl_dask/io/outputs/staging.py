@@ -14,7 +14,10 @@ from pathlib import Path
 from typing import Literal
 
 from qfl_dask.errors import AlreadyFinished, InputError, ReadError
-from qfl_dask.io.locations import (
+from qfl_dask.io.outputs.publishing import Facts, publish, seal, store_receipt
+from qfl_dask.io.stores import Kind, kind_of, record_of
+from qfl_dask.jobs.scratch import Scratch
+from qfl_dask.locations import (
     Location,
     PathLike,
     absolute,
@@ -25,9 +28,6 @@ from qfl_dask.io.locations import (
     stamp,
     write_whole,
 )
-from qfl_dask.io.outputs.publishing import Facts, publish, seal, store_receipt
-from qfl_dask.io.outputs.scratch import Scratch
-from qfl_dask.io.stores import Kind, kind_of, record_of
 from qfl_dask.version import __version__
 
 RECORDS = "records"  # the section of scratch that holds an archive's finished rows

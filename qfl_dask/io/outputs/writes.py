@@ -14,13 +14,13 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import Task, TaskRef
 
-from qfl_dask.blocks.batches import batch_size, n_threads, run_batches
-from qfl_dask.blocks.graphs import array_from_layer, boxed
-from qfl_dask.blocks.passes import Graph, take_passes, tasks_of
-from qfl_dask.io.locations import Location, files_under
-from qfl_dask.io.outputs.scratch import Scratch, out_of_reach
 from qfl_dask.io.stores import open_group
+from qfl_dask.jobs.batches import batch_size, n_threads, run_batches
+from qfl_dask.jobs.graphs import array_from_layer, boxed
+from qfl_dask.jobs.passes import Graph, take_passes, tasks_of
+from qfl_dask.jobs.scratch import Scratch, out_of_reach
 from qfl_dask.kernels import Array
+from qfl_dask.locations import Location, files_under
 
 _READS_A_THREAD, _READS_A_FIRST_READ = 32, 16
 

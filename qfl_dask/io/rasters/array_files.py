@@ -10,11 +10,11 @@ import numpy as np
 import xarray as xr
 
 from qfl_dask.errors import InputError, few, require_choice
-from qfl_dask.io.locations import file_stamp, local_copy
 from qfl_dask.io.rasters.lazy_files import Reader, chunk_shape, lazy_array
 from qfl_dask.io.rasters.spectra import GOOD_BAND_NAMES, WAVELENGTH_NAMES, nanometres
 from qfl_dask.io.stores import reading
 from qfl_dask.kernels import Array
+from qfl_dask.locations import file_stamp, local_copy
 
 BandAxis: TypeAlias = Literal["first", "middle", "last"]
 

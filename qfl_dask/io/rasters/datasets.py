@@ -12,13 +12,13 @@ import xarray as xr
 import zarr
 
 from qfl_dask.errors import InputError, few
-from qfl_dask.io.locations import Location, absolute, file_stamp, local_copy, stamp, zarr_store
 from qfl_dask.io.rasters.array_files import Stored, Wanted
 from qfl_dask.io.rasters.spectra import GOOD_BAND_NAMES, WAVELENGTH_NAMES, nanometres
 from qfl_dask.io.rasters.stacking import join_bands
 from qfl_dask.io.rasters.values import with_cf_nodata
 from qfl_dask.io.stores import read_chunk, reading
 from qfl_dask.kernels import Array
+from qfl_dask.locations import Location, absolute, file_stamp, local_copy, stamp, zarr_store
 
 _AXES = {
     "y": re.compile(

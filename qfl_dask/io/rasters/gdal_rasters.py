@@ -13,13 +13,13 @@ from rasterio.enums import ColorInterp, Interleaving, MaskFlags
 
 from qfl_dask.errors import InputError
 from qfl_dask.io.gdal import georeference, is_transparency, read_with, url_of
-from qfl_dask.io.locations import absolute, file_stamp, is_url, suffix_of
 from qfl_dask.io.rasters import envi
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.lazy_files import chunk_shape, lazy_array, require_within_limits
 from qfl_dask.io.rasters.spectra import nanometres
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.transposition import band_by_band, turns_quickly
+from qfl_dask.locations import absolute, file_stamp, is_url, suffix_of
 
 CLASS_TAG = "CLASS_"  # and the id: a band tag that holds a class's name
 

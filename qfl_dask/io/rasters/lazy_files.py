@@ -8,13 +8,13 @@ import dask.array as da
 import numpy as np
 from dask.base import tokenize
 
-from qfl_dask.blocks.tiling import TILE_SIZE
-from qfl_dask.blocks.workers import require_visible
 from qfl_dask.errors import InputError
 from qfl_dask.io.band_layouts import MAX_BANDS
-from qfl_dask.io.locations import locate
+from qfl_dask.jobs.tiling import TILE_SIZE
+from qfl_dask.jobs.workers import require_visible
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.tables import round_up
+from qfl_dask.locations import locate
 
 MAX_SIDE = 1 << 21
 MAX_BLOCK_BYTES = 4 << 30  # of the smallest piece that a file's format lets one read

@@ -9,10 +9,19 @@ import xarray as xr
 import zarr
 from dask.base import tokenize
 
-from qfl_dask.blocks.tiling import TILE_SIZE
 from qfl_dask.errors import InputError
 from qfl_dask.io.images.stl10 import stl10_file
-from qfl_dask.io.locations import (
+from qfl_dask.io.rasters import envi, products, spectra, stac, stacking, values
+from qfl_dask.io.rasters.array_files import DIMS, BandAxis, Wanted, open_matlab, open_npy
+from qfl_dask.io.rasters.datasets import cube_of, open_foreign_zarr, open_netcdf, with_usual_names
+from qfl_dask.io.rasters.gdal_rasters import open_gdal_raster
+from qfl_dask.io.rasters.grids import Grid
+from qfl_dask.io.rasters.lazy_files import require_within_limits
+from qfl_dask.io.stores import is_zarr, kind_of, read_record, read_variable
+from qfl_dask.io.tables import is_table
+from qfl_dask.jobs.tiling import TILE_SIZE
+from qfl_dask.kernels import Array
+from qfl_dask.locations import (
     Location,
     PathLike,
     absolute,
@@ -23,15 +32,6 @@ from qfl_dask.io.locations import (
     suffix_of,
     zarr_store,
 )
-from qfl_dask.io.rasters import envi, products, spectra, stac, stacking, values
-from qfl_dask.io.rasters.array_files import DIMS, BandAxis, Wanted, open_matlab, open_npy
-from qfl_dask.io.rasters.datasets import cube_of, open_foreign_zarr, open_netcdf, with_usual_names
-from qfl_dask.io.rasters.gdal_rasters import open_gdal_raster
-from qfl_dask.io.rasters.grids import Grid
-from qfl_dask.io.rasters.lazy_files import require_within_limits
-from qfl_dask.io.stores import is_zarr, kind_of, read_record, read_variable
-from qfl_dask.io.tables import is_table
-from qfl_dask.kernels import Array
 
 Raster: TypeAlias = "PathLike | xr.DataArray | xr.Dataset | da.Array | Array"
 

@@ -10,10 +10,10 @@ import xarray as xr
 
 from qfl_dask.errors import InputError
 from qfl_dask.io.band_layouts import band_key
-from qfl_dask.io.locations import Location, absolute, files_under, locate, suffix_of
 from qfl_dask.io.rasters.spectra import RAW_SENTINEL
 from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.io.stores import reading
+from qfl_dask.locations import Location, absolute, files_under, locate, suffix_of
 
 _BAND_IN_NAME = re.compile(
     r"(?<![a-z\d])(?:b(?:and)?\d{1,3}a?|coastal|blue|green|red_?edge\d?|red|nir\d*|swir\d*)(?![a-z\d])",

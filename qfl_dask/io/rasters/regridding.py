@@ -10,12 +10,12 @@ from dask.task_spec import Task
 from rasterio.enums import Resampling
 from rasterio.warp import reproject
 
-from qfl_dask.blocks.graphs import array_of
-from qfl_dask.blocks.tiling import TILE_SIZE, Tile, Tiling
-from qfl_dask.blocks.windows import Windows
 from qfl_dask.errors import Elsewhere, InputError
 from qfl_dask.io.gdal import environment
 from qfl_dask.io.rasters.grids import Grid
+from qfl_dask.jobs.graphs import array_of
+from qfl_dask.jobs.tiling import TILE_SIZE, Tile, Tiling
+from qfl_dask.jobs.windows import Windows
 from qfl_dask.kernels import Array
 
 _ANY_CRS = "EPSG:3857"  # for two grids that have none

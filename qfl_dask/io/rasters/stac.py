@@ -9,16 +9,16 @@ import xarray as xr
 from dask.base import tokenize
 from rasterio.crs import CRS
 
-from qfl_dask.blocks.tiling import TILE_SIZE
 from qfl_dask.errors import InputError, ReadError, few
 from qfl_dask.io.band_layouts import band_key
-from qfl_dask.io.locations import absolute, existing, file_stamp
 from qfl_dask.io.rasters.gdal_rasters import open_gdal_raster
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.spectra import nanometres
 from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.io.stores import reading
+from qfl_dask.jobs.tiling import TILE_SIZE
 from qfl_dask.kernels import Array
+from qfl_dask.locations import absolute, existing, file_stamp
 
 _PACKING = ("data_type", "nodata", "scale", "offset")
 

@@ -1,4 +1,4 @@
-"""The default encoder's sums, for a batch of images of one size. See `kernels.turning`.
+"""The default encoder's sums, for a batch of images of one size. See `kernels.equivariant`.
 
 A fused kernel takes planes to pooled texture responses. The layers above it are dense products.
 """
@@ -24,9 +24,9 @@ from qfl_dask.kernels.cuda.transfers import (
     stacked,
     upload,
 )
-from qfl_dask.kernels.turning import words
-from qfl_dask.kernels.turning.encoder import MOST_GAPS, MomentEncoder, components
-from qfl_dask.kernels.turning.symmetry import DISC, ring_points
+from qfl_dask.kernels.equivariant import words
+from qfl_dask.kernels.equivariant.encoder import MOST_GAPS, MomentEncoder, components
+from qfl_dask.kernels.equivariant.symmetry import DISC, ring_points
 
 CELLS, WORDS, POINTS, CHANNELS = 32, 64, 32, 4  # of one product
 
@@ -49,7 +49,7 @@ def respond(
     )
     point, channel = tl.arange(0, POINTS)[None, None, :], tl.arange(0, CHANNELS)[None, :, None]
     is_value = (point < N_POINTS) & (channel < N_CHANNELS)
-    places = (
+    pointers = (
         corners[:, None, None]
         + channel * plane_pitch
         + tl.load(offsets + point, point < N_POINTS, 0)
@@ -60,7 +60,7 @@ def respond(
 
     total = tl.zeros([CELLS, WORDS], tl.float32)
     for patch in tl.range(CELL * CELL, num_stages=1):
-        values = tl.load(places + (patch // CELL * width + patch % CELL) * STRIDE, is_value, 0.0)
+        values = tl.load(pointers + (patch // CELL * width + patch % CELL) * STRIDE, is_value, 0.0)
         centred = tl.where(is_value, values - tl.sum(values, 2)[:, :, None] / N_POINTS, 0.0)
         texture = tl.reshape(centred, [CELLS, CHANNELS * POINTS])
         texture /= tl.sqrt(tl.sum(texture * texture, 1) / N_POINTS + floor)[:, None]

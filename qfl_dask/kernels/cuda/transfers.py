@@ -51,7 +51,7 @@ def upload(array: Array) -> torch.Tensor:
 
 
 def resident(array: Array) -> torch.Tensor:
-    """For any thread to use."""
+    """A copy of an array on the GPU, which any thread may use."""
     tensor = upload(array)
     if not is_interpreted():
         torch.cuda.current_stream().synchronize()

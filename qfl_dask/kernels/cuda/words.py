@@ -31,8 +31,8 @@ def _gather(
     """LENGTH values of each patch, with zeros past its end; and which are not past it."""
     at = first + tl.arange(0, LENGTH)
     is_value = (at < n_values)[None, :]
-    places = corners[:, None] + tl.load(offsets + at, at < n_values, 0)[None, :]
-    return tl.load(places, is_value, 0).to(tl.float32), is_value
+    pointers = corners[:, None] + tl.load(offsets + at, at < n_values, 0)[None, :]
+    return tl.load(pointers, is_value, 0).to(tl.float32), is_value
 
 
 @triton.jit

@@ -43,7 +43,7 @@ def profile(
     differential: bool,
     settled: Sequence[Array] | None = None,
 ) -> Array:
-    """uint16 (planes × (2 × radii + 1), y, x). `settled` is from `join_rims`, as `rims` orders."""
+    """uint16 (planes × (2 × radii + 1), y, x). `settled` is in the order of `rims`."""
     own = levels[:, core[0], core[1]]
     features = aligned_empty(2 * len(radii) + 1, own.size, np.uint16)
     features = features.reshape(len(levels), -1, *own.shape[1:])

@@ -1,13 +1,14 @@
 """Openings by reconstruction, exact across tiles, though their reach has no bound.
 
-1. Each tile boils down to its `Rim`: the basins on its border, and how they join inside it.
-2. `join_rims` floods the graph of all rims, which settles every border basin.
-3. Each tile is flooded from its settled border.
+1. Each tile is reduced to its `Rim`: the basins on its border, and how they connect inside it.
+2. The rims of a group of tiles are reduced to the rim of the group, and so on up a tree.
+3. Down the tree again, each group is flooded from its settled border, which settles the borders of
+   its members. Last, so is each tile.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -63,22 +64,49 @@ def _paint(levels: Array, labels: Array, markers: Array, squares: Array, out: Ar
                     out[disk + i, first:] = square[i, :count]
 
 
-@dataclass(frozen=True)
-class Rim:
+class Rim(NamedTuple):
+    """All that the rest of a plane can learn from a rectangle of it."""
+
     markers: Array  # (border basins, radii)
-    links: Array  # (links, 3) between them
-    sides: tuple[Array, ...]  # top, bottom, left, right; each (2, pixels): basin and level
+    links: Array  # (links, 3): two of those basins, and the level at which they connect
+    top: Array  # (2, pixels): the basin and the level along each side
+    bottom: Array
+    left: Array
+    right: Array
 
 
-class FloodedTile:
-    """The core of a plane, flooded toward its border. The plane must reach a radius past it."""
+class _Flooded:
+    """The basins of a rectangle, flooded toward its border."""
+
+    def __init__(self, markers: Array, edges: Array, sides: Sequence[Array]) -> None:
+        self.markers, self.sides = markers, sides
+        self.on_border = np.zeros(len(markers), bool)
+        self.on_border[np.concatenate([basins for basins, _ in sides])] = True
+        self.tree = spanning_tree(edges, self.on_border)
+        flood_up(self.tree, markers)
+
+    def rim(self) -> Rim:
+        numbers = (np.cumsum(self.on_border) - 1).astype(np.int32)
+        links = self.tree[self.on_border[self.tree[:, 0]]]
+        links[:, :2] = numbers[links[:, :2]]
+        sides = (np.array([numbers[basins], levels], np.int32) for basins, levels in self.sides)
+        return Rim(self.markers[self.on_border], links, *sides)
+
+    def _flood_from(self, settled: Array | None) -> None:
+        if settled is not None:
+            self.markers[self.on_border] = settled
+        flood_down(self.tree, self.markers)
+
+
+class FloodedTile(_Flooded):
+    """The core of a plane. The plane must reach the largest radius past it."""
 
     def __init__(self, levels: Array, radii: Sequence[int], core: tuple[slice, slice]) -> None:
         self.levels = np.ascontiguousarray(levels[core])
         self.labels, n_basins, saddles = find_basins(self.levels)
         height, width = self.levels.shape
         disks, n_lanes = Disks(radii, width), round_up(len(radii), RUN)
-        self.markers = aligned_zeros(n_basins, n_lanes, np.uint16)
+        markers = aligned_zeros(n_basins, n_lanes, np.uint16)
         _mark_basins(
             disks.frame(levels, core[0].start, core[1].start, height),
             disks.chords,
@@ -87,38 +115,18 @@ class FloodedTile:
             self.labels,
             aligned_zeros(n_lanes, disks.width, np.uint16),
             aligned_zeros(RUN, RUN, np.uint16),
-            self.markers,
+            markers,
         )
-        self.on_border = np.zeros(n_basins, bool)
-        self.on_border[np.concatenate(_sides(self.labels))] = True
-        self.tree = spanning_tree(saddles, self.on_border)
-        flood_up(self.tree, self.markers)
-
-    def rim(self) -> Rim:
-        numbers = (np.cumsum(self.on_border) - 1).astype(np.int32)
-        links = self.tree[self.on_border[self.tree[:, 0]]]
-        links[:, :2] = numbers[links[:, :2]]
-        sides = zip(_sides(self.labels), _sides(self.levels), strict=True)
-        stacked = tuple(np.stack([numbers[labels], levels]) for labels, levels in sides)
-        return Rim(self.markers[self.on_border], links, stacked)
+        lines = np.s_[0], np.s_[-1], np.s_[:, 0], np.s_[:, -1]
+        super().__init__(
+            markers, saddles, [np.stack([self.labels[x], self.levels[x]]) for x in lines]
+        )
 
     def paint(self, settled: Array | None, out: Array) -> None:
         """Fill contiguous `out` (radii, y, x). `settled` is None if the tile is the whole plane."""
-        if settled is not None:
-            self.markers[self.on_border] = settled
-        flood_down(self.tree, self.markers)
-        squares = aligned_zeros(2 * RUN, RUN, np.uint16)
-        _paint(
-            self.levels.ravel(),
-            self.labels.ravel(),
-            self.markers,
-            squares,
-            out.reshape(len(out), -1),
-        )
-
-
-def _sides(plane: Array) -> tuple[Array, ...]:
-    return plane[0], plane[-1], plane[:, 0], plane[:, -1]
+        self._flood_from(settled)
+        squares, flat = aligned_zeros(2 * RUN, RUN, np.uint16), out.reshape(len(out), -1)
+        _paint(self.levels.ravel(), self.labels.ravel(), self.markers, squares, flat)
 
 
 def _across(near: Array, far: Array) -> Array:
@@ -127,21 +135,30 @@ def _across(near: Array, far: Array) -> Array:
     return np.concatenate([np.column_stack([a[0], b[0], np.minimum(a[1], b[1])]) for a, b in pairs])
 
 
-def join_rims(rims: Sequence[Rim], n_columns: int) -> list[Array]:
-    """The settled markers of each tile's border basins. Tiles come in raster order."""
-    firsts = np.cumsum([0, *(len(rim.markers) for rim in rims)], dtype=np.int32)
-    tiles = np.arange(len(rims)).reshape(-1, n_columns)
+class FloodedGroup(_Flooded):
+    """A grid of rectangles, known by their rims, which come in raster order."""
 
-    def line(strip: Array, side: int) -> Array:
-        return np.hstack([rims[i].sides[side] + np.array([[firsts[i]], [0]]) for i in strip])
+    def __init__(self, rims: Sequence[Rim], n_columns: int) -> None:
+        self.firsts = np.cumsum([0, *(len(rim.markers) for rim in rims)], dtype=np.int32)
+        rows = np.arange(len(rims)).reshape(-1, n_columns)
+        columns = rows.T
 
-    edges = [
-        rim.links + np.array([first, first, 0]) for rim, first in zip(rims, firsts, strict=False)
-    ]
-    edges += [_across(line(above, 1), line(below, 0)) for above, below in pairwise(tiles)]
-    edges += [_across(line(left, 3), line(right, 2)) for left, right in pairwise(tiles.T)]
-    markers = np.concatenate([rim.markers for rim in rims])
-    tree = spanning_tree(np.concatenate(edges, dtype=np.int32), np.zeros(len(markers), bool))
-    flood_up(tree, markers)
-    flood_down(tree, markers)
-    return np.split(markers, firsts[1:-1])
+        def line(members: Array, side: str) -> Array:
+            return np.hstack(
+                [getattr(rims[i], side) + np.array([[self.firsts[i]], [0]]) for i in members]
+            )
+
+        edges = [x.links + np.array([n, n, 0]) for x, n in zip(rims, self.firsts, strict=False)]
+        edges += [_across(line(a, "bottom"), line(b, "top")) for a, b in pairwise(rows)]
+        edges += [_across(line(a, "right"), line(b, "left")) for a, b in pairwise(columns)]
+        sides = map(line, (rows[0], rows[-1], columns[0], columns[-1]), Rim._fields[2:])
+        markers = np.concatenate([rim.markers for rim in rims])
+        super().__init__(markers, np.concatenate(edges, dtype=np.int32), list(sides))
+
+    def settle(self, settled: Array | None) -> list[Array]:
+        """The final markers of each member's border basins, from those of the group's own.
+
+        `settled` is None if the group is the whole plane.
+        """
+        self._flood_from(settled)
+        return np.split(self.markers, self.firsts[1:-1])

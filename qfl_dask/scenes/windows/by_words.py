@@ -5,18 +5,18 @@ import numpy as np
 from dask.base import tokenize
 from dask.task_spec import Task
 
-from qfl_dask.blocks.graphs import array_of
-from qfl_dask.blocks.passes import keep
-from qfl_dask.blocks.tiling import TILE_SIZE, Tile, Tiling
-from qfl_dask.blocks.windows import Windows
 from qfl_dask.errors import InputError
+from qfl_dask.estimators.linear_svm import LinearHead
+from qfl_dask.features.quaternion.codebook import codebook_node
+from qfl_dask.features.quaternion.word_codebook import WordCodebook
+from qfl_dask.jobs.graphs import array_of
+from qfl_dask.jobs.passes import keep
+from qfl_dask.jobs.tiling import TILE_SIZE, Tile, Tiling
+from qfl_dask.jobs.windows import Windows
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.encoder import pool_windows
 from qfl_dask.kernels.search import NO_WORD
-from qfl_dask.scenes.codebook import codebook_node
-from qfl_dask.scenes.linear_head import LinearHead
 from qfl_dask.scenes.windows.layout import Blocks, Layout, as_image
-from qfl_dask.scenes.word_codebook import WordCodebook
 
 _WORDS_A_SIDE = 4 * TILE_SIZE
 

@@ -8,8 +8,8 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import Task
 
-from qfl_dask.blocks.tiling import Tile, Tiling
 from qfl_dask.io.rasters.values import with_nan_for
+from qfl_dask.jobs.tiling import Tile, Tiling
 from qfl_dask.kernels import Array
 
 

@@ -8,22 +8,22 @@ import xarray as xr
 from affine import Affine
 from dask.base import tokenize
 
-from qfl_dask.blocks.graphs import array_of
-from qfl_dask.blocks.passes import after, in_tiles, keep
-from qfl_dask.blocks.tiling import TILE_SIZE
 from qfl_dask.errors import InputError, require_integer
+from qfl_dask.features.quaternion.codebook import Codebook, codebook_node
+from qfl_dask.features.quaternion.scale_check import scale_check
+from qfl_dask.features.quaternion.word_codebook import WordCodebook
 from qfl_dask.io.band_layouts import BandLayout
 from qfl_dask.io.classes import map_of
 from qfl_dask.io.images.opening import as_collection
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.values import nodata_of
-from qfl_dask.scenes.codebook import Codebook, codebook_node
+from qfl_dask.jobs.graphs import array_of
+from qfl_dask.jobs.passes import after, in_tiles, keep
+from qfl_dask.jobs.tiling import TILE_SIZE
 from qfl_dask.scenes.model import SceneModel
-from qfl_dask.scenes.scale_check import scale_check
 from qfl_dask.scenes.windows.by_moments import moment_blocks
 from qfl_dask.scenes.windows.by_words import word_blocks
 from qfl_dask.scenes.windows.layout import Layout
-from qfl_dask.scenes.word_codebook import WordCodebook
 
 MAX_WINDOW = 8192
 _PROBES_A_SIDE = 3

@@ -1,1 +1,0 @@
-"""Dask building blocks that the methods share: windows, reductions, writes and progress."""

@@ -1,0 +1,40 @@
+"""The library's messages in the command's words: flags in place of Python's parameters."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+
+from cyclopts import App
+
+_PARAMETER = re.compile(r"`(\w+)(?:=([^`]+))?`( of `open_labels`)?|^(\w+)(?= must be )")
+# The parameters whose flags are not found under the same name.
+_RENAMED = {"field": "--label-field", "layer": "--label-layer", "C": "--cost", "masks": "--mask"}
+
+
+def _flags_under(app: App) -> Iterator[tuple[str, str]]:
+    if app.default_command:
+        for argument in app.assemble_argument_collection():
+            if argument.name.startswith("--"):
+                yield argument.field_info.name, argument.name
+    for name in app:
+        if not name.startswith("-"):
+            yield from _flags_under(app[name])
+
+
+@cache
+def _flags() -> dict[str, str]:
+    from qfl_dask.cli.main import app
+
+    return dict(_flags_under(app)) | _RENAMED
+
+
+def _as_flag(match: re.Match[str]) -> str:
+    name, value, is_of_labels = match[1] or match[4], match[2], match[3]
+    if (flag := _flags().get(f"label_{name}" if is_of_labels else name)) is None:
+        return match[0]
+    return flag if value in (None, "True") else flag + " " + re.sub(r"[\[\]\"' ]", "", value)
+
+
+def with_flags(message: object) -> str:
+    """Turn "`mask_values=[3, 8]`" into "--mask-values 3,8", and "`update=True`" into "--update"."""
+    return _PARAMETER.sub(_as_flag, str(message))

@@ -1,0 +1,1 @@
+"""Feature extractors: each has `fit` and `transform`, and gives lazy, named features."""

@@ -1,0 +1,1 @@
+"""Features of whole images, from quaternion words that are learned without labels."""

@@ -1,0 +1,138 @@
+"""The default method: quaternion words in every pose, rings on them, and their second moments."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from qfl_dask.errors import InputError, require_integer
+from qfl_dask.features.quaternion.codebook import Codebook, common_parts
+from qfl_dask.features.quaternion.settings import MomentSettings
+from qfl_dask.io.images.collection import Tile
+from qfl_dask.io.model_store import ModelData
+from qfl_dask.jobs.threads import one_blas_thread
+from qfl_dask.kernels import Array
+from qfl_dask.kernels.equivariant.encoder import MomentEncoder
+from qfl_dask.kernels.equivariant.harmonics import PARTS, Harmonics
+from qfl_dask.kernels.equivariant.symmetry import DISC, N_POSES, PATCH_SIDE, ring_points
+from qfl_dask.kernels.equivariant.words import Lattice, Words
+
+MAX_PIXELS = 1 << 26
+
+_CORNER = np.zeros(1)
+
+
+def _read_harmonics(data: ModelData, name: str, n_inputs: int) -> Harmonics:
+    terms = data.array(f"{name}_terms", np.int32, n_inputs, N_POSES)
+    widths = data.array(f"{name}_widths", np.int32, len(PARTS))
+    if terms.min() < 0 or terms.max() >= n_inputs or widths.min() < 0 or widths @ PARTS != n_inputs:
+        raise ValueError(f"its {name} harmonics are out of range")
+    return Harmonics(terms, data.array(f"{name}_weights", np.float32, n_inputs, N_POSES), widths)
+
+
+@dataclass(frozen=True, eq=False)
+class MomentCodebook(Codebook):
+    settings: MomentSettings
+    encoder: MomentEncoder
+
+    is_histogram = False
+
+    @property
+    def n_features(self) -> int:
+        return self.encoder.n_features
+
+    @property
+    def least_size(self) -> int:
+        return self.encoder.least_size
+
+    @property
+    def halo(self) -> None:
+        """Sums of floats would round by the chunks."""
+
+    def usable_pixels(self, tile: Tile) -> Array:
+        if tile.image_size[0] * tile.image_size[1] > MAX_PIXELS:
+            raise InputError(
+                f"{tile.name} has over {MAX_PIXELS:,} pixels, the limit for one image. Cut it into "
+                "tiles, or map it with `qfl predict --window`."
+            )
+        return super().usable_pixels(tile)
+
+    @cached_property
+    def on_gpu(self) -> Any:
+        from qfl_dask.kernels.cuda.moments import Encoder
+
+        return Encoder(self.encoder)
+
+    def _sums(self, images: Sequence[Array], *windows: Any) -> Iterable[Any]:
+        if self.device == "cuda":
+            return list(self.on_gpu.sums(images, *windows))
+        return [self.encoder.sums(pixels, *windows) for pixels in images]
+
+    def window_rows(self, pixels: Array, *windows: Any) -> Iterator[Array]:
+        """The descriptors of each row of windows. See `MomentEncoder.sums`."""
+        [(maps, rings)] = self._sums([pixels], *windows)
+        return map(self.encoder.descriptors, maps, rings)
+
+    @one_blas_thread
+    def tallies(self, like: Tile, pixels: Sequence[Array]) -> Array:
+        layers = zip(*self._sums(pixels, _CORNER, _CORNER, like.image_size), strict=True)
+        return self.encoder.descriptors(*(np.vstack(sums)[:, 0] for sums in layers))
+
+    def word_patches(self) -> Array:
+        """The texture words, in their first pose."""
+        filters, axes = self.encoder.words.filters, self.encoder.band_axes
+        patches = np.zeros((len(filters) // N_POSES, PATCH_SIDE, PATCH_SIDE, self.bands))
+        patches[:, *DISC.T] = filters[: len(patches)].reshape(len(patches), len(DISC), -1) @ axes
+        return patches
+
+    def to_data(self) -> ModelData:
+        encoder = self.encoder
+        arrays = {
+            name: getattr(encoder, name)
+            for name in ("band_centre", "band_axes", "map_centre", "map_axes")
+        }
+        arrays |= encoder.words._asdict() | {
+            f"ring_axes{i}": x for i, x in enumerate(encoder.ring_axes)
+        }
+        for name, harmonics in ("map", encoder.map_harmonics), ("ring", encoder.ring_harmonics):
+            arrays |= {f"{name}_{part}": array for part, array in harmonics._asdict().items()}
+        fields = {"method": "moments", "lattice": list(encoder.lattice), "radii": encoder.radii}
+        return ModelData(self._common_fields() | fields, arrays)
+
+    @classmethod
+    def from_data(cls, data: ModelData) -> "MomentCodebook":
+        settings = MomentSettings(**data.fields["settings"])
+        bands, names, values = common_parts(data)
+        lattice, radii = Lattice(*data.fields["lattice"]), sorted(data.fields["radii"])
+        for length in *lattice, *radii:
+            require_integer("a stride, cell or radius", length, 1, 32)
+        rows = {name: len(array) for name, array in data.arrays.items()}
+        n_channels, n_maps = rows["band_axes"], rows["filters"] + rows["colours"]
+        for name in "filters", "colours", "map_axes":
+            require_integer(f"the length of {name}", rows[name], 1, 1 << 14)
+        require_integer("the length of band_axes", n_channels, 1, 4)
+        of_rings = _read_harmonics(data, "ring", len(ring_points(radii)) * rows["map_axes"])
+        encoder = MomentEncoder(
+            values,
+            data.array("band_centre", np.float64, bands),
+            data.array("band_axes", np.float64, n_channels, bands),
+            lattice,
+            Words(
+                data.array("filters", np.float32, rows["filters"], len(DISC) * n_channels),
+                data.array("colours", np.float32, rows["colours"], n_channels),
+                data.array("colour_biases", np.float32, rows["colours"]),
+            ),
+            _read_harmonics(data, "map", n_maps),
+            data.array("map_centre", np.float32, rows["map_axes"]),
+            data.array("map_axes", np.float32, rows["map_axes"], n_maps),
+            radii,
+            of_rings,
+            [
+                data.array(f"ring_axes{i}", np.float32, rows[f"ring_axes{i}"], width)
+                for i, width in enumerate(of_rings.widths.tolist())
+            ],
+            settings.n_levels,
+        )
+        return cls(settings, bands, names, values, encoder)

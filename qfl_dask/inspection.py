@@ -1,0 +1,117 @@
+"""What qfl sees at a path, as JSON."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from qfl_dask.errors import InputError
+from qfl_dask.io.band_layouts import band_names
+from qfl_dask.io.classes import NO_CLASS
+from qfl_dask.io.images.array_collection import ArrayCollection, image_coordinate
+from qfl_dask.io.images.file_collection import FileCollection
+from qfl_dask.io.images.opening import as_collection
+from qfl_dask.io.labels.vector_files import describe_vectors
+from qfl_dask.io.rasters.grids import Grid
+from qfl_dask.io.rasters.opening import VECTOR_SUFFIXES, is_raster
+from qfl_dask.io.rasters.values import nodata_of
+from qfl_dask.io.stores import read_small, record_of
+from qfl_dask.kernels import Array
+from qfl_dask.locations import locate, suffix_of
+from qfl_dask.pixels.bands import good_bands
+from qfl_dask.pixels.model import PixelModel
+from qfl_dask.reports.views import thinned
+from qfl_dask.scenes.descriptors import open_features, read_codebook
+from qfl_dask.scenes.model import SceneModel
+
+_LISTED_FORMATS, _MOST_CLASSES = 5, 100
+
+
+def _label_counts(labels: Array) -> dict[str, Any]:
+    counts = Counter(map(str, labels))
+    unlabelled = counts.pop(NO_CLASS, 0)
+    return {
+        "images": len(labels),
+        "unlabelled": unlabelled,
+        "classes": dict(sorted(counts.items())),
+    }
+
+
+def _images(path: str | list[str]) -> dict[str, Any]:
+    images = as_collection(path)
+    if isinstance(images, FileCollection):
+        formats = [(h.height, h.width, *h.format[:2]) for h in images.headers()]
+    else:
+        assert isinstance(images, ArrayCollection)
+        pixel = images.array.sizes["band"], images.array.dtype.name
+        formats = [(y1 - y0, x1 - x0, *pixel) for y0, y1, x0, x1 in images.boxes.tolist()]
+    counts = Counter(formats).most_common()
+    found = dict(zip(("height", "width", "bands", "dtype"), counts[0][0], strict=True))
+    if others := counts[1:]:
+        listed = {"{}×{}×{} {}".format(*shape): n for shape, n in others[:_LISTED_FORMATS]}
+        rest = sum(n for _, n in others[_LISTED_FORMATS:])
+        found["other_shapes"] = listed | ({"more": rest} if rest else {})
+    return {"kind": "images"} | found | _label_counts(images.labels)
+
+
+def _raster(cube: xr.DataArray) -> dict[str, Any]:
+    bands, height, width = cube.shape
+    found = {"kind": "raster", "height": height, "width": width, "bands": bands}
+    found |= {"dtype": cube.dtype.name, "crs": cube.rio.crs.to_string() if cube.rio.crs else None}
+    if (nodata := nodata_of(cube)) is not None:
+        found["nodata"] = "NaN" if np.isnan(nodata) else float(nodata)
+    if grid := Grid.of(cube):
+        found["transform"] = list(map(float, grid.transform[:6]))
+    if "wavelength" in cube.coords:
+        found["wavelength_range"] = [float(cube.wavelength.min()), float(cube.wavelength.max())]
+    if names := band_names(cube):
+        found["band_names"] = names
+    if len(bad := np.flatnonzero(~good_bands(cube))):
+        found["bad_bands"] = (bad + 1).tolist()
+    if legend := cube.attrs.get("class_names"):
+        found["class_names"] = {str(number): name for number, name in legend.items()}
+    return found
+
+
+def contents(
+    paths: list[str], open_raster: Callable[[], xr.DataArray], is_stack: bool
+) -> dict[str, Any]:
+    if len(paths) > 1 or is_stack:
+        return _raster(open_raster()) if is_stack else _images(paths)
+    store = locate(path := paths[0])
+    record = record_of(store)
+    stored = {name: record.get(name) for name in ("kind", "format")}
+    if record.get("kind") in ("features", "images") and record.get("complete"):
+        problems = read_small(store, "problem").get("problem", np.array([]))
+        stored |= {"missing": listed} if (listed := problems[problems != ""].tolist()) else {}
+    match record.get("kind"):
+        case "images":
+            return _images(path) | stored
+        case "codebook":
+            return stored | read_codebook(store).summary()
+        case "features":
+            labels = image_coordinate(open_features(store), "label")
+            return stored | read_codebook(store).summary() | _label_counts(labels)
+        case "scene model":
+            return stored | SceneModel.read(store).summary()
+        case "pixel model":
+            return stored | PixelModel.read(store).summary()
+    if suffix_of(path) in set(VECTOR_SUFFIXES) - {".json"}:
+        return {"kind": "vectors", "layers": describe_vectors(path)}
+    return _raster(open_raster()) if is_raster(store) else _images(path)
+
+
+def portrait(path: str, open_raster: Callable[[], xr.DataArray], found: dict[str, Any]) -> Any:
+    """A picture of what `contents` found."""
+    from qfl_dask.reports import pictures
+
+    if "features" in found:
+        return pictures.filters(read_codebook(locate(path)))
+    if found["kind"] != "raster":
+        raise InputError(f"{path} holds {found['kind']}. Only rasters and codebooks are drawn.")
+    cube = open_raster()
+    is_map = len(cube) == 1 and ("class_names" in found or cube.dtype == np.uint8)
+    is_map = is_map and len(np.unique(thinned(cube))) <= _MOST_CLASSES
+    return pictures.maps(cube) if is_map else pictures.imagery(cube)

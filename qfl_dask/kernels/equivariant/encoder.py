@@ -1,0 +1,157 @@
+"""Pixels to a descriptor: word maps and rings on them, at several scales, pooled by moments."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from qfl_dask.kernels import Array
+from qfl_dask.kernels.equivariant.harmonics import PARTS, Harmonics, add_windows, mix, padded_planes
+from qfl_dask.kernels.equivariant.symmetry import ring_points
+from qfl_dask.kernels.equivariant.words import Lattice, Words
+from qfl_dask.kernels.value_range import LARGEST_VALUE, ValueRange
+
+_POWER = 0.25
+_NOISE = 1e-6  # of the largest eigenvalue: the power must not lift float32's rounding
+_POSITIONS_AT_A_TIME, _FEWEST_ROWS = 4096, 16
+_VALUES_AT_A_TIME = 1 << 20
+MOST_GAPS = 0.25
+_ONE_POINT = np.zeros((1, 2), np.int64)
+
+
+def components(pixels: Array, centre: Array, axes: Array, values: ValueRange) -> Array:
+    """(y, x, band) as the planes of its leading principal components. Hot pixels are clipped."""
+    planes = np.empty((len(axes), *pixels.shape[:2]), np.float32)
+    for top in range(0, len(pixels), step := max(_VALUES_AT_A_TIME // pixels[0].size, 1)):
+        part = np.moveaxis(pixels[top : top + step], 2, 0)
+        if part.dtype.kind == "f":
+            part = np.where(np.abs(part) < np.float32(LARGEST_VALUE), part, np.nan)
+        centred = part.astype(np.result_type(part, np.float32), order="C")
+        np.clip(centred, 2 * values.low - values.high, 2 * values.high - values.low, out=centred)
+        centred -= centre[:, None, None].astype(centred.dtype)
+        planes[:, top : top + step] = np.tensordot(axes.astype(centred.dtype), centred, 1)
+    return planes
+
+
+def halved(planes: Array) -> Array:
+    rows = planes[:, :-1:2] + planes[:, 1::2]
+    return np.asarray((rows[:, :, :-1:2] + rows[:, :, 1::2]) * np.float32(0.25))
+
+
+def _strips(height: int, width: int) -> Iterator[tuple[int, int]]:
+    step = max(_POSITIONS_AT_A_TIME // max(width, 1), _FEWEST_ROWS)
+    return ((top, min(step, height - top)) for top in range(0, height if width > 0 else 0, step))
+
+
+def map_strips(
+    planes: Array, words: Words, lattice: Lattice, harmonics: Harmonics
+) -> Iterator[tuple[int, Array]]:
+    for top, n_rows in _strips(*map(lattice.count, planes.shape[1:])):
+        yield top, mix(harmonics, words.maps(planes, lattice, top, n_rows), _ONE_POINT, 0, n_rows)
+
+
+def ring_strips(
+    reduced: Array, radii: list[int], harmonics: Harmonics
+) -> Iterator[tuple[int, Array]]:
+    """A point without data takes the mean, which is zero. A ring needs most of its points."""
+    points, missing = ring_points(radii), np.isnan(reduced[0])
+    if has_gaps := missing.any():
+        reduced[:, missing] = 0
+    for top, n_rows in _strips(*(length - 2 * radii[-1] for length in reduced.shape[1:])):
+        values = mix(harmonics, reduced, points, top, n_rows)
+        if has_gaps:
+            gaps = [missing[top + y :, x:][:n_rows, : values.shape[2]] for y, x in points]
+            values[:, np.mean(gaps, 0) > MOST_GAPS] = np.nan
+        yield top, values
+
+
+def without_nodata(values: Array) -> Array:
+    """A position with any NaN adds nothing to a moment."""
+    values[:, np.isnan(values).any(axis=0)] = 0
+    return values
+
+
+@functools.cache
+def _triangle(width: int, parts: int) -> tuple[Array, Array]:
+    """The flat indices of an upper triangle, and the weights that keep the matrix's length."""
+    rows, columns = np.triu_indices(width)
+    return rows * width + columns, np.sqrt(parts * (1 + (rows != columns)))
+
+
+def _rooted(blocks: list[Array]) -> Array:
+    """(windows, features) of unit length: the matrices' power, as their upper triangles."""
+    spectra = [
+        np.linalg.eigh(block.astype(float) / n) for block, n in zip(blocks, PARTS, strict=True)
+    ]
+    noise = _NOISE * np.hstack([values for values, _ in spectra]).max(axis=1, keepdims=True)
+    triangles = []
+    for (values, vectors), parts in zip(spectra, PARTS, strict=True):
+        powers = (values.clip(0) + noise) ** _POWER - noise**_POWER
+        indices, weights = _triangle(values.shape[1], parts)
+        root = (vectors * powers[:, None]) @ vectors.mT
+        triangles.append(root.reshape(len(root), -1).take(indices, axis=1) * weights)
+    features = np.hstack(triangles)
+    return np.asarray(features / np.linalg.norm(features, axis=1, keepdims=True).clip(1e-30), "f4")
+
+
+@dataclass(frozen=True, eq=False)
+class MomentEncoder:
+    values: ValueRange
+    band_centre: Array  # (bands,) float64
+    band_axes: Array  # (channels, bands) float64
+    lattice: Lattice
+    words: Words
+    map_harmonics: Harmonics
+    map_centre: Array  # (channels of a ring's point,) float32
+    map_axes: Array  # (channels of a ring's point, harmonics) float32
+    radii: list[int]
+    ring_harmonics: Harmonics
+    ring_axes: list[Array]  # for each block, (kept, width) float32
+    n_levels: int
+
+    @property
+    def n_features(self) -> int:
+        widths = [*self.map_harmonics.widths.tolist(), *map(len, self.ring_axes)]
+        return sum(width * (width + 1) // 2 for width in widths)
+
+    @property
+    def least_size(self) -> int:
+        return self.lattice.reach(2 * self.radii[-1])
+
+    def spans(self, starts: Array, length: int, whole: int, level: int, layer: int) -> Array:
+        """The positions that lie wholly in each window. One off the lattice moves to it."""
+        ring_side = 2 * self.radii[-1] * layer
+        firsts = np.floor(starts / (self.lattice.pitch << level) + 0.5).astype(np.int64)
+        count, room = (self.lattice.count(x >> level, ring_side) for x in (length, whole))
+        return np.add.outer(np.minimum(firsts, room - count), [0, count])
+
+    def sums(self, pixels: Array, tops: Array, lefts: Array, size: tuple[int, int]) -> list[Array]:
+        """The moment sums of the maps, and of the rings: each (window down, across, sums)."""
+        layers = self.map_harmonics, self.ring_harmonics
+        totals = [np.zeros((len(tops), len(lefts), x.n_sums), np.float32) for x in layers]
+        planes = components(pixels, self.band_centre, self.band_axes, self.values)
+        clean = without_nodata if np.isnan(planes).any() else np.asarray
+
+        def add(layer: int, level: int, top: int, values: Array) -> None:
+            rows = self.spans(tops, size[0], pixels.shape[0], level, layer) - top
+            columns = self.spans(lefts, size[1], pixels.shape[1], level, layer)
+            add_windows(layers[layer], clean(values), rows, columns, 2**level, totals[layer])
+
+        for level in range(self.n_levels):
+            reduced = padded_planes(len(self.map_axes), *map(self.lattice.count, planes.shape[1:]))
+            for top, values in map_strips(planes, self.words, self.lattice, self.map_harmonics):
+                part = np.tensordot(self.map_axes, values, 1)
+                reduced[:, top : top + part.shape[1]] = part - self.map_centre[:, None, None]
+                add(0, level, top, values)
+            for top, values in ring_strips(reduced, self.radii, self.ring_harmonics):
+                add(1, level, top, values)
+            planes = halved(planes)
+        return totals
+
+    def descriptors(self, maps: Array, rings: Array) -> Array:
+        """(windows, features) from their sums. No data gives zeros."""
+        each = zip(self.ring_axes, self.ring_harmonics.blocks(rings), strict=True)
+        reduced = [axes @ block @ axes.T for axes, block in each]
+        features = np.hstack([_rooted(self.map_harmonics.blocks(maps)), _rooted(reduced)])
+        return np.asarray(features * rings.any(axis=1, keepdims=True))

@@ -1,0 +1,48 @@
+"""Presets: names for a feature extractor and an estimator that go together."""
+
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+
+from qfl_dask.errors import require_choice
+
+PresetName: TypeAlias = Literal["default", "paper"]
+ProfileName: TypeAlias = Literal["reconstruction", "plain"]
+
+
+class Preset(NamedTuple):
+    features: Any
+    estimator: Any
+
+
+# Each job's parts are imported late, so that a command loads the kernels of only its own.
+def _for_pixels() -> dict[str, Preset]:
+    from qfl_dask.estimators.rotation_ensemble import RotationEnsemble
+    from qfl_dask.features.kinds import SpectralGradient, Spectrum
+    from qfl_dask.features.profile import MorphologicalProfile
+    from qfl_dask.features.scales import EdgeAwareScales
+
+    plain_profile = MorphologicalProfile(radii=(1, 2, 4, 8, 12), by_reconstruction=False)
+    return {
+        "default": Preset([Spectrum(), EdgeAwareScales(), plain_profile], RotationEnsemble()),
+        "paper": Preset(
+            [Spectrum(), SpectralGradient(), MorphologicalProfile(differential=True)],
+            RotationEnsemble(
+                "mlpa", weights=(1, 1, 10), n_estimators=20, n_subsets=5, n_components=10
+            ),
+        ),
+    }
+
+
+def _for_scenes() -> dict[str, Preset]:
+    from qfl_dask.estimators.linear_svm import LinearSVM
+    from qfl_dask.features.quaternion.extractors import QuaternionFeatures, QuaternionMoments
+
+    return {
+        "default": Preset(QuaternionMoments(), LinearSVM()),
+        "paper": Preset(QuaternionFeatures(), LinearSVM(kernel="chi2")),
+    }
+
+
+def preset(job: Literal["pixels", "scenes"], name: str) -> Preset:
+    """New, unfitted parts."""
+    require_choice("preset", name, get_args(PresetName))
+    return (_for_pixels if job == "pixels" else _for_scenes)()[name]

@@ -1,0 +1,49 @@
+from contextlib import contextmanager
+
+import dask.array as da
+import distributed
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from qfl_dask.jobs.collections import compute
+from qfl_dask.jobs.progress import reporting_to, section
+from qfl_dask.jobs.reductions import moments
+from qfl_dask.jobs.windows import Windows
+
+spans = st.tuples(st.integers(-3, 9), st.integers(1, 15)).map(lambda x: (x[0], max(x[0], 0) + x[1]))
+
+
+@given(st.integers(1, 10), st.integers(1, 12), spans, spans)
+def test_a_window_is_the_slice_whatever_blocks_it_spans(rows, columns, down, across):
+    whole = np.arange(120).reshape(10, 12)
+    array = da.from_array(whole, chunks=(rows, columns))
+    task = Windows(array).task(down, across)
+    window = task({key: array.blocks[key[1:]].compute() for key in task.dependencies})
+    expected = whole[max(down[0], 0) : down[1], max(across[0], 0) : across[1]]
+    np.testing.assert_array_equal(window, expected)
+
+
+@given(st.integers(2, 200), st.integers(1, 4))
+def test_moments_keep_float64_precision_far_from_zero(rows, columns):
+    table = (np.random.default_rng(0).normal(size=(200, 4)) + 1e6).astype(np.float32)
+    found = moments(da.from_array(table, chunks=(rows, columns))).compute()
+    np.testing.assert_allclose(found.mean, table.mean(axis=0, dtype=float), rtol=1e-14)
+    np.testing.assert_allclose(found.covariance, np.cov(table.T, bias=True), atol=1e-9)
+
+
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_progress_rises_to_the_total(on_cluster, request):
+    updates = []
+
+    @contextmanager
+    def listener(title):
+        yield lambda done, total: updates.append((title, done / total))
+
+    if on_cluster:
+        client = distributed.Client(request.getfixturevalue("cluster"))
+        request.addfinalizer(client.close)
+    with reporting_to(listener), section("Outer"):
+        np.testing.assert_array_equal(compute(da.arange(4, chunks=1), "inner"), range(4))
+    assert updates == [("Outer: inner", share) for share in (0.25, 0.5, 0.75, 1)]
