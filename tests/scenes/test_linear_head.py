@@ -19,7 +19,7 @@ def test_the_search_for_a_cost_stops_early_at_the_best_of_all(monkeypatch):
     losses = [fit_temperature(np.vstack(scores), truth)[0] for scores in paths]
     tried = []
     monkeypatch.setattr(
-        linear_head, "fit_temperature", lambda *x: tried.append(x) or fit_sharpness(*x)
+        linear_head, "fit_temperature", lambda *x: tried.append(x) or fit_temperature(*x)
     )
     cost, _ = linear_head._cross_validate(problem, folds, linear_head.COSTS)
     assert cost == linear_head.COSTS[np.argmin(losses)]
