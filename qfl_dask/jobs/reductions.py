@@ -10,6 +10,7 @@ from dask.base import tokenize
 from dask.delayed import Delayed, delayed
 from dask.task_spec import Task
 
+from qfl_dask.jobs.blocks import Blocks
 from qfl_dask.kernels.moments import Moments
 
 _FAN_IN = 8
@@ -19,6 +20,20 @@ Term = TypeVar("Term")
 
 def _add(*terms: Any) -> Any:
     return functools.reduce(operator.add, terms)
+
+
+def summed(blocks: Blocks) -> Blocks:
+    """The sums along the last axis, which is left with one block. Blocks need only have `+`."""
+    *others, length = blocks.shape
+    if length == 1:
+        return blocks
+
+    def task(*index: int) -> Task:
+        terms = range(length)[index[-1] * _FAN_IN :][:_FAN_IN]
+        return Task(None, _add, *(blocks.ref(*index[:-1], term) for term in terms))
+
+    shape = *others, -(-length // _FAN_IN)
+    return summed(Blocks(f"sum-{tokenize(blocks.name)}", shape, task, [blocks]))
 
 
 def _reduce(terms: Sequence[Term], join: Callable[..., Term]) -> Term:

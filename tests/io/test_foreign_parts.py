@@ -1,0 +1,75 @@
+import sys
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import (
+    GradientBoostingClassifier,
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+)
+from sklearn.feature_selection import SelectKBest
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, PolynomialFeatures
+from sklearn.svm import SVC
+
+import qfl_dask as qfl
+from qfl_dask.io.foreign_parts import foreign_data, foreign_part
+
+CLASSES = np.arange(90) % 3
+TABLE = np.random.default_rng(0).normal(size=(90, 4)) + CLASSES[:, None]
+FOREST = RandomForestClassifier(3, random_state=0)
+
+
+def doubled(table):
+    return 2 * table
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        make_pipeline(SelectKBest(k=3), PolynomialFeatures(), FOREST),
+        GradientBoostingClassifier(n_estimators=2),
+        HistGradientBoostingClassifier(max_iter=2),
+        CalibratedClassifierCV(SVC()),
+        KNeighborsClassifier(),
+        KNeighborsClassifier(algorithm="ball_tree"),
+        MLPClassifier(4, tol=1),
+    ],
+)
+def test_stock_estimators_load_untrusted_and_keep_one_checksum(estimator):
+    data = foreign_data("part", fitted := clone(estimator).fit(TABLE, CLASSES))
+    first, second = (foreign_part(data, "part", ()) for _ in range(2))
+    assert foreign_data("part", fitted).checksum() == data.checksum()
+    assert {foreign_data("part", x).checksum() for x in (first, second)} == {data.checksum()}
+    np.testing.assert_array_equal(first.predict_proba(TABLE), fitted.predict_proba(TABLE))
+
+
+@pytest.mark.parametrize(
+    ("column", "value"), [("children_left", 10**6), ("children_right", 0), ("feature", 4)]
+)
+def test_a_tree_that_points_astray_is_refused(column, value):
+    forest = clone(FOREST).fit(TABLE, CLASSES)
+    getattr(forest.estimators_[1].tree_, column)[0] = value
+    with pytest.raises(ValueError, match="out of range"):
+        foreign_part(foreign_data("part", forest), "part", ())
+
+
+def test_other_code_loads_only_if_it_is_trusted():
+    data, name = foreign_data("part", FunctionTransformer(doubled)), f"{__name__}.doubled"
+    with pytest.raises(qfl.InputError, match=rf'trusted=\["{name}"\]'):
+        foreign_part(data, "part", ())
+    assert foreign_part(data, "part", [name]).transform(np.ones(1)) == 2
+
+
+def test_what_cannot_be_saved_says_why(monkeypatch):
+    with pytest.raises(qfl.InputError, match=r"FunctionTransformer cannot be saved.*lambda"):
+        foreign_data("part", FunctionTransformer(lambda x: x))
+    with pytest.raises(qfl.InputError, match="qfl's own RotationEnsemble"):
+        foreign_data("part", make_pipeline(qfl.RotationEnsemble()))
+    monkeypatch.setitem(sys.modules, "skops.io", None)
+    with pytest.raises(qfl.InputError, match=r"\.\[skops\]"):
+        foreign_data("part", FOREST)
