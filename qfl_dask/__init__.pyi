@@ -15,6 +15,7 @@ from .io.samples import sample_data as sample_data
 from .loading import load as load
 from .pixels.classifier import PixelClassifier as PixelClassifier
 from .pixels.classifier import RotationEnsemble as RotationEnsemble
+from .prediction import predict as predict
 from .reports import pictures as pictures
 from .reports.assessment import assess as assess
 from .reports.pixels import evaluate_pixels as evaluate_pixels

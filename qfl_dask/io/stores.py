@@ -28,7 +28,7 @@ from qfl_dask.locations import (
     zarr_store,
 )
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Kind: TypeAlias = Literal[
     "images", "features", "codebook", "scene model", "cube", "map", "pixel model"

@@ -1,0 +1,211 @@
+"""Applying a fitted model to files: rasters become maps, and images become a table."""
+
+import copy
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Literal
+
+import xarray as xr
+
+from qfl_dask.errors import AlreadyFinished, InputError, require_choice
+from qfl_dask.io.images.opening import as_paths
+from qfl_dask.io.outputs.archives import Summary
+from qfl_dask.io.outputs.concurrent_jobs import run_each
+from qfl_dask.io.outputs.maps import MAP_SUFFIXES, Origin, layer_files, map_job
+from qfl_dask.io.outputs.result_tables import TABLE_SUFFIXES
+from qfl_dask.io.outputs.staging import Inputs, Output
+from qfl_dask.io.rasters.gdal_rasters import files_behind
+from qfl_dask.io.rasters.opening import Raster, open_raster
+from qfl_dask.io.rasters.raster_lists import RasterList, open_rasters, require_own_names
+from qfl_dask.io.stores import ZarrFormat, read_record
+from qfl_dask.jobs.progress import section
+from qfl_dask.kernels.devices import Device, chosen
+from qfl_dask.loading import load
+from qfl_dask.locations import Location, PathLike, is_path, locate, make_folder, stamp, suffix_of
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """What a call of `predict` did.
+
+    Attributes
+    ----------
+    written : each map or table that it wrote, with its (height, width) or its (rows,).
+    finished : those that were there already, from the same inputs and settings.
+    problems : a message for each raster that has no new map, or image that has no label.
+    table : the counts of a table's rows, or None for maps.
+    """
+
+    written: dict[Location, tuple[int, ...]] = field(default_factory=dict)
+    finished: list[Location] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    table: Summary | None = None
+
+
+@dataclass(frozen=True)
+class Results:
+    """The options that a map depends on. Receipts hold a digest of this class's `repr`."""
+
+    confidence: bool
+    probabilities: bool
+    min_confidence: float | None
+    window: int | None
+    step: int | None
+    zarr_format: ZarrFormat
+    map_format: str
+
+    @property
+    def layers(self) -> list[str]:
+        wanted = {"map": True, "confidence": self.confidence, "probability": self.probabilities}
+        return [name for name, is_wanted in wanted.items() if is_wanted]
+
+
+def _map_paths(rasters: RasterList, path: Location, map_format: str) -> list[Location]:
+    if suffix_of(path) in MAP_SUFFIXES:
+        if len(rasters) > 1:
+            raise InputError(f"{len(rasters)} rasters need a folder for their maps, not {path}.")
+        return [path]
+    if suffix_of(path)[1:].isalpha() and not path.is_dir():
+        raise InputError(f"{path} must end in .tif or .zarr, or be a folder for maps.")
+    require_own_names(rasters.files)
+    return [path / f"{raster.name}.{map_format}" for raster in rasters.files]
+
+
+class _Mapper:
+    """Writes the maps of one model, and notes in `done` what became of each."""
+
+    def __init__(self, model: Any, results: Results) -> None:
+        self.results, self.done = results, Prediction()
+        self.facts = {"setting": results, "model": model.fingerprint}
+        self.classify: Callable[..., xr.Dataset] = model.classify
+        if results.window is not None:
+            self.facts["device"] = chosen(model.get_params()["device"])
+            self.classify = partial(
+                model.classify_windows, window=results.window, step=results.step
+            )
+
+    def _write(self, cube: xr.DataArray, output: Output, origin: Origin) -> None:
+        mapped = self.classify(cube, min_confidence=self.results.min_confidence)
+        try:
+            map_job(mapped[self.results.layers], output, self.results.zarr_format, origin)
+            self.done.written[output.path] = mapped["map"].shape
+        except AlreadyFinished:
+            self.done.finished.append(output.path)
+
+    def map_cube(self, cube: xr.DataArray, output: Output) -> Prediction:
+        """The job resumes only if the cube names the file that it is read from."""
+        source, origin = cube.encoding["source"], Origin()
+        Inputs(files_behind(source)).require_apart(*layer_files(output.path, self.results.layers))
+        if locate(source).exists():
+            origin = Origin.of(
+                [source], cube, lambda: cube, file=stamp(locate(source)), **self.facts
+            )
+        self._write(cube, output, origin)
+        return self.done
+
+    def map_rasters(self, rasters: RasterList, output: Output) -> Prediction:
+        """A raster that fails does not stop the others. If all do, that is an error."""
+        paths = _map_paths(rasters, output.path, self.results.map_format)
+        files = (name for x in rasters.files for name in (*x.files, x.mask) if name)
+        inputs = Inputs(source for name in files for source in files_behind(name))
+        problems: dict[int, str] = {}
+
+        def map_one(number: int) -> None:
+            raster, reopen = rasters.files[number], partial(rasters.__getitem__, number)
+            is_in_folder = paths[number] != output.path
+            try:
+                inputs.require_apart(*layer_files(paths[number], self.results.layers))
+                cube = reopen()
+                origin = Origin.of(raster.files, cube, reopen, **self.facts)
+                with section(raster.name) if is_in_folder else nullcontext():
+                    self._write(cube, replace(output, path=paths[number]), origin)
+            except InputError as error:
+                if not is_in_folder:
+                    raise
+                problems[number] = f"{raster.name}: {error}"
+
+        run_each(map_one, len(rasters), "Mapping rasters")
+        if len(problems) == len(rasters):
+            raise InputError(problems[0])
+        return Prediction(
+            dict(sorted(self.done.written.items(), key=str)),
+            sorted(self.done.finished, key=str),
+            [problems[number] for number in sorted(problems)],
+        )
+
+
+def predict(
+    model: Any,
+    inputs: "Raster | Sequence[PathLike] | RasterList",
+    path: PathLike,
+    *,
+    confidence: bool = False,
+    probabilities: bool = False,
+    min_confidence: float | None = None,
+    window: int | None = None,
+    step: int | None = None,
+    zarr_format: ZarrFormat = 3,
+    map_format: Literal["tif", "zarr"] = "tif",
+    device: Device = "auto",
+    overwrite: bool = False,
+    update: bool = False,
+    scratch: "PathLike | None" = None,
+    trusted: Sequence[str] = (),
+) -> Prediction:
+    """Map rasters, or label images into a table, as `qfl predict` does. A second call resumes.
+
+    Parameters
+    ----------
+    model : a fitted `PixelClassifier` or `SceneClassifier`, or the path of a saved one.
+    inputs : files, a folder, a store or a CSV manifest; or what `open_rasters` or `open_raster`
+        returns. On a cluster, several rasters are mapped side by side.
+    path : `.tif` or `.zarr` for a map, a folder for several, or `.csv`, `.gpkg` or `.parquet`.
+    confidence, probabilities : also write these, as `write_map` does or as a table's columns.
+    min_confidence : below this probability, the result is "unclassified".
+    window, step : map rasters with a scene model, in windows of this side and this far apart.
+    zarr_format : of a map. GDAL before 3.11 needs 2.
+    map_format : of the maps in a folder.
+    device : where a scene model encodes. "auto" is the model's own.
+    overwrite : replace an output that was made from something else.
+    update : bring an output up to date, redoing only the files that are new or changed.
+    scratch : a folder or URL that all workers can write to, if that of `path` is not.
+    trusted : as for `load`, if `model` is a path.
+    """
+    require_choice("map_format", map_format, ("tif", "zarr"))
+    if str(path).endswith("/") and suffix_of(path) not in (".zarr", ""):
+        make_folder(locate(path))  # a folder with a dot in its name
+    output, sources = Output.at(path, overwrite, update, scratch), as_paths(inputs)
+    Inputs(sources).require_apart(output.path)
+    if is_path(model):
+        read_record(locate(model), "scene model", "pixel model")
+        model = load(model)
+    if not hasattr(model, "classify") or not hasattr(model, "classes_"):
+        raise InputError(f"model must be a fitted classifier of qfl, not {type(model).__name__}.")
+    if not hasattr(model, "classify_windows"):
+        if window is not None or step is not None:
+            raise InputError("This model maps each pixel, so it takes no `window` or `step`.")
+    elif device != "auto":
+        model = copy.copy(model).set_params(device=device)
+
+    if hasattr(model, "classify_windows") and window is None:
+        if step is not None or not sources or suffix_of(path) not in TABLE_SUFFIXES:
+            raise InputError(
+                f"{path} must end in .csv, .gpkg or .parquet, and the inputs be files: the labels "
+                "of images are a table. To map a raster with this model, give `window`."
+            )
+        columns = {"min_confidence": min_confidence, "probabilities": probabilities}
+        table = model.predict_to(sources, **columns, **vars(output))
+        if table.n_new is None:
+            return Prediction({}, [output.path], table.problems, table)
+        return Prediction({output.path: (table.n_rows,)}, [], table.problems, table)
+    mapper = _Mapper(
+        model,
+        Results(confidence, probabilities, min_confidence, window, step, zarr_format, map_format),
+    )
+    if isinstance(inputs, RasterList):
+        return mapper.map_rasters(inputs, output)
+    if sources:
+        return mapper.map_rasters(open_rasters(sources), output)
+    return mapper.map_cube(open_raster(inputs), output)
