@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -32,8 +33,8 @@ from qfl_dask.io.outputs.archives import (
 )
 from qfl_dask.io.outputs.result_tables import table_job
 from qfl_dask.io.outputs.staging import Job, Output
-from qfl_dask.jobs.collections import compute
-from qfl_dask.jobs.graphs import array_of_boxes, block_refs, unboxed
+from qfl_dask.jobs.blocks import Blocks, Constant, blocks_of
+from qfl_dask.jobs.runner import compute_blocks
 from qfl_dask.jobs.scratch import Columns
 from qfl_dask.kernels import Array
 from qfl_dask.locations import suffix_of
@@ -68,8 +69,22 @@ def _stored_parts(descriptors: Descriptors, rows: Array) -> Parts:
     some = descriptors.take(rows)
     data = some.array.data.rechunk({1: -1})
     names = np.split(some.files, np.cumsum(data.chunks[0])[:-1])
-    tasks = [Task(None, _stored_rows, *pair) for pair in zip(block_refs(data), names, strict=True)]
-    return Parts(data.chunks[0], array_of_boxes(f"stored-{tokenize(data.name)}", tasks, [data]))
+    chunks = blocks_of(data)
+
+    def task(number: int) -> Task:
+        return Task(None, _stored_rows, chunks.task_for(number, 0), names[number])
+
+    return Parts(data.chunks[0], Blocks(f"stored-{data.name}", (len(names),), task, [data]))
+
+
+def _encoded_parts(images: ImageCollection, codebook: Codebook, rows: Array) -> Parts:
+    parts: Any = encode_with_notes(images.take(rows), codebook)
+    boxes = blocks_of(parts.blocks)  # an array with one `Columns` in each chunk
+
+    def task(number: int) -> Task:
+        return Task(None, itemgetter(0), boxes.task_for(number))
+
+    return Parts(parts.sizes, Blocks(f"noted-{boxes.name}", boxes.shape, task, boxes.needs))
 
 
 def _describing(scenes: Scenes, codebook: Codebook) -> tuple[Callable[[Array], Parts], int]:
@@ -77,9 +92,9 @@ def _describing(scenes: Scenes, codebook: Codebook) -> tuple[Callable[[Array], P
     if isinstance(scenes, Descriptors):
         require_same_codebook(scenes, codebook)
         return partial(_stored_parts, scenes), scenes.array.data.chunksize[0]
-    compute(scale_check(scenes, codebook), "Checking")
+    compute_blocks(blocks_of(scale_check(scenes, codebook)), "Checking")
     images = scenes.taking_notes(_rows_in(_VALUES_A_TASK, codebook))
-    return lambda rows: encode_with_notes(images.take(rows), codebook), images.per_task
+    return partial(_encoded_parts, images, codebook), images.per_task
 
 
 def encode_archive(images: ImageCollection, codebook: Codebook, output: Output) -> Summary:
@@ -101,11 +116,14 @@ def encode_archive(images: ImageCollection, codebook: Codebook, output: Output) 
     return archive_store_job(archive, output, "features", make, **facts)
 
 
-def _classified(box: Array, head: LinearHead, keeps_all: bool) -> Columns:
-    columns = dict(unboxed(box))
-    shares = head.probabilities(np.nan_to_num(columns.pop(BULK))).astype(np.float32)
-    columns |= {"choice": shares.argmax(axis=1).astype(np.int16), "confidence": shares.max(axis=1)}
-    return columns | ({"probability": shares} if keeps_all else {})
+def _classified(block: Columns, head: LinearHead, keeps_all: bool) -> Columns:
+    columns = dict(block)
+    probabilities = head.probabilities(np.nan_to_num(columns.pop(BULK))).astype(np.float32)
+    columns |= {
+        "choice": probabilities.argmax(axis=1).astype(np.int16),
+        "confidence": probabilities.max(axis=1),
+    }
+    return columns | ({"probability": probabilities} if keeps_all else {})
 
 
 def _shown(classes: Array, least: float | None, rows: Columns) -> dict[str, Any]:
@@ -113,10 +131,12 @@ def _shown(classes: Array, least: float | None, rows: Columns) -> dict[str, Any]
     if least is not None:
         labels = np.where(rows["confidence"] < np.float32(least), UNCLASSIFIED, labels.astype(str))
     table = {"label": labels.astype(object) if labels.dtype.kind == "U" else labels}
-    shares = {"confidence": rows["confidence"]}
+    probabilities = {"confidence": rows["confidence"]}
     if "probability" in rows:
-        shares |= {f"p_{name}": x for name, x in zip(classes, rows["probability"].T, strict=True)}
-    table |= {name: x.astype(float).round(4) for name, x in shares.items()}
+        probabilities |= {
+            f"p_{name}": x for name, x in zip(classes, rows["probability"].T, strict=True)
+        }
+    table |= {name: x.astype(float).round(4) for name, x in probabilities.items()}
     return {name: np.ma.array(column, mask=is_missing) for name, column in table.items()}
 
 
@@ -129,17 +149,20 @@ def label_archive(
 ) -> Summary:
     require_min_confidence(min_confidence, model.head.classes)
     archive, checksum = Archive.of(scenes), model.to_data().checksum()
-    head, needed = model.head_node()
+    head = Constant.of(f"linear-head-{checksum}", model.head)
 
     def make(job: Job, earlier: Columns | None) -> Ledger:
         describe, per_task = _describing(scenes, model.codebook)
 
         def work(rows: Array) -> Parts:
             parts = describe(rows)
-            boxes = block_refs(parts.boxes)
-            tasks = [Task(None, _classified, box, head, with_probabilities) for box in boxes]
-            name = f"labels-{tokenize(parts.boxes.name, checksum, with_probabilities)}"
-            return Parts(parts.sizes, array_of_boxes(name, tasks, [parts.boxes, needed]))
+
+            def task(number: int) -> Task:
+                described = parts.blocks.task_for(number)
+                return Task(None, _classified, described, head.ref(), with_probabilities)
+
+            name = f"labels-{tokenize(parts.blocks.name, checksum, with_probabilities)}"
+            return Parts(parts.sizes, Blocks(name, parts.blocks.shape, task, [parts.blocks, head]))
 
         return work_through(archive, work, per_task, job, earlier, "Predicting")
 

@@ -34,7 +34,7 @@ from qfl_dask.io.outputs.archives import (
 from qfl_dask.io.outputs.staging import Job, Output, Plan, facts_of, run_job
 from qfl_dask.io.outputs.writes import write_blocks
 from qfl_dask.io.stores import Kind, create_variable, new_store, write_small
-from qfl_dask.jobs.graphs import array_of_boxes
+from qfl_dask.jobs.blocks import Blocks
 from qfl_dask.jobs.scratch import Columns
 from qfl_dask.kernels import Array
 from qfl_dask.locations import digest, locate, stamp
@@ -118,10 +118,14 @@ def _pixel_columns(tiles: Tiles, usual: Format) -> Columns:
 
 
 def _pixel_parts(images: FileCollection, usual: Format, rows: Array) -> Parts:
-    partitions = (some := images.take(rows)).partitions(0)
-    tasks = [Task(None, _pixel_columns, *part.tasks, usual) for part in partitions]
-    boxes = array_of_boxes(f"pixels-{tokenize(some.token(), usual)}", tasks, [])
-    return Parts([len(part.images) for part in partitions], boxes)
+    some = images.take(rows)
+    partitions = some.partitions(0)
+
+    def task(number: int) -> Task:
+        return Task(None, _pixel_columns, *partitions[number].tasks, usual)
+
+    blocks = Blocks(f"pixels-{tokenize(some.token(), usual)}", (len(partitions),), task)
+    return Parts([len(part.images) for part in partitions], blocks)
 
 
 def ingest_images(images: ImageCollection, output: Output) -> Summary:

@@ -1,12 +1,12 @@
 """Jobs with a row for each image of an archive.
 
-A task leaves a record of its rows in scratch. A row is known by its file's path and stamp, so one
-rule serves a resume and an update: a row that a record or the earlier output has is not done again.
+Each block of a stage is a record of some rows, in scratch. A row is known by its file's path and
+stamp, so a resume and an update are alike: a stage gets the rows that no record or output has.
 """
 
 import hashlib
 import itertools
-import time
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -23,9 +23,10 @@ from qfl_dask.io.images.collection import Note
 from qfl_dask.io.images.file_collection import FileCollection, for_each, paths_of, stamp_or_zero
 from qfl_dask.io.outputs.staging import RECORDS, Job
 from qfl_dask.io.stores import kind_of, open_group, read_chunk, read_small
-from qfl_dask.jobs.batches import batch_size, run_batches
-from qfl_dask.jobs.graphs import array_of, array_of_boxes, block_refs
-from qfl_dask.jobs.scratch import Columns, Scratch, out_of_reach
+from qfl_dask.jobs.blocks import Blocks, Index, Stage
+from qfl_dask.jobs.runner import run_job, stages_of
+from qfl_dask.jobs.scheduling import n_threads
+from qfl_dask.jobs.scratch import Columns, Scratch
 from qfl_dask.kernels import Array
 from qfl_dask.locations import Location, absolute, digest, locate, side_by_side, stamp
 
@@ -34,19 +35,17 @@ BULK = "bulk"  # the one column that never comes to the client
 
 _EARLIER = ""  # in place of a record's name: the output that is being updated
 _AT_A_TIME = 1 << 16
+_FEWEST_BLOCKS, _BLOCKS_A_THREAD = 4096, 32  # of a stage, which the client plans as a whole
 
 
 def note_columns(notes: Sequence[Note]) -> Columns:
+    """The notes on some images, as the columns that a record keeps."""
     return {
         "stamp": np.array([note.stamp for note in notes], np.int64),
         "problem": np.array([note.problem for note in notes], object),
         "footprint_crs": np.array([note.footprint.crs for note in notes], object),
         "footprint": np.array([note.footprint.corners for note in notes]),
     }
-
-
-def _take(columns: Columns, rows: Any) -> Columns:
-    return {name: values[rows] for name, values in columns.items()}
 
 
 def _digest_of_texts(*columns: Array) -> str:
@@ -59,6 +58,8 @@ def _digest_of_texts(*columns: Array) -> str:
 
 @dataclass(frozen=True)
 class Archive:
+    """The images that a job is given, and how to tell whether each has changed."""
+
     files: Array
     labels: Array
     identity: object  # changes with the list, though not with the files on it
@@ -67,7 +68,7 @@ class Archive:
 
     @classmethod
     def of(cls, images: Any) -> "Archive":
-        """From images or descriptors that were opened from paths."""
+        """The archive of images or descriptors that were opened from paths."""
         files, labels = images.files, images.labels
         if isinstance(images, FileCollection):
 
@@ -84,7 +85,7 @@ class Archive:
         notes = {"key": np.arange(len(files)), "stamp": np.full(len(files), version), **notes}
 
         def stored(rows: Array) -> Task:
-            return Task(None, dict, _take(notes, rows))
+            return Task(None, dict, {name: x[rows] for name, x in notes.items()})
 
         return cls(files, labels, version, stored, notes["stamp"].take)
 
@@ -122,19 +123,52 @@ def _stamps(paths: list[str]) -> Iterator[int]:
 
 @dataclass(frozen=True)
 class Parts:
-    """Lazy work on some rows: a box of `Columns` for each run of them."""
+    """Lazy work on some rows. Block i is the `Columns` of the next `sizes[i]` of them."""
 
     sizes: Sequence[int]
-    boxes: da.Array
+    blocks: Blocks
 
 
-def _save(scratch: Scratch, name: str, known: Columns, box: Array) -> None:
-    columns = box[0] | known
+@dataclass(frozen=True)
+class _Records:
+    """The store of one stage. A block's bulk column is a file apart, written before the rest."""
+
+    scratch: Scratch
+    prefix: str
+
+    def __str__(self) -> str:
+        return str(self.scratch.folder)
+
+    def finished(self) -> set[Index]:
+        names = (name.partition("-") for name in self.scratch.names(RECORDS))
+        return {(int(number),) for prefix, _, number in names if prefix == self.prefix}
+
+    def write(self, index: Index, block: Columns) -> None:
+        name, columns = f"{self.prefix}-{index[0]}", dict(block)
+        if BULK in columns:
+            self.scratch.save(BULK, name, {BULK: columns.pop(BULK)})
+        self.scratch.save(RECORDS, name, columns)
+
+
+def _record(found: Columns, known: Columns) -> Columns:
+    columns = found | known
     if "problem" in known:  # the cause that a store gives is the first one
-        columns["problem"] = np.where(known["problem"] != "", known["problem"], box[0]["problem"])
-    if BULK in columns:
-        scratch.save(BULK, name, {BULK: columns.pop(BULK)})
-    scratch.save(RECORDS, name, columns)
+        columns["problem"] = np.where(known["problem"] != "", known["problem"], found["problem"])
+    return columns
+
+
+def _make_records(archive: Archive, rows: Array, parts: Parts, job: Job, title: str) -> list[str]:
+    """Run the stage for these rows, and return its records' names."""
+    store, edges = _Records(job.scratch, uuid.uuid4().hex), np.cumsum([0, *parts.sizes])
+
+    def task(number: int) -> Task:
+        known = archive.known(rows[edges[number] : edges[number + 1]])
+        return Task(None, _record, parts.blocks.task_for(number), known)
+
+    shape, needs = (len(parts.sizes),), [parts.blocks]
+    stage = Stage(f"records-{store.prefix}", shape, task, needs, title=title, store=store)
+    run_job([*stages_of(*parts.blocks.needs), stage], job.scratch)
+    return [f"{store.prefix}-{number}" for number in range(len(stage))]
 
 
 def _paste(shape: tuple[int, ...], dtype: np.dtype, *pieces: tuple[Any, Any, Any]) -> Array:
@@ -152,18 +186,19 @@ def _from_record(scratch: Scratch, name: str, rows: Any) -> Array:
 
 
 def as_slice(rows: Array) -> Any:
+    """These indices as a slice if they are consecutive, and else as they are."""
     is_run = rows[-1] - rows[0] == len(rows) - 1 and bool(np.all(np.diff(rows) == 1))
     return slice(int(rows[0]), int(rows[-1]) + 1) if is_run else rows
 
 
 @dataclass(frozen=True)
 class Ledger:
-    """Every row of an archive, done."""
+    """The finished rows of an archive: their small columns, and where the bulk of each is."""
 
     columns: Columns
     records: list[str]
     record_of: Array  # (rows,) into `records`
-    place: Array  # (rows,) in that record
+    row_in_record: Array  # (rows,)
     n_new: int
     n_dropped: int
 
@@ -186,17 +221,19 @@ class Ledger:
                 return partial(read_chunk, absolute(str(job.previous)), earlier)
             return partial(_from_record, job.scratch, name)
 
-        tasks, chunks = [], da.core.normalize_chunks((size, *row), (len(self.place), *row))
-        for first, count in zip(range(0, len(self.place), size), chunks[0], strict=True):
-            records, places = (x[first : first + count] for x in (self.record_of, self.place))
+        def task(number: int, *_: int) -> Task:
+            span = slice(number * size, (number + 1) * size)
+            records, theirs = self.record_of[span], self.row_in_record[span]
             groups = {n: np.flatnonzero(records == n) for n in np.unique(records).tolist()}
             pieces = [
-                (reader(self.records[n]), as_slice(places[x]), as_slice(x))
-                for n, x in groups.items()
+                (reader(self.records[n]), as_slice(theirs[ours]), as_slice(ours))
+                for n, ours in groups.items()
             ]
-            tasks.append(Task(None, _paste, (count, *row), np.dtype(dtype), *pieces))
+            return Task(None, _paste, (len(records), *row), np.dtype(dtype), *pieces)
+
+        chunks = da.core.normalize_chunks((size, *row), (len(self.record_of), *row))
         name = f"rows-{tokenize(self.token, self.records, str(job.target))}"
-        return array_of(name, tasks, chunks, dtype, [])
+        return Blocks(name, tuple(map(len, chunks)), task).as_array(chunks, dtype)
 
 
 def _read_records(scratch: Scratch, names: list[str]) -> list[Columns]:
@@ -204,14 +241,14 @@ def _read_records(scratch: Scratch, names: list[str]) -> list[Columns]:
 
 
 def _find(wanted: Array, among: Array) -> Array:
-    """A place of each, or −1."""
-    distinct, places = np.unique(among, return_index=True)
-    return np.asarray(np.append(places, -1)[pd.Index(distinct).get_indexer(wanted)])
+    """For each wanted value, an index into `among` that has it, or −1."""
+    distinct, indices = np.unique(among, return_index=True)
+    return np.asarray(np.append(indices, -1)[pd.Index(distinct).get_indexer(wanted)])
 
 
 def _done_before(archive: Archive, tables: list[Columns]) -> Array:
-    """For each row, its place among the tables' rows, or −1. A bad file is tried again."""
-    places = np.full(len(archive.files), -1)
+    """For each row, its index among the tables' rows, or −1. A bad file is tried again."""
+    indices = np.full(len(archive.files), -1)
     if tables:
         keys, stamps, problems = (np.concatenate([x[n] for x in tables]) for n in NOTES[:3])
         good = np.flatnonzero(problems == "")
@@ -221,8 +258,8 @@ def _done_before(archive: Archive, tables: list[Columns]) -> Array:
             now = archive.stamps(rows)
             found = _find(ours[rows] ^ now, (keys ^ stamps)[good])
             found = np.where(now == 0, by_key[rows], found)  # a file out of reach keeps its row
-            places[rows[found >= 0]] = good[found[found >= 0]]
-    return places
+            indices[rows[found >= 0]] = good[found[found >= 0]]
+    return indices
 
 
 def _count_dropped(archive: Archive, earlier: Columns, job: Job, is_precious: bool) -> int:
@@ -231,7 +268,7 @@ def _count_dropped(archive: Archive, earlier: Columns, job: Job, is_precious: bo
     if not job.may_drop and count > (0 if is_precious else len(keys) // 2):
         raise InputError(
             f"{job.previous} has {count:,} image(s) that the input lacks. Name the whole archive, "
-            "or add --overwrite to drop them."
+            "or add `overwrite=True` to drop them."
         )
     return count
 
@@ -245,9 +282,9 @@ def work_through(
     title: str,
     is_precious: bool = False,
 ) -> Ledger:
-    """Run `work` on the rows that are not yet done, a batch at a time.
+    """Run `work` on the rows that are not yet done. A block of it has about `per_task` rows.
 
-    Rows are precious if the output may be the only copy of them.
+    Rows are precious if the `earlier` output may be the only copy of them.
     """
     names = job.scratch.names(RECORDS)
     tables = _read_records(job.scratch, names)
@@ -255,42 +292,29 @@ def work_through(
     if earlier:
         n_dropped = _count_dropped(archive, earlier, job, is_precious)
         names, tables = [_EARLIER, *names], [earlier, *tables]
-    places = _done_before(archive, tables)
-    todo, attempt, n_old = np.flatnonzero(places < 0), f"{time.time_ns():x}", len(names)
-
-    def batches() -> Iterator[da.Array]:
-        step = batch_size() * per_task
-        for first in range(0, len(todo), step):
-            parts = work(rows := todo[first : first + step])
-            saves = []
-            for box, stop, size in zip(
-                block_refs(parts.boxes), np.cumsum(parts.sizes), parts.sizes, strict=True
-            ):
-                names.append(f"{attempt}-{len(names) - n_old}")
-                own = archive.known(rows[stop - size : stop])
-                saves.append(Task(None, _save, job.scratch, names[-1], own, box))
-            yield array_of_boxes(f"record-{attempt}{first:x}", saves, [parts.boxes])
-
-    if len(todo):
-        total = -(-len(places) // per_task)
-        run_batches(batches(), title, total - -(-len(todo) // per_task), total)
-    lengths = [len(table["key"]) for table in tables]
-    places[todo] = sum(lengths) + np.arange(len(todo))
-    try:
-        tables += _read_records(job.scratch, names[n_old:])
-    except FileNotFoundError:
-        raise out_of_reach(job.scratch.folder) from None
+    indices = _done_before(archive, tables)
+    todo = np.flatnonzero(indices < 0)
+    indices[todo] = sum(len(table["key"]) for table in tables) + np.arange(len(todo))
+    step = per_task * max(_FEWEST_BLOCKS, _BLOCKS_A_THREAD * n_threads())
+    firsts = range(0, len(todo), step)
+    for number, first in enumerate(firsts, 1):
+        rows = todo[first : first + step]
+        heading = f"{title}, part {number} of {len(firsts)}" if len(firsts) > 1 else title
+        names += _make_records(archive, rows, work(rows), job, heading)
+    tables += _read_records(job.scratch, names[len(tables) :])
     starts = np.cumsum([0, *(len(table["key"]) for table in tables)])
-    record_of = np.searchsorted(starts, places, "right") - 1
+    record_of = np.searchsorted(starts, indices, "right") - 1
     columns = {
-        name: np.concatenate([table.pop(name) for table in tables])[places]
+        name: np.concatenate([table.pop(name) for table in tables])[indices]
         for name in list(tables[-1])
     }
-    return Ledger(columns, names, record_of, places - starts[record_of], len(todo), n_dropped)
+    return Ledger(columns, names, record_of, indices - starts[record_of], len(todo), n_dropped)
 
 
 @dataclass(frozen=True)
 class Summary:
+    """How many rows a job's output has, made and dropped; and a message for each bad file."""
+
     n_rows: int
     n_new: int | None  # None if the output was finished already
     problems: list[str]
@@ -303,4 +327,5 @@ class Summary:
 
 
 def stored_notes(store: Location, *more: str) -> Columns:
+    """The notes that a store keeps on its rows, and `more` of its small columns."""
     return dict(read_small(store, *NOTES, *more))
