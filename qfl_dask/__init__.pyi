@@ -5,6 +5,7 @@ from .features.kinds import SpectralGradient as SpectralGradient
 from .features.kinds import Spectrum as Spectrum
 from .features.profile import MorphologicalProfile as MorphologicalProfile
 from .features.scales import EdgeAwareScales as EdgeAwareScales
+from .inspection import info as info
 from .io.images.opening import open_images as open_images
 from .io.labels.opening import open_labels as open_labels
 from .io.outputs.ingesting import ingest as ingest

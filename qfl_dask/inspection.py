@@ -1,7 +1,7 @@
-"""What qfl sees at a path, as JSON."""
+"""Describing a raster, images, vectors, a store or a model."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,19 +14,22 @@ from qfl_dask.io.images.array_collection import ArrayCollection, image_coordinat
 from qfl_dask.io.images.file_collection import FileCollection
 from qfl_dask.io.images.opening import as_collection
 from qfl_dask.io.labels.vector_files import describe_vectors
+from qfl_dask.io.outputs.staging import staged
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.opening import VECTOR_SUFFIXES, is_raster
+from qfl_dask.io.rasters.raster_lists import as_texts, open_rasters
 from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.io.stores import read_small, record_of
 from qfl_dask.kernels import Array
-from qfl_dask.locations import locate, suffix_of
+from qfl_dask.loading import load
+from qfl_dask.locations import PathLike, locate, suffix_of
 from qfl_dask.pixels.bands import good_bands
-from qfl_dask.pixels.model import PixelModel
+from qfl_dask.reports.delivery import json_output, require_suffix
 from qfl_dask.reports.views import thinned
-from qfl_dask.scenes.descriptors import open_features, read_codebook
-from qfl_dask.scenes.model import SceneModel
+from qfl_dask.scenes.descriptors import open_features
 
 _LISTED_FORMATS, _MOST_CLASSES = 5, 100
+_WITH_CODEBOOK = ("codebook", "features", "scene model")
 
 
 def _label_counts(labels: Array) -> dict[str, Any]:
@@ -75,43 +78,68 @@ def _raster(cube: xr.DataArray) -> dict[str, Any]:
     return found
 
 
-def contents(
-    paths: list[str], open_raster: Callable[[], xr.DataArray], is_stack: bool
-) -> dict[str, Any]:
-    if len(paths) > 1 or is_stack:
-        return _raster(open_raster()) if is_stack else _images(paths)
+def _describe(paths: list[str], reading: dict[str, Any]) -> dict[str, Any]:
+    if reading.get("stack"):
+        return _raster(open_rasters(paths, **reading).only())
+    if len(paths) > 1:
+        return _images(paths)
     store = locate(path := paths[0])
     record = record_of(store)
     stored = {name: record.get(name) for name in ("kind", "format")}
     if record.get("kind") in ("features", "images") and record.get("complete"):
         problems = read_small(store, "problem").get("problem", np.array([]))
-        stored |= {"missing": listed} if (listed := problems[problems != ""].tolist()) else {}
+        if missing := problems[problems != ""].tolist():
+            stored["missing"] = missing
     match record.get("kind"):
         case "images":
             return _images(path) | stored
-        case "codebook":
-            return stored | read_codebook(store).summary()
         case "features":
             labels = image_coordinate(open_features(store), "label")
-            return stored | read_codebook(store).summary() | _label_counts(labels)
-        case "scene model":
-            return stored | SceneModel.read(store).summary()
-        case "pixel model":
-            return stored | PixelModel.read(store).summary()
+            return stored | load(path).summary() | _label_counts(labels)
+        case "codebook" | "scene model" | "pixel model":
+            return stored | load(path).summary()
     if suffix_of(path) in set(VECTOR_SUFFIXES) - {".json"}:
         return {"kind": "vectors", "layers": describe_vectors(path)}
-    return _raster(open_raster()) if is_raster(store) else _images(path)
+    return _raster(open_rasters(path, **reading).only()) if is_raster(store) else _images(path)
 
 
-def portrait(path: str, open_raster: Callable[[], xr.DataArray], found: dict[str, Any]) -> Any:
-    """A picture of what `contents` found."""
+def _as_png(paths: list[str], reading: dict[str, Any], found: dict[str, Any]) -> bytes:
     from qfl_dask.reports import pictures
 
-    if "features" in found:
-        return pictures.filters(read_codebook(locate(path)))
+    if found["kind"] in _WITH_CODEBOOK:
+        return pictures.filters(load(paths[0])).rendered("png")
     if found["kind"] != "raster":
-        raise InputError(f"{path} holds {found['kind']}. Only rasters and codebooks are drawn.")
-    cube = open_raster()
+        raise InputError(f"{paths[0]} holds {found['kind']}. Only rasters and codebooks are drawn.")
+    cube = open_rasters(paths, **reading).only()
     is_map = len(cube) == 1 and ("class_names" in found or cube.dtype == np.uint8)
     is_map = is_map and len(np.unique(thinned(cube))) <= _MOST_CLASSES
-    return pictures.maps(cube) if is_map else pictures.imagery(cube)
+    return (pictures.maps(cube) if is_map else pictures.imagery(cube)).rendered("png")
+
+
+def info(
+    paths: "PathLike | Sequence[PathLike]",
+    *,
+    json_file: "PathLike | None" = None,
+    picture: "PathLike | None" = None,
+    overwrite: bool = False,
+    **reading: Any,
+) -> dict[str, Any]:
+    """Describe a raster, images, vectors, a store or a model. The key "kind" says which it is.
+
+    Parameters
+    ----------
+    json_file : also write the description to this JSON file.
+    picture : also draw a raster, a map or a codebook into this PNG file.
+    overwrite : replace those files if they exist.
+    reading : for a raster, arguments of `open_rasters`, such as `stack` or `bands`.
+    """
+    if not (names := as_texts(paths)):
+        raise InputError("Name at least one path to describe.")
+    with json_output(None if json_file is None else str(json_file), overwrite) as save:
+        found = _describe(names, reading)
+        if picture is not None:
+            require_suffix(str(picture), ".png", "`picture`")
+            with staged(picture, None, overwrite) as file:
+                file.write_bytes(_as_png(names, reading, found))
+        save(found)
+    return found

@@ -10,18 +10,12 @@ from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
+import qfl_dask as qfl
 from qfl_dask.cli import pixels, scenes
 from qfl_dask.cli.assess import assess
 from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing
 from qfl_dask.cli.messages import with_flags
-from qfl_dask.cli.outputs import (
-    Destination,
-    JsonFile,
-    Overwrite,
-    Update,
-    picture_output,
-    report_archive,
-)
+from qfl_dask.cli.outputs import Destination, JsonFile, Overwrite, Update, report_archive
 from qfl_dask.cli.predict import predict
 from qfl_dask.cli.raster_flags import DEFAULT_READING, Reading
 from qfl_dask.cli.reproduce import reproduce
@@ -82,13 +76,9 @@ def info(
     reading: Reading = DEFAULT_READING,
 ) -> None:
     """Show what qfl sees in a raster, images, vectors, a store or a model."""
-    from qfl_dask.inspection import contents, portrait
-    from qfl_dask.reports.delivery import json_output
-
-    open_raster = partial(reading.open_one, paths)
-    with json_output(json_file, overwrite) as save, picture_output(picture, overwrite) as draw:
-        save(found := contents(paths, open_raster, reading.stack))
-        draw(lambda _: portrait(paths[0], open_raster, found))
+    found = qfl.info(
+        paths, json_file=json_file, picture=picture, overwrite=overwrite, **reading.options
+    )
     _print_tree(found)
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
+import qfl_dask as qfl
 from qfl_dask.errors import InputError
 
 if TYPE_CHECKING:
@@ -77,23 +78,27 @@ class Reading:
     ] = None
     """The area to keep: LEFT BOTTOM RIGHT TOP, in the raster's CRS."""
 
-    def rasters(self, sources: Sequence[str], **labelling: Any) -> "RasterList":
-        from qfl_dask.io.rasters.raster_lists import open_rasters
-
+    @property
+    def options(self) -> dict[str, Any]:
+        """The flags that were given, as arguments of `open_rasters`."""
         parsed = {
             "bands": _bands(self.bands),
             "band_names": _listed(self.band_names),
             "mask_values": _integers(self.mask_values, "--mask-values"),
             "mask_bits": _integers(self.mask_bits, "--mask-bits"),
         }
-        return open_rasters(sources, **vars(self) | parsed | labelling)
+        given = (name for name, value in vars(self).items() if value != getattr(Reading, name))
+        return {name: parsed.get(name, getattr(self, name)) for name in given}
+
+    def rasters(self, sources: Sequence[str], **labelling: Any) -> "RasterList":
+        return qfl.open_rasters(sources, **self.options, **labelling)
 
     def open_one(self, sources: Sequence[str]) -> "xr.DataArray":
         return self.rasters(sources).only()
 
     def require_unused(self, why: str) -> None:
-        if given := [name for name, value in vars(self).items() if value != vars(Reading())[name]]:
-            raise InputError(f"--{given[0].replace('_', '-')} is for rasters, but {why}.")
+        if given := list(self.options):
+            raise InputError(f"`{given[0]}` is for rasters, but {why}.")
 
 
 DEFAULT_READING = Reading()

@@ -184,7 +184,7 @@ class RasterList:
         return self[0]
 
 
-def _as_texts(paths: "PathLike | Sequence[PathLike] | None") -> list[str]:
+def as_texts(paths: "PathLike | Sequence[PathLike] | None") -> list[str]:
     listed: Any = [paths] if is_path(paths) else paths or ()
     return list(map(str, listed))
 
@@ -209,7 +209,7 @@ def open_rasters(
     label_options : arguments of `open_labels`, such as `{"field": "crop"}`.
     reading : arguments of `open_raster`, such as `bands` or `mask_values`.
     """
-    found = find_scenes(_as_texts(sources), stack, _as_texts(mask), _as_texts(labels))
+    found = find_scenes(as_texts(sources), stack, as_texts(mask), as_texts(labels))
     if (reading.get("mask_values") or reading.get("mask_bits")) and not any(x.mask for x in found):
         raise InputError("Mask values and bits need a mask. Name it with `mask`.")
     return RasterList(found, reading, label_options or {})
