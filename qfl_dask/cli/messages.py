@@ -1,12 +1,16 @@
 """The library's messages in the command's words: flags in place of Python's parameters."""
 
 import re
+import sys
 from collections.abc import Iterator
 from functools import cache
 
 from cyclopts import App
 
-_PARAMETER = re.compile(r"`(\w+)(?:=([^`]+))?`( of `open_labels`)?|^(\w+)(?= must be )")
+# A parameter is a word of its own, and so is not a part of a path such as data/`mask`.tif.
+_PARAMETER = re.compile(
+    r"(?<![^\s(])`(\w+)(?:=([^`]+))?`( of `open_labels`)?(?=[.,:;)]*(?:\s|$))|^(\w+)(?= must be )"
+)
 # The parameters whose flags are not found under the same name.
 _RENAMED = {"field": "--label-field", "layer": "--label-layer", "C": "--cost", "masks": "--mask"}
 
@@ -30,6 +34,8 @@ def _flags() -> dict[str, str]:
 
 def _as_flag(match: re.Match[str]) -> str:
     name, value, is_of_labels = match[1] or match[4], match[2], match[3]
+    if match[1] and any(match[0] in word for word in sys.argv):  # in a name that the user typed
+        return match[0]
     if (flag := _flags().get(f"label_{name}" if is_of_labels else name)) is None:
         return match[0]
     return flag if value in (None, "True") else flag + " " + re.sub(r"[\[\]\"' ]", "", value)

@@ -16,18 +16,18 @@ _WAVELENGTH_TOLERANCE = 0.02
 
 
 def band_key(name: str) -> str:
-    """`B02`, `b2` and `SR_B2` are one band."""
+    """A band's name for matching: "B02", "b2" and "SR_B2" are one."""
     return re.sub(r"^(?:sr_|st_)?b0*(\d+a?)$", r"b\1", name.strip().casefold())
 
 
 def band_names(array: xr.DataArray) -> list[str] | None:
-    """From a coordinate of text along the bands, if there is one."""
+    """The names of an array's bands, if it has a coordinate of text along them."""
     texts = (x for x in array.coords.values() if x.dims == ("band",) and x.dtype.kind in "OUT")
     return next(([str(name) for name in text.values] for text in texts), None)
 
 
 def _by_wavelength(ours: Array, theirs: Array) -> Array:
-    """Two bands match if each is the other's nearest, and they are close."""
+    """Each of our bands' index in theirs, or -1. A match is close, and nearest both ways."""
     distances = np.abs(ours[:, None] - theirs)
     is_match = distances <= np.minimum(distances.min(axis=0), _WAVELENGTH_TOLERANCE * ours[:, None])
     is_match &= distances == distances.min(axis=1, keepdims=True)
@@ -45,6 +45,8 @@ def _by_name(ours: list[str], theirs: list[str]) -> Array:
 
 @dataclass(frozen=True)
 class BandLayout:
+    """How many bands a raster has and, where known, their names and wavelengths (nm)."""
+
     count: int
     names: list[str] | None = None
     wavelengths: list[float] | None = None
@@ -82,20 +84,20 @@ class BandLayout:
         source: str,
         owner: str = "the model was trained on",
     ) -> Array:
-        """Where these bands of ours are: by wavelength or name, or else by their order."""
+        """The index in `theirs` of each band in `used`: by wavelength, name, or else order."""
         used, hint = list(used), ""
         by_wavelength = bool(self.wavelengths and theirs.wavelengths)
         if by_wavelength:
-            places = _by_wavelength(np.array(self.wavelengths), np.array(theirs.wavelengths))
+            indices = _by_wavelength(np.array(self.wavelengths), np.array(theirs.wavelengths))
         elif self.names and theirs.names:
-            places = _by_name(self.names, theirs.names)
-            hint = " If they are the same bands, give them those names with --band-names."
+            indices = _by_name(self.names, theirs.names)
+            hint = " If they are the same bands, give them those names with `band_names`."
         else:
-            places = (
+            indices = (
                 np.arange(self.count) if self.count == theirs.count else np.full(self.count, -1)
             )
-        if (places[used] < 0).any():
-            lacking = [band for band in used if places[band] < 0]
+        if (indices[used] < 0).any():
+            lacking = [band for band in used if indices[band] < 0]
             missed = self._listed(lacking, by_wavelength) if len(lacking) < len(used) else ""
             found, needed = (x._listed(range(x.count), by_wavelength) for x in (theirs, self))
             raise InputError(
@@ -103,4 +105,4 @@ class BandLayout:
                 + (f" It lacks {missed.strip(' ()')}." if missed else "")
                 + hint
             )
-        return np.asarray(places[used])
+        return np.asarray(indices[used])

@@ -37,8 +37,8 @@ _PREFIXES["https"] = "/vsicurl/https://"
 _READ_IN_PLACE = (".tif", ".tiff", ".jp2", ".vrt")
 
 
-class _Picture(rasterio.DatasetReader):  # type: ignore[misc]
-    """Skips the georeference, which takes time to parse and draws a warning when absent."""
+class _PlainDataset(rasterio.DatasetReader):  # type: ignore[misc]
+    """A dataset that skips its georeference, which is slow to parse and warns when absent."""
 
     def read_transform(self) -> list[float]:
         return [0, 1, 0, 0, 0, 1]
@@ -108,7 +108,7 @@ def read_with(
         raise InputError(f"{printable} has a name that is not UTF-8, which GDAL needs. Rename it.")
 
     def read(name: str) -> Result:
-        with _Picture(name, driver=drivers) as dataset:
+        with _PlainDataset(name, driver=drivers) as dataset:
             if any(dtype.startswith("complex") for dtype in dataset.dtypes):
                 raise InputError(f"{path} holds complex numbers. Convert it to amplitudes.")
             return reader(dataset)
@@ -134,13 +134,13 @@ def read_with(
 
 
 def georeference(dataset: Any) -> tuple[Any, rasterio.Affine]:
-    """The CRS, or None; and the transform, which is the identity if the file has none."""
+    """A dataset's CRS, or None; and its transform, which is the identity if it has none."""
     transform = rasterio.Affine.from_gdal(*rasterio.DatasetReader.read_transform(dataset))
     return rasterio.DatasetReader.read_crs(dataset) or None, transform
 
 
 def is_transparency(dataset: Any, band: Array) -> bool:
-    """GDAL calls the fourth band of an 8-bit TIFF alpha by default, near infrared included."""
+    """Whether an "alpha" band is one. GDAL gives that name to near infrared in 8-bit TIFFs too."""
     if dataset.driver != "GTiff":
         return True
     opaque = np.iinfo(band.dtype).max if band.dtype.kind in "iu" else 255

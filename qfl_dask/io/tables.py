@@ -26,7 +26,7 @@ def is_table(path: PathLike) -> bool:
 
 
 def plain_name(column: object) -> str:
-    """`File Name`, `file_name` and `filename (full)` are one column."""
+    """A column's name for matching: "File Name", "file_name" and "filename (full)" are one."""
     return re.sub(r"[\s_\-]|\(.*\)", "", str(column)).casefold()
 
 
@@ -41,7 +41,7 @@ def find_column(columns: Iterable[str], names: Iterable[str]) -> str | None:
 
 
 def class_column(columns: Sequence[str], field: str | None, source: str) -> str:
-    """The one that is asked for; or one with a usual name; or the only one."""
+    """The column that holds the class: `field`, or one with a usual name, or the only one."""
     names = CLASS_COLUMNS if field is None else (field, plain_name(field))
     if found := find_column(columns, names):
         return found
@@ -51,7 +51,7 @@ def class_column(columns: Sequence[str], field: str | None, source: str) -> str:
         raise InputError(f"{source} has no column that could hold a class.")
     raise InputError(
         f"{source} has the columns {few(columns, 30)}{f', and no {field}' if field else ''}. "
-        "Name the one that holds the class with --label-field."
+        "Name the one that holds the class with `field`."
     )
 
 
@@ -77,7 +77,7 @@ def _opened(path: PathLike) -> Iterator[Any]:
 
 
 def _cleaned(rows: pd.DataFrame) -> pd.DataFrame:
-    """Each distinct text is tidied, and held, once."""
+    """The rows that are not blank, with their cells stripped. Equal cells share one string."""
     columns = {}
     for name, cells in rows.items():
         codes, distinct = pd.factorize(cells)
@@ -124,13 +124,13 @@ def read_table(path: PathLike, known: Collection[str]) -> pd.DataFrame:
 
 
 def _as_text(value: object) -> object:
-    """A leading apostrophe stops a spreadsheet from running a name as a formula."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     is_risky = isinstance(value, str) and value.lstrip(" \n").startswith(_FORMULA_STARTS)
     return f"'{value}" if is_risky else value
 
 
 def write_csv(path: Location, parts: Iterable[Mapping[str, Iterable[object]]]) -> None:
-    """Each part has some rows of every column. None is an empty cell."""
+    """Write a table from parts that each have some rows of every column. None is a blank."""
     with path.open("w", encoding="utf-8", newline="") as file:
         # Quoted text stays one cell where the spreadsheet splits at semicolons too.
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)

@@ -2,20 +2,24 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
 
-import dask.array as da
 from dask.task_spec import Task
+from odc.geo.roi import Tiles
 
 TILE_SIZE = 256
+
+Span: TypeAlias = tuple[int, int]  # start and stop
 
 
 class Tile(NamedTuple):
     number: int  # in raster order
-    y: tuple[int, int]  # start and stop
-    x: tuple[int, int]
+    y: Span
+    x: Span
 
-    def grown(self, halo: int) -> tuple[tuple[int, int], tuple[int, int]]:
+    def grown(self, halo: int) -> tuple[Span, Span]:
+        """The tile's rows and columns with a halo around them, which may reach past the raster."""
         return (self.y[0] - halo, self.y[1] + halo), (self.x[0] - halo, self.x[1] + halo)
 
     def core(self, halo: int) -> tuple[slice, slice]:
@@ -26,26 +30,38 @@ class Tile(NamedTuple):
 
 @dataclass(frozen=True)
 class Tiling:
+    """Square tiles of `size` pixels a side, numbered in raster order. The last may be smaller."""
+
     height: int
     width: int
     size: int
 
+    @cached_property
+    def _tiles(self) -> Tiles:
+        return Tiles((self.height, self.width), (self.size, self.size))
+
     @property
     def chunks(self) -> tuple[tuple[int, ...], ...]:
-        return tuple(da.core.normalize_chunks(self.size, (self.height, self.width)))
+        return self._tiles.chunks
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The number of rows and of columns of tiles."""
+        return self._tiles.shape.yx
 
     @property
     def n_columns(self) -> int:
-        return -(-self.width // self.size)
+        return self.shape[1]
 
     def __len__(self) -> int:
-        return -(-self.height // self.size) * self.n_columns
+        return self.shape[0] * self.shape[1]
+
+    def at(self, row: int, column: int) -> Tile:
+        y, x = self._tiles[row, column]
+        return Tile(row * self.n_columns + column, (y.start, y.stop), (x.start, x.stop))
 
     def __getitem__(self, number: int) -> Tile:
-        row, column = divmod(range(len(self))[number], self.n_columns)
-        y, x = row * self.size, column * self.size
-        spans = (y, min(y + self.size, self.height)), (x, min(x + self.size, self.width))
-        return Tile(number, *spans)
+        return self.at(*divmod(range(len(self))[number], self.n_columns))
 
     def __iter__(self) -> Iterator[Tile]:
         return map(self.__getitem__, range(len(self)))

@@ -12,6 +12,7 @@ from qfl_dask.kernels import Array
 
 
 def block_edges(chunks: Sequence[int]) -> list[int]:
+    """Where each chunk along an axis starts, and then where the last one stops."""
     return [0, *itertools.accumulate(chunks)]
 
 
@@ -25,7 +26,7 @@ def _assemble(cuts: list[tuple[slice, ...]], grid: tuple[int, ...], *blocks: Arr
 
 
 class Windows:
-    """A window may span any number of blocks, so a halo may be wider than a chunk."""
+    """The windows of one Dask array. Each may span any number of its chunks."""
 
     def __init__(self, array: da.Array) -> None:
         self.name = array.name

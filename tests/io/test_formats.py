@@ -118,7 +118,7 @@ def test_a_variable_for_each_band(tmp_path):
         assert cube.band_name.values.tolist() == names
         assert_placed(cube)
     dataset.assign(cloud=(dataset.red > 0).astype("u1")).to_netcdf(tmp_path / "b.nc")
-    with pytest.raises(qfl.InputError, match=r"red, green, blue, nir, cloud\. .*--variable A,B,C"):
+    with pytest.raises(qfl.InputError, match=r"red, green, blue, nir, cloud\. .*`variable='A,B,C'`"):
         qfl.open_raster(tmp_path / "b.nc")
     np.testing.assert_array_equal(
         qfl.open_raster(tmp_path / "b.nc", variable="nir,red"), PLANES[[3, 0]]
@@ -181,7 +181,7 @@ def test_both_matlab_formats(tmp_path):
 
 def test_an_unclear_band_axis_names_the_flag(tmp_path):
     np.save(tmp_path / "a.npy", PLANES)
-    with pytest.raises(qfl.InputError, match=r"shape \(4, 20, 30\). Say which .* --band-axis"):
+    with pytest.raises(qfl.InputError, match=r"shape \(4, 20, 30\). Say which .* `band_axis`"):
         qfl.open_raster(tmp_path / "a.npy")
     np.testing.assert_array_equal(qfl.open_raster(tmp_path / "a.npy", band_axis="first"), PLANES)
 
@@ -226,7 +226,7 @@ def test_a_stac_item_has_its_scale_offset_and_mask(tmp_path):
     ("size", "message"),
     [
         ((9, 9, 5000), "5,000 bands, over"),
-        ((10**6, 10**6, 1), "--bounds"),
+        ((10**6, 10**6, 1), "`bounds`"),
         ((9, 10**7, 1), "a side"),
     ],
 )

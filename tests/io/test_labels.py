@@ -36,7 +36,7 @@ def test_polygons_in_any_crs_label_the_pixels_whose_centres_they_hold(cube, tmp_
     )
     named = qfl.open_labels(path, like=cube, field="crop")
     assert [named.class_names[int(named[5, x])] for x in (5, 20, 30)] == NAMES
-    with pytest.raises(qfl.InputError, match=r"columns crop, code. Name .* --label-field"):
+    with pytest.raises(qfl.InputError, match=r"columns crop, code. Name .* `field`"):
         qfl.open_labels(path, like=cube)
 
 
@@ -71,7 +71,7 @@ def test_disputed_pixels_and_empty_features_are_left_out_and_counted(cube, tmp_p
 @pytest.mark.filterwarnings("ignore:'crs' was not provided")
 def test_labels_with_no_crs_or_elsewhere_name_both_extents(cube, tmp_path):
     gpd.GeoDataFrame({"label": [1, 2, 3]}, geometry=BOXES).to_file(tmp_path / "a.shp")
-    both = r"covers \(500030, .*, but .*cube.tif covers \(500000, .*--label-crs"
+    both = r"covers \(500030, .*, but .*cube.tif covers \(500000, .*`crs` of `open_labels`"
     for options in {}, {"crs": 32634}:
         with pytest.raises(qfl.InputError, match=both):
             qfl.open_labels(tmp_path / "a.shp", like=cube, **options)
@@ -88,7 +88,7 @@ def test_a_file_of_several_layers_lists_them(cube, tmp_path):
     for layer in "train", "test":
         frame = gpd.GeoDataFrame({"label": [1, 2, len(layer)]}, geometry=BOXES, crs=GRID["crs"])
         frame.to_file(tmp_path / "a.gpkg", layer=layer)
-    with pytest.raises(qfl.InputError, match=r"layers train, test. Name one with --label-layer"):
+    with pytest.raises(qfl.InputError, match=r"layers train, test. Name one with `layer`"):
         qfl.open_labels(tmp_path / "a.gpkg", like=cube)
     assert qfl.open_labels(tmp_path / "a.gpkg", like=cube, layer="test").max() == 4
 

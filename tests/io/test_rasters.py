@@ -46,7 +46,7 @@ def test_the_band_axis_of_a_bare_array_is_inferred_or_given():
 
 def test_several_candidate_arrays_are_listed(tmp_path):
     savemat(tmp_path / "two.mat", {"a": CUBE, "b": CUBE[..., :2]})
-    with pytest.raises(qfl.InputError, match=r"holds a \(270, 300, 5\), b .* --variable"):
+    with pytest.raises(qfl.InputError, match=r"holds a \(270, 300, 5\), b .* `variable`"):
         qfl.open_raster(tmp_path / "two.mat")
     assert len(qfl.open_raster(tmp_path / "two.mat", variable="b")) == 2
 

@@ -93,7 +93,7 @@ def test_sentinel_2_is_reflectance_before_and_after_its_offset_came(tmp_path, of
 
 
 def test_single_bands_of_one_place_need_the_flag(files):
-    with pytest.raises(qfl.InputError, match=r"single bands of the same ground.* --stack"):
+    with pytest.raises(qfl.InputError, match=r"single bands of the same ground.* `stack=True`"):
         find_scenes(list(map(str, files)), stack=False)
     assert len(find_scenes(list(map(str, files)), stack=True)) == 1
 

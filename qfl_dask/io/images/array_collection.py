@@ -121,9 +121,9 @@ class ArrayCollection(ImageCollection):
     def with_bands(self, layout: BandLayout) -> Self:
         if not (layout.names and self.band_names):
             return self
-        places = layout.places_in(BandLayout.of(self.array), range(layout.count), self.source)
-        is_same = np.array_equal(places, np.arange(self.array.sizes["band"]))
-        return self if is_same else replace(self, array=self.array.isel(band=places))
+        indices = layout.places_in(BandLayout.of(self.array), range(layout.count), self.source)
+        is_same = np.array_equal(indices, np.arange(self.array.sizes["band"]))
+        return self if is_same else replace(self, array=self.array.isel(band=indices))
 
     @property
     def per_task(self) -> int:
@@ -131,7 +131,7 @@ class ArrayCollection(ImageCollection):
 
     @property
     def usual_shape(self) -> tuple[int, int]:
-        """From the images that a folder's would be from, so that its store learns the same."""
+        # The same images as a folder probes, so that a folder and its store learn the same.
         boxes = self.boxes[self.rows[spread_over(len(self))]]
         sides = np.minimum(boxes[:, 1] - boxes[:, 0], boxes[:, 3] - boxes[:, 2])
         return int(np.median(sides[sides > 0])) if sides.any() else 1, self.array.sizes["band"]

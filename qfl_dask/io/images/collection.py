@@ -22,7 +22,7 @@ _PROBED_IMAGES = 16
 
 @dataclass(frozen=True)
 class Note:
-    """What an archive's job learns of a file."""
+    """A file's version, its footprint, and why it could not be read, if it could not."""
 
     stamp: int = 0
     problem: str = ""
@@ -71,7 +71,7 @@ class ImageCollection(ABC):
     source: str  # for messages
     files: Array  # (images,) names
     labels: Array  # (images,) classes; NO_CLASS where there is none
-    rows: Array  # (images,) ascending places in the whole collection that this is taken from
+    rows: Array  # (images,) ascending indices in the whole collection that this is taken from
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -94,7 +94,7 @@ class ImageCollection(ABC):
         return None
 
     def with_bands(self, layout: BandLayout) -> Self:
-        """Those bands, in that order, if both sides name theirs."""
+        """The images with the layout's bands, in its order, if both name their bands."""
         return self
 
     @property
@@ -103,17 +103,17 @@ class ImageCollection(ABC):
         """The most images in a partition."""
 
     def taking_notes(self, most_per_task: int) -> Self:
-        """For an archive's job: tiles carry a `Note`, and a bad file gives a missing tile."""
+        """The same images, each read with a `Note`. A bad file is then noted, not raised."""
         return self
 
     @abstractmethod
     def partitions(self, halo: int | None) -> list[Partition]:
-        """With no halo, each tile is a whole image."""
+        """The tasks that read the images, in groups. If `halo` is None, no image is cut up."""
 
     @property
     @abstractmethod
     def usual_shape(self) -> tuple[int, int]:
-        """The median shorter side, and the bands."""
+        """The median of the images' shorter sides, and their number of bands."""
 
     @abstractmethod
     def dependencies(self) -> list[Any]:
@@ -121,7 +121,7 @@ class ImageCollection(ABC):
 
     @abstractmethod
     def token(self) -> str:
-        """Names graphs: equal for equal collections."""
+        """A name for graphs, which is equal for equal collections."""
 
     @abstractmethod
     def to_array(self) -> xr.DataArray:

@@ -43,7 +43,7 @@ class Header:
 
 
 @dataclass(frozen=True)
-class Picture:
+class DecodedImage:
     pixels: Array  # (y, x, band). With nodata, they are floats and it is NaN
     format: Format
     footprint: Footprint
@@ -54,7 +54,7 @@ def _require_within_limit(dataset: Any, path: str) -> None:
         raise InputError(
             f"{path} has {dataset.height:,}×{dataset.width:,} pixels in {dataset.count} "
             f"bands, over the limit of {MAX_VALUES:,} values an image. Cut it into tiles, or "
-            "map it with `qfl predict --window`."
+            "map it window by window, with `window`."
         )
 
 
@@ -76,7 +76,7 @@ def _footprint(dataset: Any) -> Footprint:
     return Footprint(_short_name(crs.wkt), tuple(v for at in corners for v in transform @ at))
 
 
-def _decode(dataset: Any, path: str, is_placed: bool) -> Picture:
+def _decode(dataset: Any, path: str, is_placed: bool) -> DecodedImage:
     _require_within_limit(dataset, path)
     planes = dataset.read()
     colours, flags = dataset.colorinterp, dataset.mask_flag_enums[0]
@@ -96,11 +96,11 @@ def _decode(dataset: Any, path: str, is_placed: bool) -> Picture:
     if missing.any():
         pixels = pixels.astype(np.result_type(pixels, np.float32))
         pixels[missing] = np.nan
-    return Picture(pixels, found, _footprint(dataset) if is_placed else Footprint())
+    return DecodedImage(pixels, found, _footprint(dataset) if is_placed else Footprint())
 
 
 def fetch(path: str) -> bytes | None:
-    """A remote image comes whole, in one request. GDAL reads a local one itself."""
+    """The bytes of a remote image, in one request. None for a local one, which GDAL opens."""
     try:
         return locate(path).read_bytes() if is_url(path) else None
     except FileNotFoundError:
@@ -108,12 +108,12 @@ def fetch(path: str) -> bytes | None:
         raise ReadError(f"{path} does not exist.") from None
 
 
-def read_image(path: str, content: bytes | None, is_placed: bool = False) -> Picture:
+def read_image(path: str, content: bytes | None, is_placed: bool = False) -> DecodedImage:
     return read_with(path, lambda dataset: _decode(dataset, path, is_placed), _DRIVERS, content)
 
 
 def read_header(path: str) -> Header:
-    """What `read_image` would return. Only a file that needs converting is decoded to tell."""
+    """An image's size and format. Only a file that needs converting is decoded to tell them."""
 
     def header(dataset: Any) -> Header:
         _require_within_limit(dataset, path)
@@ -121,8 +121,8 @@ def read_header(path: str) -> Header:
         if is_scaled(dataset) or {ColorInterp.palette, ColorInterp.alpha} & set(
             dataset.colorinterp
         ):
-            picture = _decode(dataset, path, False)
-            return Header(height, width, picture.format, bool(np.isnan(picture.pixels).any()))
+            image = _decode(dataset, path, False)
+            return Header(height, width, image.format, bool(np.isnan(image.pixels).any()))
         has_nodata = MaskFlags.all_valid not in dataset.mask_flag_enums[0]
         return Header(height, width, _format(dataset, dataset.count, dataset.dtypes[0]), has_nodata)
 

@@ -39,7 +39,7 @@ _MANY_TASKS = 2048
 
 
 def for_each(function: Callable[[str], Result], paths: Sequence[str]) -> Iterator[Result]:
-    """In order. Requests for remote files overlap."""
+    """The function's result for each path, in order. Requests for remote files overlap."""
     if len(paths) < 2 or not is_url(paths[0]):
         yield from map(function, paths)
         return
@@ -49,7 +49,7 @@ def for_each(function: Callable[[str], Result], paths: Sequence[str]) -> Iterato
 
 
 def stamp_or_zero(path: str) -> int:
-    """Of a file that is within reach and, if it is local, of the sidecars that may place it."""
+    """A number that changes if a file or its local sidecars do; 0 if it is out of reach."""
     if is_url(path):
         with suppress(FileNotFoundError):
             return file_stamp(path)
@@ -64,7 +64,7 @@ def stamp_or_zero(path: str) -> int:
 
 
 def paths_of(origin: str, names: Array) -> list[str]:
-    """Absolute, so that workers find them. In a long job, workers derive them."""
+    """The absolute paths of files whose names are relative to the folder of `origin`."""
     return [absolute(beside(origin, name)) for name in names]
 
 
@@ -81,14 +81,14 @@ def _read_tiles(paths: list[str], first: int, takes_notes: bool = False) -> Iter
         try:
             if isinstance(content, InputError):
                 raise content
-            picture = read_image(path, content, takes_notes)
+            image = read_image(path, content, takes_notes)
         except InputError as error:
             if not takes_notes:
                 raise
             yield Tile.missing(position, path, Note(stamp, str(error)))
         else:
-            size, note = picture.pixels.shape[:2], Note(stamp, "", picture.footprint)
-            yield Tile(position, path, picture.format, picture.pixels, (0, 0), size, note)
+            size, note = image.pixels.shape[:2], Note(stamp, "", image.footprint)
+            yield Tile(position, path, image.format, image.pixels, (0, 0), size, note)
 
 
 def _read_padded(paths: Array, shape: tuple[int, int, int], storage: np.dtype) -> Array:
@@ -100,7 +100,7 @@ def _read_padded(paths: Array, shape: tuple[int, int, int], storage: np.dtype) -
 
 
 def usual_format(formats: Sequence[Format]) -> Format:
-    """Grey pictures go with any in colour."""
+    """The format that most of these fit. Grey pictures fit any in colour."""
     counts = Counter(formats)
     return max(counts, key=lambda usual: sum(n for x, n in counts.items() if x.fits(usual)))
 
@@ -169,7 +169,7 @@ class FileCollection(ImageCollection):
 
     @cached_property
     def some_headers(self) -> list[Header]:
-        """Of files from all over the collection: those that open."""
+        """The headers of a few files from all over the collection, less any that do not open."""
 
         def attempt(path: str) -> Header | InputError:
             try:
@@ -190,7 +190,7 @@ class FileCollection(ImageCollection):
         return images_per_task(len(self), pixels, 1)
 
     def taking_notes(self, most_per_task: int) -> Self:
-        """A large archive gets larger tasks, so that it has fewer records."""
+        # A large archive gets larger tasks, so that it has fewer records.
         usual = self.per_task
         size = int(np.clip(len(self) // _MANY_TASKS, usual, 16 * usual))
         return replace(self, notes_per_task=max(min(size, most_per_task), 1))

@@ -1,8 +1,8 @@
 """Labelled shapes onto a raster's grid. A pixel belongs to a polygon that holds its centre."""
 
+from functools import partial
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import shapely
 import xarray as xr
@@ -16,7 +16,7 @@ from qfl_dask.io.classes import NO_CLASS
 from qfl_dask.io.gdal import environment
 from qfl_dask.io.labels.vector_files import Shapes
 from qfl_dask.io.rasters.grids import Grid, transformer
-from qfl_dask.jobs.graphs import array_of
+from qfl_dask.jobs.blocks import Blocks
 from qfl_dask.jobs.tiling import TILE_SIZE, Tile, Tiling
 from qfl_dask.kernels import Array
 
@@ -51,15 +51,15 @@ def _centres(points: Array) -> Array:
 
 
 def _burn(geometries: Array, numbers: Array, ranks: Array, tile: Tile) -> Array:
-    """The shape at each pixel. The lowest and the highest class there must agree."""
+    """The number of the shape at each pixel of a tile; DISPUTED where two classes overlap."""
     size = tile.y[1] - tile.y[0], tile.x[1] - tile.x[0]
     if not len(geometries):
         return np.broadcast_to(np.int32(NO_SHAPE), size)
     transform = Affine.translation(tile.x[0], tile.y[0])
     is_point = shapely.get_dimensions(geometries) == 0  # one on an edge is in the pixel after it
     geometries = np.where(is_point, shapely.transform(geometries, _centres), geometries)
-    places = np.argsort(ranks, kind="stable")
-    pairs = [(geometries[i].__geo_interface__, i + 1) for i in places]
+    by_class = np.argsort(ranks, kind="stable")
+    pairs = [(geometries[i].__geo_interface__, i + 1) for i in by_class]
     with environment():
         highest, lowest = (
             rasterize(order, size, transform=transform @ _NUDGE, dtype="int32")
@@ -69,54 +69,63 @@ def _burn(geometries: Array, numbers: Array, ranks: Array, tile: Tile) -> Array:
     return np.where(ranks[highest] == ranks[lowest], numbers[highest], DISPUTED).astype(np.int32)
 
 
+def _burn_task(tree: shapely.STRtree, ranks: Array, tiling: Tiling, row: int, column: int) -> Task:
+    tile = tiling.at(row, column)
+    near = np.sort(tree.query(shapely.box(tile.x[0], tile.y[0], tile.x[1], tile.y[1])))
+    return Task(None, _burn, tree.geometries[near], near + 1, ranks[near], tile)
+
+
+def _classes_of(numbers: Array, table: Array) -> Array:
+    """Each pixel's class, from its shape's number. A block with no shape still takes no memory."""
+    if not any(numbers.strides):
+        return np.broadcast_to(table[numbers[0, 0]], numbers.shape)
+    return table.take(numbers)
+
+
 def _numbered(classes: Array, source: str) -> tuple[Array, dict[int, str]]:
-    """Text gets numbers from 1, in sorted order."""
-    distinct, places = np.unique(classes, return_inverse=True)
+    """Each shape's class number and, for text, the legend. Text is numbered from 1, sorted."""
+    distinct, indices = np.unique(classes, return_inverse=True)
     if len(distinct) > MAX_CLASSES:
         raise InputError(f"{source} has {len(distinct):,} classes; the limit is {MAX_CLASSES:,}.")
     if isinstance(distinct[0], str):
-        return places + 1, dict(enumerate(distinct.tolist(), 1))
+        return indices + 1, dict(enumerate(distinct.tolist(), 1))
     return classes.astype(np.int64), {}
 
 
 def burn(shapes: Shapes, source: str, cube: xr.DataArray, unlabelled: int | None) -> xr.DataArray:
+    """Lazy (y, x) class numbers on the cube's grid, with each pixel's shape as a coordinate."""
     grid, (height, width) = Grid.of(cube), cube.shape[1:]
-    has_place = ~(shapely.is_missing(shapes.geometries) | shapely.is_empty(shapes.geometries))
+    has_geometry = ~(shapely.is_missing(shapes.geometries) | shapely.is_empty(shapes.geometries))
     has_class = (shapes.classes != NO_CLASS) & (shapes.classes != unlabelled)
-    if not (usable := has_place & has_class).any():
+    if not (usable := has_geometry & has_class).any():
         raise InputError(f"{source} has no feature with both a geometry and a class.")
     geometries, (ids, names) = shapes.geometries[usable], _numbered(shapes.classes[usable], source)
     mismatch = (
         f"{source} covers {_extent(geometries, shapes.crs)}, but {cube.encoding['source']} covers "
         f"{grid or f'{height}×{width} pixels with no georeference'}."
     )
-    is_placed = bool(grid and grid.crs)
-    if shapes.crs and not is_placed:
+    has_crs = bool(grid and grid.crs)
+    if shapes.crs and not has_crs:
         raise InputError(f"{mismatch} Give the raster its CRS.")
-    hint = "" if shapes.units == "pixels" else " If their CRS is another, name it with --label-crs."
     pixels = _in_pixels(geometries, shapes.crs, None if shapes.units == "pixels" else grid)
     is_inside = shapely.intersects(shapely.box(0, 0, width, height), shapely.envelope(pixels))
-    if is_placed and not shapes.crs and shapes.units == "crs":
-        raise InputError(f"{mismatch} Name the labels' CRS with --label-crs.")
+    if has_crs and not shapes.crs and shapes.units == "crs":
+        raise InputError(f"{mismatch} Name the labels' CRS with `crs` of `open_labels`.")
     if not is_inside.any():
-        raise Elsewhere(mismatch + hint)
+        hint = " If their CRS is another, name it with `crs` of `open_labels`."
+        raise Elsewhere(mismatch if shapes.units == "pixels" else mismatch + hint)
 
     pixels, owners = shapely.get_parts(pixels, return_index=True)  # each a shape of its own
     ids = ids[owners]
-    tree, tiling = shapely.STRtree(pixels), Tiling(height, width, 4 * TILE_SIZE)
-    ranks = np.unique(ids, return_inverse=True)[1]
-
-    def task(tile: Tile) -> Task:
-        near = np.sort(tree.query(shapely.box(tile.x[0], tile.y[0], tile.x[1], tile.y[1])))
-        return Task(None, _burn, pixels[near], near + 1, ranks[near], tile)
-
+    ranks, tiling = np.unique(ids, return_inverse=True)[1], Tiling(height, width, 4 * TILE_SIZE)
     name = f"burn-{tokenize(shapely.to_wkb(pixels).tolist(), ranks, height, width)}"
-    numbers = array_of(name, tiling.tasks(task), tiling.chunks, np.int32, [])
+    task = partial(_burn_task, shapely.STRtree(pixels), ranks, tiling)
+    numbers = Blocks(name, tiling.shape, task).as_array(tiling.chunks, np.int32)
     table = np.concatenate([[UNLABELLED], ids, [UNLABELLED]])
-    classes: da.Array = numbers.map_blocks(table.take, meta=np.empty((0, 0), np.int64))
+    classes = numbers.map_blocks(_classes_of, table, meta=np.empty((0, 0), np.int64))
     left_out = {
-        "without a geometry": int(np.sum(~has_place)),
-        "without a class": int(np.sum(has_place & ~has_class)),
+        "without a geometry": int(np.sum(~has_geometry)),
+        "without a class": int(np.sum(has_geometry & ~has_class)),
         "off the raster": int(np.sum(~is_inside)),
     }
     attrs: dict[str, Any] = {"classes": np.unique(ids).tolist(), "features_left_out": left_out}

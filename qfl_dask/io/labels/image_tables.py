@@ -18,7 +18,7 @@ def _stem(path: str) -> str:
 
 
 def _likeness(cell: str, table: str, name: str) -> int:
-    """Nought unless the cell could mean the image. The surer, the higher."""
+    """How surely a table's cell names this image: 0 if it cannot, and higher if surer."""
 
     def ways() -> Iterator[bool]:
         yield absolute(beside(table, cell)) == absolute(name) or cell == name

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
+import pandas as pd
 import xarray as xr
 from rasterio.crs import CRS
 from rasterio.errors import CRSError
@@ -12,7 +13,7 @@ from rasterio.errors import CRSError
 from qfl_dask.errors import Elsewhere, InputError
 from qfl_dask.io.labels.burning import UNLABELLED, burn
 from qfl_dask.io.labels.class_rasters import class_ids, on_grid_of
-from qfl_dask.io.labels.vector_files import read_shapes
+from qfl_dask.io.labels.vector_files import name_of_frame, read_shapes, shapes_in
 from qfl_dask.io.rasters.array_files import Wanted
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.opening import (
@@ -28,6 +29,8 @@ from qfl_dask.io.tables import is_table
 from qfl_dask.locations import is_path, locate, suffix_of
 
 Rasters: TypeAlias = "Raster | Sequence[Raster] | RasterList"
+Labels: TypeAlias = "Raster | pd.DataFrame"  # the table must be a GeoDataFrame
+Example: TypeAlias = tuple[xr.DataArray, xr.DataArray]  # a raster, and its labels
 
 
 def _as_crs(crs: Any) -> Any:
@@ -45,8 +48,12 @@ def _require_north_up(cube: xr.DataArray, labels: str) -> None:
         )
 
 
+def _is_vector_file(source: Any) -> bool:
+    return is_path(source) and (suffix_of(source) in VECTOR_SUFFIXES or is_table(source))
+
+
 def open_labels(
-    source: Raster,
+    source: Labels,
     *,
     like: "Raster | None" = None,
     field: str | None = None,
@@ -57,8 +64,9 @@ def open_labels(
 ) -> xr.DataArray:
     """Open polygons, points, a CSV of coordinates or a raster as lazy int64 (y, x) class numbers.
 
-    Pixels with no class hold `attrs["nodata"]`, the lowest int64. Text classes are numbered from 1
-    in sorted order, and `attrs["class_names"]` has their names.
+    Shapes come from a file or a GeoDataFrame. Pixels with no class hold `attrs["nodata"]`, the
+    lowest int64. Text classes are numbered from 1 in sorted order, and `attrs["class_names"]` has
+    their names.
 
     Parameters
     ----------
@@ -70,11 +78,16 @@ def open_labels(
         where nothing is marked in these ways, those that hold 0.
     """
     cube, crs = None if like is None else open_raster(like), _as_crs(crs)
-    if is_path(source) and (suffix_of(name := str(source)) in VECTOR_SUFFIXES or is_table(name)):
+    is_frame = isinstance(source, pd.DataFrame)
+    if is_frame or _is_vector_file(source):
+        name = name_of_frame(source) if is_frame else str(source)
         if cube is None:
             raise InputError(f"{name} holds shapes, which need a raster to lie on. Pass `like`.")
         legend = cube.attrs.get("class_names", {}).values()
-        shapes = read_shapes(name, field, layer, bool(crs and crs.is_projected), legend)
+        if is_frame:
+            shapes = shapes_in(source, name, field, legend)
+        else:
+            shapes = read_shapes(name, field, layer, bool(crs and crs.is_projected), legend)
         labels = burn(replace(shapes, crs=crs or shapes.crs), name, cube, unlabelled)
     else:
         planes = open_planes(source, Wanted(2, variable))
@@ -90,9 +103,7 @@ def open_labels(
     return labels
 
 
-def open_examples(
-    cubes: Sequence[xr.DataArray], sources: Sequence[Any], **options: Any
-) -> list[tuple[xr.DataArray, xr.DataArray]]:
+def _paired(cubes: Sequence[xr.DataArray], sources: Sequence[Any], **options: Any) -> list[Example]:
     """Cubes, each with its labels. Labels that several share need not reach every one."""
     keys = [str(source) if is_path(source) else id(source) for source in sources]
     untried, examples = Counter(keys), []
@@ -107,24 +118,31 @@ def open_examples(
 
 
 def as_examples(
-    cube: "Rasters", labels: "Raster | Sequence[Raster] | None" = None, **options: Any
-) -> list[tuple[xr.DataArray, xr.DataArray]]:
-    """Each raster with its labels: ones that they share, a list of their own, or a manifest's."""
-    if is_path(cube) and not is_raster(locate(str(cube))):
-        cube = open_rasters(str(cube))
-    listed: Any = cube if isinstance(cube, list | tuple | RasterList) else [cube]
-    cubes = [open_raster(x) for x in listed]
-    layers: Any = labels if isinstance(labels, list | tuple) else [labels] * len(cubes)
-    if isinstance(cube, RasterList):
-        options = {**cube.label_options, **{k: v for k, v in options.items() if v is not None}}
-        layers = [raster.labels for raster in cube.files] if labels is None else layers
-    if not cubes or len(layers) != len(cubes):
-        raise InputError(f"{len(cubes)} scene(s) need as many sets of labels, not {len(layers)}.")
-    if bare := [x.encoding["source"] for x, y in zip(cubes, layers, strict=True) if y is None]:
-        raise InputError(f"{bare[0]} has no labels. Name them with `labels`.")
-    return open_examples(cubes, layers, **options)
+    rasters: Rasters, labels: "Labels | Sequence[Labels] | None" = None, **options: Any
+) -> list[Example]:
+    """Open one raster or several, each paired with its labels.
+
+    `labels` is one source for all rasters or a list with one for each. By default they are those
+    that a manifest or `open_rasters` gave. `options` are arguments of `open_labels`.
+    """
+    if is_path(rasters) and not is_raster(locate(str(rasters))):
+        rasters = open_rasters(str(rasters))
+    listed: Any = rasters if isinstance(rasters, list | tuple | RasterList) else [rasters]
+    cubes = list(map(open_raster, listed))
+    sources: Any = labels if isinstance(labels, list | tuple) else [labels] * len(cubes)
+    if isinstance(rasters, RasterList):
+        given = {name: value for name, value in options.items() if value is not None}
+        options = {**rasters.label_options, **given}
+        if labels is None:
+            sources = [raster.labels for raster in rasters.files]
+    if not cubes or len(sources) != len(cubes):
+        raise InputError(f"{len(cubes)} scene(s) need as many sets of labels, not {len(sources)}.")
+    for cube, source in zip(cubes, sources, strict=True):
+        if source is None:
+            raise InputError(f"{cube.encoding['source']} has no labels. Name them with `labels`.")
+    return _paired(cubes, sources, **options)
 
 
-def examples_identity(examples: Sequence[tuple[xr.DataArray, xr.DataArray]]) -> object:
-    """Changes if any of these rasters or their labels do, or the way that they are read."""
+def examples_identity(examples: Sequence[Example]) -> object:
+    """A value that changes if these rasters or their labels do, or the way that they are read."""
     return [(identity_of(cube), identity_of(labels), labels.attrs) for cube, labels in examples]

@@ -1,4 +1,4 @@
-"""Labelled shapes, from a vector file or a CSV of coordinates."""
+"""Labelled shapes, from a vector file, a GeoDataFrame or a CSV of coordinates."""
 
 import warnings
 from collections.abc import Collection, Mapping
@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 import shapely
+from dask.base import tokenize
 from rasterio.crs import CRS
 
 from qfl_dask.errors import InputError, ReadError, few
@@ -33,15 +34,8 @@ class Shapes:
     units: str = "crs"  # or "pixels"; or "raster", for a table that may be in the raster's CRS
 
 
-def _classes(cells: Any, path: str, column: str) -> Array:
-    cells = np.asarray(cells)
-    if cells.dtype.kind == "f" and np.any(cells[~np.isnan(cells)] % 1):
-        raise InputError(f"'{column}' of {path} holds fractions, not classes. Set --label-field.")
-    return typed_classes(cells)
-
-
 def _class_field(columns: Mapping[str, Any], field: str | None, path: str, names: Names) -> str:
-    """`names` are the classes of the map that the labels are to score."""
+    """The column that holds the class. `names` is the legend of any map that is being scored."""
     chosen, keys = class_column(list(columns), field, path), set(map(spelling_key, names))
     if field is None and keys:
         texts = {k: {x for x in typed_classes(v) if isinstance(x, str)} for k, v in columns.items()}
@@ -49,7 +43,7 @@ def _class_field(columns: Mapping[str, Any], field: str | None, path: str, names
         if named and chosen not in named:
             raise InputError(
                 f"{path} has the field {chosen}, but the map's class names are in {named[0]}. "
-                "Name the one that holds the true class with --label-field."
+                "Name the one that holds the true class with `field`."
             )
     return chosen
 
@@ -70,8 +64,8 @@ def _read_coordinates(path: str, field: str | None, is_projected: bool, names: N
     )
     table = read_table(path, [*(name for pair in pairs for name in pair[0]), *_WKT])
     found = {pair: [find_column(table, axis) for axis in pair] for pair in pairs}
-    places = [x for columns in found.values() for x in columns] + [wkt := find_column(table, _WKT)]
-    column = _class_field({x: table[x] for x in table if x not in places}, field, path, names)
+    taken = [x for columns in found.values() for x in columns] + [wkt := find_column(table, _WKT)]
+    column = _class_field({x: table[x] for x in table if x not in taken}, field, path, names)
     classes = typed_classes(table[column])
     if wkt:
         geometries = shapely.from_wkt(table[wkt].replace("", None).to_numpy(), on_invalid="ignore")
@@ -89,12 +83,12 @@ def _read_coordinates(path: str, field: str | None, is_projected: bool, names: N
 
 
 def vector_layers(path: str) -> list[str]:
-    """Those with a geometry. QGIS keeps its styles in one that has none."""
+    """The names of a file's layers that have a geometry. QGIS keeps styles in one without."""
     import pyogrio
 
     existing(path)
     try:
-        return [name for name, kind in pyogrio.list_layers(local_copy(path)) if kind]
+        return [name for name, geometry in pyogrio.list_layers(local_copy(path)) if geometry]
     except pyogrio.errors.DataSourceError as error:
         raise ReadError(f"{path} cannot be read as vectors: {error}") from None
 
@@ -109,29 +103,46 @@ def describe_vectors(path: str) -> dict[str, Any]:
     }
 
 
-def read_shapes(
-    path: str, field: str | None, layer: str | None, is_projected: bool, names: Names
-) -> Shapes:
-    if is_table(path):
-        return _read_coordinates(path, field, is_projected, names)
+def _read_layer(path: str, layer: str | None) -> Any:
     import pyogrio
 
     layers = vector_layers(path)
     if layer not in layers and (layer or len(layers) != 1):
-        raise InputError(f"{path} has the layers {few(layers)}. Name one with --label-layer.")
+        raise InputError(f"{path} has the layers {few(layers)}. Name one with `layer`.")
+    options = {"on_invalid": "fix", "datetime_as_string": True}
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # GDAL's remarks on what it has repaired
-            meta, _, wkb, values = pyogrio.raw.read(
-                local_copy(path), layer or layers[0], force_2d=True
-            )
+            return pyogrio.read_dataframe(local_copy(path), layer or layers[0], **options)
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, UnicodeError) as error:
         raise ReadError(f"{path} cannot be read as vectors: {error}") from None
-    if not len(wkb):
-        raise InputError(f"{path} has no features.")
-    columns = dict(zip(meta["fields"], values, strict=True))
-    column = _class_field(columns, field, path, names)
-    crs = CRS.from_user_input(meta["crs"]) if meta["crs"] else None
+
+
+def shapes_in(frame: Any, source: str, field: str | None, names: Names) -> Shapes:
+    """The geometries and classes of a GeoDataFrame. `names` is the legend of any map to score."""
+    if not len(frame):
+        raise InputError(f"{source} has no features.")
+    columns = {str(name): x for name, x in frame.items() if x.dtype.name != "geometry"}
+    column = _class_field(columns, field, source, names)
+    if pd.api.types.is_float_dtype(cells := columns[column]) and (cells.dropna() % 1).any():
+        raise InputError(f"'{column}' of {source} holds fractions, not classes. Set `field`.")
+    crs = CRS.from_wkt(frame.crs.to_wkt()) if frame.crs else None
     is_known = crs and (crs.is_geographic or crs.is_projected)
-    geometries = shapely.from_wkb(wkb, on_invalid="fix")
-    return Shapes(geometries, _classes(columns[column], path, column), crs if is_known else None)
+    geometries = shapely.force_2d(frame.geometry.to_numpy())
+    return Shapes(geometries, typed_classes(cells), crs if is_known else None)
+
+
+def read_shapes(
+    path: str, field: str | None, layer: str | None, is_projected: bool, names: Names
+) -> Shapes:
+    """The shapes in a file. `is_projected` prefers a table's x and y to its lon and lat."""
+    if is_table(path):
+        return _read_coordinates(path, field, is_projected, names)
+    return shapes_in(_read_layer(path, layer), path, field, names)
+
+
+def name_of_frame(frame: pd.DataFrame) -> str:
+    """What messages call a GeoDataFrame. Shapes are told apart by source, so each has its own."""
+    if getattr(frame, "active_geometry_name", None) not in frame:
+        raise InputError("A table of labels must be a GeoDataFrame with a geometry, or a CSV file.")
+    return f"GeoDataFrame {tokenize(frame.geometry.bounds.to_numpy())[:6]}"

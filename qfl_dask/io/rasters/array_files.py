@@ -37,7 +37,7 @@ class Wanted:
             require_choice("band_axis", self.band_axis, _LAYOUTS)
 
     def choose(self, source: str, shapes: Mapping[Any, tuple[int, ...]]) -> Any:
-        """The named array, or the only one that fits. MATLAB's vectors do not."""
+        """The name of the array that was asked for, or of the only one whose shape fits."""
         if self.variable is None:
             fitting = [
                 name
@@ -51,7 +51,7 @@ class Wanted:
             return name
         by_size = sorted(shapes.items(), key=lambda item: -math.prod(item[1]))
         listed = few(f"{name} {shape}" for name, shape in by_size) or "no array of numbers"
-        hint = {2: " Name it with --label-variable.", 3: " Name it with --variable."}
+        hint = {2: " Name it with `variable` of `open_labels`.", 3: " Name it with `variable`."}
         if by_size and len(by_size[0][1]) == 2:
             hint[3] += " A table of bands by pixels must first be reshaped into a cube."
         raise InputError(
@@ -62,7 +62,7 @@ class Wanted:
     def dims(
         self, source: str, shape: tuple[int, ...], n_bands: int | None = None, usual: bool = False
     ) -> tuple[str, ...]:
-        """`usual` says that bands come last here as a rule, as they do in MATLAB."""
+        """Name the axes of a bare array. If in doubt, `usual` puts the bands last."""
         if len(shape) not in (2, 3):
             raise InputError(f"{source} must have two or three axes, not the shape {shape}.")
         if len(shape) == 2:
@@ -78,7 +78,7 @@ class Wanted:
             return BANDS_LAST
         raise InputError(
             f"{source} has the shape {shape}. Say which of those are bands with "
-            "--band-axis first, middle or last."
+            "`band_axis`: first, middle or last."
         )
 
 
@@ -95,7 +95,7 @@ class Stored:
         return self.read(tuple(slice(0, length) for length in self.shape))
 
     def lazy(self, source: str, dims: tuple[Any, ...], *identity: object) -> xr.DataArray:
-        """`dims` are y, x and at most one more."""
+        """The array, read chunk by chunk. `dims` names its axes: y, x and at most one more."""
         names = [dim if dim in DIMS[1:] else "band" for dim in dims]
         sizes = dict(zip(names, self.shape, strict=True))
         least = dict(zip(names, self.block or (1,) * len(names), strict=True))
@@ -166,14 +166,14 @@ def _read_matlab(path: str, name: str, dtype: np.dtype, where: tuple[slice, ...]
 
 
 def open_matlab(path: str, wanted: Wanted) -> xr.DataArray:
-    """Up to v7. The format has no chunks, so an array is read whole."""
+    """Open a MATLAB file up to v7. The format has no chunks, so an array is read whole."""
     from scipy.io import matlab, whosmat
 
     with reading(path, OSError, matlab.MatReadError):
         entries = whosmat(local_copy(path))
     arrays = {}
-    for name, shape, kind in entries:
-        if kind in ("double", "single", "logical") or "int" in kind:
-            dtype = np.dtype("uint8" if kind == "logical" else kind)
+    for name, shape, type_name in entries:
+        if type_name in ("double", "single", "logical") or "int" in type_name:
+            dtype = np.dtype("uint8" if type_name == "logical" else type_name)
             arrays[name] = Stored(partial(_read_matlab, path, name, dtype), shape, dtype, shape)
     return open_chosen(path, arrays, wanted, is_matlab=True)

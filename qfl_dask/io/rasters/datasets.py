@@ -41,14 +41,14 @@ MakeLazy = Callable[[Any, xr.DataArray], xr.DataArray]
 
 
 def _axis_of(array: xr.DataArray, name: Hashable) -> str | None:
-    """From the attributes of the CF conventions, or else from the name."""
+    """Whether a dimension is "y" or "x", by its CF attributes or else by its name."""
     attrs = array.coords[name].attrs if name in array.coords else {}
     hints = [str(attrs.get(key, "")) for key in ("axis", "standard_name", "units")] + [str(name)]
     return next((axis for x in hints for axis, known in _AXES.items() if known.fullmatch(x)), None)
 
 
 def _long_dims(array: xr.DataArray) -> tuple[Hashable, ...]:
-    """All but those of length one, such as a single time, that a cube has no room for."""
+    """The dimensions, less those of length one, such as a time, that a cube has no room for."""
     spare = [dim for dim in array.dims if array.sizes[dim] == 1 and not _axis_of(array, dim)]
     return tuple(dim for dim in array.dims if dim not in spare[: max(array.ndim - 3, 0)])
 
@@ -67,7 +67,7 @@ def axis_names(array: xr.DataArray, source: str, wanted: Wanted) -> dict[Hashabl
 
 
 def _with_one_grid_mapping(array: xr.DataArray) -> xr.DataArray:
-    """Under the name that is found with no attribute to point to it."""
+    """Rename the CRS's coordinate to `spatial_ref`, which rioxarray finds unaided."""
     name = array.rio.grid_mapping
     if name == _GRID_MAPPING or name not in array.coords:
         return array
@@ -78,7 +78,7 @@ def _with_one_grid_mapping(array: xr.DataArray) -> xr.DataArray:
 
 
 def _with_map_axes(array: xr.DataArray) -> xr.DataArray:
-    """Latitudes and longitudes are a CRS; and kilometres are not the CRS's metres."""
+    """Take latitudes and longitudes as EPSG:4326, and turn kilometres into the CRS's metres."""
     for axis in "yx":
         along = [k for k, x in array.coords.items() if x.dims == (axis,) and _is_degrees(x, k)]
         if (
@@ -123,12 +123,12 @@ def _planes_to_stack(dataset: xr.Dataset, wanted: Wanted) -> list[Any]:
         names = [name.strip() for name in wanted.variable.split(",")]
         return names if len(names) > 1 and set(names) <= set(dataset.data_vars) else []
     planes = {k: v for k, v in dataset.data_vars.items() if v.ndim > 1 and not _is_degrees(v, k)}
-    kinds = {
+    encodings = {
         (tuple(x.sizes.items()), x.encoding.get("dtype", x.dtype), str(x.attrs.get("_FillValue")))
         for x in planes.values()
     }
     is_flat = all(sum(length > 1 for length in x.shape) <= 2 for x in planes.values())
-    is_clear = len(kinds) == 1 and is_flat and not any(_NO_BAND.fullmatch(str(x)) for x in planes)
+    is_clear = len(encodings) == 1 and is_flat and not any(_NO_BAND.fullmatch(str(x)) for x in planes)
     return list(planes) if wanted.ndim == 3 and is_clear else []
 
 
@@ -149,7 +149,7 @@ def cube_of(
     stacked = _planes_to_stack(dataset, wanted)
     if not stacked and wanted.ndim == 3 and {len(shape) for shape in shapes.values()} == {2}:
         if wanted.variable not in shapes:
-            raise InputError(f"{source} holds {few(shapes)}. Name the bands with --variable A,B,C.")
+            raise InputError(f"{source} holds {few(shapes)}. Name the bands: `variable='A,B,C'`.")
         stacked = [wanted.variable]
     parts = []
     for name in stacked or [wanted.choose(source, shapes)]:
@@ -199,7 +199,7 @@ def _read_squeezed(read: Any, kept: list[bool], where: tuple[slice, ...]) -> Arr
 
 
 def open_netcdf(path: str, wanted: Wanted) -> xr.DataArray:
-    """From the group that the variable's name has, or else the one that holds the most."""
+    """Open a cube from the group in the variable's name, or else from the largest group."""
     with _groups(path) as groups:
         group, _, name = (wanted.variable or "").rpartition("/")
         if group.strip("/") not in groups or not group:
@@ -214,7 +214,7 @@ def open_netcdf(path: str, wanted: Wanted) -> xr.DataArray:
 
 
 def open_zarr_dataset(path: Location, **options: Any) -> xr.Dataset | Any:
-    """A dataset that is not yet Dask's, or a bare zarr array."""
+    """Open a zarr group as a dataset without Dask, or a bare zarr array as it is."""
     with reading(path):
         if isinstance(node := zarr.open(zarr_store(path), mode="r"), zarr.Array):
             return node

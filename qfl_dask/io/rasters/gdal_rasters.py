@@ -61,7 +61,7 @@ class _Pixels:
 
 
 def _has_all_strips(dataset: Any) -> bool:
-    """Direct reading would take the missing end of a file for pixels."""
+    """Whether a TIFF is as long as it says. Direct reading would not notice a missing end."""
     last = (dataset.height - 1) // dataset.block_shapes[0][0]
     size = Path(dataset.name).stat().st_size
     ends = [
@@ -92,7 +92,7 @@ def _access(dataset: Any, path: str) -> tuple[tuple[int, ...], dict[str, str]]:
 
 
 def _wavelengths(dataset: Any, bands: list[int]) -> Array | None:
-    """If every band has one."""
+    """The wavelengths of these bands in nanometres, if every one has one."""
     tags = [dataset.tags(band) | dataset.tags(band, "IMAGERY") for band in bands]
     texts = [tag.get("wavelength", tag.get("CENTRAL_WAVELENGTH_UM")) for tag in tags]
     with suppress(TypeError, ValueError):
@@ -122,7 +122,7 @@ def files_behind(path: str) -> list[str]:
 
 
 def _stamps(dataset: Any, path: str) -> list[int]:
-    """Of the file, and of the sources and mask that it reads."""
+    """The versions of a file, and of the sources and the mask that it reads."""
     masks = [url_of(name) for name in dataset.files if name.endswith(".msk")]
     stamps = []
     for name in files_behind(path) + masks * (dataset.driver == "GTiff"):
@@ -172,6 +172,6 @@ def _describe(dataset: Any, path: str) -> xr.DataArray:
 
 
 def open_gdal_raster(path: str) -> xr.DataArray:
-    """A masked raster comes as floats with NaN. Any scale and offset are left as attributes."""
+    """Open lazy (band, y, x). A mask becomes NaN; a scale and offset are left as attributes."""
     path = absolute(path)
     return read_with(_name_for_gdal(path), partial(_describe, path=path), shown=path)

@@ -4,19 +4,19 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import xarray as xr
 from affine import Affine
+from odc.geo.geobox import GeoBox
 from pyproj import Transformer
 from rioxarray.rioxarray import affine_to_coords
 
 from qfl_dask.errors import InputError
+from qfl_dask.jobs.tiling import Span
 
 _TOLERANCE = 0.25  # pixels
-
-Span: TypeAlias = tuple[int, int]  # start and stop
 
 
 @functools.lru_cache
@@ -42,14 +42,16 @@ def _spacing(array: xr.DataArray, name: str, lone_step: float) -> tuple[float, f
 
 @dataclass(frozen=True)
 class Grid:
-    crs: Any
+    """A raster's size and georeference. The transform takes (column, row) to the CRS."""
+
+    crs: Any  # rasterio's, or None
     transform: Affine
     height: int
     width: int
 
     @classmethod
     def of(cls, array: xr.DataArray) -> "Grid | None":
-        """From the coordinates, which follow a crop or a stride; the stored transform does not."""
+        """An array's grid, if any. Coordinates overrule its transform, which a crop outdates."""
         crs, is_mapped = array.rio.crs, array.rio.grid_mapping in array.coords
         has_axes = {"x", "y"} <= set(array.coords)
         if not (crs or is_mapped or (has_axes and array["x"].dtype.kind == "f")):
@@ -64,7 +66,7 @@ class Grid:
         return cls(crs, stored, array.sizes["y"], array.sizes["x"])
 
     def attach(self, array: xr.DataArray) -> xr.DataArray:
-        """A rotated grid has no x and y coordinates, so it numbers its rows and columns."""
+        """The array with this grid's coordinates: x and y or, if it is rotated, row and column."""
         if _is_north_up(self.transform):
             array = array.assign_coords(affine_to_coords(self.transform, self.width, self.height))
         else:
@@ -78,8 +80,12 @@ class Grid:
         return placed
 
     @property
+    def _box(self) -> GeoBox:
+        return GeoBox((self.height, self.width), self.transform, None)
+
+    @property
     def corners(self) -> list[tuple[float, float]]:
-        """Of the first pixel, the end of the first row, and the end of the last."""
+        """The (x, y) where the first row starts, where it ends, and where the last row ends."""
         return [self.transform @ at for at in ((0, 0), (self.width, 0), (self.width, self.height))]
 
     @property
@@ -105,13 +111,12 @@ class Grid:
         return is_as_large and self.has_corners_of(other)
 
     def window(self, rows: Span, columns: Span) -> "Grid":
-        transform = self.transform @ Affine.translation(columns[0], rows[0])
-        return Grid(self.crs, transform, rows[1] - rows[0], columns[1] - columns[0])
+        part = self._box[slice(*rows), slice(*columns)]
+        return Grid(self.crs, part.transform, part.height, part.width)
 
     def bounds(self, crs: Any = None) -> Sequence[float]:
         """Left, bottom, right and top, in this CRS or another."""
-        x, y = zip(*self.corners, self.transform @ (0, self.height), strict=True)
-        box = min(x), min(y), max(x), max(y)
+        box = self._box.boundingbox.bbox
         if crs and self.crs and crs != self.crs:
             return transformer(self.crs.to_wkt(), crs.to_wkt()).transform_bounds(*box)
         return box

@@ -30,7 +30,7 @@ def _read(path: str, name: str, is_reversed: bool, where: tuple[slice, ...]) -> 
 
 
 def _arrays(path: str, file: Any, is_matlab: bool) -> dict[str, Stored]:
-    """MATLAB stores the axes in reverse."""
+    """The file's arrays of numbers, by name. MATLAB's reversed axes are turned back."""
     arrays, way = {}, -1 if is_matlab else 1
 
     def add(name: str, node: Any) -> None:
@@ -76,13 +76,13 @@ def _place_neon(cube: xr.DataArray, group: Any) -> xr.DataArray:
 def _read_through_lookup(
     swath: Stored, lookup: tuple[Stored, ...], fill: float, where: tuple[slice, ...]
 ) -> Array:
-    """The lookup has the swath's row and column for each pixel of the map, from 1; else 0."""
+    """Read a swath onto the map. The lookup has each pixel's row and column from 1, or 0."""
     rows, columns = (table.read(where[:2]).astype(np.int64) - 1 for table in lookup)
     covered = (rows >= 0) & (columns >= 0) & (rows < swath.shape[0]) & (columns < swath.shape[1])
     block = np.full((*rows.shape, where[2].stop - where[2].start), fill, swath.dtype)
     if covered.any():
         rows, columns = rows[covered], columns[covered]
-        box = (slice(places.min(), places.max() + 1) for places in (rows, columns))
+        box = (slice(indices.min(), indices.max() + 1) for indices in (rows, columns))
         block[covered] = swath.read((*box, where[2]))[rows - rows.min(), columns - columns.min()]
     return block
 

@@ -28,7 +28,7 @@ def require_within_limits(source: str, bands: int, height: int, width: int) -> N
     if bands > MAX_BANDS:
         raise InputError(
             f"{source} has {bands:,} bands, over the limit of {MAX_BANDS:,}. "
-            "If its axes are in another order, set --band-axis."
+            "If its axes are in another order, set `band_axis`."
         )
     if max(height, width) > MAX_SIDE:
         raise InputError(
@@ -39,7 +39,7 @@ def require_within_limits(source: str, bands: int, height: int, width: int) -> N
 def chunk_shape(
     source: str, shape: Sequence[int], block: Sequence[int], itemsize: int
 ) -> tuple[int, int, int]:
-    """For (band, y, x): whole blocks, so that none is decoded twice, and whole tiles if small."""
+    """Chunks for (band, y, x): whole blocks of the file, so that none is decoded twice."""
     require_within_limits(source, *shape)
     if (size := int(np.prod(block, dtype=float)) * itemsize) > MAX_BLOCK_BYTES:
         raise InputError(
@@ -80,7 +80,7 @@ def _read(source: _Source, where: tuple[slice, ...], *_: Any) -> Array:
 def lazy_array(
     path: str, read: Reader, shape: Sequence[int], dtype: Any, chunks: Any, *identity: object
 ) -> da.Array:
-    """`identity` names the graph, and must change whenever the values do: jobs resume by it."""
+    """An array whose chunks `read` gives. Jobs resume by `identity`, so it follows the values."""
     array: da.Array = da.from_array(
         _Source(path, read, tuple(shape), np.dtype(dtype)),
         chunks,

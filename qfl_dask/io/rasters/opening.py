@@ -17,6 +17,7 @@ from qfl_dask.io.rasters.datasets import cube_of, open_foreign_zarr, open_netcdf
 from qfl_dask.io.rasters.gdal_rasters import open_gdal_raster
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.lazy_files import require_within_limits
+from qfl_dask.io.rasters.reshaping import with_band_axis
 from qfl_dask.io.stores import is_zarr, kind_of, read_record, read_variable
 from qfl_dask.io.tables import is_table
 from qfl_dask.jobs.tiling import TILE_SIZE
@@ -83,7 +84,7 @@ def _as_planes(source: Any, wanted: Wanted) -> xr.DataArray:
         array = array if isinstance(array, da.Array) else np.asarray(array)
         array = xr.DataArray(array, dims=wanted.dims(name, array.shape, usual=True))
     array = with_usual_names(array, name, wanted)
-    cube = (array if "band" in array.dims else array.expand_dims("band")).transpose(*DIMS)
+    cube = with_band_axis(array).transpose(*DIMS)
     if cube.dtype.kind not in "iufb" or not cube.size:
         raise InputError(f"{name} must hold real numbers, not {cube.dtype} {cube.shape}.")
     require_within_limits(name, *cube.shape)
@@ -100,12 +101,12 @@ def _named(cube: xr.DataArray, name: str) -> xr.DataArray:
 
 
 def open_planes(source: Any, wanted: Wanted) -> xr.DataArray:
-    """Lazy (band, y, x), with its origin in `encoding["source"]`."""
+    """Open one file or array as lazy (band, y, x), with its name in `encoding["source"]`."""
     return values.with_scale_applied(_as_planes(source, wanted))
 
 
 def is_raster(path: Location) -> bool:
-    """As opposed to a collection of images."""
+    """Whether a path holds one raster, rather than a collection of images or a table."""
     if kind := kind_of(path):
         return kind in ("cube", "map")
     if is_zarr(path):
@@ -117,7 +118,7 @@ def is_raster(path: Location) -> bool:
 
 
 def identity_of(cube: xr.DataArray) -> str:
-    """Of a cube that `open_raster` opened from files: it changes if they or their reading do."""
+    """A token for a cube from `open_raster`. It changes if the files or the options do."""
     grid = Grid.of(cube)
     bands = {name: x.values.tolist() for name, x in cube.coords.items() if x.dims == ("band",)}
     return tokenize(cube.data.name, grid and grid.identity, bands, str(values.nodata_of(cube)))
@@ -177,7 +178,8 @@ def open_raster(
         if len(sources) > 1 and all(map(is_path, sources)):
             named = products.describe_files(sources)
     name = str(first) if is_path(first) else parts[0].encoding["source"]
-    name += " and the other bands" * (is_listed and len(parts) > 1)
+    if is_listed and len(parts) > 1:
+        name += " and the other bands"
     if nodata is not None:
         parts = [values.with_nodata(part, nodata) for part in parts]
     parts = [values.with_scale_applied(part) for part in parts]
@@ -207,5 +209,5 @@ def open_raster(
     if mask is not None:
         cube = stacking.masked(cube, _as_planes(mask, Wanted(2)), mask_values, mask_bits)
     elif len(mask_values) or len(mask_bits):
-        raise InputError("Mask values and bits need a mask. Name it with --mask.")
+        raise InputError("Mask values and bits need a mask. Name it with `mask`.")
     return _named(cube, name)

@@ -61,7 +61,7 @@ def is_sentinel_product(path: object) -> bool:
 
 
 def sentinel_files(product: Location) -> list[str]:
-    """Each band, at its finest resolution."""
+    """The file of each band of a Sentinel-2 product, at its finest resolution."""
     matches = (_SENTINEL_FILE.search(x) for x in files_under(product) if "IMG_DATA" in x)
     coarsest_first = sorted(filter(None, matches), key=lambda match: match[3] or "", reverse=True)
     files = {match[2]: str(product / match.string) for match in coarsest_first}
@@ -80,7 +80,7 @@ def _as_landsat(band: xr.DataArray, path: str, match: re.Match[str]) -> xr.DataA
 
 
 def as_delivered(band: xr.DataArray, path: str) -> xr.DataArray:
-    """These files leave their scale and offset to the product's metadata."""
+    """Give a Landsat or Sentinel-2 band the scale and offset in its product's metadata."""
     if match := _LANDSAT_FILE.search(path):
         return _as_landsat(band, path, match)
     if not (match := _SENTINEL_FILE.search(path)):

@@ -1,9 +1,10 @@
-"""Many scenes: the files, mask and labels of each, from arguments, folders or a manifest."""
+"""Many rasters: the files, mask and labels of each, from arguments, folders or a manifest."""
 
 import glob
+import itertools
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,42 +19,36 @@ from qfl_dask.io.tables import find_column, is_table, plain_name, read_table
 from qfl_dask.locations import Location, PathLike, beside, is_path, locate, suffix_of
 
 _RASTER_COLUMNS = (
-    "raster",
-    "bands",
-    "file",
-    "files",
-    "path",
-    "bandfiles",
-    "image",
-    "band",
-    "scene",
-)
+    "raster", "bands", "file", "files", "path", "bandfiles", "image", "band", "scene",
+)  # fmt: skip
 _SUFFIXES = (".tif", ".tiff", ".vrt", ".jp2", ".img", ".npy", ".zarr", ".safe", ".png", ".jpg")
 
 
 @dataclass(frozen=True)
 class RasterFiles:
+    """The paths that belong to one raster."""
+
     name: str
     files: list[str]  # several are its bands
     mask: str | None = None
     labels: str | None = None
 
 
-def _with(scene: RasterFiles, field: str, value: Any) -> RasterFiles:
-    return replace(scene, **{field: value})
+def _with(raster: RasterFiles, role: str, file: Any) -> RasterFiles:
+    return replace(raster, **{role: file})
 
 
-def _is_scene(name: str, names: set[str]) -> bool:
+def _is_raster_name(name: str, names: set[str]) -> bool:
     stem = name.rpartition(".")[0] or name
     has_header = not {f"{stem}.hdr".lower(), f"{name}.hdr".lower()}.isdisjoint(names)
     is_envi = has_header and suffix_of(name) in ("", ".dat", ".bsq", ".bil", ".bip", ".raw", ".bin")
     return not is_clutter(name) and (is_envi or suffix_of(name) in _SUFFIXES + CONTAINER_SUFFIXES)
 
 
-def _scenes_in(folder: Location) -> list[str]:
+def _rasters_in(folder: Location) -> list[str]:
     names = sorted(entry.name for entry in folder.iterdir())
     lowered = set(map(str.lower, names))
-    if not (found := [str(folder / name) for name in names if _is_scene(name, lowered)]):
+    if not (found := [str(folder / name) for name in names if _is_raster_name(name, lowered)]):
         raise InputError(f"{folder} holds no rasters.")
     return found
 
@@ -65,38 +60,33 @@ def _expanded(source: str) -> list[str]:
 
 
 def _read_manifest(path: str) -> list[RasterFiles]:
-    """Rows with the same `scene` are its bands. So are the files of a cell, between | or ;."""
+    """The rasters of a CSV file. Rows of one name are bands, as are files between | or ;."""
     table = read_table(path, _RASTER_COLUMNS)
     rasters = find_column(table, _RASTER_COLUMNS)
     by_band = [name for name in table if band_in(name)] if plain_name(rasters) == "scene" else []
     columns = by_band or [rasters]
     others = [name for name in table if name not in columns]
     naming = find_column(others, ("scene", "name", "id"))
-    extras = {
-        "mask": next(
-            (x for x in others if "mask" in x.lower() or plain_name(x) in ("qa", "scl")), None
-        ),
-        "labels": find_column(others, ("labels", "label")),
-    }
-    scenes: dict[object, RasterFiles] = {}
+    masks = (x for x in others if "mask" in x.lower() or plain_name(x) in ("qa", "scl"))
+    extras = {"mask": next(masks, None), "labels": find_column(others, ("labels", "label"))}
+    found: dict[object, RasterFiles] = {}
     for line, row in table.iterrows():
-        cells = [
-            cell.strip().replace("\\", "/") for cell in re.split("[|;\n]", "|".join(row[columns]))
-        ]
-        if not (files := [x for cell in cells if cell for x in _expanded(beside(path, cell))]):
+        cells = re.split("[|;\n]", "|".join(row[columns]).replace("\\", "/"))
+        patterns = [beside(path, cell.strip()) for cell in cells if cell.strip()]
+        if not (files := [file for pattern in patterns for file in _expanded(pattern)]):
             raise InputError(f"Line {line} of {path} names no raster.")
-        given = row[naming] if naming else ""
-        scene = scenes.get(given) or RasterFiles(given or locate(files[0]).stem, [])
-        for field, column in extras.items():
+        name = row[naming] if naming else ""
+        raster = found.get(name) or RasterFiles(name or locate(files[0]).stem, [])
+        for role, column in extras.items():
             if column and row[column]:
                 cell = row[column].replace("\\", "/")
-                is_asset = field == "mask" and suffix_of(files[0]) == ".json" and "." not in cell
-                value = cell if is_asset else beside(path, cell)
-                if getattr(scene, field) not in (None, value):
-                    raise InputError(f"Line {line} of {path} gives {given} a second {column} file.")
-                scene = _with(scene, field, value)
-        scenes[given or line] = replace(scene, files=scene.files + files)
-    return list(scenes.values())
+                is_asset = role == "mask" and suffix_of(files[0]) == ".json" and "." not in cell
+                file = cell if is_asset else beside(path, cell)
+                if getattr(raster, role) not in (None, file):
+                    raise InputError(f"Line {line} of {path} gives {name} a second {column} file.")
+                raster = _with(raster, role, file)
+        found[name or line] = replace(raster, files=raster.files + files)
+    return list(found.values())
 
 
 def require_not_bands(files: Sequence[str], must_be_placed: bool = False) -> None:
@@ -112,49 +102,45 @@ def require_not_bands(files: Sequence[str], must_be_placed: bool = False) -> Non
     ):
         raise InputError(
             f"{files[0]} and {files[1]} are single bands of the same ground. If they are the "
-            "bands of one scene, pass --stack; if they are not, list them in a CSV manifest."
+            "bands of one scene, pass `stack=True`; if they are not, list them in a CSV manifest."
         )
 
 
-def _shared_out(scenes: list[RasterFiles], field: str, given: Sequence[str]) -> list[RasterFiles]:
-    if len(given) not in (0, 1, len(scenes)):
-        raise InputError(f"Give --{field} once, or once for each of the {len(scenes)} scenes.")
-    if given and all(getattr(scene, field) for scene in scenes):
-        raise InputError(f"The manifest gives every scene its {field}, so leave out --{field}.")
-    each = zip(scenes, list(given) * len(scenes), strict=False)
-    return [_with(x, field, getattr(x, field) or file) for x, file in each] or scenes
+def _assigned(rasters: list[RasterFiles], role: str, files: Sequence[str]) -> list[RasterFiles]:
+    """Give each raster its "mask" or "labels", from one file for all or one for each."""
+    if not files:
+        return rasters
+    if len(files) not in (1, len(rasters)):
+        raise InputError(f"Give `{role}` once, or once for each of the {len(rasters)} scenes.")
+    if all(getattr(raster, role) for raster in rasters):
+        raise InputError(f"The manifest gives every scene its {role}, so leave out `{role}`.")
+    pairs = zip(rasters, itertools.cycle(files))
+    return [_with(raster, role, getattr(raster, role) or file) for raster, file in pairs]
 
 
-def find_scenes(
-    sources: Sequence[str], stack: bool, masks: Sequence[str] = (), labels: Sequence[str] = ()
-) -> list[RasterFiles]:
-    """Each raster is a scene, unless `stack` makes them the bands of one."""
+def _find_rasters(sources: Sequence[str], stack: bool) -> list[RasterFiles]:
     files = [file for source in sources for file in _expanded(source)]
-    folders = [x for x in files if not is_raster(locate(x)) and locate(x).is_dir()]
+    if not files:
+        raise InputError("Name at least one raster.")
     if len(files) == 1 and is_table(files[0]):
-        scenes = _read_manifest(files[0])
-    elif stack:
-        if folders:
-            raise InputError(f"{folders[0]} is a folder. With --stack, name the bands in order.")
-        scenes = [RasterFiles(locate(files[0]).stem, files)]
-    else:
-        files = [
-            x for file in files for x in (_scenes_in(locate(file)) if file in folders else [file])
-        ]
-        require_not_bands(files)
-        scenes = [RasterFiles(locate(file).stem, [file]) for file in files]
-    return _shared_out(_shared_out(scenes, "mask", masks), "labels", labels)
+        return _read_manifest(files[0])
+    folders = [x for x in files if not is_raster(locate(x)) and locate(x).is_dir()]
+    if stack and folders:
+        raise InputError(f"{folders[0]} is a folder. With `stack=True`, name the bands in order.")
+    if stack:
+        return [RasterFiles(locate(files[0]).stem, files)]
+    groups = (_rasters_in(locate(file)) if file in folders else [file] for file in files)
+    files = list(itertools.chain.from_iterable(groups))
+    require_not_bands(files)
+    return [RasterFiles(locate(file).stem, [file]) for file in files]
 
 
-def require_own_names(scenes: Sequence[RasterFiles]) -> None:
-    """For scenes whose maps go in one folder."""
-    names = [scene.name.casefold() for scene in scenes]
-    counts = Counter(
-        name + layer for name in names for layer in ("", ".confidence", ".probability")
-    )
-    if bad := [
-        x.name for x in scenes if counts[x.name.casefold()] > 1 or re.search(r"[/\\]", x.name)
-    ]:
+def require_own_names(rasters: Sequence[RasterFiles]) -> None:
+    """Refuse rasters whose maps, named after them, could not lie together in one folder."""
+    names = [raster.name for raster in rasters]
+    layers = "", ".confidence", ".probability"
+    counts = Counter(name.casefold() + layer for name in names for layer in layers)
+    if bad := [name for name in names if counts[name.casefold()] > 1 or re.search(r"[/\\]", name)]:
         raise InputError(
             f"The maps cannot be named {few(bad)}. List the scenes in a CSV manifest, with a "
             "distinct file name for each in the column 'scene'."
@@ -178,13 +164,18 @@ class RasterList:
             reading |= {"mask_values": (), "mask_bits": ()}
         return open_raster(raster.files, mask=raster.mask, **reading)
 
+    def __iter__(self) -> Iterator[xr.DataArray]:
+        return map(self.__getitem__, range(len(self)))
+
     def only(self) -> xr.DataArray:
+        """Open the raster, and refuse if there are several."""
         if len(self) > 1:
             raise InputError(f"These are {len(self)} scenes, and one is needed here.")
         return self[0]
 
 
 def as_texts(paths: "PathLike | Sequence[PathLike] | None") -> list[str]:
+    """One path, several or None, as a list of strings."""
     listed: Any = [paths] if is_path(paths) else paths or ()
     return list(map(str, listed))
 
@@ -209,7 +200,9 @@ def open_rasters(
     label_options : arguments of `open_labels`, such as `{"field": "crop"}`.
     reading : arguments of `open_raster`, such as `bands` or `mask_values`.
     """
-    found = find_scenes(as_texts(sources), stack, as_texts(mask), as_texts(labels))
+    found = _find_rasters(as_texts(sources), stack)
+    found = _assigned(found, "mask", as_texts(mask))
+    found = _assigned(found, "labels", as_texts(labels))
     if (reading.get("mask_values") or reading.get("mask_bits")) and not any(x.mask for x in found):
         raise InputError("Mask values and bits need a mask. Name it with `mask`.")
     return RasterList(found, reading, label_options or {})

@@ -1,5 +1,6 @@
 """Bringing a raster onto another grid, tile by tile."""
 
+from functools import partial
 from typing import Any
 
 import dask.array as da
@@ -13,8 +14,8 @@ from rasterio.warp import reproject
 from qfl_dask.errors import Elsewhere, InputError
 from qfl_dask.io.gdal import environment
 from qfl_dask.io.rasters.grids import Grid
-from qfl_dask.jobs.graphs import array_of
-from qfl_dask.jobs.tiling import TILE_SIZE, Tile, Tiling
+from qfl_dask.jobs.blocks import Blocks
+from qfl_dask.jobs.tiling import TILE_SIZE, Tiling
 from qfl_dask.jobs.windows import Windows
 from qfl_dask.kernels import Array
 
@@ -22,6 +23,7 @@ _ANY_CRS = "EPSG:3857"  # for two grids that have none
 
 
 def _warp(block: Array, source: Grid, target: Grid, method: Resampling, fill: Any) -> Array:
+    # odc-geo warps a band at a time, which takes up to ten times as long for fifty bands.
     result = np.full((len(block), target.height, target.width), fill, block.dtype)
     with environment():
         reproject(
@@ -39,6 +41,23 @@ def _warp(block: Array, source: Grid, target: Grid, method: Resampling, fill: An
     return result
 
 
+def _blank(shape: tuple[int, ...], fill: Any) -> Array:
+    """Labels and masks get a block that takes no memory, and that readers can skip."""
+    return np.full(shape, fill) if fill.dtype.kind == "f" else np.broadcast_to(fill, shape)
+
+
+def _warp_task(
+    windows: Windows, source: Grid, target: Grid, tiling: Tiling, method: Resampling, fill: Any,
+    _: int, row: int, column: int,
+) -> Task:  # fmt: skip
+    tile, n_bands = tiling.at(row, column), windows.edges[0][-1]
+    part = target.window(tile.y, tile.x)
+    if (spans := source.spans(part.bounds(source.crs), margin=2)) is None:
+        return Task(None, _blank, (n_bands, part.height, part.width), fill)
+    block = windows.task((0, n_bands), *spans)
+    return Task(None, _warp, block, source.window(*spans), part, method, fill.item())
+
+
 def regrid(
     planes: da.Array, source: Grid, target: Grid, shrinking: str, fill: Any, names: tuple[str, str]
 ) -> da.Array:
@@ -51,18 +70,11 @@ def regrid(
     ratio = (right - left) * (top - bottom) / abs(source.transform.determinant) / target.size
     method = Resampling[shrinking if ratio > 1.5 else "nearest"]
     side = TILE_SIZE * (4 if ratio * len(planes) <= 4 else 1)
-    windows, tiling = Windows(planes), Tiling(target.height, target.width, side)
-
-    def task(tile: Tile) -> Task:
-        part = target.window(tile.y, tile.x)
-        if (spans := source.spans(part.bounds(source.crs), margin=2)) is None:
-            return Task(None, np.full, (len(planes), part.height, part.width), fill, planes.dtype)
-        block = windows.task((0, len(planes)), *spans)
-        return Task(None, _warp, block, source.window(*spans), part, method, fill)
-
+    tiling, fill = Tiling(target.height, target.width, side), planes.dtype.type(fill)
+    task = partial(_warp_task, Windows(planes), source, target, tiling, method, fill)
     name = f"regrid-{tokenize(planes.name, source.identity, target.identity, method.name)}"
-    chunks = ((len(planes),), *tiling.chunks)
-    return array_of(name, tiling.tasks(task), chunks, planes.dtype, [planes])
+    blocks = Blocks(name, (1, *tiling.shape), task, [planes])
+    return blocks.as_array(((len(planes),), *tiling.chunks), planes.dtype)
 
 
 def at_resolution(grid: Grid, resolution: float, source: str) -> Grid:

@@ -9,6 +9,7 @@ import xarray as xr
 
 from qfl_dask.errors import InputError, few
 from qfl_dask.io.band_layouts import band_key, band_names
+from qfl_dask.io.rasters.reshaping import take_bands
 from qfl_dask.kernels import Array
 
 WAVELENGTH_NAMES = re.compile(r"(central_?)?wave_?lengths?|wl|wvl", re.IGNORECASE)
@@ -25,17 +26,21 @@ def nanometres(wavelengths: Any) -> Array:
 
 
 def select_bands(cube: xr.DataArray, wanted: Sequence[int | str]) -> xr.DataArray:
-    """By name, or by number from 1."""
+    """Keep these bands, each given by its name or by its number from 1."""
     names = band_names(cube) or []
-    places = {str(i + 1): i for i in range(len(cube))}
-    places |= {band_key(name): i for i, name in enumerate(names)}
-    if unknown := [band for band in wanted if band_key(str(band)) not in places]:
+    indices = {str(i + 1): i for i in range(len(cube))}
+    indices |= {band_key(name): i for i, name in enumerate(names)}
+    if unknown := [band for band in wanted if band_key(str(band)) not in indices]:
         raise InputError(
             f"{cube.encoding['source']} has no band {few(unknown)}. Its bands are "
             f"{few(names) or f'1 to {len(cube)}'}."
         )
-    chosen = [places[band_key(str(band))] for band in wanted]
-    return cube[chosen].assign_attrs({CHOSEN_BANDS: [len(cube), *chosen]})
+    chosen = [indices[band_key(str(band))] for band in wanted]
+    layout = xr.Dataset(coords=cube.coords).isel(band=chosen, missing_dims="ignore")
+    attrs = cube.attrs | {CHOSEN_BANDS: [len(cube), *chosen]}
+    selected = xr.DataArray(take_bands(cube.data, chosen), layout.coords, cube.dims, cube.name, attrs)
+    selected.encoding = cube.encoding
+    return selected
 
 
 def with_band_names(cube: xr.DataArray, names: Sequence[str]) -> xr.DataArray:

@@ -95,7 +95,7 @@ def _complete(asset: Any) -> None:
 
 
 def _bands_named(item: Any, path: str, name: str) -> list[tuple[str, int]]:
-    """An asset's bands, or one band by its own name."""
+    """The asset and index of each band that a name stands for: an asset's, or a single band's."""
     if name in item.assets:
         _complete(item.assets[name])
         return [(name, number) for number in range(len(_bands_of(item.assets[name])))]
@@ -153,6 +153,6 @@ def open_assets(path: str, names: Sequence[object] | None) -> list[xr.DataArray]
     """A (1, y, x) array for each band, on its own grid."""
     item = _item(path)
     if not (names := names or _default_assets(item)):
-        raise InputError(f"{path} has no raster asset. Name its bands with --bands.")
+        raise InputError(f"{path} has no raster asset. Name its bands with `bands`.")
     bands = [band for name in names for band in _bands_named(item, path, str(name))]
     return [_open_asset(item, path, *band) for band in bands]

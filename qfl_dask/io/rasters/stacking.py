@@ -9,6 +9,7 @@ import xarray as xr
 
 from qfl_dask.errors import InputError, require_integer, require_positive
 from qfl_dask.io.band_layouts import band_key, band_names
+from qfl_dask.io.rasters import reshaping
 from qfl_dask.io.rasters.array_files import DIMS
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.lazy_files import require_within_limits
@@ -21,13 +22,12 @@ MAX_PIXELS = 1 << 34
 
 def join_bands(parts: Sequence[xr.DataArray], names: list[str] | None) -> xr.DataArray:
     """Cubes or planes on one grid, end to end. They become floats unless they are all alike."""
-    cubes = [x if "band" in x.dims else x.expand_dims("band") for x in parts]
+    cubes = [reshaping.with_band_axis(part) for part in parts]
     cubes = [with_scale_applied(cube.transpose(*DIMS).chunk()) for cube in cubes]
     if len({(cube.dtype, str(nodata_of(cube))) for cube in cubes}) > 1:
         cubes = [as_floats(cube) for cube in cubes]
     coords = {k: x for k, x in cubes[0].coords.items() if "band" not in x.dims and k != "band"}
-    chunks = dict(enumerate(cubes[0].data.chunks[1:], 1))
-    data = da.concatenate([cube.data.rechunk(chunks) for cube in cubes])
+    data = reshaping.concatenate([cube.data for cube in cubes])
     attrs = {} if (nodata := nodata_of(cubes[0])) is None else {"nodata": nodata}
     joined = xr.DataArray(data, coords | {"band": np.arange(1, len(data) + 1)}, DIMS, attrs=attrs)
     if all("wavelength" in cube.coords for cube in cubes):
@@ -70,7 +70,7 @@ def _pixel_area(cube: xr.DataArray) -> float:
 
 
 def stack(parts: Sequence[xr.DataArray], resolution: float | None) -> xr.DataArray:
-    """On the grid of the finest part that is in the first one's CRS, or at `resolution`."""
+    """One cube of all parts, on the finest grid in the first one's CRS, or at `resolution`."""
     reference = min((x for x in parts if x.rio.crs == parts[0].rio.crs), key=_pixel_area)
     target, source = Grid.of(reference), reference.encoding["source"]
     if resolution is not None:
@@ -87,7 +87,7 @@ def require_pixels_within_limit(source: str, height: int, width: int) -> None:
     if height * width > MAX_PIXELS:
         raise InputError(
             f"{source} has {height:,}×{width:,} pixels, over the limit of {MAX_PIXELS:,}. "
-            "Take a part of it with --bounds."
+            "Take a part of it with `bounds`."
         )
 
 
@@ -99,14 +99,15 @@ def _hidden(block: Array, values: Sequence[float], bits: int) -> Array:
 def masked(
     cube: xr.DataArray, mask: xr.DataArray, values: Sequence[int], bits: Sequence[int]
 ) -> xr.DataArray:
-    """Nodata wherever any part of a pixel has one of the mask's values or bits, or no mask."""
+    """The cube with nodata where any part of a pixel has these values or bits, or no mask."""
     name = mask.encoding["source"]
     if len(mask) != 1:
         raise InputError(f"{name} has {len(mask)} bands, but a mask is one band.")
     if not len(values) and not len(bits):
         raise InputError(
-            f"Say what to hide in {name}: --mask-values 1 for a cloud mask, --mask-values "
-            "0,1,3,8,9,10 for Sentinel-2's SCL, or --mask-bits 0,1,2,3,4 for Landsat's QA_PIXEL."
+            f"Say what to hide in {name}: `mask_values=[1]` for a cloud mask, "
+            "`mask_values=[0, 1, 3, 8, 9, 10]` for Sentinel-2's SCL, or "
+            "`mask_bits=[0, 1, 2, 3, 4]` for Landsat's QA_PIXEL."
         )
     for bit in bits:
         require_integer("a mask bit", bit, 0, min(8 * mask.dtype.itemsize, 63) - 1)
@@ -121,7 +122,7 @@ def masked(
     else:
         _require_same_size(mask, cube)
     cube = cube if can_hold(cube.dtype, nodata_of(cube)) else as_floats(cube)
-    hidden = hidden.rechunk((1, *cube.data.chunks[1:]))
+    hidden = reshaping.chunked_like(hidden, cube.data)
     fill: Any = np.array(nodata_of(cube)).astype(cube.dtype)
     return cube.copy(deep=False, data=da.where(hidden != 0, fill, cube.data))
 
@@ -135,4 +136,6 @@ def cropped(cube: xr.DataArray, bounds: Sequence[float]) -> xr.DataArray:
         raise InputError(f"{source} has no georeference, so bounds mean nothing.")
     if (spans := grid.spans(bounds)) is None:
         raise InputError(f"The bounds {tuple(bounds)} miss {source}, which covers {grid}.")
-    return grid.window(*spans).attach(cube[:, slice(*spans[0]), slice(*spans[1])])
+    layout = reshaping.without_pixels(cube)[:, slice(*spans[0]), slice(*spans[1])]
+    data = reshaping.crop(cube.data, (0, len(cube)), *spans)
+    return grid.window(*spans).attach(layout.copy(deep=False, data=data))

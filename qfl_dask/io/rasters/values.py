@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import xarray as xr
 
@@ -19,15 +20,14 @@ def nodata_of(array: xr.DataArray) -> Any:
 
 
 def with_nan_for(nodata: float | None, values: Array) -> Array:
-    """The same array if it has no such value."""
+    """The values with NaN in place of nodata. If they have none, they are not copied."""
     if nodata is not None and (missing := values == nodata).any():
         return np.where(missing, np.float32(np.nan), values)
     return values
 
 
-def _rescale(block: Array, scales: Array, offsets: Array, nodata: Any, block_info: Any) -> Array:
-    bands = slice(*block_info[0]["array-location"][0])
-    values = unpacked(block, scales[bands], offsets[bands])
+def _rescale(block: Array, scales: Array, offsets: Array, nodata: Any) -> Array:
+    values = unpacked(block, scales.ravel(), offsets.ravel())
     if nodata is not None:
         values[block == nodata] = np.nan
     return values
@@ -35,9 +35,8 @@ def _rescale(block: Array, scales: Array, offsets: Array, nodata: Any, block_inf
 
 def as_floats(cube: xr.DataArray, scale: Any = 1, offset: Any = 0) -> xr.DataArray:
     """`cube × scale + offset`, with NaN for nodata."""
-    scales, offsets = (
-        np.broadcast_to(np.ravel(x), len(cube)).astype(float) for x in (scale, offset)
-    )
+    factors = (np.broadcast_to(np.ravel(x), len(cube)).astype(float) for x in (scale, offset))
+    scales, offsets = (da.from_array(x[:, None, None], (cube.data.chunks[0], 1, 1)) for x in factors)
     meta = unpacked(np.empty((0, 0, 0), cube.dtype), [], [])
     values = cube.data.map_blocks(_rescale, scales, offsets, nodata_of(cube), meta=meta)
     result = cube.copy(deep=False, data=values)
@@ -46,7 +45,7 @@ def as_floats(cube: xr.DataArray, scale: Any = 1, offset: Any = 0) -> xr.DataArr
 
 
 def with_scale_applied(cube: xr.DataArray) -> xr.DataArray:
-    """A scale and offset may still be attributes, as rioxarray leaves them by default."""
+    """Apply any scale and offset that are still attributes, as rioxarray leaves them."""
     cube = cube.copy(deep=False)
     scale = cube.attrs.pop("scales", cube.attrs.pop("scale_factor", 1))
     offset = cube.attrs.pop("offsets", cube.attrs.pop("add_offset", 0))
@@ -61,6 +60,7 @@ def can_hold(dtype: np.dtype, value: Any) -> bool:
 
 
 def with_nodata(cube: xr.DataArray, nodata: float) -> xr.DataArray:
+    """The cube with this value as nodata too, beside any that it declares."""
     declared = nodata_of(cube)
     if not can_hold(cube.dtype, nodata):
         return cube
