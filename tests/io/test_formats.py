@@ -118,7 +118,9 @@ def test_a_variable_for_each_band(tmp_path):
         assert cube.band_name.values.tolist() == names
         assert_placed(cube)
     dataset.assign(cloud=(dataset.red > 0).astype("u1")).to_netcdf(tmp_path / "b.nc")
-    with pytest.raises(qfl.InputError, match=r"red, green, blue, nir, cloud\. .*`variable='A,B,C'`"):
+    with pytest.raises(
+        qfl.InputError, match=r"red, green, blue, nir, cloud\. .*`variable='A,B,C'`"
+    ):
         qfl.open_raster(tmp_path / "b.nc")
     np.testing.assert_array_equal(
         qfl.open_raster(tmp_path / "b.nc", variable="nir,red"), PLANES[[3, 0]]

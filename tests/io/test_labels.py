@@ -1,8 +1,10 @@
 import geopandas as gpd
 import numpy as np
+import pandas as pd
 import pytest
 import rasterio.features
 import shapely
+import xarray as xr
 from rasterio import Affine
 
 import qfl_dask as qfl
@@ -38,6 +40,47 @@ def test_polygons_in_any_crs_label_the_pixels_whose_centres_they_hold(cube, tmp_
     assert [named.class_names[int(named[5, x])] for x in (5, 20, 30)] == NAMES
     with pytest.raises(qfl.InputError, match=r"columns crop, code. Name .* `field`"):
         qfl.open_labels(path, like=cube)
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+def test_a_geodataframe_is_read_as_its_file_is(cube, tmp_path, dtype):
+    shapes = [*shapely.force_3d(BOXES, 9), None, BOXES[0]]
+    columns = {
+        "crop": pd.array([*NAMES, "Urban", None], dtype),
+        "code": pd.array([0, 7, 3, 3, None]),
+    }
+    frame = gpd.GeoDataFrame(columns, geometry=shapes, crs=GRID["crs"]).to_crs(4326)
+    frame.to_file(tmp_path / "a.gpkg")
+    frame = frame.rename_geometry("outline").set_axis(list("edcba"))
+    for field in columns:
+        found = qfl.open_labels(frame, like=cube, field=field)
+        xr.testing.assert_identical(
+            found, qfl.open_labels(tmp_path / "a.gpkg", like=cube, field=field)
+        )
+    assert as_plane(found)[5, [5, 12, 20, 30]].tolist() == [0, -1, 7, 3]
+
+
+def test_a_geodataframe_trains_evaluates_and_assesses(cube):
+    boxes = [ground_box(y + 1, x + 1, y + 9, x + 9) for y in (0, 15, 30) for x in (0, 13, 26)]
+    classes = [TRUTH[y, x] for y in (0, 15, 30) for x in (0, 13, 26)]
+    frame = gpd.GeoDataFrame({"class": classes}, geometry=boxes, crs=GRID["crs"])
+    mapped = small_recipe().fit(cube, frame).predict(cube)
+    assert qfl.assess(mapped, frame)["n_labelled"] == 9 * 64
+    report = qfl.evaluate_pixels(cube, frame, model=small_recipe(), repeats=1)
+    assert report["overall_accuracy"]["mean"] > 0.8
+
+
+def test_an_unusable_dataframe_names_the_cause(cube):
+    frame = gpd.GeoDataFrame({"label": [1, 2, 3.5]}, geometry=BOXES, crs=GRID["crs"])
+    for bad, message in [
+        (frame, "holds fractions"),
+        (frame[:0], "has no features"),
+        (frame[["geometry"]], "no column that could hold a class"),
+        (frame[["label"]], "must be a GeoDataFrame"),
+        (frame[:2].set_crs(None, allow_override=True), "Name the labels' CRS"),
+    ]:
+        with pytest.raises(qfl.InputError, match=message):
+            qfl.open_labels(bad, like=cube)
 
 
 def test_burning_in_tiles_is_burning_the_whole(tmp_path):

@@ -3,7 +3,6 @@ import pytest
 from rasterio import Affine
 
 import qfl_dask as qfl
-from qfl_dask.io.rasters.raster_lists import find_scenes
 from tests.support import GRID, fields, small_recipe, write_tiff
 
 CUBE, TRUTH, LABELS = fields(36, 48, 3)
@@ -92,16 +91,16 @@ def test_sentinel_2_is_reflectance_before_and_after_its_offset_came(tmp_path, of
     np.testing.assert_allclose(qfl.open_raster(product), expected, atol=1e-7)
 
 
-def test_single_bands_of_one_place_need_the_flag(files):
+def test_single_bands_of_one_place_need_stack(files):
     with pytest.raises(qfl.InputError, match=r"single bands of the same ground.* `stack=True`"):
-        find_scenes(list(map(str, files)), stack=False)
-    assert len(find_scenes(list(map(str, files)), stack=True)) == 1
+        qfl.open_rasters(files)
+    assert len(qfl.open_rasters(files, stack=True)) == 1
 
 
 def test_a_manifest_lists_bands_in_rows_or_in_a_cell(tmp_path):
     rows = "Scene;Bands;Mask;Labels\na;1.tif;m.tif;\na;2.tif;;a.gpkg\n\nb;x\\1.tif | x\\2.tif;;\n"
     (tmp_path / "m.csv").write_text(rows)
-    a, b = find_scenes([str(tmp_path / "m.csv")], False, labels=["all.shp"])
+    a, b = qfl.open_rasters(tmp_path / "m.csv", labels="all.shp").files
     assert (a.name, a.files) == ("a", [f"{tmp_path}/1.tif", f"{tmp_path}/2.tif"])
     assert (a.mask, a.labels) == (f"{tmp_path}/m.tif", f"{tmp_path}/a.gpkg")
     assert (b.files[1], b.mask, b.labels) == (f"{tmp_path}/x/2.tif", None, "all.shp")

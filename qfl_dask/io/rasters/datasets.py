@@ -128,7 +128,9 @@ def _planes_to_stack(dataset: xr.Dataset, wanted: Wanted) -> list[Any]:
         for x in planes.values()
     }
     is_flat = all(sum(length > 1 for length in x.shape) <= 2 for x in planes.values())
-    is_clear = len(encodings) == 1 and is_flat and not any(_NO_BAND.fullmatch(str(x)) for x in planes)
+    is_clear = (
+        len(encodings) == 1 and is_flat and not any(_NO_BAND.fullmatch(str(x)) for x in planes)
+    )
     return list(planes) if wanted.ndim == 3 and is_clear else []
 
 

@@ -36,7 +36,9 @@ def _rescale(block: Array, scales: Array, offsets: Array, nodata: Any) -> Array:
 def as_floats(cube: xr.DataArray, scale: Any = 1, offset: Any = 0) -> xr.DataArray:
     """`cube × scale + offset`, with NaN for nodata."""
     factors = (np.broadcast_to(np.ravel(x), len(cube)).astype(float) for x in (scale, offset))
-    scales, offsets = (da.from_array(x[:, None, None], (cube.data.chunks[0], 1, 1)) for x in factors)
+    scales, offsets = (
+        da.from_array(x[:, None, None], (cube.data.chunks[0], 1, 1)) for x in factors
+    )
     meta = unpacked(np.empty((0, 0, 0), cube.dtype), [], [])
     values = cube.data.map_blocks(_rescale, scales, offsets, nodata_of(cube), meta=meta)
     result = cube.copy(deep=False, data=values)
