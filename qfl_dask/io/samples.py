@@ -2,7 +2,6 @@
 
 import importlib.util
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import rasterio
@@ -19,7 +18,7 @@ CLASS_NAMES = dict(enumerate([
 ], 1))  # fmt: skip
 
 _FALSE_COLOUR_BANDS = [49, 26, 16]  # near infrared, red and green
-_CRS, _ROUGH_PLACE = "EPSG:32616", rasterio.Affine(20, 0, 499_000, 0, -20, 4_484_000)
+_CRS, _ROUGH_TRANSFORM = "EPSG:32616", rasterio.Affine(20, 0, 499_000, 0, -20, 4_484_000)
 _TILE_CLASSES = {2: "corn", 6: "grass", 8: "hay", 11: "soybean", 14: "woods"}
 _TILES_A_CLASS, _TILE_SIDE = 30, 16
 
@@ -42,19 +41,19 @@ def false_colour(cube: Array) -> Array:
 def _write_tiff(path: Path, pixels: Array, top: int = 0, left: int = 0) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     height, width, bands = pixels.shape
-    place = _ROUGH_PLACE @ rasterio.Affine.translation(left, top)
-    with rasterio.open(path, "w", "GTiff", width, height, bands, _CRS, place, pixels.dtype) as file:
+    affine = _ROUGH_TRANSFORM @ rasterio.Affine.translation(left, top)
+    with rasterio.open(
+        path, "w", "GTiff", width, height, bands, _CRS, affine, pixels.dtype
+    ) as file:
         file.write(np.moveaxis(pixels, 2, 0))
 
 
 def _write_fields(path: Path, truth: Array) -> None:
-    import pyogrio
-    import shapely
+    import geopandas
 
-    shapes, ids = zip(*features.shapes(truth, truth > 0, transform=_ROUGH_PLACE), strict=True)
-    polygons: Any = shapely.to_wkb(list(map(shapely.geometry.shape, shapes)))
-    names = np.array([CLASS_NAMES[int(number)] for number in ids], object)
-    pyogrio.raw.write(str(path), polygons, [names], ["crop"], geometry_type="Polygon", crs=_CRS)
+    shapes = features.shapes(truth, truth > 0, transform=_ROUGH_TRANSFORM)
+    fields = [{"geometry": x, "properties": {"crop": CLASS_NAMES[int(id_)]}} for x, id_ in shapes]
+    geopandas.GeoDataFrame.from_features(fields, _CRS).to_file(path)
 
 
 def _write_tiles(folder: Path, view: Array, truth: Array) -> None:

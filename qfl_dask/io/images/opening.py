@@ -18,6 +18,7 @@ from qfl_dask.io.images.stl10 import open_stl10, stl10_file
 from qfl_dask.io.labels.image_tables import labels_from_table
 from qfl_dask.io.rasters.array_files import Wanted
 from qfl_dask.io.rasters.datasets import open_zarr_dataset
+from qfl_dask.io.rasters.lazy_files import lazy_array
 from qfl_dask.io.stores import is_zarr, kind_of, read_chunk, read_record, read_variable
 from qfl_dask.io.tables import is_table
 from qfl_dask.kernels import Array
@@ -33,17 +34,16 @@ def _open_zarr(path: Location) -> xr.DataArray | da.Array:
         read_record(path, "images")
         return read_variable(path, "images")
 
-    def lazy(stored: Any, chunks: Any) -> Any:
-        source, name = absolute(str(path)), f"images-{stamp(path):016x}"
-        meta = np.empty((0,) * stored.ndim, stored.dtype)
-        return da.from_array(stored, chunks, name, getitem=partial(read_chunk, source), meta=meta)
+    def lazy(stored: Any, chunks: Any) -> da.Array:
+        read = partial(read_chunk, source := absolute(str(path)), stored)
+        return lazy_array(source, read, stored.shape, stored.dtype, chunks, stamp(path))
 
     if isinstance(node := open_zarr_dataset(path, mask_and_scale=True), xr.Dataset):
         shapes = {name: array.shape for name, array in node.data_vars.items()}
         array: xr.DataArray = node[Wanted(len(DIMS)).choose(str(path), shapes)]
         return array.copy(deep=False, data=lazy(array.variable, array.encoding["chunks"]))
     names = getattr(node.metadata, "dimension_names", None)
-    data: da.Array = lazy(node, node.chunks)
+    data = lazy(node, node.chunks)
     if names and all(names):
         return xr.DataArray(data, dims=names, attrs=dict(node.attrs))
     return xr.DataArray(data, dims=DIMS, attrs=dict(node.attrs)) if data.ndim == 4 else data

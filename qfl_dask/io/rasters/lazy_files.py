@@ -1,7 +1,7 @@
 """A Dask array over a file. Each task opens the file, so no handle ever travels."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import dask.array as da
@@ -57,19 +57,7 @@ def chunk_shape(
     return bands, height, width
 
 
-@dataclass(frozen=True)
-class _Source:
-    path: str
-    read: Reader
-    shape: tuple[int, ...]
-    dtype: np.dtype
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-
-def _read(source: _Source, where: tuple[slice, ...], *_: Any) -> Array:
+def _read(source: SimpleNamespace, where: tuple[slice, ...], *_: Any) -> Array:
     try:
         return source.read(where)
     except (InputError, OSError):
@@ -82,7 +70,7 @@ def lazy_array(
 ) -> da.Array:
     """An array whose chunks `read` gives. Jobs resume by `identity`, so it follows the values."""
     array: da.Array = da.from_array(
-        _Source(path, read, tuple(shape), np.dtype(dtype)),
+        SimpleNamespace(path=path, read=read, shape=tuple(shape), ndim=len(shape), dtype=dtype),
         chunks,
         name=f"read-{tokenize(identity, chunks)}",
         getitem=_read,

@@ -38,11 +38,9 @@ def select_bands(cube: xr.DataArray, wanted: Sequence[int | str]) -> xr.DataArra
     chosen = [indices[band_key(str(band))] for band in wanted]
     layout = xr.Dataset(coords=cube.coords).isel(band=chosen, missing_dims="ignore")
     attrs = cube.attrs | {CHOSEN_BANDS: [len(cube), *chosen]}
-    selected = xr.DataArray(
-        take_bands(cube.data, chosen), layout.coords, cube.dims, cube.name, attrs
-    )
-    selected.encoding = cube.encoding
-    return selected
+    result = xr.DataArray(take_bands(cube.data, chosen), layout.coords, cube.dims, cube.name, attrs)
+    result.encoding = cube.encoding
+    return result
 
 
 def with_band_names(cube: xr.DataArray, names: Sequence[str]) -> xr.DataArray:
