@@ -1,3 +1,4 @@
+from .demo import run_demo as run_demo
 from .errors import InputError as InputError
 from .features.kinds import BandMixture as BandMixture
 from .features.kinds import FeatureKind as FeatureKind
@@ -22,6 +23,7 @@ from .reports.assessment import assess as assess
 from .reports.pixels import evaluate_pixels as evaluate_pixels
 from .reports.report import Report as Report
 from .reports.scenes import evaluate_scenes as evaluate_scenes
+from .reproduce import reproduce_paper as reproduce_paper
 from .scenes.classifier import QuaternionFeatures as QuaternionFeatures
 from .scenes.classifier import QuaternionMoments as QuaternionMoments
 from .scenes.classifier import SceneClassifier as SceneClassifier

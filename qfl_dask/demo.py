@@ -1,5 +1,6 @@
 """Both methods on the Indian Pines scene."""
 
+import json
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -14,7 +15,9 @@ from qfl_dask.io.outputs.geotiff import tiff_receipt
 from qfl_dask.io.outputs.maps import Origin, map_job
 from qfl_dask.io.outputs.staging import Output, facts_of, staged
 from qfl_dask.io.samples import CLASS_NAMES, false_colour, indian_pines
+from qfl_dask.io.stores import reading
 from qfl_dask.kernels import Array
+from qfl_dask.locations import PathLike
 from qfl_dask.pixels.classifier import PixelClassifier
 from qfl_dask.reports import accuracy, pictures
 from qfl_dask.reports.plates import confusion_plate
@@ -22,6 +25,7 @@ from qfl_dask.reports.report import Plate, Plates, Report, as_json
 from qfl_dask.scenes.classifier import QuaternionFeatures
 from qfl_dask.version import __version__
 
+_TITLE = "Indian Pines"
 PER_CLASS = 10
 FILES = ("map.tif", "map.png", "filters.png", "accuracy.json", "report.html")
 
@@ -57,15 +61,21 @@ def _map_and_report() -> tuple[xr.DataArray, Report]:
         "the same fields. The scene is by Baumgardner, Biehl and Landgrebe, Purdue University."
     )
     parts = [about, *accuracy.accuracy_parts(result)]
-    return mapped["map"], Report("Indian Pines", result, parts, draw, accuracy.headline(result))
+    return mapped["map"], Report(_TITLE, result, parts, draw, accuracy.headline(result))
 
 
-def run_demo(folder: Path, overwrite: bool) -> Report:
-    """Write FILES into a folder."""
+def run_demo(path: PathLike = "qfl-demo", *, overwrite: bool = False) -> Report:
+    """Map Indian Pines from ten labels a class, and write the map and a report into a folder.
+
+    If they are there already, nothing is run. The result then says so, and has only the figures.
+    """
+    folder = Path(str(path)).expanduser()
     facts = facts_of(demo=__version__)
     is_there = all((folder / name).exists() for name in FILES)
     if is_there and not overwrite and tiff_receipt(folder / FILES[0]) == facts:
-        raise AlreadyFinished(folder)
+        with reading(file := folder / "accuracy.json"):
+            saved = json.loads(file.read_text())
+        return Report(_TITLE, saved, [str(AlreadyFinished(folder))], lambda: iter(()))
     with ExitStack() as stack:
         tiff, maps, filters, figures, page = (
             stack.enter_context(staged(folder / name, None, overwrite)) for name in FILES
@@ -74,6 +84,6 @@ def run_demo(folder: Path, overwrite: bool) -> Report:
         map_job(mapped, Output(tiff), 3, Origin(facts))
         figures.write_text(as_json(report.figures))
         page.write_text(report.page(), "utf-8")
-        for file, title in (maps, "Map"), (filters, "Filters"):
-            file.write_bytes(report.plates[title].picture.rendered("png"))
+        for png, title in (maps, "Map"), (filters, "Filters"):
+            png.write_bytes(report.plates[title].picture.rendered("png"))
     return report

@@ -50,10 +50,12 @@ def demo(
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
     """Map the Indian Pines scene from ten labels a class, and learn filters from it. Offline."""
-    from qfl_dask.demo import FILES, PER_CLASS, run_demo
+    from qfl_dask.demo import FILES, PER_CLASS
 
     with computing.session():
-        result = run_demo(output, overwrite)
+        result = qfl.run_demo(output, overwrite=overwrite)
+    if not result.plates:  # nothing was run
+        raise AlreadyFinished(output)
     print(
         f"Indian Pines from {PER_CLASS} labels a class: {result['overall_accuracy']['mean']:.1%} "
         f"of the other labelled pixels are right (by position alone: "
