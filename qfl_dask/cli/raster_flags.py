@@ -122,7 +122,7 @@ class LabelFlags:
 
     @property
     def options(self) -> dict[str, Any]:
-        """As arguments of `open_labels`."""
+        """The flags that say how to read the labels, as arguments of `open_labels`."""
         return {k.removeprefix("label_"): v for k, v in vars(self).items() if k != "labels"}
 
     def rasters(self, sources: Sequence[str], reading: Reading) -> "RasterList":

@@ -1,7 +1,7 @@
 """The tables and figures of both papers, from the public data sets."""
 
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from qfl_dask.errors import InputError, require_choice, require_integer
 from qfl_dask.features.quaternion.settings import Settings
@@ -51,7 +51,8 @@ def reproduce_paper(
     if folder is None and data_set != "indian-pines":
         raise InputError(f"Name the folder that holds {data_set}.")
     source, parts = None if folder is None else str(folder), [only] if only else list(_PARTS)
-    sizes = {k: n for k, n in (("n_words", n_words), ("n_patches", n_patches)) if n is not None}
+    sizes: dict[str, Any] = {"n_words": n_words, "n_patches": n_patches}
+    sizes = {name: size for name, size in sizes.items() if size is not None}
     if source and data_set in scenes.TITLES:
         if profile != "reconstruction":
             raise InputError(f"`profile` is for cubes, and {data_set} is images.")

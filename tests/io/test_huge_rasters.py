@@ -129,6 +129,13 @@ def test_a_stage_finds_whether_zero_is_a_class(tmp_path, corner, zero):
         assert found[5, 4:6].compute().tolist() == [zero, 1]
 
 
+def test_empty_chunks_do_not_hinder_a_mask():
+    values = np.arange(24.0).reshape(4, 6, 1)
+    cube = da.from_array(values, ((2, 0, 2), (6,), (1,)))
+    found = qfl.open_raster(cube, mask=values[..., 0], mask_values=[13])
+    np.testing.assert_array_equal(found[0], np.where(values == 13, np.nan, values)[..., 0])
+
+
 @given(st.data())
 def test_reshaping_agrees_with_numpy(data):
     values, sizes = np.arange(6 * 9 * 8).reshape(6, 9, 8), st.tuples(*[st.integers(1, 9)] * 3)

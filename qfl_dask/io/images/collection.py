@@ -62,7 +62,7 @@ def images_per_task(n_images: int, height: int, width: int) -> int:
 
 
 def spread_over(n_images: int) -> Array:
-    """A few positions from all over a collection."""
+    """A few indices from all over a collection."""
     return np.unique(np.linspace(0, n_images - 1, _PROBED_IMAGES, dtype=int))
 
 
@@ -76,13 +76,13 @@ class ImageCollection(ABC):
     def __len__(self) -> int:
         return len(self.rows)
 
-    def take(self, positions: Array) -> Self:
-        """The images at ascending positions."""
+    def take(self, indices: Array) -> Self:
+        """The images at these ascending indices."""
         return replace(
             self,
-            files=self.files[positions],
-            labels=self.labels[positions],
-            rows=self.rows[positions],
+            files=self.files[indices],
+            labels=self.labels[indices],
+            rows=self.rows[indices],
         )
 
     @property

@@ -6,7 +6,8 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import xarray as xr
-from dask.task_spec import Task, TaskRef
+from dask.base import tokenize
+from dask.task_spec import List, Task, TaskRef
 
 from qfl_dask.errors import InputError
 from qfl_dask.io.classes import UNCLASSIFIED
@@ -15,7 +16,7 @@ from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.regridding import regrid
 from qfl_dask.io.rasters.reshaping import only_band, with_band_axis, without_pixels
 from qfl_dask.io.rasters.values import nodata_of
-from qfl_dask.jobs.blocks import Stage
+from qfl_dask.jobs.blocks import Blocks, Stage
 from qfl_dask.kernels import Array
 
 _NO_CLASS_NAMES = (
@@ -31,28 +32,28 @@ def _is_marked(block: Array, markers: list[Any]) -> Array:
     return marked
 
 
-def _any(*flags: Array) -> Array:
-    return np.full((1, 1), any(flag.any() for flag in flags))
+def _flag(block: Array, markers: list[Any]) -> Array:
+    return np.full((1, 1), _is_marked(block, markers).any())
 
 
-def _any_of_block(name: str, *index: int) -> Task:
-    return Task(None, _any, TaskRef((name, *index)))
+def _flag_task(plane: da.Array, markers: list[Any], *index: int) -> Task:
+    return Task(None, _flag, TaskRef((plane.name, *index)), markers)
 
 
-def _any_of_all(flags: Stage, *_: int) -> Task:
-    return Task(None, _any, *(flags.ref(*index) for index in flags.indices()))
+def _any_task(flags: Stage, *_: int) -> Task:
+    return Task(None, np.any, List(*(flags.ref(*index) for index in flags.indices())), axis=0)
 
 
 def _any_marked(plane: da.Array, markers: list[Any]) -> da.Array | bool:
     """Whether any pixel is NaN or holds a marker. If the pixels must tell, they are read once."""
     if not markers and plane.dtype.kind != "f":
         return False
-    marked: da.Array = plane.map_blocks(_is_marked, markers, meta=np.empty((0, 0), bool))
-    if marked.npartitions == 1:
-        return marked.map_blocks(_any, chunks=(1, 1), meta=np.empty((0, 0), bool))
-    title, flag_task = "Looking for nodata in the labels", partial(_any_of_block, marked.name)
-    flags = Stage(f"flags-{marked.name}", marked.numblocks, flag_task, [marked], title=title)
-    found = Stage(f"any-{marked.name}", (1, 1), partial(_any_of_all, flags), [flags], title=title)
+    name, task = f"flags-{tokenize(plane.name, markers)}", partial(_flag_task, plane, markers)
+    if plane.npartitions == 1:
+        return Blocks(name, (1, 1), task, [plane]).as_array(((1,), (1,)), bool)
+    title = "Looking for nodata in the labels"
+    flags = Stage(name, plane.numblocks, task, [plane], title=title)
+    found = Stage(f"any-{name}", (1, 1), partial(_any_task, flags), [flags], title=title)
     return found.as_array(((1,), (1,)), bool)
 
 

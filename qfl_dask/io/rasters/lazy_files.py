@@ -59,7 +59,7 @@ def chunk_shape(
 
 def _read(source: SimpleNamespace, where: tuple[slice, ...], *_: Any) -> Array:
     try:
-        return source.read(where)
+        return np.asarray(source.read(where))
     except (InputError, OSError):
         require_visible(locate(source.path))
         raise

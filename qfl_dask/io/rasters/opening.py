@@ -91,6 +91,8 @@ def _as_planes(source: Any, wanted: Wanted) -> xr.DataArray:
     if cube.variable.chunks is None:
         chunked = cube.variable.chunk({"y": TILE_SIZE, "x": TILE_SIZE})
         cube = cube.copy(deep=False, data=chunked.data)
+    elif not all(map(all, cube.data.chunks)):  # a strided slice can leave empty chunks
+        cube = cube.chunk({dim: tuple(filter(None, x)) for dim, x in cube.chunksizes.items()})
     return _named(cube, name)
 
 

@@ -42,7 +42,7 @@ def _warp(block: Array, source: Grid, target: Grid, method: Resampling, fill: An
 
 
 def _blank(shape: tuple[int, ...], fill: Any) -> Array:
-    """Labels and masks get a block that takes no memory, and that readers can skip."""
+    """A block of the fill value. For labels and masks it takes no memory, and is skipped."""
     return np.full(shape, fill) if fill.dtype.kind == "f" else np.broadcast_to(fill, shape)
 
 

@@ -74,7 +74,7 @@ def take_bands(cube: da.Array, bands: Sequence[int]) -> da.Array:
 
 
 def only_band(cube: da.Array) -> da.Array:
-    """(1, y, x) as (y, x)."""
+    """The (y, x) plane of a cube that has one band."""
     name, task = f"plane-{tokenize(cube.name)}", partial(_pick_task, [(cube.name, 0, 0)], 0)
     return Blocks(name, cube.numblocks[1:], task, [cube]).as_array(cube.chunks[1:], cube.dtype)
 

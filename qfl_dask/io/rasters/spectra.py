@@ -27,6 +27,8 @@ def nanometres(wavelengths: Any) -> Array:
 
 def select_bands(cube: xr.DataArray, wanted: Sequence[int | str]) -> xr.DataArray:
     """Keep these bands, each given by its name or by its number from 1."""
+    if not len(wanted):
+        raise InputError("`bands` must name at least one band.")
     names = band_names(cube) or []
     indices = {str(i + 1): i for i in range(len(cube))}
     indices |= {band_key(name): i for i, name in enumerate(names)}
