@@ -11,6 +11,7 @@ from pathlib import Path
 import harness  # noqa: F401 (it sets up BLAS)  # isort: split
 import numpy as np
 import pandas as pd
+from qfl_dask.pixels.training import preset_recipe
 from scipy.io import loadmat
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import GridSearchCV, KFold
@@ -23,7 +24,6 @@ from qfl_dask.evaluation.splits import Protocol
 from qfl_dask.io.samples import indian_pines
 from qfl_dask.pixels.labelled import read_labelled
 from qfl_dask.pixels.table import gather_table
-from qfl_dask.pixels.training import preset_recipe
 
 DEFAULT = preset_recipe("default")
 RECIPES = {

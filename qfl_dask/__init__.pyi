@@ -1,5 +1,6 @@
 from .demo import run_demo as run_demo
 from .errors import InputError as InputError
+from .estimators.rotation_ensemble import RotationEnsemble as RotationEnsemble
 from .features.kinds import BandMixture as BandMixture
 from .features.kinds import FeatureKind as FeatureKind
 from .features.kinds import SpectralGradient as SpectralGradient
@@ -16,7 +17,6 @@ from .io.rasters.raster_lists import open_rasters as open_rasters
 from .io.samples import sample_data as sample_data
 from .loading import load as load
 from .pixels.classifier import PixelClassifier as PixelClassifier
-from .pixels.classifier import RotationEnsemble as RotationEnsemble
 from .prediction import predict as predict
 from .reports import pictures as pictures
 from .reports.assessment import assess as assess

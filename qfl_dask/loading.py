@@ -3,7 +3,6 @@
 from qfl_dask.io.stores import read_record
 from qfl_dask.locations import PathLike, locate
 from qfl_dask.pixels.classifier import PixelClassifier
-from qfl_dask.pixels.model import PixelModel
 from qfl_dask.scenes.classifier import Features, SceneClassifier, fitted_features
 from qfl_dask.scenes.descriptors import read_codebook
 from qfl_dask.scenes.model import SceneModel
@@ -14,7 +13,7 @@ def load(path: PathLike) -> Features | SceneClassifier | PixelClassifier:
     store = locate(path)
     match read_record(store, "codebook", "scene model", "pixel model", "features")["kind"]:
         case "pixel model":
-            return PixelClassifier.from_model(PixelModel.read(store))
+            return PixelClassifier.read(store)
         case "scene model":
             return SceneClassifier.from_model(SceneModel.read(store))
     return fitted_features(read_codebook(store))

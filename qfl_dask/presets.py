@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 from qfl_dask.errors import require_choice
 
 PresetName: TypeAlias = Literal["default", "paper"]
+RotationName: TypeAlias = Literal["pca", "lpp", "npe", "lltsa", "mlpa", "discriminant"]
 ProfileName: TypeAlias = Literal["reconstruction", "plain"]
 
 

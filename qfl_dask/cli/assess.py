@@ -4,9 +4,11 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+import qfl_dask as qfl
 from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing
 from qfl_dask.cli.outputs import DEFAULT_FINDINGS, Findings
-from qfl_dask.cli.raster_flags import DEFAULT_LABELS, LabelFlags, Reading, examples_facts
+from qfl_dask.cli.raster_flags import DEFAULT_LABELS, LabelFlags
+from qfl_dask.errors import InputError
 
 
 def assess(
@@ -25,17 +27,8 @@ def assess(
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
     """Score a finished map against labels that did not train it, and measure its classes' areas."""
-    from qfl_dask.io.outputs.staging import facts_of
-    from qfl_dask.reports.assessment import assessment_report
-
-    [(mapped, labels)] = examples = labelling.examples([map_file], Reading())
-    from qfl_dask.reports.delivery import deliver
-
+    if len(labelling.labels or ()) != 1:
+        raise InputError("Name one file of labels with --labels.")
+    options = labelling.options | vars(findings) | {"probability_sample": probability_sample}
     with computing.session():
-        print(
-            deliver(
-                lambda: assessment_report(mapped, labels, probability_sample),
-                lambda: facts_of(**examples_facts(examples, probability_sample)),
-                **vars(findings),
-            )
-        )
+        print(qfl.assess(map_file, *labelling.labels or (), **options))

@@ -1,10 +1,11 @@
 """`qfl pixels ...`"""
 
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 from cyclopts import App, Parameter
 
+import qfl_dask as qfl
 from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing
 from qfl_dask.cli.outputs import DEFAULT_FINDINGS, Destination, Findings
 from qfl_dask.cli.raster_flags import (
@@ -12,14 +13,9 @@ from qfl_dask.cli.raster_flags import (
     DEFAULT_READING,
     LabelFlags,
     Reading,
-    examples_facts,
 )
-from qfl_dask.errors import InputError, few
-from qfl_dask.features.quaternion.settings import Preset
-from qfl_dask.pixels.settings import ProfileName, RotationName
-
-if TYPE_CHECKING:
-    from qfl_dask.pixels.training import PixelRecipe
+from qfl_dask.errors import AlreadyFinished, InputError, few
+from qfl_dask.presets import PresetName, ProfileName, RotationName
 
 app = App(name="pixels", help="Map multi- and hyperspectral rasters with rotation ensembles.")
 
@@ -31,7 +27,7 @@ Rasters: TypeAlias = Annotated[
 @Parameter(name="*", group="Method")
 @dataclass(frozen=True, kw_only=True)
 class MethodFlags:
-    preset: Preset = "default"
+    preset: PresetName = "default"
     """The values of the flags left out."""
     random_state: Annotated[int, Parameter(name="--seed")] = 0
     """The seed of every random choice."""
@@ -56,9 +52,7 @@ class MethodFlags:
     ridge: float | None = None
     """Steadies the graph methods, in units of the mean diagonal."""
 
-    def recipe(self) -> "PixelRecipe":
-        from qfl_dask.pixels.training import preset_recipe
-
+    def model(self) -> "qfl.PixelClassifier":
         changes = {name: value for name, value in asdict(self).items() if value is not None}
         try:
             if self.radii is not None:
@@ -71,13 +65,10 @@ class MethodFlags:
             raise InputError(
                 "Write --radii like 1-30 or 2,4,8, and --weights like 1,1,10."
             ) from None
-        recipe = preset_recipe(**changes)
-        if recipe.settings.rotation == "discriminant" and changes.keys() & {
-            "ridge",
-            "n_neighbours",
-        }:
+        model = qfl.PixelClassifier.from_preset(**changes)
+        if model.ensemble.rotation == "discriminant" and changes.keys() & {"ridge", "n_neighbours"}:
             raise InputError("--ridge and --neighbours are for graph methods. Add a --rotation.")
-        return recipe
+        return model
 
 
 DEFAULT_METHOD = MethodFlags()
@@ -98,22 +89,20 @@ def train(
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
     """Train a model on the labelled pixels of one or more rasters."""
-    from qfl_dask.io.model_store import write_model
-    from qfl_dask.io.outputs.staging import model_job
-    from qfl_dask.pixels.training import train_pixel_model
     from qfl_dask.reports.accuracy import left_out_parts
 
-    examples, recipe = labelling.examples(rasters, reading), method.recipe()
-    output, facts = destination.output(computing), examples_facts(examples, recipe, per_class)
-    with model_job(output, "pixel model", **facts) as job, computing.session():
-        model, counts, left_out = train_pixel_model(examples, recipe, per_class)
-        write_model(job.target, "pixel model", model.to_data())
-    print(f"Wrote {output.path}: {len(counts)} classes, from {counts.sum():,} pixels.")
-    for number, count in zip(model.classes.tolist(), counts, strict=True):
-        print(f"  {number} {model.names.get(number, '')}".rstrip() + f": {count:,}")
-    for sentence in left_out_parts(left_out):
+    model, inputs, path = method.model(), labelling.rasters(rasters, reading), destination.path
+    options: dict[str, Any] = {"overwrite": destination.overwrite, "scratch": computing.scratch}
+    with computing.session():
+        if not model.fit_to(inputs, None, path, per_class=per_class, **options):
+            raise AlreadyFinished(path)
+    counts, bands = model.class_counts_, model.bands_
+    print(f"Wrote {path}: {len(counts)} classes, from {counts.sum():,} pixels.")
+    for number, count in zip(model.classes_.tolist(), counts, strict=True):
+        print(f"  {number} {model.class_names_.get(number, '')}".rstrip() + f": {count:,}")
+    for sentence in left_out_parts(model.left_out_):
         print(sentence)
-    if dropped := sorted(set(range(model.bands.layout.count)) - set(model.bands.used)):
+    if dropped := sorted(set(range(bands.layout.count)) - set(bands.used)):
         print(f"Unused, as bad or without data: band(s) {few((x + 1 for x in dropped), 60)}.")
 
 
@@ -146,19 +135,35 @@ def evaluate(
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
     """Measure accuracy on labelled pixels that are held out."""
-    from qfl_dask.evaluation.splits import Protocol
-    from qfl_dask.io.outputs.staging import facts_of
-    from qfl_dask.reports.pixels import pixel_report
-
-    protocol = Protocol(split, per_class, repeats, block_size, buffer)
-    examples, recipe = labelling.examples(rasters, reading), method.recipe()
-    from qfl_dask.reports.delivery import deliver
-
+    protocol = {"split": split, "per_class": per_class, "repeats": repeats}
+    options: dict[str, Any] = (
+        protocol | {"block_size": block_size, "buffer": buffer} | vars(findings)
+    )
     with computing.session():
         print(
-            deliver(
-                lambda: pixel_report(examples, recipe, protocol),
-                lambda: facts_of(**examples_facts(examples, recipe, protocol)),
-                **vars(findings),
+            qfl.evaluate_pixels(
+                labelling.rasters(rasters, reading), model=method.model(), **options
             )
         )
+
+
+@app.command(sort_key=3)
+def features(
+    model: Annotated[str, Parameter(help="What `pixels train` wrote.")],
+    rasters: Rasters,
+    /,
+    *,
+    destination: Destination,
+    labelling: LabelFlags = DEFAULT_LABELS,
+    reading: Reading = DEFAULT_READING,
+    computing: Computing = DEFAULT_COMPUTING,
+) -> None:
+    """Write a model's features: of a whole raster as .zarr, or of the labelled pixels as .csv."""
+    if not isinstance(fitted := qfl.load(model), qfl.PixelClassifier):
+        raise InputError(f"{model} is not a pixel model.")
+    inputs, path = labelling.rasters(rasters, reading), destination.path
+    options: dict[str, Any] = {"overwrite": destination.overwrite, "scratch": computing.scratch}
+    with computing.session():
+        if not fitted.transform_to(inputs, path, **options):
+            raise AlreadyFinished(path)
+    print(f"Wrote {path}: {len(fitted.stack_.names):,} features.")

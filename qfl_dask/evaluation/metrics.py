@@ -28,7 +28,7 @@ def spread(values: Array) -> dict[str, Any]:
 
 
 def _per_class(right: Array, totals: Array, classes: Array) -> dict[str, Any]:
-    """Over the repeats in which a class has anything to count."""
+    """Each class's rate, over the repeats in which it has anything to count."""
     each = zip(classes, right.T, totals.T, strict=True)
     return {str(name): spread(x[n > 0] / n[n > 0]) for name, x, n in each if n.any()}
 
@@ -72,7 +72,7 @@ def calibration(confidences: Array, is_right: Array) -> dict[str, Any]:
 
 
 class Answers(NamedTuple):
-    """For held-out labels, each perhaps several times."""
+    """A classifier's answers for held-out labels. A label may be tested several times."""
 
     rows: Array
     truth: Array
@@ -80,8 +80,8 @@ class Answers(NamedTuple):
     confidences: Array
 
     @classmethod
-    def of(cls, rows: Array, truth: Array, shares: Array) -> "Answers":
-        return cls(rows, truth, shares.argmax(axis=1), shares.max(axis=1))
+    def of(cls, rows: Array, truth: Array, probabilities: Array) -> "Answers":
+        return cls(rows, truth, probabilities.argmax(axis=1), probabilities.max(axis=1))
 
     @classmethod
     def joined(cls, parts: Iterable["Answers"]) -> "Answers":
@@ -94,7 +94,7 @@ class Answers(NamedTuple):
         return calibration(self.confidences, self.truth == self.predicted)
 
     def mistakes(self, classes: Array, keys: Array) -> Iterator[tuple[int, dict[str, Any]]]:
-        """The most confident ones, at most one for each key, with their rows."""
+        """The most confident mistakes, at most one for each key, with their rows."""
         wrong = np.flatnonzero(self.truth != self.predicted)
         ranked = wrong[np.argsort(-self.confidences[wrong], kind="stable")]
         for i in ranked[np.sort(np.unique(keys[ranked], return_index=True)[1])[:_MISTAKES]]:
@@ -104,7 +104,7 @@ class Answers(NamedTuple):
 
 
 def coincident_failure_diversity(hits: Array) -> float:
-    """From whether each member is right, (members, samples).
+    """An ensemble's diversity, from whether each member is right, as (members, samples).
 
     It is 1 if no two members ever fail together, and 0 if they always do, or never fail.
     """

@@ -1,13 +1,14 @@
 """Evaluating pixel classification on held-out labels, beside baselines."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
-from dask.delayed import delayed
+from dask.task_spec import Task
 from scipy.spatial import KDTree
+from sklearn.base import clone
 
 from qfl_dask.errors import MAX_SEED, InputError
 from qfl_dask.estimators.members import grow_tree
@@ -20,18 +21,13 @@ from qfl_dask.evaluation.metrics import (
     summarise,
 )
 from qfl_dask.evaluation.splits import Protocol
-from qfl_dask.jobs.collections import compute_all
-from qfl_dask.jobs.progress import section
+from qfl_dask.jobs.blocks import Constant
+from qfl_dask.jobs.runner import compute_tasks
+from qfl_dask.jobs.scheduling import as_one_task
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.predictor import Predictor, member_choices
-from qfl_dask.pixels.labelled import WITHOUT_DATA, LabelledScenes
-from qfl_dask.pixels.table import LabelledTable
-from qfl_dask.pixels.training import PixelRecipe, train_forest
-
-# From a table, its targets, the training and test masks and a seed: named answers for the test.
-Baselines: TypeAlias = Callable[
-    [LabelledTable, Array, Array, Array, int], Iterator[tuple[str, Array]]
-]
+from qfl_dask.pixels.labelled import WITHOUT_DATA, TrainingSet
+from qfl_dask.pixels.mapping import class_probabilities
+from qfl_dask.pixels.table import FeatureTable, is_foldable
 
 
 def nearest_by_position(positions: Array, targets: Array, training: Array, tested: Array) -> Array:
@@ -41,137 +37,155 @@ def nearest_by_position(positions: Array, targets: Array, training: Array, teste
 
 
 def tree_baselines(
-    table: LabelledTable, targets: Array, training: Array, tested: Array, seed: int
+    known: FeatureTable, targets: Array, unknown: FeatureTable, seed: int
 ) -> Iterator[tuple[str, Array]]:
-    """The paper's: one tree on each kind; on all together; and on the first trees' answers."""
-    known, unknown = table.features(training), table.features(tested)
-    owners = np.repeat(np.arange(len(table.kinds)), [x.n_groups for x in table.kinds])[table.groups]
-    views = {type(kind).__name__: owners == i for i, kind in enumerate(table.kinds)}
+    """The paper's baselines, each with its answers for the `unknown` pixels.
+
+    They are one tree on each kind of feature, one on all together, and one on the first trees'
+    answers.
+    """
+    stack, tables = known.stack, (known.features(), unknown.features())
+    views = {type(x).__name__: stack.owners[stack.groups] == i for i, x in enumerate(stack.kinds)}
     views = {name: columns for name, columns in views.items() if columns.any()}
-    views["concatenated"] = np.ones(known.shape[1], bool)
-    tasks = [delayed(grow_tree)(known[:, x], targets[training], seed) for x in views.values()]
-    trees = list(zip(compute_all(tasks, "Baselines"), views.values(), strict=True))
+    views["concatenated"] = np.ones(len(stack.names), bool)
+    trees = [(grow_tree(tables[0][:, x], targets, seed), x) for x in views.values()]
     on_known, on_unknown = (
         np.column_stack([tree.predict(rows[:, columns]) for tree, columns in trees])
-        for rows in (known, unknown)
+        for rows in tables
     )
     yield from zip(views, on_unknown.T, strict=True)
-    fusion = grow_tree(on_known[:, :-1], targets[training], seed)
-    yield "parallel", fusion.predict(on_unknown[:, :-1])
+    yield "parallel", grow_tree(on_known[:, :-1], targets, seed).predict(on_unknown[:, :-1])
+
+
+class Trial(NamedTuple):
+    """One repeat to run: its splits follow from the protocol, the seed and its number."""
+
+    estimator: Any
+    protocol: Protocol
+    seed: int
+    number: int
+    with_tree_baselines: bool
 
 
 @dataclass(frozen=True)
-class Repeat:
-    """What one repeat found, over all its folds."""
+class Outcome:
+    """What one fold found, or all the folds of a repeat."""
 
     answers: Answers
     baselines: dict[str, Array]  # their answers
-    member_accuracy: float
-    diversity: float
+    member_hits: Array | None  # (members, tested pixels), for a rotation ensemble
     sizes: Array  # the most training pixels that each class had
 
-
-def run_repeat(
-    table: LabelledTable,
-    recipe: PixelRecipe,
-    protocol: Protocol,
-    baselines: Baselines | None,
-    number: int,
-) -> Repeat:
-    labelled, random = table.labelled, np.random.default_rng([recipe.settings.random_state, number])
-    classes, targets = np.unique(labelled.classes, return_inverse=True)
-    answers, hits, sizes, others = [], [], [], defaultdict(list)
-    for training, tested in protocol.splits(labelled, targets, random):
-        if not tested.any():
-            continue
-        seed, truth = int(random.integers(MAX_SEED)), targets[tested]
-        settings = replace(recipe.settings, random_state=seed)
-        forest, _ = train_forest(table, np.flatnonzero(training), targets, settings)
-        theirs = dict(baselines(table, targets, training, tested, seed) if baselines else ())
-        theirs["position only"] = nearest_by_position(labelled.positions, targets, training, tested)
-        for name, answer in theirs.items():
-            others[name].append(answer)
-        choices = member_choices(Predictor.of(forest), table.planes[tested].T)
-        votes = np.zeros((len(truth), len(classes)))
-        for chosen in choices:
-            votes[np.arange(len(truth)), chosen] += 1
-        shares = votes / len(choices)
-        answers.append(Answers.of(np.flatnonzero(tested), truth, shares))
-        hits.append(choices == truth)
-        sizes.append(np.bincount(targets[training], minlength=len(classes)))
-    if not hits:
-        raise InputError(
-            "No labels can be held out and still leave their class to train on. Each class "
-            "needs several pixels, or for a spatial split several polygons or blocks apart "
-            "(see --block-size and --buffer)."
+    @classmethod
+    def joined(cls, folds: Sequence["Outcome"]) -> "Outcome":
+        hits = [fold.member_hits for fold in folds if fold.member_hits is not None]
+        return cls(
+            Answers.joined(fold.answers for fold in folds),
+            {x: np.concatenate([fold.baselines[x] for fold in folds]) for x in folds[0].baselines},
+            np.hstack(hits) if hits else None,
+            np.max([fold.sizes for fold in folds], axis=0),
         )
-    return Repeat(
-        Answers.joined(answers),
-        {name: np.concatenate(folds) for name, folds in others.items()},
-        np.hstack(hits).mean(),
-        coincident_failure_diversity(np.hstack(hits)),
-        np.max(sizes, axis=0),
-    )
 
 
-def measures_of(repeats: Sequence[Repeat], classes: Array) -> dict[str, Any]:
-    """JSON. Each baseline has all the measures of accuracy."""
+def _run_fold(
+    table: FeatureTable, trial: Trial, training: Array, tested: Array, seed: int
+) -> Outcome:
+    classes, targets = np.unique(table.pixels.classes, return_inverse=True)
+    known, unknown, estimator = table.take(training), table.take(tested), clone(trial.estimator)
+    if "random_state" in estimator.get_params():
+        estimator.set_params(random_state=seed)
+    fitted, hits = known.fit(estimator), None
+    probabilities = np.zeros((tested.sum(), len(classes)))
+    if is_foldable(fitted):
+        choices = np.searchsorted(classes, fitted.predict_members(unknown.planes).T)
+        for chosen in choices:
+            probabilities[np.arange(len(chosen)), chosen] += 1
+        probabilities, hits = probabilities / len(choices), choices == targets[tested]
+    else:
+        columns = np.searchsorted(classes, fitted.classes_)
+        probabilities[:, columns] = class_probabilities(fitted, unknown.features())
+    baselines = {}
+    if trial.with_tree_baselines:
+        baselines = dict(tree_baselines(known, targets[training], unknown, seed))
+    positions = table.pixels.positions
+    baselines["position only"] = nearest_by_position(positions, targets, training, tested)
+    answers = Answers.of(np.flatnonzero(tested), targets[tested], probabilities)
+    return Outcome(answers, baselines, hits, np.bincount(targets[training], minlength=len(classes)))
+
+
+def run_trials(table: FeatureTable, trials: Sequence[Trial]) -> list[Outcome]:
+    """The outcome of each trial. All their folds run side by side, each as one task."""
+    targets = np.unique(table.pixels.classes, return_inverse=True)[1]
+    folds, counts = [], []
+    for trial in trials:
+        random = np.random.default_rng([trial.seed, trial.number])
+        splits = (x for x in trial.protocol.splits(table.pixels, targets, random) if x[1].any())
+        if not (own := [(trial, *split, int(random.integers(MAX_SEED))) for split in splits]):
+            raise InputError(
+                "No labels can be held out and still leave their class to train on. Each class "
+                "needs several pixels, or for a spatial split several polygons or blocks apart "
+                "(see `block_size` and `buffer`)."
+            )
+        folds += own
+        counts.append(len(own))
+    if len(folds) == 1:  # then its members are the tasks
+        return [_run_fold(table, *folds[0])]
+    shared = Constant.of(f"features-{uuid.uuid4().hex}", table)
+    tasks = [Task(None, as_one_task(_run_fold), shared.ref(), *fold) for fold in folds]
+    found = iter(compute_tasks(tasks, [shared], "Training and testing"))
+    return [Outcome.joined([next(found) for _ in range(count)]) for count in counts]
+
+
+def measures_of(repeats: Sequence[Outcome], classes: Array) -> dict[str, Any]:
+    """Every measure of accuracy over the repeats, as JSON: the method's, and each baseline's."""
 
     def of_baseline(name: str) -> dict[str, Any]:
         pairs = ((x.answers.truth, x.baselines[name]) for x in repeats)
         return summarise([confusion_matrix(*pair, len(classes)) for pair in pairs], classes)
 
-    return summarise([x.answers.confusion(len(classes)) for x in repeats], classes) | {
-        "mean_member_accuracy": spread(np.array([x.member_accuracy for x in repeats])),
-        "diversity": spread(np.array([x.diversity for x in repeats])),
-        "baselines": {name: of_baseline(name) for name in repeats[0].baselines},
-    }
-
-
-def _located(labelled: LabelledScenes, row: int) -> dict[str, int]:
-    ends = np.cumsum([len(pixels.y) for pixels in labelled.pixels])
-    scene = int(np.searchsorted(ends, row, "right"))
-    pixel = labelled.pixels[scene].take(row - ends[scene])
-    return {"scene": scene, "row": int(pixel.y), "column": int(pixel.x)}
-
-
-def _polygon_counts(labelled: LabelledScenes, names: Array) -> dict[str, int]:
-    pairs = np.unique([labelled.classes, labelled.shapes], axis=1)
-    return dict(
-        zip(map(str, names), np.unique(pairs[0], return_counts=True)[1].tolist(), strict=True)
-    )
+    found = summarise([x.answers.confusion(len(classes)) for x in repeats], classes)
+    if hits := [x.member_hits for x in repeats if x.member_hits is not None]:
+        found["mean_member_accuracy"] = spread(np.array([x.mean() for x in hits]))
+        found["diversity"] = spread(np.array(list(map(coincident_failure_diversity, hits))))
+    return found | {"baselines": {name: of_baseline(name) for name in repeats[0].baselines}}
 
 
 def evaluate_table(
-    table: LabelledTable,
-    recipe: PixelRecipe,
-    protocol: Protocol,
-    baselines: Baselines | None = None,
+    training: TrainingSet, table: FeatureTable, estimator: Any, protocol: Protocol, seed: int
 ) -> dict[str, Any]:
-    """Accuracy on held-out labels, as JSON."""
-    labelled, protocol = table.labelled, protocol.settled(table.labelled)
-    classes, sizes = np.unique(labelled.classes, return_counts=True)
-    if labelled.names:
-        classes = np.array([labelled.names.get(number, str(number)) for number in classes.tolist()])
-    if protocol.per_class and recipe.settings.rotation != "discriminant":
-        baselines = baselines or tree_baselines
-    repeats = []
-    for number in range(protocol.repeats or 1):
-        with section(f"Repeat {number + 1} of {protocol.repeats}"):
-            repeats.append(run_repeat(table, recipe, protocol, baselines, number))
+    """An estimator's accuracy on held-out labels, as JSON."""
+    pixels, protocol = table.pixels, protocol.settled(training)
+    classes, sizes = np.unique(pixels.classes, return_counts=True)
+    if training.names:
+        classes = np.array(list(map(training.class_name, classes.tolist())))
+    is_ours = is_foldable(estimator)
+    as_in_paper = bool(protocol.per_class) and is_ours and estimator.rotation != "discriminant"
+    numbers = range(protocol.repeats or 1)
+    repeats = run_trials(table, [Trial(estimator, protocol, seed, n, as_in_paper) for n in numbers])
+
+    def by_class(counts: Array) -> dict[str, int]:
+        return dict(zip(map(str, classes), counts.tolist(), strict=True))
+
+    def located(row: int) -> dict[str, int]:
+        pixel = pixels.take(row)
+        return {"scene": int(pixel.raster), "row": int(pixel.y), "column": int(pixel.x)}
 
     result, pooled = measures_of(repeats, classes), Answers.joined(x.answers for x in repeats)
     mistakes = pooled.mistakes(classes, pooled.truth * len(classes) + pooled.predicted)
     used = np.max([x.sizes for x in repeats], axis=0) if protocol.per_class else sizes
+    polygons = None
+    if training.has_polygons:
+        owners = np.unique([pixels.classes, pixels.shapes], axis=1)[0]
+        polygons = by_class(np.unique(owners, return_counts=True)[1])
     return (result | protocol.to_json()) | {
         "baselines": {k: {x: v[x] for x in MEASURES} for k, v in result["baselines"].items()},
-        "calibration": pooled.calibration(),
-        "mistakes": [_located(labelled, row) | mistake for row, mistake in mistakes],
-        "training_pixels": dict(zip(map(str, classes), used.tolist(), strict=True)),
-        "polygons": _polygon_counts(labelled, classes) if labelled.has_polygons else None,
-        "n_labelled": len(labelled.positions),
+        "calibration": pooled.calibration() if hasattr(estimator, "predict_proba") else None,
+        "mistakes": [located(row) | mistake for row, mistake in mistakes],
+        "training_pixels": by_class(used),
+        "polygons": polygons,
+        "n_labelled": len(pixels),
         "n_tested": round(len(pooled.rows) / len(repeats)),
-        "n_without_data": labelled.left_out.get(WITHOUT_DATA, 0),
-        "left_out": labelled.left_out,
-        "settings": recipe.settings.to_json(),
+        "n_without_data": training.left_out.get(WITHOUT_DATA, 0),
+        "left_out": training.left_out,
+        "settings": estimator.settings() if is_ours else {"ensemble": repr(estimator)},
     }

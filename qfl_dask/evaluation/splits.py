@@ -9,9 +9,8 @@ from scipy.spatial import KDTree
 
 from qfl_dask.errors import InputError, require_choice, require_integer
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.discriminants import regions_of
 from qfl_dask.kernels.strata import rank_in_class, stratified_folds
-from qfl_dask.pixels.labelled import LabelledScenes
+from qfl_dask.pixels.labelled import LabelledPixels, TrainingSet
 
 N_FOLDS = 5
 
@@ -27,7 +26,7 @@ def draw_per_class(targets: Array, per_class: int, random: np.random.Generator) 
 
 @dataclass(frozen=True)
 class Protocol:
-    """What is None is settled by the labels."""
+    """How to hold out labelled pixels. `settled` chooses, from the labels, whatever is None."""
 
     split: Literal["random", "spatial"] | None = None
     per_class: int | None = None
@@ -42,26 +41,29 @@ class Protocol:
             if getattr(self, name) is not None:
                 require_integer(name, getattr(self, name), lowest, highest)
 
-    def settled(self, labelled: LabelledScenes) -> Self:
+    def settled(self, training: TrainingSet) -> Self:
+        """The protocol with every choice made that was left to the labels."""
         is_sized = self.block_size is not None or self.buffer is not None
         if self.split == "random" and is_sized:
-            raise InputError("--block-size and --buffer are for --split spatial.")
-        split = self.split or ("spatial" if labelled.has_polygons or is_sized else "random")
+            raise InputError("`block_size` and `buffer` are for `split='spatial'`.")
+        split = self.split or ("spatial" if training.has_polygons or is_sized else "random")
         repeats = self.repeats or (1 if not self.per_class else 10 if split == "random" else 2)
         if split == "random":
             return replace(self, split=split, repeats=repeats)
         size = self.block_size
-        if size is None and not labelled.has_polygons:
-            area = sum((np.ptp(x.y) + 1) * (np.ptp(x.x) + 1) for x in labelled.pixels)
+        if size is None and not training.has_polygons:
+            y, x, owners = training.pixels.y, training.pixels.x, training.pixels.raster
+            each = (owners == number for number in np.unique(owners))
+            area = sum((np.ptp(y[own]) + 1) * (np.ptp(x[own]) + 1) for own in each)
             size = max(_LEAST_BLOCK, round(area**0.5 / _BLOCKS_A_SIDE))
         buffer = max(_LEAST_BUFFER, (size or 0) // 4) if self.buffer is None else self.buffer
         return replace(self, split=split, repeats=repeats, block_size=size, buffer=buffer)
 
     def _held_out(
-        self, labelled: LabelledScenes, targets: Array, random: np.random.Generator
+        self, labelled: LabelledPixels, targets: Array, random: np.random.Generator
     ) -> list[Array]:
         if self.block_size is None:  # a class's only polygon is never held out
-            units = regions_of(labelled.positions, targets, labelled.shapes)
+            units = labelled.regions()
             classes = targets[np.unique(units, return_index=True)[1]]
             return [fold[units] for fold in stratified_folds(classes, N_FOLDS, random)]
         cells = (labelled.positions + random.integers(self.block_size, size=2)) // self.block_size
@@ -70,7 +72,7 @@ class Protocol:
         return [folds == fold for fold in np.unique(folds)]
 
     def splits(
-        self, labelled: LabelledScenes, targets: Array, random: np.random.Generator
+        self, labelled: LabelledPixels, targets: Array, random: np.random.Generator
     ) -> Iterator[tuple[Array, Array]]:
         """Masks of training and test pixels. A class with none to train on is not tested."""
         if self.split == "random" and self.per_class:

@@ -1,54 +1,35 @@
-"""A cube as the pixel method sees it: tiles of bands, and which pixels are nodata."""
+"""A raster as the pixel method sees it: tiles of bands, and which pixels are nodata."""
 
-import functools
-import operator
 import uuid
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import dask.array as da
 import numpy as np
 import xarray as xr
 from dask.base import tokenize
-from dask.task_spec import Task
+from dask.task_spec import List, Task, TaskRef
 
+from qfl_dask.features.statistics import Statistics, spectral_statistics
+from qfl_dask.features.validity import is_data as is_data
+from qfl_dask.features.validity import valid_pixels as valid_pixels
 from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.jobs import tiling
-from qfl_dask.jobs.collections import compute
-from qfl_dask.jobs.graphs import array_of
-from qfl_dask.jobs.passes import after
-from qfl_dask.jobs.reductions import add_tree
+from qfl_dask.jobs.blocks import Blocks, Needs
+from qfl_dask.jobs.culling import read_again
+from qfl_dask.jobs.runner import compute_blocks, stages_of
 from qfl_dask.jobs.tiling import Tile, Tiling
 from qfl_dask.jobs.windows import Windows
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.moments import Moments
 from qfl_dask.kernels.transposition import band_by_band
-from qfl_dask.kernels.value_range import LARGEST_VALUE
 
-_VALUES_AT_A_TIME = 1 << 18
-_STEPS_FOR_NOISE = 24_000  # enough for hundreds of bands
+TileTask: TypeAlias = Callable[[Tile], Task]
 
-
-def is_data(values: Array, nodata: float | None) -> Array:
-    known = (
-        np.abs(values) < LARGEST_VALUE if values.dtype.kind == "f" else np.ones(values.shape, bool)
-    )
-    return known if nodata is None else known & (values != nodata)
-
-
-def valid_pixels(block: Array, nodata: float | None) -> Array:
-    """Where every band of (band, ...) has data."""
-    if nodata is not None and block.dtype.kind != "f":
-        limits = np.iinfo(block.dtype)
-        is_possible = limits.min <= nodata <= limits.max and nodata % 1 == 0
-        nodata = block.dtype.type(nodata) if is_possible else None  # so no band is cast to float
-    valid = np.ones(block.shape[1:], bool)
-    if nodata is not None or block.dtype.kind == "f":
-        for band in block:
-            valid &= is_data(band, nodata)
-    return valid
+_FEW_BYTES_A_PIXEL = 64
+_SHARED_PLANES_A_ROW, _NARROWEST_PANEL = 192, 6  # what a row of a panel holds, and its tiles
 
 
 def _prepared(window: Array, bands: Array, dtype: np.dtype) -> Array:
@@ -56,67 +37,35 @@ def _prepared(window: Array, bands: Array, dtype: np.dtype) -> Array:
     return planes if np.array_equal(bands, np.arange(len(planes))) else planes[bands]
 
 
-def _where(valid: Array, planes: Array) -> Array:
-    """(pixels, bands)."""
-    return (planes.reshape(len(planes), -1) if valid.all() else planes[:, valid]).T
+@dataclass(frozen=True)
+class TilePlanes:
+    """How to make some planes, (plane, y, x), for any tile of a cube."""
 
-
-def _by_rows(rows_of: Callable[[slice], Array], like: Array) -> Moments:
-    """A few rows at a time, so that their float64 copy stays in the cache."""
-    step = max(_VALUES_AT_A_TIME // like[:, :1].size, 1) if like.size else 1
-    parts = (Moments.of(rows_of(np.s_[y : y + step])) for y in range(0, like.shape[1] or 1, step))
-    return functools.reduce(operator.add, parts)
-
-
-def _of_spectra(block: Array, valid: Array) -> Moments:
-    return _by_rows(lambda y: _where(valid[y], block[:, y]), block)
-
-
-def _of_steps(block: Array, valid: Array, stride: int) -> Moments:
-    """From valid pixels to their valid neighbours below and to the right, on some of the rows."""
-
-    def between(here: Any, there: Any) -> Moments:
-        both, a, b = valid[here] & valid[there], block[:, *here], block[:, *there]
-        with np.errstate(all="ignore"):  # at nodata
-            return _by_rows(
-                lambda y: _where(both[y], np.subtract(a[:, y], b[:, y], dtype=float)), a
-            )
-
-    below = between(np.s_[:-1:stride, :], np.s_[1::stride, :])
-    return below + between(np.s_[::stride, :-1], np.s_[::stride, 1:])
-
-
-def _moments(block: Array, nodata: float | None, stride: int) -> Array:
-    valid = valid_pixels(block, nodata)
-    return np.array([_of_spectra(block, valid), _of_steps(block, valid, stride)])
-
-
-def _pick(planes: Array, y: Array, x: Array) -> Array:
-    return planes[:, y, x].T
-
-
-def _in_order(places: Array, *parts: Array) -> Array:
-    return np.concatenate(parts)[np.argsort(places)]
+    task_for: TileTask
+    needs: Needs  # what those tasks refer to
 
 
 @dataclass(frozen=True, eq=False)
-class Scene:
+class Cube:
+    """The bands in use of one raster. This is what `FeatureKind.learn` is given."""
+
     source: str
-    data: da.Array  # (band, y, x)
+    data: da.Array  # (band, y, x), with the unused bands too
     nodata: float | None
-    bands: Array  # the ones in use
+    bands: Array  # the indices of those in use
     tiling: Tiling
-    others: Sequence["Scene"] = ()  # that it is trained on with
+    labelled_tiles: Sequence[int] = ()
+    others: Sequence["Cube"] = field(default=(), repr=False)  # that it is trained on with
 
     @classmethod
-    def of(cls, cube: xr.DataArray, bands: Array) -> Self:
-        nodata = nodata_of(cube)
+    def of(cls, raster: xr.DataArray, bands: Array | None = None) -> Self:
+        nodata = nodata_of(raster)
         return cls(
-            cube.encoding["source"],
-            cube.data,
+            raster.encoding.get("source", "The cube"),
+            raster.data,
             None if nodata is None or np.isnan(nodata) else float(nodata),
-            bands,
-            Tiling(cube.shape[1], cube.shape[2], tiling.TILE_SIZE),
+            np.arange(len(raster)) if bands is None else bands,
+            Tiling(raster.shape[1], raster.shape[2], tiling.TILE_SIZE),
         )
 
     @cached_property
@@ -125,7 +74,7 @@ class Scene:
 
     @property
     def dtype(self) -> np.dtype:
-        """One that numba has kernels for."""
+        """The dtype in which tiles are read: the stored one, or one that numba has kernels for."""
         stored = self.data.dtype
         return np.dtype({"b1": "u1", "f2": "f4"}.get(stored.str[1:], stored.str[1:]))
 
@@ -134,60 +83,107 @@ class Scene:
         return Windows(self.data)
 
     def read(self, tile: Tile, halo: int = 0) -> Task:
-        """A task that gives contiguous (band, y, x), as stored."""
+        """A task that gives the tile and its halo as contiguous (band, y, x), as stored."""
         window = self._windows.task((0, len(self.data)), *tile.grown(halo))
         return Task(None, _prepared, window, self.bands, self.dtype)
 
-    def after(self, collections: Sequence[da.Array]) -> Self:
-        """The same scene, read afresh once these are done, so that no pass holds the whole cube."""
-        return replace(self, data=after(self.data, collections))
+    @property
+    def spectra(self) -> TilePlanes:
+        return TilePlanes(self.read, [self.data])
+
+    def spectra_after(self, planes: Sequence[TilePlanes]) -> TilePlanes:
+        """The bands, for a task that also takes these planes.
+
+        Those wait for neighbouring tiles, or for a whole stage. Unless the wait is short and the
+        bands are few, the bands are read a second time and not held meanwhile.
+        """
+        needs = [needed for some in planes for needed in some.needs]
+        is_light = len(self.data) * self.data.dtype.itemsize <= _FEW_BYTES_A_PIXEL
+        has_stages = len(stages_of(self.data, *needs)) > len(stages_of(self.data))
+        if not planes or (is_light and not has_stages):
+            return self.spectra
+
+        def gate(_: int, row: int, column: int) -> List:
+            edges = self._windows.edges
+            tile = self.tiling[self.tile_at(edges[1][row], edges[2][column])]
+            return List(*{TaskRef(k) for x in planes for k in x.task_for(tile).dependencies})
+
+        name = f"again-{tokenize(self.token, [needed.name for needed in needs])}"
+        return replace(self, data=read_again(self.data, name, gate, needs)).spectra
+
+    def tile_at(self, y: Any, x: Any) -> Any:
+        """The number of the tile that holds a pixel, or each of several."""
+        return y // self.tiling.size * self.tiling.n_columns + x // self.tiling.size
+
+    def blocks(self, name: str, planes: TilePlanes) -> Blocks:
+        """A block for each tile, on a grid of (1, rows, columns)."""
+        n_columns = self.tiling.n_columns
+        # Neighbours share a few dozen components at most, and a chunk should be read only once.
+        panel = max(_SHARED_PLANES_A_ROW // len(self.bands), _NARROWEST_PANEL)
+        panel = max(panel, -(-self.data.chunksize[2] // self.tiling.size))
+        return Blocks(
+            name,
+            (1, len(self.tiling) // n_columns, n_columns),
+            lambda _, row, column: planes.task_for(self.tiling[row * n_columns + column]),
+            planes.needs,
+            columns_a_batch=panel,
+        )
+
+    def lazy(self, name: str, planes: TilePlanes, n_planes: int, dtype: Any) -> da.Array:
+        """The planes of all tiles, as a Dask array of (plane, y, x)."""
+        return self.blocks(name, planes).as_array(((n_planes,), *self.tiling.chunks), dtype)
 
     @cached_property
-    def _statistics(self) -> Array:
-        n_pixels = sum(x.tiling.height * x.tiling.width for x in (self, *self.others))
-        stride = int(np.clip(2 * n_pixels // _STEPS_FOR_NOISE, 1, 16))
-        _, steps = found = self._statistics_by(stride)
-        if stride > 1 and steps.count < _STEPS_FOR_NOISE // 2:  # much of it is nodata
-            return self._statistics_by(max(stride * steps.count // _STEPS_FOR_NOISE, 1))
-        return found
-
-    def _statistics_by(self, stride: int) -> Array:
-        scenes = self, *self.others
-        name = f"moments-{tokenize([scene.token for scene in scenes], stride)}"
-        terms = [
-            Task((f"tile-{name}", i, tile.number), _moments, scene.read(tile), scene.nodata, stride)
-            for i, scene in enumerate(scenes)
-            for tile in scene.tiling
-        ]
-        helpers: dict[Any, Any] = {}
-        root, needs = add_tree(helpers, terms), [scene.data for scene in scenes]
-        found: Array = compute(
-            array_of(name, [root], ((2,),), object, needs, helpers), "Covariance"
-        )
-        return found
+    def _statistics(self) -> Statistics:
+        return spectral_statistics([self, *self.others])
 
     @property
     def moments(self) -> Moments:
-        """Of the spectra of all valid pixels, in all the training scenes."""
-        spectra: Moments = self._statistics[0]
-        return spectra
+        """The mean and covariance of the spectra, from a bounded sample of the training rasters."""
+        return self._statistics.spectra
 
     @property
     def noise(self) -> Array:
-        """Its covariance, as the differences between neighbours show it."""
-        steps: Moments = self._statistics[1]
+        """The covariance of the noise, as the differences between neighbouring pixels show it."""
+        steps = self._statistics.steps
         return steps.second_moment / 2 if steps.count else steps.scatter
 
-    def gather(
-        self, planes_of: Callable[[Tile], Task], needs: Sequence[Any], y: Array, x: Array
-    ) -> da.Array:
-        """Lazy (pixels, planes) at these pixels, from only the tiles that hold one."""
-        numbers = y // self.tiling.size * self.tiling.n_columns + x // self.tiling.size
-        order = np.argsort(numbers, kind="stable")
-        tiles, firsts = np.unique(numbers[order], return_index=True)
-        name, picks = f"gather-{uuid.uuid4().hex}", {}
-        for number, rows in zip(tiles.tolist(), np.split(order, firsts[1:]), strict=True):
-            tile, key = self.tiling[number], (f"tile-{name}", number)
-            picks[key] = Task(key, _pick, planes_of(tile), y[rows] - tile.y[0], x[rows] - tile.x[0])
-        whole = Task(None, _in_order, order, *(pick.ref() for pick in picks.values()))
-        return array_of(name, [whole], ((len(y),), (np.nan,)), float, [self.data, *needs], picks)
+
+def _pick(y: Array, x: Array, *planes: Array) -> Array:
+    return np.concatenate([some[:, y, x] for some in planes]).T
+
+
+def gather(
+    wanted: Sequence[tuple[Cube, Sequence[TilePlanes], Array, Array]], title: str
+) -> list[Array]:
+    """For each cube, its planes at some rows and columns, as (pixels, planes).
+
+    Only the tiles that hold one of those pixels are computed.
+    """
+    parts, orders = [], []
+    for number, (cube, _, y, x) in enumerate(wanted):
+        tiles = cube.tile_at(y, x)
+        orders.append(order := np.argsort(tiles, kind="stable"))
+        distinct, firsts = np.unique(tiles[order], return_index=True)
+        runs = zip(distinct.tolist(), np.split(order, firsts[1:]), strict=False)
+        parts += [(number, cube.tiling[tile], rows) for tile, rows in runs]
+
+    def task(part: int) -> Task:
+        number, tile, rows = parts[part]
+        _, planes, y, x = wanted[number]
+        tasks = (some.task_for(tile) for some in planes)
+        return Task(None, _pick, y[rows] - tile.y[0], x[rows] - tile.x[0], *tasks)
+
+    needs = [needed for _, planes, *_ in wanted for some in planes for needed in some.needs]
+    found = compute_blocks(Blocks(f"gather-{uuid.uuid4().hex}", (len(parts),), task, needs), title)
+    by_cube: list[list[Array]] = [[] for _ in wanted]
+    for (number, *_), table in zip(parts, found, strict=True):
+        by_cube[number].append(table)
+    return [np.concatenate(x)[np.argsort(order)] for x, order in zip(by_cube, orders, strict=True)]
+
+
+def coords_of(raster: xr.DataArray) -> dict[Any, Any]:
+    """The coordinates and CRS that a result on the same grid should have."""
+    if raster.rio.crs:  # which may be only an attribute
+        raster = raster.rio.write_crs(raster.rio.crs)
+    return {name: x.variable for name, x in raster.coords.items() if "band" not in x.dims}

@@ -1,22 +1,25 @@
-"""Kinds of feature: the interface, and the two that are linear in the spectrum."""
+"""Kinds of feature for pixels: the interface, and the two that are linear in the spectrum."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from itertools import pairwise
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import xarray as xr
 from dask.task_spec import Task
 
 from qfl_dask.errors import InputError, ReadError
-from qfl_dask.features.cube import Scene, valid_pixels
+from qfl_dask.features.cube import Cube, TilePlanes
+from qfl_dask.features.validity import valid_pixels
 from qfl_dask.io.model_store import ModelData
-from qfl_dask.jobs.tiling import Tile
+from qfl_dask.io.rasters.opening import Raster, open_raster
 from qfl_dask.kernels import Array
 
 
 class FeatureKind(ABC):
-    """Describes each pixel by some numbers. To add a kind, make a dataclass that defines `planes`.
+    """A feature extractor for pixels. To add one, make a dataclass that defines `planes`.
 
     Its fields are saved with a model, so they must be JSON values or NumPy arrays. A model that
     uses it loads only where the class has been imported.
@@ -24,7 +27,7 @@ class FeatureKind(ABC):
 
     known: ClassVar[dict[str, type["FeatureKind"]]] = {}
 
-    n_groups: ClassVar[int] = 1  # each is weighed on its own
+    n_groups: ClassVar[int] = 1  # of features, which an ensemble weighs one by one
 
     def __init_subclass__(cls) -> None:
         FeatureKind.known[cls.__name__] = cls
@@ -34,29 +37,35 @@ class FeatureKind(ABC):
         """How far `planes` looks from a pixel."""
         return 0
 
-    def groups(self, n_features: int) -> Array:
-        return np.zeros(n_features, int)
-
-    def learn(self, scene: Scene) -> Self:
-        """A copy fitted to the training scene, if there is anything to fit."""
-        return self
-
     @abstractmethod
     def planes(self, block: Array) -> Array:
         """(features, y, x) from float32 (band, y, x) in which nodata is NaN."""
 
-    def n_planes(self, n_bands: int) -> int | None:
-        """How many planes it adds to the bands, if it can tell. Loading checks a model by it."""
-        return None
+    def learn(self, cube: Cube) -> Self:
+        """A copy of this kind with its fields fitted to the training rasters, if any need it."""
+        return self
 
-    def first_pass(self, scene: Scene) -> list[Any]:
-        """Dask arrays that must be made from the whole scene before any tile."""
-        return []
+    def feature_names(self, bands: list[str]) -> list[str]:
+        """A name for each of the planes that it makes from bands of these names."""
+        side = 2 * self.halo + 8
+        trial = np.random.default_rng(0).uniform(1, 2, (len(bands), side, side)).astype(np.float32)
+        return [f"{type(self).__name__}_{i + 1}" for i in range(len(self.planes(trial)))]
 
-    def tile_tasks(self, scene: Scene, first_pass: Sequence[Any]) -> Callable[[Tile], Task]:
-        """For each tile, a task that gives its (features, y, x)."""
-        halo, nodata = self.halo, scene.nodata
-        return lambda tile: Task(None, self._core, scene.read(tile, halo), nodata, tile.core(halo))
+    def groups(self, n_features: int) -> Array:
+        """The group of each feature, from 0 to `n_groups` − 1."""
+        return np.zeros(n_features, int)
+
+    def tile_planes(self, cube: Cube) -> TilePlanes:
+        """How to make its planes for any tile. Override this to share work, or to add a stage."""
+        halo, nodata = self.halo, cube.nodata
+        return TilePlanes(
+            lambda tile: Task(None, self._core, cube.read(tile, halo), nodata, tile.core(halo)),
+            [cube.data],
+        )
+
+    def training_planes(self, cube: Cube) -> TilePlanes:
+        """As `tile_planes`, for training, which needs only the tiles that have labels."""
+        return self.tile_planes(cube)
 
     def _core(self, window: Array, nodata: float | None, core: tuple[slice, slice]) -> Array:
         block = np.where(valid_pixels(window, nodata), window, np.nan).astype(np.float32)
@@ -65,10 +74,37 @@ class FeatureKind(ABC):
             raise InputError(f"{type(self).__name__} turned {block.shape} into {planes.shape}.")
         return planes[:, core[0], core[1]]
 
+    def fit(self, raster: Raster, y: object = None) -> Self:
+        """Fit this kind to all the bands of a raster. No labels are needed."""
+        vars(self).update(vars(self.learn(Cube.of(open_raster(raster)))))
+        return self
+
+    def transform(self, raster: Raster) -> xr.DataArray:
+        """Lazy float32 (feature, y, x), with the features' names, and NaN at nodata."""
+        from qfl_dask.features.stack import FeatureStack, plain_band_names
+
+        opened = open_raster(raster)
+        return FeatureStack([self], plain_band_names(opened)).transform(opened, Cube.of(opened))
+
+    def _fields(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Its fields, as scikit-learn asks. Learned ones, marked `compare=False`, are left out."""
+        return {x.name: getattr(self, x.name) for x in fields(self) if x.compare}  # type: ignore[arg-type]
+
+    def set_params(self, **params: Any) -> Self:
+        if unknown := sorted(params.keys() - self.get_params().keys()):
+            raise InputError(f"{type(self).__name__} has no parameter {unknown[0]}.")
+        vars(self).update(vars(replace(self, **params)))  # type: ignore[type-var]
+        return self
+
+    def __sklearn_clone__(self) -> Self:
+        return copy.copy(self)
+
     def to_data(self, prefix: str) -> ModelData:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
-        arrays = {name: x for name, x in values.items() if isinstance(x, np.ndarray)}
-        plain = {name: x for name, x in values.items() if name not in arrays}
+        arrays = {name: x for name, x in self._fields().items() if isinstance(x, np.ndarray)}
+        plain = {name: x for name, x in self._fields().items() if name not in arrays}
         return ModelData(
             {prefix: {"kind": type(self).__name__, "fields": plain, "arrays": sorted(arrays)}},
             {f"{prefix}_{name}": array for name, array in arrays.items()},
@@ -90,10 +126,7 @@ class BandMixture(FeatureKind):
 
     @abstractmethod
     def matrix(self, n_bands: int) -> Array:
-        """(features, bands)."""
-
-    def n_planes(self, n_bands: int) -> int:
-        return 0
+        """The weight of each band in each feature, as (features, bands)."""
 
     def planes(self, block: Array) -> Array:
         return np.tensordot(self.matrix(len(block)), block, 1)
@@ -106,6 +139,9 @@ class Spectrum(BandMixture):
     def matrix(self, n_bands: int) -> Array:
         return np.eye(n_bands)
 
+    def feature_names(self, bands: list[str]) -> list[str]:
+        return bands
+
 
 @dataclass(frozen=True)
 class SpectralGradient(BandMixture):
@@ -113,3 +149,6 @@ class SpectralGradient(BandMixture):
 
     def matrix(self, n_bands: int) -> Array:
         return np.diff(np.eye(n_bands), axis=0)
+
+    def feature_names(self, bands: list[str]) -> list[str]:
+        return [f"{band}_minus_{before}" for before, band in pairwise(bands)]

@@ -1,42 +1,29 @@
 """The extended morphological profile, as a kind of feature."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-import dask.array as da
 import numpy as np
 from dask.base import tokenize
-from dask.task_spec import List, Task, TaskRef
+from dask.task_spec import Task
 
 from qfl_dask.errors import InputError, require_integer
 from qfl_dask.features.components import LEVELS_PER_DEVIATION, ComponentKind
-from qfl_dask.features.cube import Scene
-from qfl_dask.jobs.graphs import array_of_boxes, block_refs, unboxed
-from qfl_dask.jobs.passes import keep
+from qfl_dask.features.cube import Cube, TilePlanes
+from qfl_dask.features.reconstruction import rim_columns, settled_borders
+from qfl_dask.jobs.blocks import Blocks, Stage
 from qfl_dask.jobs.tiling import Tile
-from qfl_dask.jobs.windows import Windows
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.morphology.profiles import profile, rims
-from qfl_dask.kernels.morphology.reconstruction import FloodedGroup, Rim
 from qfl_dask.kernels.patch_basis import principal_components
 
 MAX_RADIUS = 128
-
-_RIM_PARTS = 6
-
-
-def _flat_rims(*window: Any) -> list[Array]:
-    return [x for rim in rims(*window) for x in rim]
+MOST_TILES_TO_TRAIN_ON = 256
 
 
-def _join(boxes: list[Array], way: int, n_columns: int) -> list[Array]:
-    parts = (unboxed(box)[way * _RIM_PARTS :][:_RIM_PARTS] for box in boxes)
-    return FloodedGroup([Rim(*x) for x in parts], n_columns).settle(None)
-
-
-def _settled(joined: list[Array], number: int) -> list[Array]:
-    return [unboxed(box)[number] for box in joined]
+def _crop(planes: Array, core: tuple[slice, slice]) -> Array:
+    return planes[:, *core]
 
 
 @dataclass(frozen=True)
@@ -60,7 +47,7 @@ class MorphologicalProfile(ComponentKind):
         for radius in self.radii:
             require_integer("a radius", radius, 1, MAX_RADIUS)
         if not all(isinstance(flag, bool | np.bool_) for flag in self._variant):
-            raise InputError("by_reconstruction and differential must be True or False.")
+            raise InputError("`by_reconstruction` and `differential` must be True or False.")
         if self.differential and not self.by_reconstruction:
             raise InputError("A differential profile must be by reconstruction.")
         object.__setattr__(self, "radii", tuple(sorted(set(map(int, self.radii)))))
@@ -73,50 +60,64 @@ class MorphologicalProfile(ComponentKind):
     def _variant(self) -> tuple[bool, bool]:
         return self.by_reconstruction, self.differential
 
-    def learn(self, scene: Scene) -> Self:
-        spectra = scene.moments
+    def learn(self, cube: Cube) -> Self:
+        spectra = cube.moments
         variances, axes = principal_components(spectra.covariance)
         count = min(self.n_components, int(np.sum(variances > 1e-12 * variances[0])))
         if not count:
-            raise InputError(f"{scene.source} is the same at every pixel.")
+            raise InputError(f"{cube.source} is the same at every pixel.")
         scaled = axes[:, :count] * LEVELS_PER_DEVIATION / np.sqrt(variances[:count])
         return replace(self, centre=spectra.mean, axes=np.ascontiguousarray(scaled.T))
 
-    def n_planes(self, n_bands: int) -> int:
-        return self.n_learned(n_bands) * (2 * len(self.radii) + 1)
+    def feature_names(self, bands: list[str]) -> list[str]:
+        filters = [f"_{way}_{radius}" for way in ("opening", "closing") for radius in self.radii]
+        return [f"pc{i + 1}{x}" for i in range(self.n_learned(len(bands))) for x in ("", *filters)]
+
+    def _of_levels(self, levels: Array) -> Array:
+        whole = slice(0, levels.shape[1]), slice(0, levels.shape[2])
+        return profile(levels, self.radii, whole, *self._variant)
 
     def planes(self, block: Array) -> Array:
-        whole = slice(0, block.shape[1]), slice(0, block.shape[2])
-        return profile(self.levels(block), self.radii, whole, *self._variant)
+        return self._of_levels(self.levels(block))
 
-    def _window(self, levels: da.Array) -> Callable[[Tile], tuple[Any, ...]]:
-        windows, planes = Windows(levels), (0, len(levels))
-        return lambda t: (windows.task(planes, *t.grown(self.halo)), self.radii, t.core(self.halo))
+    def _arguments(self, cube: Cube, levels: Blocks) -> Any:
+        """For a tile, the first arguments of the kernels: its window, the radii and its core."""
+        window = self.level_windows(cube, levels)
+        return lambda tile: (window(tile, self.halo), self.radii, tile.core(self.halo))
 
-    def first_pass(self, scene: Scene) -> list[Any]:
-        """The levels and, where reconstruction crosses tiles, the settled rims."""
-        tiling, token = scene.tiling, tokenize(scene.token, self.to_data("kind").checksum())
-        levels = self.kept_levels(scene)
-        if not self.by_reconstruction or len(tiling) == 1:
-            return [levels]
-        window = self._window(levels)
-        tasks = tiling.tasks(lambda tile: Task(None, _flat_rims, *window(tile)))
-        all_rims = keep(array_of_boxes(f"rims-{token}", tasks, [levels]), "Borders of tiles")
-        ways, boxes = range(2 * len(levels)), List(*block_refs(all_rims))
-        tasks = [Task(None, _join, boxes, way, tiling.n_columns) for way in ways]
-        joined = array_of_boxes(f"joined-{token}", tasks, [all_rims])
-        tasks = tiling.tasks(lambda x: Task(None, _settled, List(*block_refs(joined)), x.number))
-        return [
-            levels,
-            keep(array_of_boxes(f"settled-{token}", tasks, [joined]), "Joining borders"),
-        ]
+    def tile_planes(self, cube: Cube) -> TilePlanes:
+        levels, n_columns = self.tile_levels(cube), cube.tiling.n_columns
+        if not self.by_reconstruction or len(cube.tiling) == 1:
+            local = self._arguments(cube, levels)
+            return TilePlanes(lambda x: Task(None, profile, *local(x), *self._variant), [levels])
 
-    def tile_tasks(self, scene: Scene, first_pass: Sequence[Any]) -> Callable[[Tile], Task]:
-        levels, *rest = first_pass
-        window = self._window(levels)
+        name = f"stored-{levels.name}"
+        levels = Stage(name, levels.shape, levels.task_for, levels.needs, title="Components")
+        arguments = self._arguments(cube, levels)
+
+        def rim_task(row: int, column: int) -> Task:
+            tile = cube.tiling[row * n_columns + column]
+            return Task(None, rim_columns, Task(None, rims, *arguments(tile)))
+
+        name = f"rims-{tokenize(levels.name, self.radii)}"
+        all_rims = Stage(name, levels.shape[1:], rim_task, [levels], title="Borders of tiles")
+        border_of, settled = settled_borders(all_rims)
 
         def task(tile: Tile) -> Task:
-            settled = [Task(None, unboxed, TaskRef((x.name, tile.number))) for x in rest]
-            return Task(None, profile, *window(tile), *self._variant, *settled)
+            border = border_of(*divmod(tile.number, n_columns))
+            return Task(None, profile, *arguments(tile), *self._variant, border)
 
-        return task
+        return TilePlanes(task, [levels, settled])
+
+    def training_planes(self, cube: Cube) -> TilePlanes:
+        """In a huge raster, a labelled tile is reconstructed from the eight around it alone."""
+        if not self.by_reconstruction or len(cube.tiling) <= MOST_TILES_TO_TRAIN_ON:
+            return self.tile_planes(cube)
+        window, halo = self.level_windows(cube, levels := self.tile_levels(cube)), cube.tiling.size
+
+        def task(tile: Tile) -> Task:
+            return Task(
+                None, _crop, Task(None, self._of_levels, window(tile, halo)), tile.core(halo)
+            )
+
+        return TilePlanes(task, [levels])

@@ -1,20 +1,19 @@
 """Noise-adjusted components, smoothed within edges at three scales, as a kind of feature."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from dask.task_spec import Task
 
 from qfl_dask.errors import InputError, require_integer
 from qfl_dask.features.components import LEVELS_PER_DEVIATION, ComponentKind
-from qfl_dask.features.cube import Scene
-from qfl_dask.jobs.tiling import Tile
-from qfl_dask.jobs.windows import Windows
+from qfl_dask.features.cube import Cube, TilePlanes
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.edge_smoothing import N_TEXTURES, REACH, SCALES, smoothed_scales
 from qfl_dask.kernels.patch_basis import principal_components
+
+_SCALE_NAMES = "fine", "middle", "coarse"
 
 
 @dataclass(frozen=True)
@@ -42,12 +41,12 @@ class EdgeAwareScales(ComponentKind):
         assert self.axes is not None
         return np.minimum(np.arange(n_features) // len(self.axes), len(SCALES))
 
-    def learn(self, scene: Scene) -> Self:
-        spectra, noise = scene.moments, scene.noise
+    def learn(self, cube: Cube) -> Self:
+        spectra, noise = cube.moments, cube.noise
         if not noise.trace() > 0:  # every pixel is like its neighbours, or has none
             noise = spectra.covariance
         if not noise.trace() > 0:
-            raise InputError(f"{scene.source} is the same at every pixel.")
+            raise InputError(f"{cube.source} is the same at every pixel.")
         floor = np.diag(1e-6 * noise.diagonal() + 1e-12 * noise.trace())
         whitening = np.linalg.inv(np.linalg.cholesky(noise + floor))
         variances, axes = principal_components(whitening @ spectra.covariance @ whitening.T)
@@ -56,11 +55,13 @@ class EdgeAwareScales(ComponentKind):
         axes = axes[:, :count].T @ whitening / gains[:, None]
         return replace(self, centre=spectra.mean, axes=axes, gains=gains)
 
-    def n_planes(self, n_bands: int) -> int:
-        count, gains = self.n_learned(n_bands), np.asarray(self.gains, float)
+    def feature_names(self, bands: list[str]) -> list[str]:
+        count, gains = self.n_learned(len(bands)), np.asarray(self.gains, float)
         if gains.shape != (count,) or not np.isfinite(gains).all():
             raise InputError(f"{type(self).__name__} needs a gain for each of its components.")
-        return len(SCALES) * count + (len(SCALES) - 1) * min(count, N_TEXTURES)
+        smoothed = [f"mnf{i + 1}_{scale}" for scale in _SCALE_NAMES for i in range(count)]
+        textured = range(min(count, N_TEXTURES))
+        return smoothed + [f"mnf{i + 1}_texture_{x}" for x in _SCALE_NAMES[1:] for i in textured]
 
     def _features(self, levels: Array, core: tuple[slice, slice]) -> Array:
         return smoothed_scales(levels, np.asarray(self.gains), core)
@@ -68,12 +69,8 @@ class EdgeAwareScales(ComponentKind):
     def planes(self, block: Array) -> Array:
         return self._features(self.levels(block), (slice(0, None), slice(0, None)))
 
-    def first_pass(self, scene: Scene) -> list[Any]:
-        return [self.kept_levels(scene)]
-
-    def tile_tasks(self, scene: Scene, first_pass: Sequence[Any]) -> Callable[[Tile], Task]:
-        [levels] = first_pass
-        windows, planes = Windows(levels), (0, len(levels))
-        return lambda x: Task(
-            None, self._features, windows.task(planes, *x.grown(REACH)), x.core(REACH)
+    def tile_planes(self, cube: Cube) -> TilePlanes:
+        window = self.level_windows(cube, levels := self.tile_levels(cube))
+        return TilePlanes(
+            lambda tile: Task(None, self._features, window(tile, REACH), tile.core(REACH)), [levels]
         )

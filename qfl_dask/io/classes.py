@@ -60,7 +60,7 @@ def require_min_confidence(value: float | None, names: Any) -> None:
         return
     require_positive("min_confidence", value)
     if value > 1:
-        raise InputError(f"min_confidence is a share from 0 to 1, not {value:g}.")
+        raise InputError(f"`min_confidence` must be from 0 to 1, not {value:g}.")
     if UNCLASSIFIED in [str(name).casefold() for name in names]:
         raise InputError(f"The model has a class named {UNCLASSIFIED}, so doubt could not be told.")
 
@@ -75,9 +75,9 @@ def _encoding(ids: Array, n_spare: int) -> tuple[np.dtype, list[int]]:
     return np.dtype(name), spare[:n_spare]
 
 
-def _choose(shares: Array, ids: Array, spare: list[int], least: float | None) -> Array:
-    confidence = shares.max(axis=0)
-    chosen: Array = ids[(shares == confidence).argmax(axis=0)]
+def _choose(probabilities: Array, ids: Array, spare: list[int], least: float | None) -> Array:
+    confidence = probabilities.max(axis=0)
+    chosen: Array = ids[(probabilities == confidence).argmax(axis=0)]
     if least is not None:
         chosen[confidence < np.float32(least)] = spare[1]
     chosen[np.isnan(confidence)] = spare[0]
@@ -85,11 +85,11 @@ def _choose(shares: Array, ids: Array, spare: list[int], least: float | None) ->
 
 
 def map_of(
-    shares: xr.DataArray, names: Mapping[int, str], min_confidence: float | None
+    probabilities: xr.DataArray, names: Mapping[int, str], min_confidence: float | None
 ) -> xr.Dataset:
     """`map`, `confidence` and `probability`, from lazy float32 (class, y, x) with NaN at nodata."""
     require_min_confidence(min_confidence, names.values())
-    ids = shares["class"].values
+    ids = probabilities["class"].values
     dtype, spare = _encoding(ids, 1 if min_confidence is None else 2)
     attrs: dict[str, Any] = {"nodata": spare[0], "classes": ids.tolist()}
     if min_confidence is not None:
@@ -98,9 +98,13 @@ def map_of(
         attrs["class_names"] = dict(names)
     choose = partial(_choose, ids=ids.astype(dtype), spare=spare, least=min_confidence)
     planes = {
-        "map": shares.data.map_blocks(choose, drop_axis=0, meta=np.empty((0, 0), dtype)),
-        "confidence": shares.data.max(axis=0),
+        "map": probabilities.data.map_blocks(choose, drop_axis=0, meta=np.empty((0, 0), dtype)),
+        "confidence": probabilities.data.map_blocks(
+            np.max, 0, drop_axis=0, meta=np.empty((0, 0), "f4")
+        ),
     }
-    result = xr.Dataset({k: (("y", "x"), v) for k, v in planes.items()} | {"probability": shares})
+    result = xr.Dataset(
+        {k: (("y", "x"), v) for k, v in planes.items()} | {"probability": probabilities}
+    )
     result["map"].attrs = attrs
     return result

@@ -62,9 +62,11 @@ class Blocks:
 
     def node(self, index: Index) -> GraphNode:
         key, made = (self.name, *index), self.task_for(*index)
-        if isinstance(made, Task):
+        if type(made) is Task:
             return Task(key, made.func, *made.args, **made.kwargs)
-        return Task(key, _same, made) if isinstance(made, TaskRef) else DataNode(key, made)
+        return (
+            Task(key, _same, made) if isinstance(made, TaskRef | GraphNode) else DataNode(key, made)
+        )
 
     @cached_property
     def dask(self) -> HighLevelGraph:

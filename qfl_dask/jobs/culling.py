@@ -71,7 +71,7 @@ class TaskSource:
 
 
 def _evaluate(graph: Graph, key: Any, inputs: list[Any], gate: Any, *values: Any) -> Any:
-    return dask.core.get(graph, key, cache=dict(zip(inputs, values, strict=True)))
+    return dask.core.get(graph, [key], cache=dict(zip(inputs, values, strict=True)))[0]
 
 
 def read_again(array: da.Array, name: str, gate_for: Any, needs: Needs) -> da.Array:

@@ -82,7 +82,7 @@ def _squared_jumps(levels: Array, gains: Array, pairs: Array, energies: Array) -
 
 
 def _weights(links: dict[int, list[Array]], width: int) -> Array:
-    """(distances, y, 4, x) within margins: for each axis, the link ahead and a pixel's normaliser."""
+    """(distances, y, 4, x) within margins: for each axis, the link ahead and 1 / total weight."""
     height, count = links[1][0].shape
     weights = np.zeros((len(links), _LONGEST + height, 4, _MARGIN + width), np.float32)
     for table, (distance, both) in zip(weights[:, _LONGEST:], links.items(), strict=True):
@@ -129,7 +129,7 @@ def _smooth(
     first_planes: Array,
     out: Array,
 ) -> None:
-    """Up to _GROUP planes into the core `out`, from `first_planes[scale]` on, unless that is negative.
+    """Up to _GROUP planes into the core `out`, from `first_planes[scale]` on, if not negative.
 
     Each row goes through all the steps at once, a little higher at each, so it stays in the cache.
     A step keeps the rows that it still needs in a ring.

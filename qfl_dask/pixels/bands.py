@@ -1,21 +1,21 @@
 """The bands that a model was trained on, and where a new cube has them."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import xarray as xr
 from dask.base import tokenize
 from dask.task_spec import Task
 
 from qfl_dask.errors import InputError, few, require_integer
-from qfl_dask.features.cube import Scene, is_data, valid_pixels
+from qfl_dask.features.cube import Cube
+from qfl_dask.features.validity import is_data, valid_pixels
 from qfl_dask.io.band_layouts import MAX_BANDS, BandLayout
 from qfl_dask.io.rasters.spectra import BAND_FILES, CHOSEN_BANDS, GIVEN_NODATA, RAW_SENTINEL
 from qfl_dask.io.rasters.values import nodata_of, with_nodata
-from qfl_dask.jobs.graphs import array_of_boxes
-from qfl_dask.jobs.passes import keep
+from qfl_dask.jobs.blocks import Stage
+from qfl_dask.jobs.inputs import in_tiles
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.value_range import ValueRange
 
@@ -23,7 +23,7 @@ _PROBED_TILES = 3
 
 
 def good_bands(cube: xr.DataArray) -> Array:
-    """A mask of those that the file does not flag as bad."""
+    """A mask of the bands that the file does not flag as bad."""
     return cube["good"].values.astype(bool) if "good" in cube.coords else np.ones(len(cube), bool)
 
 
@@ -33,7 +33,7 @@ def reading_of(cube: xr.DataArray) -> dict[str, Any]:
 
 
 def require_same_order(reading: dict[str, Any], cube: xr.DataArray) -> None:
-    """Of band files that have nothing but their order to go by."""
+    """Refuse the training scene's band files in another order, when only order tells them apart."""
     ours, theirs = reading.get(BAND_FILES, []), cube.attrs.get(BAND_FILES, [])
     if ours != theirs and sorted(ours) == sorted(theirs):
         raise InputError(
@@ -47,16 +47,24 @@ def require_same_offset(reading: dict[str, Any], cube: xr.DataArray) -> None:
         raise InputError(
             f"{cube.encoding['source']} and the training scene lie either side of January 2022, "
             "when Sentinel-2 gained an offset. Keep each one's MTD_MSIL*.xml with its bands; or "
-            "give both --scale 0.0001, and the one with the offset --offset -0.1."
+            "give both `scale=0.0001`, and the one with the offset `offset=-0.1`."
         )
 
 
 @dataclass(frozen=True)
 class Bands:
+    """What a model records of its training rasters, to find and check its bands in others."""
+
     layout: BandLayout
     used: list[int]  # the others were flagged bad, or were nodata at every labelled pixel
     values: ValueRange
     reading: dict[str, Any]  # what the attributes of the training cube say of how it was read
+
+    @property
+    def names(self) -> list[str]:
+        """A name for each band in use: its own, or else one with its number."""
+        names = self.layout.names
+        return [names[band] if names else f"band_{band + 1}" for band in self.used]
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self.layout) | {
@@ -80,7 +88,7 @@ class Bands:
         return cls(layout, fields["used"], ValueRange(**fields["values"]), reading)
 
     def read_alike(self, cube: xr.DataArray) -> xr.DataArray:
-        """A flag that training needed must not be forgotten."""
+        """The cube with the fill value that training was given. Other omissions are refused."""
         source, ours, theirs = cube.encoding["source"], self.reading, BandLayout.of(cube)
         require_same_offset(ours, cube)
         count, *chosen = ours.get(CHOSEN_BANDS) or [0]
@@ -89,41 +97,46 @@ class Bands:
             require_same_order(ours, cube)
         is_unchosen = CHOSEN_BANDS not in cube.attrs and chosen != list(range(count))
         if by_order and is_unchosen and len(cube) == count:
-            numbers = ",".join(str(band + 1) for band in chosen)
+            numbers = [band + 1 for band in chosen]
             raise InputError(
-                f"The model was trained with --bands {numbers}. Give it for {source} too."
+                f"The model was trained with `bands={numbers}`. Give it for {source} too."
             )
         if GIVEN_NODATA in ours and GIVEN_NODATA not in cube.attrs and nodata_of(cube) is None:
             return with_nodata(cube, ours[GIVEN_NODATA])
         return cube
 
-    def places_in(self, cube: xr.DataArray) -> Array:
+    def _indices_in(self, cube: xr.DataArray) -> Array:
         source = cube.encoding["source"]
-        places = self.layout.places_in(BandLayout.of(cube), self.used, source)
-        if len(bad := places[~good_bands(cube)[places]]):
+        indices = self.layout.places_in(BandLayout.of(cube), self.used, source)
+        if len(bad := indices[~good_bands(cube)[indices]]):
             raise InputError(
                 f"{source} flags band(s) {few(bad + 1)} as bad, but the model needs them. Train "
-                "on this scene too, or without those bands (--bands)."
+                "on this scene too, or without those bands (`bands`)."
             )
-        return places
+        return indices
+
+    def cube_of(self, raster: xr.DataArray) -> Cube:
+        """The bands of a new raster that the model needs, in the model's order."""
+        raster = self.read_alike(raster)
+        return replace(Cube.of(raster, self._indices_in(raster)), data=in_tiles(raster.data))
 
     def _check_tiles(
-        self, source: str, nodata: float | None, places: Array, *blocks: Array
-    ) -> list[Array]:
+        self, source: str, nodata: float | None, indices: Array, *blocks: Array
+    ) -> dict[str, Array]:
         thinned = [np.ascontiguousarray(block[:, ::4, ::4]) for block in blocks]
         spectra = [some[:, valid_pixels(some, nodata)] for some in thinned]
         if not any(some.size for some in spectra):
             alive = np.any([is_data(block, nodata).any(axis=(1, 2)) for block in blocks], axis=0)
             if alive.any() and not alive.all():
-                band = places[alive.argmin()] + 1
+                band = indices[alive.argmin()] + 1
                 raise InputError(f"Band {band} of {source} is nodata, but the model needs it.")
         self.values.require_alike(source, blocks[0].dtype.name, np.hstack(spectra))
-        return []
+        return {}
 
-    def check_values(self, scene: Scene) -> da.Array:
-        """A lazy look at a few tiles, which fails if a band is dead or the scale is another."""
-        numbers = np.unique(np.linspace(0, len(scene.tiling), _PROBED_TILES + 2, dtype=int)[1:-1])
-        reads = [scene.read(scene.tiling[number]) for number in numbers.tolist()]
-        task = Task(None, self._check_tiles, scene.source, scene.nodata, scene.bands, *reads)
-        name = f"check-values-{tokenize(scene.token, str(self.values))}"
-        return keep(array_of_boxes(name, [task], [scene.data]), "Checking")
+    def check_values(self, cube: Cube) -> Stage:
+        """A stage that reads a few tiles, and fails if a band is dead or the scale is another."""
+        numbers = np.unique(np.linspace(0, len(cube.tiling), _PROBED_TILES + 2, dtype=int)[1:-1])
+        reads = [cube.read(cube.tiling[number]) for number in numbers.tolist()]
+        task = Task(None, self._check_tiles, cube.source, cube.nodata, cube.bands, *reads)
+        name = f"check-values-{tokenize(cube.token, str(self.values))}"
+        return Stage(name, (1,), lambda _: task, [cube.data], title="Checking")

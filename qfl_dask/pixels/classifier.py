@@ -1,207 +1,309 @@
-"""The scikit-learn face of rotation ensembles."""
+"""The pixel classifier: kinds of feature and an estimator, from labels to a lazy map."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, Self
 
 import numpy as np
-import numpy.typing as npt
+import pandas as pd
 import xarray as xr
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from dask.base import tokenize
+from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
 
-from qfl_dask.display import Summarised
-from qfl_dask.errors import MAX_CLASSES, InputError, require_integer
-from qfl_dask.estimators.members import train_ensemble
+from qfl_dask import presets
+from qfl_dask.composite import Composite
+from qfl_dask.errors import AlreadyFinished, InputError, require_choice, require_integer
+from qfl_dask.estimators.resampling import checked_weights
+from qfl_dask.features.cube import coords_of
 from qfl_dask.features.kinds import FeatureKind
-from qfl_dask.features.quaternion.settings import Preset
-from qfl_dask.io.labels.opening import as_examples
-from qfl_dask.io.model_store import write_model
-from qfl_dask.io.outputs.staging import staged
+from qfl_dask.features.stack import FeatureStack
+from qfl_dask.io.classes import map_of
+from qfl_dask.io.labels.opening import Rasters, as_examples, examples_identity
+from qfl_dask.io.model_store import ModelData, read_model, write_model
+from qfl_dask.io.outputs.staging import Output, model_job, staged
 from qfl_dask.io.rasters.opening import Raster, open_raster
+from qfl_dask.io.stores import reading
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.predictor import Predictor, count_votes, member_choices
-from qfl_dask.locations import PathLike
-from qfl_dask.pixels.model import PixelModel
-from qfl_dask.pixels.settings import EnsembleSettings, RotationName, Weights
-from qfl_dask.pixels.training import PixelRecipe, preset_recipe, train_pixel_model
-
-_FLOATS = (np.float64, np.float32)
-_ROWS_AT_A_TIME = 4096
-
-
-class RotationEnsemble(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """Decision trees, each on its own rotation of a table's features, that vote.
-
-    Each group of features is scaled as a whole, never column by column. Put a scaler in front if
-    the columns of a group have different units.
-
-    Parameters
-    ----------
-    rotation : "pca", "lpp", "npe", "lltsa" or "mlpa"; or "discriminant", whose members each take
-        8·K random columns from some of the groups, and d Fisher directions from every 8.
-    groups : the group (kind of feature) of each column. None is a single group.
-    weights : each group's total standard deviation, in sorted order of the groups. "auto" finds
-        the weights that best separate the training classes. For "discriminant", a weight is the
-        chance that a member sees the group, and columns are scaled one by one.
-    n_estimators : T, the number of trees.
-    n_subsets : K, the parts that each group is cut into.
-    n_components : d, the components kept from each part.
-    n_neighbours : of the graph methods. None is 12, or for LLTSA the larger of 20 and 2d.
-    ridge : steadies the graph methods, in units of the mean diagonal.
-    random_state : the seed.
-
-    Attributes
-    ----------
-    classes_ : the classes, sorted.
-    weights_ : the weights in use.
-    forest_ : the rotations and trees, as arrays.
-    """
-
-    def __init__(
-        self,
-        rotation: RotationName = EnsembleSettings.rotation,
-        *,
-        groups: npt.ArrayLike | None = None,
-        weights: Weights = EnsembleSettings.weights,
-        n_estimators: int = EnsembleSettings.n_estimators,
-        n_subsets: int = EnsembleSettings.n_subsets,
-        n_components: int = EnsembleSettings.n_components,
-        n_neighbours: int | None = EnsembleSettings.n_neighbours,
-        ridge: float = EnsembleSettings.ridge,
-        random_state: int = EnsembleSettings.random_state,
-    ) -> None:
-        self.rotation = rotation
-        self.groups = groups
-        self.weights = weights
-        self.n_estimators = n_estimators
-        self.n_subsets = n_subsets
-        self.n_components = n_components
-        self.n_neighbours = n_neighbours
-        self.ridge = ridge
-        self.random_state = random_state
-
-    def _settings(self) -> EnsembleSettings:
-        return EnsembleSettings(**{k: v for k, v in self.get_params().items() if k != "groups"})
-
-    def fit(self, X: npt.ArrayLike, y: npt.ArrayLike) -> Self:
-        settings = self._settings()
-        table, labels = validate_data(self, X, y, dtype=_FLOATS)
-        check_classification_targets(labels)
-        groups = np.zeros(table.shape[1]) if self.groups is None else np.asarray(self.groups)
-        if groups.shape != table.shape[1:]:
-            raise InputError(f"groups must name the group of each of {table.shape[1]} columns.")
-        names, kinds = np.unique(groups, return_inverse=True)
-        self.classes_, targets = np.unique(labels, return_inverse=True)
-        require_integer("the number of classes", len(self.classes_), 1, MAX_CLASSES)
-        ensemble = train_ensemble(table, kinds, len(names), targets, settings)
-        self.forest_, self.weights_ = ensemble.forest(), ensemble.weights
-        self._predictor = Predictor.of(self.forest_)
-        return self
-
-    def _table(self, X: npt.ArrayLike) -> list[Array]:
-        """As planes, in parts."""
-        check_is_fitted(self)
-        table = validate_data(self, X, dtype=_FLOATS, reset=False)
-        return np.split(table.T, range(_ROWS_AT_A_TIME, len(table), _ROWS_AT_A_TIME), axis=1)
-
-    def predict_members(self, X: npt.ArrayLike) -> Array:
-        """(samples, trees): the class that each tree chooses."""
-        choices = np.hstack([member_choices(self._predictor, part) for part in self._table(X)])
-        return np.asarray(self.classes_[choices.T])
-
-    def votes(self, X: npt.ArrayLike) -> Array:
-        """(samples, classes): how many trees choose each class."""
-        parts = [count_votes(self._predictor, len(self.classes_), x).T for x in self._table(X)]
-        return np.vstack(parts, dtype=np.int64)
-
-    def predict_proba(self, X: npt.ArrayLike) -> Array:
-        """Each class's share of the votes."""
-        return self.votes(X) / len(self.forest_.roots)
-
-    def predict(self, X: npt.ArrayLike) -> Array:
-        """The class with the most votes; of equals, the first."""
-        winners = self.votes(X).argmax(axis=1)
-        return np.asarray(self.classes_[winners])
+from qfl_dask.kernels.strata import rank_in_class
+from qfl_dask.locations import Location, PathLike
+from qfl_dask.pixels import exports, storage
+from qfl_dask.pixels.bands import Bands
+from qfl_dask.pixels.labelled import Examples, TrainingSet, read_training_set, weights_at_labels
+from qfl_dask.pixels.mapping import ForestVoter, TableVoter, map_probabilities
+from qfl_dask.pixels.table import FeatureTable, feature_table, is_foldable
+from qfl_dask.presets import PresetName, ProfileName
 
 
-class PixelClassifier(Summarised, BaseEstimator):  # type: ignore[misc]
-    """Map a cube from a few labelled pixels, with a rotation ensemble over kinds of feature.
+class PixelClassifier(Composite):
+    """Map rasters from a few labelled pixels: kinds of feature, and a classifier on top of them.
 
-    Cubes and labels are anything that `open_raster` and `open_labels` take or return.
+    Rasters and labels are anything that `open_raster` and `open_labels` take or return. The parts'
+    own parameters can be set as `ensemble__n_estimators` or `kinds__edgeawarescales__n_components`.
 
     Parameters
     ----------
     kinds : a list of `FeatureKind`. None is the default preset's.
-    ensemble : an unfitted `RotationEnsemble` that gives the settings; its groups are the kinds.
+    ensemble : any scikit-learn classifier. None is `RotationEnsemble()`, which maps far faster.
 
     Attributes
     ----------
     classes_ : the class numbers, sorted.
     class_names_ : the name of each number, where the labels have names.
-    weights_ : the weight of each group of features.
+    kinds_, ensemble_ : the fitted parts. A `RotationEnsemble` has the band mixtures folded in, so
+        it reads the bands and then the features of the other kinds.
+    weights_ : the weight that a `RotationEnsemble` gave each group of features.
+    class_counts_, left_out_ : after `fit`, the pixels used of each class, and the labels not used.
     """
 
-    def __init__(
-        self, kinds: list[FeatureKind] | None = None, ensemble: RotationEnsemble | None = None
-    ) -> None:
+    def __init__(self, kinds: list[FeatureKind] | None = None, ensemble: Any = None) -> None:
         self.kinds = kinds
         self.ensemble = ensemble
 
-    @classmethod
-    def from_preset(cls, preset: Preset, **changes: Any) -> Self:
-        """The settings of `--preset`.
+    def _default_parts(self) -> dict[str, Any]:
+        return dict(zip(("kinds", "ensemble"), presets.preset("pixels", "default"), strict=True))
 
-        Change `profile`, `profile_components`, `radii` or any parameter of `RotationEnsemble`.
+    @classmethod
+    def from_preset(
+        cls,
+        preset: PresetName,
+        *,
+        profile: ProfileName | None = None,
+        profile_components: int | None = None,
+        radii: Sequence[int] | None = None,
+        **changes: Any,
+    ) -> Self:
+        """The parts of a preset, with any changes to its profile or its `RotationEnsemble`."""
+        kinds, ensemble = presets.preset("pixels", preset)
+        edits: dict[str, Any] = {"n_components": profile_components, "radii": radii}
+        if profile is not None:
+            require_choice("profile", profile, ("reconstruction", "plain"))
+            # Reconstruction leaves most pixels unchanged at most radii; its steps say what changed.
+            edits |= dict.fromkeys(["by_reconstruction", "differential"], profile != "plain")
+        kinds[-1].set_params(**{key: x for key, x in edits.items() if x is not None})
+        return cls(kinds, ensemble.set_params(**changes))
+
+    def checked_parts(self) -> tuple[list[FeatureKind], Any]:
+        """The unfitted kinds and estimator, with the defaults filled in. A bad one is refused."""
+        kinds, ensemble = self._part("kinds"), self._part("ensemble")
+        is_listed = isinstance(kinds, list | tuple) and kinds
+        if not is_listed or not all(isinstance(kind, FeatureKind) for kind in kinds):
+            raise InputError(f"`kinds` must be a list of FeatureKind objects, not {kinds!r}.")
+        if not all(hasattr(ensemble, method) for method in ("fit", "predict", "get_params")):
+            raise InputError(f"`ensemble` must be a scikit-learn classifier, not {ensemble!r}.")
+        if is_foldable(ensemble):
+            ensemble.validate(sum(kind.n_groups for kind in kinds))
+        return list(kinds), ensemble
+
+    @property
+    def seed(self) -> int:
+        """The seed of the draws of pixels: the estimator's `random_state`, or else 0."""
+        seed = getattr(self._part("ensemble"), "random_state", None)
+        return int(seed) if isinstance(seed, int | np.integer) else 0
+
+    def fit(
+        self,
+        cube: Rasters,
+        labels: "Raster | Sequence[Raster] | None" = None,
+        sample_weight: "Raster | Sequence[Raster] | None" = None,
+        *,
+        per_class: int | None = None,
+    ) -> Self:
+        """Train on the labelled pixels of one raster or several.
+
+        Parameters
+        ----------
+        cube : a raster; a list, folder or CSV manifest of them; or what `open_rasters` gives.
+        labels : labels that the rasters share, or a list of their own. None is the manifest's.
+        sample_weight : a (y, x) raster with the weight of each labelled pixel, or one for each.
+        per_class : use at most this many pixels a class. By default, about 500,000 in all.
         """
-        recipe = preset_recipe(preset, **changes)
-        return cls(list(recipe.kinds), RotationEnsemble(**asdict(recipe.settings)))
+        return self._fit(as_examples(cube, labels), sample_weight, per_class)
 
-    @classmethod
-    def from_model(cls, model: PixelModel) -> Self:
-        return cls(model.kinds, RotationEnsemble(**asdict(model.settings)))._adopt(model)
+    def _fit(self, examples: Examples, sample_weight: Any, per_class: int | None) -> Self:
+        kinds, _ = self.checked_parts()
+        if per_class is not None:
+            require_integer("per_class", per_class, 1, 10**9)
+        training, weights = read_training_set(examples, self.seed, per_class), None
+        if sample_weight is not None:
+            weights = weights_at_labels(training, sample_weight)
+            is_zero = checked_weights(weights, len(weights)) == 0
+            training, weights = training.without(is_zero, "pixel(s) of weight 0"), weights[~is_zero]
+        rows = self.drawn_rows(training, per_class)
+        table = feature_table(training, kinds, rows)
+        return self.fit_table(training, table, None if weights is None else weights[rows])
 
-    def _adopt(self, model: PixelModel) -> Self:
-        self.model_, self.classes_, self.weights_ = model, model.classes, model.weights
-        self.class_names_ = model.names
+    def drawn_rows(self, training: TrainingSet, per_class: int | None) -> Array:
+        """The indices of the labelled pixels to train on: all, or a draw of `per_class` a class."""
+        targets = np.unique(training.pixels.classes, return_inverse=True)[1]
+        ranks = rank_in_class(targets, np.random.default_rng(self.seed))
+        return np.flatnonzero(ranks < (per_class or len(ranks)))
+
+    def fit_table(
+        self, training: TrainingSet, table: FeatureTable, sample_weight: Array | None = None
+    ) -> Self:
+        """The last step of `fit`, for features that are computed already."""
+        self.ensemble_ = table.fit(self._part("ensemble"), sample_weight)
+        self.classes_, self.class_counts_ = np.unique(table.pixels.classes, return_counts=True)
+        self.class_names_ = {x: y for x, y in training.names.items() if x in self.classes_}
+        self.bands_, self.stack_, self.left_out_ = training.bands, table.stack, training.left_out
+        if is_foldable(self.ensemble_):
+            self.fingerprint = self.to_data().checksum()
+        else:  # which need not be storable
+            self.fingerprint = tokenize(self._own_data().checksum(), self.ensemble_)
         return self
 
-    def recipe(self) -> PixelRecipe:
-        default = preset_recipe("default")
-        return PixelRecipe(
-            default.kinds if self.kinds is None else self.kinds,
-            default.settings if self.ensemble is None else self.ensemble._settings(),
-        )
+    def fit_to(
+        self,
+        cube: Rasters,
+        labels: "Raster | Sequence[Raster] | None",
+        path: PathLike,
+        *,
+        per_class: int | None = None,
+        overwrite: bool = False,
+        scratch: "PathLike | None" = None,
+    ) -> bool:
+        """`fit` and then `save`, as `qfl pixels train` does. Returns whether it had to train.
 
-    def fit(self, cube: "Raster | Sequence[Raster]", labels: "Raster | Sequence[Raster]") -> Self:
-        """A list of cubes is several scenes. They share the labels, or have a list of their own."""
-        recipe = self.recipe()
-        return self._adopt(train_pixel_model(as_examples(cube, labels), recipe)[0])
+        If `path` holds a model from the same inputs and parameters, that is loaded instead.
+        """
+        examples, output = as_examples(cube, labels), Output.at(path, overwrite, scratch=scratch)
+        facts = {"input": examples_identity(examples), "setting": (self.setting_id, per_class)}
+        try:
+            with model_job(output, "pixel model", **facts) as job:
+                self._fit(examples, None, per_class)
+                write_model(job.target, "pixel model", self.to_data())
+        except AlreadyFinished:
+            fitted = vars(self.read(output.path))
+            vars(self).update({k: v for k, v in fitted.items() if k not in ("kinds", "ensemble")})
+            return False
+        return True
+
+    @property
+    def setting_id(self) -> str:
+        """Changes with any parameter of the parts."""
+        kinds, ensemble = self.checked_parts()
+        return tokenize(repr(kinds), type(ensemble).__name__, ensemble.get_params())
+
+    @property
+    def kinds_(self) -> list[FeatureKind]:
+        return self.stack_.kinds
+
+    @property
+    def weights_(self) -> list[float]:
+        return list(self.ensemble_.weights_.tolist())
+
+    def transform(self, cube: Raster) -> xr.DataArray:
+        """The lazy float32 features (feature, y, x), with their names, and NaN at nodata."""
+        check_is_fitted(self)
+        raster = open_raster(cube)
+        return self.stack_.transform(raster, self.bands_.cube_of(raster))
+
+    def feature_table(self, cube: Rasters, labels: "Raster | None" = None) -> pd.DataFrame:
+        """A row for each labelled pixel that has data: its position, its class and its features."""
+        return exports.labelled_features(self.transform, as_examples(cube, labels))
+
+    def transform_to(
+        self,
+        cube: Rasters,
+        path: PathLike,
+        labels: "Raster | None" = None,
+        *,
+        overwrite: bool = False,
+        scratch: "PathLike | None" = None,
+    ) -> bool:
+        """Write the features, as `qfl pixels features` does. Returns whether it had to.
+
+        A `.zarr` store gets those of one whole raster, resumably. A `.csv` gets `feature_table`.
+        """
+        check_is_fitted(self)
+        output = Output.at(path, overwrite, scratch=scratch)
+        return exports.write_features(self.transform, self.fingerprint, cube, labels, output)
 
     def classify(self, cube: Raster, min_confidence: float | None = None) -> xr.Dataset:
         """A lazy `map`, `confidence` and `probability`, from one pass.
 
-        Below `min_confidence`, the map holds `attrs["unclassified"]`.
+        Below `min_confidence`, the map holds `attrs["unclassified"]`. An estimator that has no
+        `predict_proba` gives only the map.
         """
         check_is_fitted(self)
-        return self.model_.classify(open_raster(cube), min_confidence)
+        raster, fitted, n_classes = open_raster(cube), self.ensemble_, len(self.classes_)
+        voter = (
+            ForestVoter(fitted.forest_, n_classes)
+            if is_foldable(fitted)
+            else TableVoter(fitted, self.stack_.mixing, n_classes)
+        )
+        check = self.bands_.check_values(tiled := self.bands_.cube_of(raster))
+        data = map_probabilities(tiled, check, self.stack_, voter, self.fingerprint)
+        coords = coords_of(raster) | {"class": self.classes_}
+        probabilities = xr.DataArray(data, coords, ("class", "y", "x"))
+        result = map_of(probabilities, self.class_names_, min_confidence)
+        if min_confidence is not None:
+            self.require_probabilities()
+        return result if hasattr(fitted, "predict_proba") else result[["map"]]
+
+    def require_probabilities(self) -> None:
+        if not hasattr(self.ensemble_, "predict_proba"):
+            raise InputError(
+                f"{type(self.ensemble_).__name__} gives no probabilities, and so no confidence. "
+                "Wrap it in scikit-learn's CalibratedClassifierCV."
+            )
 
     def predict(self, cube: Raster) -> xr.DataArray:
         """The lazy (y, x) map of class numbers. Nodata comes out as `attrs["nodata"]`."""
         return self.classify(cube)["map"]
 
     def predict_proba(self, cube: Raster) -> xr.DataArray:
-        """Lazy (class, y, x): each class's share of the votes, and NaN at nodata."""
-        return self.classify(cube)["probability"]
+        """Lazy (class, y, x): each class's probability, and NaN at nodata."""
+        result = self.classify(cube)
+        self.require_probabilities()
+        return result["probability"]
 
-    @property
-    def fingerprint(self) -> str:
-        """The checksum of all that the fitted model stores."""
-        return self.model_.to_data().checksum()
+    def summary(self) -> dict[str, Any]:
+        """What `qfl info` says of the saved model. Empty before `fit`."""
+        if not hasattr(self, "ensemble_"):
+            return {}
+        fitted = self.ensemble_
+        about = {
+            "bands": self.bands_.layout.count,
+            "bands_used": len(self.bands_.used),
+            "values": asdict(self.bands_.values),
+            "classes": self.classes_.tolist(),
+            "class_names": {str(number): name for number, name in self.class_names_.items()},
+            "kinds": [type(kind).__name__ for kind in self.kinds_],
+        }
+        if is_foldable(fitted):
+            return about | storage.estimator_data(fitted).fields
+        return about | {"ensemble": repr(fitted)}
+
+    def _own_data(self) -> ModelData:
+        names = {str(number): name for number, name in self.class_names_.items()}
+        fields = {"bands": self.bands_.to_json(), "classes": self.classes_.tolist()}
+        data = ModelData(fields | {"class_names": names}, {})
+        for number, kind in enumerate(self.kinds_):
+            data |= kind.to_data(f"kind{number}")
+        return data
+
+    def to_data(self) -> ModelData:
+        """All that `save` stores."""
+        check_is_fitted(self)
+        return self._own_data() | storage.estimator_data(self.ensemble_)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> Self:
-        check_is_fitted(self)
+        """Store the model as data. An estimator other than ours needs the `skops` extra."""
+        data = self.to_data()
         with staged(path, "pixel model", overwrite) as target:
-            write_model(target, "pixel model", self.model_.to_data())
+            write_model(target, "pixel model", data)
         return self
+
+    @classmethod
+    def read(cls, store: Location, trusted: Sequence[str] = ()) -> Self:
+        """The model in a store. `trusted` names any further types that its estimator may hold."""
+        data, model = read_model(store, "pixel model"), cls()
+        with reading(store):
+            model.classes_, model.bands_ = data.classes(int), Bands.from_json(data.fields["bands"])
+            model.class_names_ = storage.read_class_names(data, model.classes_)
+            model.stack_ = FeatureStack(storage.read_kinds(data), model.bands_.names)
+            model.ensemble_ = storage.read_estimator(data, model.classes_, model.stack_, trusted)
+        model.fingerprint = data.checksum()
+        return model.set_params(kinds=clone(model.kinds_), ensemble=clone(model.ensemble_))

@@ -1,94 +1,78 @@
-"""Several kinds of feature together: their planes in a tile, and their table at labelled pixels."""
+"""The features of the labelled pixels, and an estimator fitted to them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from dask.task_spec import Task
-from scipy import sparse
+import pandas as pd
+from sklearn.base import clone
 
-from qfl_dask.errors import InputError
-from qfl_dask.features.cube import Scene
-from qfl_dask.features.kinds import BandMixture, FeatureKind
-from qfl_dask.jobs.collections import compute_all
+from qfl_dask.errors import InputError, few
+from qfl_dask.estimators.rotation_ensemble import RotationEnsemble
+from qfl_dask.features.cube import gather
+from qfl_dask.features.kinds import FeatureKind
+from qfl_dask.features.stack import FeatureStack, mixed
 from qfl_dask.jobs.threads import one_blas_thread
-from qfl_dask.jobs.tiling import Tile
 from qfl_dask.kernels import Array
-from qfl_dask.pixels.labelled import LabelledScenes
+from qfl_dask.pixels.labelled import LabelledPixels, TrainingSet
+
+
+def is_foldable(estimator: object) -> bool:
+    """Whether it is our own ensemble, which is folded to read planes and not features."""
+    return type(estimator) is RotationEnsemble
 
 
 @dataclass(frozen=True)
-class SpatialPlanes:
-    """The planes of the kinds that do not fold into the bands."""
+class FeatureTable:
+    """Labelled pixels with their planes: the bands, then the spatial planes of `stack`."""
 
-    scene: Scene  # to be read once the first passes are over
-    needs: list[Any]
-    tasks: list[Callable[[Tile], Task]]  # one for each kind
+    pixels: LabelledPixels
+    stack: FeatureStack
+    planes: Array  # (pixels, planes)
 
-    @classmethod
-    def of(cls, scene: Scene, kinds: Sequence[FeatureKind], check: Any) -> "SpatialPlanes":
-        spatial = [kind for kind in kinds if not isinstance(kind, BandMixture)]
-        passes = [kind.first_pass(scene) for kind in spatial]
-        needs = [collection for first_pass in passes for collection in first_pass]
-        scene = scene.after([*needs, check])
-        tasks = [kind.tile_tasks(scene, made) for kind, made in zip(spatial, passes, strict=True)]
-        return cls(scene, needs, tasks)
+    def take(self, rows: Any) -> Self:
+        return replace(self, pixels=self.pixels.take(rows), planes=self.planes[rows])
 
+    def features(self) -> Array:
+        """float32 (pixels, features)."""
+        return mixed(self.stack.mixing, self.planes.T).T
 
-@dataclass(frozen=True)
-class LabelledTable:
-    """The labelled pixels that have data. Features are `planes @ mixing.T`."""
-
-    labelled: LabelledScenes
-    kinds: list[FeatureKind]  # learned
-    planes: Array  # (pixels, bands and then spatial planes)
-    mixing: sparse.csr_array  # (features, planes)
-    groups: Array  # (features,)
-
-    def features(self, rows: Any) -> Array:
-        planes = self.planes[rows]
-        return np.asarray(planes @ self.mixing.T.astype(planes.dtype))
-
-
-def _spatial_tables(labelled: LabelledScenes, kinds: Sequence[FeatureKind]) -> list[Array]:
-    """The planes of each kind at the labelled pixels."""
-    by_scene = []
-    for scene, pixels in zip(labelled.scenes, labelled.pixels, strict=True):
-        passes = ((kind, kind.first_pass(scene)) for kind in kinds)
-        lazy = [scene.gather(x.tile_tasks(scene, y), y, pixels.y, pixels.x) for x, y in passes]
-        by_scene.append(compute_all(lazy, "Computing features"))
-        for kind, table in zip(kinds, by_scene[-1], strict=True):
-            if not np.isfinite(table).all():
-                name = type(kind).__name__
-                raise InputError(f"{name} is not finite at some labelled pixels of {scene.source}.")
-    return list(map(np.concatenate, zip(*by_scene, strict=True)))
+    def fit(self, estimator: Any, sample_weight: Array | None = None) -> Any:
+        """A copy of any scikit-learn classifier, fitted to these pixels."""
+        estimator, classes = clone(estimator), self.pixels.classes
+        weighted = {} if sample_weight is None else {"sample_weight": sample_weight}
+        if not is_foldable(estimator):
+            return estimator.fit(self.features(), classes, **weighted)
+        stack = self.stack
+        estimator.set_params(groups=pd.Categorical(stack.groups, range(len(stack.owners))))
+        layout = {"regions": self.pixels.regions(), "is_spectral": stack.is_spectral}
+        estimator.fit(self.features(), classes, **weighted, **layout).set_params(groups=None)
+        return estimator.folded(stack.mixing, self.planes.mean(axis=0, dtype=np.float64))
 
 
 @one_blas_thread
-def gather_table(labelled: LabelledScenes, kinds: Sequence[FeatureKind]) -> LabelledTable:
-    scene = replace(labelled.scenes[0], others=labelled.scenes[1:])
-    learned = [kind.learn(scene) for kind in kinds]
+def feature_table(
+    training: TrainingSet, kinds: Sequence[FeatureKind], rows: Any = slice(None)
+) -> FeatureTable:
+    """Fit the kinds to the training rasters, and compute them at these of the labelled pixels."""
+    pixels, located = training.pixels.take(rows), []
+    for number in np.unique(pixels.raster).tolist():
+        cube, own = training.cubes[number], pixels.raster == number
+        y, x = pixels.y[own], pixels.x[own]
+        located.append((replace(cube, labelled_tiles=np.unique(cube.tile_at(y, x)).tolist()), y, x))
+    first, *others = (cube for cube, *_ in located)
+    together = replace(first, others=others)
+    stack = FeatureStack([kind.learn(together) for kind in kinds], training.bands.names)
+    if not stack.names:
+        raise InputError(f"These `kinds` give no feature for the bands of {first.source}.")
 
-    n_bands = n_planes = len(scene.bands)
-    tables, blocks = [np.concatenate(labelled.spectra)], []
-    spatial = _spatial_tables(labelled, [x for x in learned if not isinstance(x, BandMixture)])
-    for kind in learned:
-        if isinstance(kind, BandMixture):
-            blocks.append(sparse.csr_array(kind.matrix(n_bands)))
-            continue
-        tables.append(spatial.pop(0))
-        count = tables[-1].shape[1]
-        blocks.append(sparse.eye_array(count, n_planes + count, k=n_planes, format="csr"))
-        n_planes += count
-    for block in blocks:
-        block.resize(block.shape[0], n_planes)
-    firsts = np.cumsum([0, *(kind.n_groups for kind in learned)])
-    each_kind = zip(learned, blocks, firsts, strict=False)
-    groups = np.concatenate([kind.groups(x.shape[0]) + first for kind, x, first in each_kind])
-    if not len(groups):
-        raise InputError(
-            f"These kinds give no feature for the {n_bands} band(s) of {scene.source}."
-        )
+    tables = [pixels.spectra]
+    if stack.spatial:
+        wanted = [(c, [k.training_planes(c) for k in stack.spatial], y, x) for c, y, x in located]
+        tables.append(np.concatenate(gather(wanted, "Computing features")))
     planes = np.hstack(tables, dtype=np.result_type(*tables, np.float32))
-    return LabelledTable(labelled, learned, planes, sparse.vstack(blocks, format="csr"), groups)
+    if not (is_finite := np.isfinite(planes).all(axis=0)).all():
+        names = np.array(stack.names)[stack.mixing @ ~is_finite != 0]
+        raise InputError(f"{few(names, 3)}: not finite at some labelled pixels of {first.source}.")
+    return FeatureTable(pixels, stack, planes)

@@ -5,7 +5,7 @@ import xarray as xr
 
 from qfl_dask.io.labels.burning import UNLABELLED
 from qfl_dask.kernels import Array
-from qfl_dask.pixels.labelled import LabelledScenes
+from qfl_dask.pixels.labelled import TrainingSet
 from qfl_dask.reports.views import MOST_PIXELS_A_SIDE, colour_view
 
 _REACH = 15
@@ -21,20 +21,21 @@ def around(cube: xr.DataArray, y: int, x: int) -> Array:
     return np.pad(colour_view(cube[:, *spans]), [*margins, (0, 0)], constant_values=1)
 
 
-def most_labelled(labelled: LabelledScenes) -> tuple[xr.DataArray, xr.DataArray, str]:
+def most_labelled(labelled: TrainingSet) -> tuple[xr.DataArray, xr.DataArray, str]:
     """The imagery and the labels where those are densest, and words for that place."""
-    side, scene = MOST_PIXELS_A_SIDE, int(np.argmax([len(x.y) for x in labelled.pixels]))
-    cube, pixels = labelled.cubes[scene], labelled.pixels[scene]
-    places = np.column_stack([pixels.y, pixels.x])
-    _, cell, counts = np.unique(places // side, axis=0, return_inverse=True, return_counts=True)
-    centre = places[cell == counts.argmax()].mean(axis=0).astype(int)
+    side, scene = MOST_PIXELS_A_SIDE, int(np.bincount(labelled.pixels.raster).argmax())
+    cube, pixels = labelled.rasters[scene], labelled.pixels.take(labelled.pixels.raster == scene)
+    positions = np.column_stack([pixels.y, pixels.x])
+    _, cell, counts = np.unique(positions // side, axis=0, return_inverse=True, return_counts=True)
+    centre = positions[cell == counts.argmax()].mean(axis=0).astype(int)
     top, left = corner = np.minimum(centre - side // 2, np.subtract(cube.shape[1:], side)).clip(0)
     part = cube[:, top : top + side, left : left + side]
-    inside = ((places >= corner) & (places < corner + side)).all(axis=1)
+    inside = ((positions >= corner) & (positions < corner + side)).all(axis=1)
 
     truth = np.full(part.shape[1:], UNLABELLED)
-    truth[tuple((places[inside] - corner).T)] = pixels.classes[inside]
+    truth[tuple((positions[inside] - corner).T)] = pixels.classes[inside]
     where = f"Rows {top} to {top + len(truth) - 1}, columns {left} to {left + truth.shape[1] - 1}"
     where = "The whole raster" if part.shape == cube.shape else where
-    where += f" of scene {scene + 1}" * (len(labelled.cubes) > 1)
+    if len(labelled.rasters) > 1:
+        where += f" of scene {scene + 1}"
     return part, xr.DataArray(truth, dims=("y", "x"), attrs={"nodata": UNLABELLED}), where

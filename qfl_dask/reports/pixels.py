@@ -3,16 +3,20 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
+from sklearn.base import clone
+
 from qfl_dask.errors import InputError
 from qfl_dask.evaluation.pixels import evaluate_table
 from qfl_dask.evaluation.splits import Protocol
-from qfl_dask.io.labels.opening import as_examples
+from qfl_dask.io.labels.opening import Rasters, as_examples, examples_identity
+from qfl_dask.io.outputs.staging import facts_of
 from qfl_dask.io.rasters.opening import Raster
+from qfl_dask.locations import PathLike
 from qfl_dask.pixels.classifier import PixelClassifier
-from qfl_dask.pixels.labelled import Examples, read_labelled
-from qfl_dask.pixels.table import gather_table
-from qfl_dask.pixels.training import PixelRecipe, model_from_table
+from qfl_dask.pixels.labelled import Examples, read_training_set
+from qfl_dask.pixels.table import feature_table
 from qfl_dask.reports import accuracy, excerpts
+from qfl_dask.reports.delivery import deliver
 from qfl_dask.reports.plates import MISTAKES, confusion_plate, titled, verdict
 from qfl_dask.reports.report import Part, Plate, Plates, Report
 
@@ -27,7 +31,7 @@ def _pixel_parts(result: Mapping[str, Any]) -> Iterator[Part]:
     if polygons := result["polygons"]:
         yield (
             f"They lie in {sum(polygons.values()):,} polygons, and the figures hold only for "
-            "ground like those. --repeats shows how far they move with the split."
+            "ground like those. More repeats show how far they move with the split."
         )
         if scarce := [name for name, count in polygons.items() if count < _FEW_POLYGONS]:
             yield f"Rough figures, from under {_FEW_POLYGONS} polygons: class {'; '.join(scarce)}."
@@ -40,53 +44,57 @@ def _pixel_parts(result: Mapping[str, Any]) -> Iterator[Part]:
         if count < (result["per_class"] or 0):
             yield f"Class {name} is small, and trained on {count} pixel(s)."
     yield from accuracy.accuracy_parts(result)
-    yield (
-        "Position only is the class of the nearest training pixel, with no imagery. "
-        f"The trees' mean member accuracy is {result['mean_member_accuracy']['mean']:.2%}. Their "
-        f"coincident failure diversity is {result['diversity']['mean']:.2f}, where 1 means that "
-        "no two are ever wrong together."
-    )
+    yield "Position only is the class of the nearest training pixel, with no imagery."
+    if "diversity" in result:
+        yield (
+            f"The trees' mean member accuracy is {result['mean_member_accuracy']['mean']:.2%}. "
+            f"Their coincident failure diversity is {result['diversity']['mean']:.2f}, where 1 "
+            "means that no two are ever wrong together."
+        )
     yield from accuracy.left_out_parts(result["left_out"])
 
 
-def pixel_report(examples: Examples, recipe: PixelRecipe, protocol: Protocol) -> Report:
-    table = gather_table(labelled := read_labelled(examples), recipe.kinds)
-    result = evaluate_table(table, recipe, protocol)
+def _pixel_report(examples: Examples, model: PixelClassifier, protocol: Protocol) -> Report:
+    kinds, estimator = model.checked_parts()
+    training = read_training_set(examples, model.seed)
+    table = feature_table(training, kinds)
+    result = evaluate_table(training, table, estimator, protocol, model.seed)
 
     def chip(mistake: Mapping[str, Any]) -> tuple[Any, list[str]]:
-        view = excerpts.around(labelled.cubes[mistake["scene"]], mistake["row"], mistake["column"])
+        raster = training.rasters[mistake["scene"]]
+        view = excerpts.around(raster, mistake["row"], mistake["column"])
         return view, [*verdict(mistake), "Row {row}, column {column}".format(**mistake)]
 
     def draw() -> Plates:
         from qfl_dask.reports import pictures
 
-        cube, truth, where = excerpts.most_labelled(labelled)
-        model, counts = model_from_table(table, recipe, protocol.per_class)
-        mapped = model.classify(cube)[["map", "confidence"]].compute()
+        cube, truth, where = excerpts.most_labelled(training)
+        model.fit_table(
+            training, table.take(rows := model.drawn_rows(training, protocol.per_class))
+        )
+        mapped = model.classify(cube).drop_vars("probability", errors="ignore").compute()
         caption = (
-            f"{where}, from a model of {counts.sum():,} labelled pixels. Its fit to those says "
+            f"{where}, from a model of {len(rows):,} labelled pixels. Its fit to those says "
             "nothing of its accuracy: the figures above are from labels that were held out."
         )
         yield "Map", Plate(pictures.maps(mapped, cube, truth), caption)
-        yield "Confidence", Plate(pictures.confidence(mapped), "The winning share of the votes.")
+        if "confidence" in mapped:
+            yield (
+                "Confidence",
+                Plate(pictures.confidence(mapped), "The winning class's probability."),
+            )
         yield confusion_plate(result)
         if wrong := list(map(chip, result["mistakes"])):
             caption = "One held-out pixel for each pair of classes. The labels may be at fault."
             yield MISTAKES, Plate(pictures.sheet(wrong, marked=True), caption)
 
-    title = titled("Accuracy of mapping", labelled.scenes[0].source)
+    title = titled("Accuracy of mapping", training.cubes[0].source)
     return Report(title, result, list(_pixel_parts(result)), draw, accuracy.headline(result))
 
 
-def _recipe_of(model: Any, kind: type[PixelClassifier]) -> Any:
-    if not isinstance(model := kind() if model is None else model, kind):
-        raise InputError(f"model must be a {kind.__name__}, not a {type(model).__name__}.")
-    return model.recipe()
-
-
 def evaluate_pixels(
-    cube: "Raster | Sequence[Raster]",
-    labels: "Raster | Sequence[Raster]",
+    cube: Rasters,
+    labels: "Raster | Sequence[Raster] | None" = None,
     *,
     field: str | None = None,
     model: PixelClassifier | None = None,
@@ -95,9 +103,32 @@ def evaluate_pixels(
     repeats: int | None = None,
     block_size: int | None = None,
     buffer: int | None = None,
+    json_file: "PathLike | None" = None,
+    report: "PathLike | None" = None,
+    overwrite: bool = False,
 ) -> Report:
-    """As `qfl pixels evaluate`. `model` gives the settings, and is not changed."""
+    """Measure a pixel classifier's accuracy on labels that are held out in turn.
+
+    Parameters
+    ----------
+    cube, labels : as for `PixelClassifier.fit`. `field` is the attribute that holds the class.
+    model : gives the parts and their parameters, and is not changed. None is the default preset.
+    split : by default "spatial" for polygons, and else "random".
+    per_class : train on this many pixels a class, and not on all.
+    repeats : by default 1; or with `per_class` 10, and 2 if spatial.
+    block_size, buffer : of a spatial split, in pixels: the side of the blocks that are held out,
+        and how near a tested pixel no training one may lie.
+    json_file, report : also write the figures, or a page. If those are there from the same inputs,
+        nothing is run again.
+    """
+    if not isinstance(model := PixelClassifier() if model is None else model, PixelClassifier):
+        raise InputError(f"`model` must be a PixelClassifier, not a {type(model).__name__}.")
     protocol = Protocol(split, per_class, repeats, block_size, buffer)
-    return pixel_report(
-        as_examples(cube, labels, field=field), _recipe_of(model, PixelClassifier), protocol
+    examples = as_examples(cube, labels, field=field)
+    return deliver(
+        lambda: _pixel_report(examples, clone(model), protocol),
+        lambda: facts_of(input=examples_identity(examples), setting=(model.setting_id, protocol)),
+        json_file,
+        report,
+        overwrite,
     )

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from qfl_dask.errors import InputError
-from qfl_dask.features.cube import valid_pixels
+from qfl_dask.features.validity import valid_pixels
 from qfl_dask.io.band_layouts import BandLayout, band_key
 from qfl_dask.io.images.collection import ImageCollection
 from qfl_dask.io.images.opening import as_collection

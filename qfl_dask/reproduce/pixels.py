@@ -6,24 +6,20 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from dask.delayed import delayed
 
 from qfl_dask.errors import InputError, few
 from qfl_dask.evaluation.metrics import MEASURES
-from qfl_dask.evaluation.pixels import measures_of, run_repeat, tree_baselines
+from qfl_dask.evaluation.pixels import Trial, measures_of, run_trials
 from qfl_dask.evaluation.splits import Protocol
 from qfl_dask.io.labels.opening import as_examples
 from qfl_dask.io.samples import CLASS_NAMES, indian_pines
-from qfl_dask.jobs.collections import compute_all
-from qfl_dask.jobs.scheduling import as_one_task
-from qfl_dask.jobs.sharing import shared
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.strata import rank_in_class
 from qfl_dask.locations import existing
-from qfl_dask.pixels.labelled import LabelledScenes, read_labelled
-from qfl_dask.pixels.settings import ProfileName
-from qfl_dask.pixels.table import gather_table
-from qfl_dask.pixels.training import preset_recipe
+from qfl_dask.pixels.classifier import PixelClassifier
+from qfl_dask.pixels.labelled import LabelledPixels, read_training_set
+from qfl_dask.pixels.table import feature_table
+from qfl_dask.presets import ProfileName
 from qfl_dask.reports.report import Part, Plate, Plates, Report, Table
 from qfl_dask.reproduce import published
 
@@ -59,7 +55,7 @@ class _Draws(Protocol):
     """As in the paper's sweep, a minor class never trains on more than ten."""
 
     def splits(
-        self, labelled: LabelledScenes, targets: Array, random: np.random.Generator
+        self, labelled: LabelledPixels, targets: Array, random: np.random.Generator
     ) -> Iterator[tuple[Array, Array]]:
         if not self.per_class or self.per_class <= _PER_CLASS:
             yield from super().splits(labelled, targets, random)
@@ -124,9 +120,11 @@ def reproduce_pixels(
 ) -> Report:
     """The features are computed once. Each repeat of each distinct point is then one task."""
     fixed: dict[str, Any] = _PROFILES[data_set] | {"profile": profile, "random_state": seed}
-    labelled, repeats = read_labelled(as_examples(*files)), repeats or 10
-    table = shared(gather_table(labelled, preset_recipe("paper", **fixed).kinds))
-    classes = np.unique(labelled.classes)
+    training, repeats = read_training_set(as_examples(*files), seed), repeats or 10
+    table = feature_table(
+        training, PixelClassifier.from_preset("paper", **fixed).checked_parts()[0]
+    )
+    classes = np.unique(training.pixels.classes)
     usual = {name: _Point(name.lower()) for name in published.ROTATIONS}
     sweeps = {
         field: {name: {n: x._replace(**{field: n}) for n in values} for name, x in usual.items()}  # type: ignore[arg-type]
@@ -135,16 +133,14 @@ def reproduce_pixels(
     swept = (x for lines in sweeps.values() for line in lines.values() for x in line.values())
     points = list(dict.fromkeys([*usual.values(), *swept]))
 
-    def tasks_of(point: _Point) -> Iterator[Any]:
+    def trials_of(point: _Point) -> list[Trial]:
         changes = point._asdict()
         protocol = _Draws("random", changes.pop("per_class"))
-        recipe = preset_recipe("paper", **fixed, **changes)
-        given = [delayed(x, traverse=False) for x in (recipe, protocol)]
-        baselines = tree_baselines if point == points[0] else None  # all points draw alike
-        for number in range(repeats):
-            yield delayed(as_one_task(run_repeat))(table, *given, baselines, number)
+        ensemble = PixelClassifier.from_preset("paper", **fixed, **changes).ensemble
+        with_baselines = point == points[0]  # all points draw alike
+        return [Trial(ensemble, protocol, seed, n, with_baselines) for n in range(repeats)]
 
-    done = compute_all([task for point in points for task in tasks_of(point)], "Repeats")
+    done = run_trials(table, [trial for point in points for trial in trials_of(point)])
     at = {x: measures_of(done[i * repeats :][:repeats], classes) for i, x in enumerate(points)}
     baselines = at[points[0]]["baselines"]
     methods = {title: baselines[name] for name, title in published.BASELINES.items()}
@@ -166,8 +162,8 @@ def reproduce_pixels(
 
     by_position = baselines["position only"]
     parts: list[Part] = [
-        f"{len(labelled.bands.used)} bands, {len(labelled.positions):,} labelled pixels in "
-        f"{len(classes)} classes, {repeats} draw(s), and --profile {profile}. Position alone, "
+        f"{len(training.bands.used)} bands, {len(training.pixels):,} labelled pixels in "
+        f"{len(classes)} classes, {repeats} draw(s), and the {profile} profile. Position alone, "
         f"with no imagery, gets {by_position['overall_accuracy']['mean']:.2%}.",
         published.KEY + f" {published.NOT_ALIKE}" * (len(classes) != _N_CLASSES),
         *([*_tables(data_set, methods), _WHY_PARALLEL_IS_LOW] if "tables" in only else ()),

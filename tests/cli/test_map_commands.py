@@ -150,7 +150,7 @@ def test_training_on_several_scenes_by_flags_or_manifest(qfl_command):
     qfl_command("pixels train m.csv -o two", FLAGS)
     assert "already finished" in qfl_command("pixels train m.csv -o one", FLAGS).out
     one, two = qfl.load("one"), qfl.load("two")
-    assert one.model_.to_data().checksum() == two.model_.to_data().checksum()
+    assert one.fingerprint == two.fingerprint
     assert np.mean(one.predict(CUBE).values == TRUTH) > 0.95
     qfl_command("pixels evaluate m.csv --json r.json --split random", FLAGS)
     assert json.loads(Path("r.json").read_text())["classes"] == [3, 7, 300]

@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 import qfl_dask as qfl
 from qfl_dask.evaluation.metrics import calibration
 from qfl_dask.evaluation.splits import Protocol
-from qfl_dask.pixels.labelled import read_labelled
+from qfl_dask.pixels.labelled import read_training_set
 from tests.support import GRID, fields, ground_box, write_shapes, write_tiff
 
 CUBE, TRUTH, _ = fields(60, 65, 4)
@@ -25,11 +25,10 @@ def polygons(tmp_path):
 
 
 def splits_of(cube, labels, **asked):
-    labelled = read_labelled([(cube := qfl.open_raster(cube), qfl.open_labels(labels, like=cube))])
-    targets, protocol = (
-        np.unique(labelled.classes, return_inverse=True)[1],
-        Protocol(**asked).settled(labelled),
-    )
+    cube = qfl.open_raster(cube)
+    training = read_training_set([(cube, qfl.open_labels(labels, like=cube))], 0)
+    labelled, protocol = training.pixels, Protocol(**asked).settled(training)
+    targets = np.unique(labelled.classes, return_inverse=True)[1]
     return labelled, protocol, list(protocol.splits(labelled, targets, np.random.default_rng(0)))
 
 
@@ -89,12 +88,13 @@ def test_ground_is_held_out_of_every_scene_that_shows_it(polygons, tmp_path, blo
     dissolved = gpd.read_file(polygons).dissolve("label").reset_index()
     dissolved.to_file(tmp_path / "other.gpkg")
     sources = (first, polygons), (second, tmp_path / "other.gpkg")
-    labelled = read_labelled([(x, qfl.open_labels(y, like=x)) for x, y in sources])
-    ours, theirs = labelled.pixels
+    both = read_training_set([(x, qfl.open_labels(y, like=x)) for x, y in sources], 0)
+    labelled = both.pixels
+    ours, theirs = (labelled.take(labelled.raster == number) for number in (0, 1))
     ground = np.column_stack(
         [np.append(ours.y, theirs.y // 2 + 4), np.append(ours.x, theirs.x // 2)]
     )
-    protocol, targets = Protocol(block_size=block_size).settled(labelled), labelled.classes - 1
+    protocol, targets = Protocol(block_size=block_size).settled(both), labelled.classes - 1
     splits = list(protocol.splits(labelled, targets, np.random.default_rng(0)))
     assert len(splits) == 5
     for training, tested in splits:

@@ -10,7 +10,7 @@ from rasterio import Affine
 import qfl_dask as qfl
 from qfl_dask.io.classes import typed_classes
 from qfl_dask.io.labels.image_tables import labels_from_table
-from qfl_dask.pixels.labelled import read_labelled
+from qfl_dask.pixels.labelled import read_training_set
 from tests.support import GRID, fields, ground_box, small_recipe, write_shapes, write_tiff
 
 CUBE, TRUTH, LABELS = fields()
@@ -104,7 +104,7 @@ def test_disputed_pixels_and_empty_features_are_left_out_and_counted(cube, tmp_p
     path = write_shapes(tmp_path / "a.gpkg", shapes[::order], label=classes[::order])
     labels = qfl.open_labels(path, like=cube)
     assert as_plane(labels)[5, [7, 8, 14, 15, 16, 17]].tolist() == [1, 1, 1, -1, -1, 2]
-    assert read_labelled([(cube, labels)]).left_out == {
+    assert read_training_set([(cube, labels)], 0).left_out == {
         "pixel(s) that two classes claim": 4,
         "feature(s) without a geometry": 2,
         "feature(s) without a class": 1,

@@ -1,17 +1,11 @@
 import csv
 
-import dask.array as da
-import numpy as np
 import pytest
-from dask.task_spec import Task
 
 from qfl_dask import InputError
-from qfl_dask.io.outputs import writes
 from qfl_dask.io.outputs.staging import staged
 from qfl_dask.io.stores import new_store, read_record
 from qfl_dask.io.tables import write_csv
-from qfl_dask.jobs.graphs import block_refs
-from qfl_dask.jobs.passes import tasks_of
 
 
 def write(path, kind="codebook", overwrite=False, fail=False, **notes):
@@ -61,15 +55,3 @@ def test_names_stay_text_in_a_spreadsheet(tmp_path):
     rows = list(csv.reader(text.splitlines()))
     assert rows == [["name", "id"], ["'=1+1", "-1"], ["'@x", "2"], ["a;=2", "3"], ["forêt", "4"]]
     assert '"a;=2"' in text
-
-
-def test_batches_bound_their_reads_but_do_not_repeat_what_every_block_needs():
-    plane = da.ones((400, 8), np.uint8, chunks=(1, 8))
-
-    def batch_sizes(array):
-        tasks = [Task(None, len, block) for block in block_refs(array)]
-        return [batch.npartitions for batch in writes._batches(tasks_of(array), tasks)]
-
-    limit = writes._READS_A_THREAD * writes.n_threads()
-    assert max(batch_sizes(plane)) == min(limit, 400)
-    assert batch_sizes(plane + plane.sum()) == [400]

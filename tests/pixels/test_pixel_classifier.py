@@ -16,8 +16,6 @@ import qfl_dask as qfl
 from qfl_dask.estimators import members as ensemble
 from qfl_dask.io.model_store import ModelData, write_model
 from qfl_dask.jobs import tiling
-from qfl_dask.jobs.passes import tasks_of
-from qfl_dask.pixels import training
 from tests.support import fields, refuse_to_compute, small_recipe, write_tiff
 
 CUBE, TRUTH, LABELS = fields()
@@ -68,24 +66,22 @@ def test_training_is_the_same_for_any_chunks_and_scheduler(profile, cluster):
         cube = da.from_array(CUBE, chunks=(11, 30, 5)).persist()
         found = small_recipe(profile).fit(cube, da.from_array(NOISY_LABELS, chunks=20))
         mapped = found.predict(cube).values
-    assert found.model_.to_data().checksum() == expected.model_.to_data().checksum()
+    assert found.fingerprint == expected.fingerprint
     np.testing.assert_array_equal(mapped, expected.predict(CUBE))
 
 
 @pytest.mark.parametrize("profile", PROFILES[:2])
 def test_the_folded_predictor_agrees_with_scikit_learns_trees(profile, monkeypatch):
-    trees, trained, grow, train = [], [], ensemble.grow_tree, training.train_ensemble
-    monkeypatch.setattr(ensemble, "grow_tree", lambda *x: trees.append(grow(*x)) or trees[-1])
+    trees, tables, grow = [], [], ensemble.grow_tree
     monkeypatch.setattr(
-        training, "train_ensemble", lambda *x: trained.append(train(*x)) or trained[0]
+        ensemble, "grow_tree", lambda *x: tables.append(x[0]) or trees.append(grow(*x)) or trees[-1]
     )
     model = small_recipe(profile, n_estimators=1, rotation="mlpa").fit(CUBE, NOISY_LABELS)
-    block = np.moveaxis(CUBE, 2, 0).astype(np.float32)
-    features = np.concatenate([kind.planes(block) for kind in model.model_.kinds])
-    rotated = (features.reshape(len(features), -1).T - trained[0].centre) @ trained[0].rotations[
-        0
-    ].T
-    expected = model.classes_[trees[0].predict(rotated)]
+    features = model.transform(CUBE).values.reshape(-1, TRUTH.size).T.astype(float)
+    labelled = NOISY_LABELS.ravel() > 0
+    centred = features - features[labelled].mean(axis=0)
+    rotation = np.linalg.lstsq(centred[labelled], tables[0])[0]
+    expected = model.classes_[trees[0].predict(centred @ rotation)]
     np.testing.assert_array_equal(model.predict(CUBE).values.ravel(), expected)
 
 
@@ -96,7 +92,7 @@ def test_probabilities_are_shares_whose_largest_is_the_map(touchy):
 
 
 def test_the_graph_holds_the_model_once(touchy):
-    graph = tasks_of(touchy.predict(CUBE).data)
+    graph = dict(touchy.predict(CUBE).data.dask)
     holders = [node for node in graph.values() if b"Forest" in cloudpickle.dumps(node)]
     assert len(holders) == 1
 
@@ -115,7 +111,7 @@ def test_training_reads_a_small_cube_once():
 
 
 def test_training_reads_only_blocks_with_labels_and_the_halo_it_needs(monkeypatch):
-    monkeypatch.setattr("qfl_dask.jobs.passes._SMALL_BYTES", 0)
+    monkeypatch.setattr("qfl_dask.jobs.inputs._SMALL_BYTES", 0)
     labels, reads = np.zeros_like(LABELS), Counter()
     labels[:16, :16] = TRUTH[:16, :16]
     qfl.PixelClassifier([qfl.Spectrum()]).fit(counted(CUBE, reads), labels)
@@ -127,10 +123,14 @@ def test_training_reads_only_blocks_with_labels_and_the_halo_it_needs(monkeypatc
     assert beyond_covariance == {(0, 0), (0, 1), (1, 0), (1, 1)}
 
 
-def test_mapping_reads_the_cube_again_and_never_holds_it(touchy):
-    reads = Counter()
-    touchy.predict(counted(CUBE, reads)).compute()
-    assert list(reads.values()) == [2] * 12
+@pytest.mark.parametrize(
+    ("profile", "dtype", "n_reads"),
+    [("default", "i2", 1), ("default", "f8", 2), ("reconstruction", "i2", 2)],
+)
+def test_a_cube_is_read_again_if_it_would_have_to_wait_in_memory(profile, dtype, n_reads):
+    cube, reads = CUBE.astype(dtype), Counter()
+    small_recipe(profile).fit(cube, LABELS).predict(counted(cube, reads)).compute()
+    assert list(reads.values()) == [n_reads] * 12
 
 
 @pytest.mark.parametrize("profile", PROFILES)
@@ -149,8 +149,8 @@ def test_nodata_around_a_small_field_does_not_change_what_is_learned(monkeypatch
     monkeypatch.setattr("qfl_dask.jobs.tiling.TILE_SIZE", 256)
     margins, kinds = [(0, 400), (0, 400)], [qfl.EdgeAwareScales(3)]
     padded = np.pad(CUBE.astype("f4"), [*margins, (0, 0)], constant_values=np.nan)
-    alone = qfl.PixelClassifier(kinds).fit(CUBE, LABELS).model_.kinds[0]
-    inside = qfl.PixelClassifier(kinds).fit(padded, np.pad(LABELS, margins)).model_.kinds[0]
+    alone = qfl.PixelClassifier(kinds).fit(CUBE, LABELS).kinds_[0]
+    inside = qfl.PixelClassifier(kinds).fit(padded, np.pad(LABELS, margins)).kinds_[0]
     np.testing.assert_allclose(inside.gains, alone.gains, rtol=1e-4)
 
 
@@ -250,7 +250,7 @@ def test_a_users_own_kind_trains_maps_without_seams_and_is_saved(tmp_path, monke
 @pytest.mark.parametrize("name", ["term_starts", "term_planes", "roots", "components", "children"])
 @pytest.mark.parametrize("value", [-2, 10**6])
 def test_an_index_out_of_range_is_caught_on_load(touchy, tmp_path, name, value):
-    data = touchy.model_.to_data()
+    data = touchy.to_data()
     for place in 0, -1:
         damaged = data.arrays[name].copy()
         damaged[place] = value
@@ -260,7 +260,7 @@ def test_an_index_out_of_range_is_caught_on_load(touchy, tmp_path, name, value):
 
 
 def test_a_tree_with_a_cycle_is_caught_on_load(touchy, tmp_path):
-    data = touchy.model_.to_data()
+    data = touchy.to_data()
     looping = ModelData({}, {"children": np.zeros_like(data.arrays["children"])})
     write_model(tmp_path / "model", "pixel model", data | looping)
     with pytest.raises(qfl.InputError, match="its children are out of range"):

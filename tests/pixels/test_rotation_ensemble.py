@@ -15,7 +15,7 @@ from qfl_dask.kernels import neighbours
 from qfl_dask.kernels.forest import Forest
 from qfl_dask.kernels.predictor import Predictor, member_choices
 
-ROTATIONS = ["pca", "lpp", "npe", "lltsa", "mlpa"]
+ROTATIONS = ["pca", "lpp", "npe", "lltsa", "mlpa", "discriminant"]
 WINE, ORIGINS = load_wine(return_X_y=True)
 
 
@@ -78,7 +78,7 @@ def test_graphs_never_grow_past_the_stated_subsample(monkeypatch):
     monkeypatch.setattr(
         neighbours, "squared_distances", lambda x: sizes.append(len(x)) or distances(x)
     )
-    assert RotationEnsemble(n_estimators=1).fit(WINE, ORIGINS).score(WINE, ORIGINS) == 1
+    assert RotationEnsemble("mlpa", n_estimators=1).fit(WINE, ORIGINS).score(WINE, ORIGINS) == 1
     assert set(sizes) == {50}
 
 
@@ -96,7 +96,7 @@ def test_constant_columns_duplicates_and_a_lone_sample_are_learned(rotation):
     [
         ({"rotation": "ica"}, "rotation must be one of pca, lpp"),
         ({"groups": [0, 1]}, "each of 13 columns"),
-        ({"weights": [1, 2]}, "1 groups of features need as many weights"),
+        ({"weights": [1, 2]}, "1 groups of features need as many `weights`"),
         ({"n_subsets": 0}, "n_subsets must be from 1"),
     ],
 )

@@ -15,8 +15,10 @@ from qfl_dask.io.outputs.geotiff import tagged_receipt, tiff_receipt, write_cog
 from qfl_dask.io.outputs.publishing import Facts
 from qfl_dask.io.outputs.staging import Job, Output, Plan, facts_of, run_job
 from qfl_dask.io.outputs.writes import write_blocks
+from qfl_dask.io.rasters.array_files import Wanted
+from qfl_dask.io.rasters.datasets import with_usual_names
 from qfl_dask.io.rasters.grids import Grid
-from qfl_dask.io.rasters.opening import identity_of, open_raster
+from qfl_dask.io.rasters.opening import identity_of
 from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.io.stores import (
     ZarrFormat,
@@ -26,7 +28,7 @@ from qfl_dask.io.stores import (
     read_chunk,
     write_small,
 )
-from qfl_dask.jobs.passes import in_tiles
+from qfl_dask.jobs.inputs import in_tiles
 from qfl_dask.jobs.tiling import TILE_SIZE
 from qfl_dask.locations import Location, PathLike, absolute, suffix_of
 
@@ -59,10 +61,11 @@ class Origin:
         return Plan(kind, self.facts, "blocks", is_input_same=self.is_input_same)
 
 
-def _chunks(layer: xr.DataArray) -> tuple[int, ...]:
-    """Square blocks under a tile's size stay as they are, so that each is recorded when done."""
-    side = min(max(layer.data.chunksize[-2:]), TILE_SIZE)
-    side = side if min(layer.data.chunksize[-2:]) >= min(side, *layer.shape[-2:]) else TILE_SIZE
+def _chunks(layer: xr.DataArray, layers: Layers) -> tuple[int, ...]:
+    """A tile; or the first layer's own blocks, if those are smaller squares."""
+    sizes = next(iter(layers.values())).data.chunksize[-2:]
+    side = min(max(sizes), TILE_SIZE)
+    side = side if min(sizes) >= min(side, *layer.shape[-2:]) else TILE_SIZE
     return (*layer.shape[:-2], *(min(length, side) for length in layer.shape[-2:]))
 
 
@@ -91,7 +94,7 @@ def _write_store(
     with new_store(job.target, kind, zarr_format) as (group, _):
         write_small(job.target, xr.Dataset(stored).coords.to_dataset())
         for layer in stored.values():
-            create_variable(group, layer, _chunks(layer))
+            create_variable(group, layer, _chunks(layer, layers))
         write_blocks(job.target, {name: x.data for name, x in stored.items()}, job.scratch, title)
 
 
@@ -104,7 +107,7 @@ def _write_tiffs(job: Job, layers: Layers) -> None:
     with new_store(store, "map") as (group, record):
         record["plan"] = 0  # finished blocks outlive a failure to put them together
         for name, layer in layers.items():
-            create_array(group, name, layer, _chunks(layer))
+            create_array(group, name, layer, _chunks(layer, layers))
         write_blocks(store, {name: x.data for name, x in layers.items()}, job.scratch, "Mapping")
     receipt: dict[str, Any] = {"facts": job.facts}
     for (name, layer), target in zip(layers.items(), layer_files(job.target, layers), strict=True):
@@ -154,7 +157,9 @@ def _as_layers(result: xr.DataArray | xr.Dataset) -> Layers:
     classes = classes.assign_attrs(class_names=names)
     if "flag_values" in classes.attrs and "classes" not in classes.attrs:
         classes.attrs["classes"] = list(map(int, classes.attrs["flag_values"]))
-    layers = {"map": open_raster(classes).isel(band=0, drop=True)}
+    layers = {"map": with_usual_names(classes, "The map", Wanted(2)).transpose("y", "x")}
+    if layers["map"].chunks is None:
+        layers["map"] = layers["map"].chunk(TILE_SIZE)
     if isinstance(result, xr.Dataset):
         layers |= {
             name: result[name].transpose(..., "y", "x").chunk() for name in EXTRAS if name in result

@@ -10,13 +10,13 @@ from qfl_dask.jobs.tiling import Tile, Tiling
 from qfl_dask.jobs.windows import Windows
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.value_range import LARGEST_VALUE
-from qfl_dask.scenes.windows.layout import Blocks, Layout, as_image
+from qfl_dask.scenes.windows.layout import Layout, WindowTasks, as_image
 
 _WINDOWS_A_SIDE, _PIXELS_A_SIDE = 24, 2048  # at most, in a block
 
 
 @one_blas_thread
-def _moment_shares(
+def _moment_probabilities(
     planes: Array,
     nodata: float | None,
     tops: Array,
@@ -29,15 +29,15 @@ def _moment_shares(
     has_data = (
         np.abs(pixels[np.ix_(tops + window // 2, lefts + window // 2)]) < LARGEST_VALUE
     ).all(axis=2)
-    shares = np.full((len(tops), len(lefts), len(head.classes)), np.nan, np.float32)
+    probabilities = np.full((len(tops), len(lefts), len(head.classes)), np.nan, np.float32)
     rows = codebook.window_rows(pixels, tops, lefts, (window, window)) if has_data.any() else ()
     for row, descriptors in enumerate(rows):
         known = has_data[row] & descriptors.any(axis=1)
-        shares[row, known] = head.probabilities(descriptors[known])
-    return np.moveaxis(shares, 2, 0)
+        probabilities[row, known] = head.probabilities(descriptors[known])
+    return np.moveaxis(probabilities, 2, 0)
 
 
-def moment_blocks(layout: Layout, codebook: MomentCodebook) -> Blocks:
+def moment_blocks(layout: Layout, codebook: MomentCodebook) -> WindowTasks:
     """The maps are too large to keep, so each block makes its own, on one lattice for all."""
     encoder, windows, bands = codebook.encoder, Windows(layout.planes), len(layout.planes)
     period, window, step = encoder.lattice.pitch << encoder.n_levels - 1, layout.window, layout.step
@@ -49,7 +49,14 @@ def moment_blocks(layout: Layout, codebook: MomentCodebook) -> Blocks:
         )
         planes = windows.task((0, bands), y, x)
         return Task(
-            None, _moment_shares, planes, layout.nodata, tops - y[0], lefts - x[0], window, *model
+            None,
+            _moment_probabilities,
+            planes,
+            layout.nodata,
+            tops - y[0],
+            lefts - x[0],
+            window,
+            *model,
         )
 
     side = _PIXELS_A_SIDE // step // (1 if bands <= 16 else 4)

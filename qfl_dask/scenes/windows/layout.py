@@ -29,7 +29,7 @@ class Layout:
 
 
 # The blocks of the map, the task for one given a codebook and a head, and what tasks read.
-Blocks: TypeAlias = tuple[Tiling, Callable[[Tile, Task, Task], Task], da.Array]
+WindowTasks: TypeAlias = tuple[Tiling, Callable[[Tile, Task, Task], Task], da.Array]
 
 
 def as_image(planes: Array, nodata: float | None) -> Array:

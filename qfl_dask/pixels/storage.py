@@ -1,0 +1,72 @@
+"""A pixel model's estimator and kinds of feature, as stored data that is checked on reading."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from qfl_dask.errors import require_positive
+from qfl_dask.estimators.rotation_ensemble import RotationEnsemble
+from qfl_dask.features.kinds import FeatureKind
+from qfl_dask.features.profile import MorphologicalProfile  # noqa: F401 (a kind that models name)
+from qfl_dask.features.scales import EdgeAwareScales  # noqa: F401 (and another)
+from qfl_dask.features.stack import FeatureStack
+from qfl_dask.io.foreign_parts import foreign_data, foreign_part
+from qfl_dask.io.model_store import ModelData
+from qfl_dask.kernels import Array
+from qfl_dask.kernels.forest import Forest
+from qfl_dask.pixels.table import is_foldable
+
+
+def estimator_data(fitted: Any) -> ModelData:
+    if not is_foldable(fitted):
+        return foreign_data("ensemble", fitted)
+    fields = {"settings": fitted.settings(), "weights": fitted.weights_.tolist()}
+    return ModelData(fields, fitted.forest_._asdict())
+
+
+def read_kinds(data: ModelData) -> list[FeatureKind]:
+    n_kinds = sum(name.startswith("kind") for name in data.fields)
+    return [FeatureKind.from_data(data, f"kind{number}") for number in range(n_kinds)]
+
+
+def read_class_names(data: ModelData, classes: Array) -> dict[int, str]:
+    names = {int(number): name for number, name in data.fields.get("class_names", {}).items()}
+    if not all(number in classes and type(name) is str for number, name in names.items()):
+        raise ValueError("its class names are not those of its classes")
+    return names
+
+
+def _read_forest(data: ModelData) -> Forest:
+    sizes = {name: len(array) for name, array in data.arrays.items()}
+    return Forest(
+        data.array("centre", np.float64, sizes["centre"]),
+        data.array("term_starts", np.int32, sizes["term_starts"]),
+        data.array("term_planes", np.int32, sizes["term_planes"]),
+        data.array("term_weights", np.float32, sizes["term_planes"]),
+        data.array("roots", np.int32, sizes["roots"]),
+        data.array("components", np.int32, sizes["components"]),
+        data.array("thresholds", np.float32, sizes["components"]),
+        data.array("children", np.int32, sizes["components"], 2),
+    )
+
+
+def read_estimator(
+    data: ModelData, classes: Array, stack: FeatureStack, trusted: Sequence[str]
+) -> Any:
+    """The fitted estimator, which must fit these classes and features."""
+    if "settings" not in data.fields:
+        fitted = foreign_part(data, "ensemble", trusted)
+        if not np.array_equal(fitted.classes_, classes):
+            raise ValueError("its estimator has other classes")
+        return fitted
+    fitted, forest = RotationEnsemble(**data.fields["settings"]), _read_forest(data)
+    fitted.validate(len(stack.owners))
+    forest.validate(len(classes))
+    if len(forest.centre) != stack.mixing.shape[1]:
+        raise ValueError("its trees do not read the planes that its kinds of feature make")
+    for weight in data.fields["weights"]:
+        require_positive("a weight", weight)
+    fitted.classes_, fitted.weights_ = classes, np.array(data.fields["weights"], float)
+    fitted.forest_, fitted.n_features_in_ = forest, len(forest.centre)
+    return fitted
