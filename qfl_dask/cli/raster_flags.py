@@ -128,19 +128,5 @@ class LabelFlags:
     def rasters(self, sources: Sequence[str], reading: Reading) -> "RasterList":
         return reading.rasters(sources, labels=self.labels, label_options=self.options)
 
-    def examples(self, sources: Sequence[str], reading: Reading) -> Any:
-        from qfl_dask.io.labels.opening import as_examples
-
-        return as_examples(self.rasters(sources, reading))
-
 
 DEFAULT_LABELS = LabelFlags()
-
-
-def examples_facts(
-    examples: "Sequence[tuple[xr.DataArray, xr.DataArray]]", *settings: object
-) -> dict[str, object]:
-    from qfl_dask.io.rasters.opening import identity_of
-
-    layers = [(identity_of(cube), identity_of(labels), labels.attrs) for cube, labels in examples]
-    return {"input": layers, "setting": settings}
