@@ -39,6 +39,7 @@ def is_path(value: object) -> bool:
 
 
 def locate(path: PathLike) -> Location:
+    """A `Path` for a local file, or a `UPath` for a URL."""
     text = str(path)
     if not is_url(text):
         return Path(text.removeprefix("file://")).expanduser()
@@ -60,7 +61,7 @@ def existing(path: PathLike) -> Location:
 
 
 def absolute(text: str) -> str:
-    """As every worker finds it. Links are left unresolved."""
+    """The absolute path or URL, by which every worker finds a file. Links are left unresolved."""
     return text if is_url(text) else os.path.abspath(text.removeprefix("file://"))  # noqa: PTH100
 
 
@@ -76,7 +77,7 @@ def suffix_of(path: PathLike) -> str:
 
 
 def digest(*parts: object) -> int:
-    """63 bits that are the same in every process."""
+    """A 63-bit hash of the parts' `repr`, which is the same in every process."""
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest()) >> 1
 
 
@@ -107,8 +108,18 @@ def files_under(folder: Location) -> dict[str, tuple[Any, ...]]:
     }
 
 
+def names_in(folder: Location) -> list[str]:
+    """The files and folders directly in a folder; none if it is not there."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        if isinstance(folder, Path):
+            return sorted(entry.name for entry in folder.iterdir())
+        listed = {name.rstrip("/") for name in folder.fs.ls(folder.path, detail=False)}
+        return sorted(name.rpartition("/")[2] for name in listed - {folder.path})
+    return []
+
+
 def file_stamp(path: str) -> int:
-    """Changes when the file at an absolute path does."""
+    """A number that changes when the file at an absolute path does."""
     if is_url(path):
         url: Any = locate(path)
         return digest(path, _version(url.fs.info(url.path)))
@@ -117,7 +128,7 @@ def file_stamp(path: str) -> int:
 
 
 def stamp(location: Location) -> int:
-    """Changes when a file does, or anything in a folder."""
+    """A number that changes when a file does, or anything in a folder."""
     path = absolute(str(location))
     return file_stamp(path) if location.is_file() else digest(path, files_under(location))
 
@@ -142,7 +153,7 @@ def _download(url: str, version: int) -> tempfile.TemporaryDirectory[str]:
 
 
 def local_copy(path: PathLike) -> Path:
-    """For formats that need a file system. A process downloads a remote file once."""
+    """The file on a local disk. A process downloads a remote one, and its sidecars, once."""
     if isinstance(location := locate(path), Path):
         return location
     with _downloading:
@@ -159,7 +170,7 @@ def copy_file(source: Any, target: Any) -> None:
 
 
 def write_whole(location: Location, content: bytes | memoryview) -> None:
-    """No reader ever sees part of it. A local file's folder must exist."""
+    """Write a file so that no reader ever sees part of it. A local file's folder must exist."""
     if isinstance(location, Path):
         draft = location.with_name(f".{uuid.uuid4().hex}.partial")
         draft.write_bytes(content)
@@ -174,7 +185,7 @@ def make_folder(folder: Location) -> None:
 
 
 def side_by_side(function: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
-    """For requests, whose waits can overlap."""
+    """Map a function over items in threads, so that the waits of its requests overlap."""
     with ThreadPoolExecutor(16) as pool:
         return list(pool.map(function, items))
 
@@ -185,7 +196,7 @@ def _remove_object(fs: Any, path: str) -> None:
 
 
 def remove(location: Location) -> None:
-    """A file or a whole folder, if it is there."""
+    """Delete a file or a whole folder, if it is there."""
     if not isinstance(location, Path):
         paths = [location.path, *(f"{location.path}/{name}" for name in files_under(location))]
         side_by_side(functools.partial(_remove_object, location.fs), paths)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -57,7 +58,7 @@ class Computing:
 
     @contextmanager
     def session(self) -> Iterator[None]:
-        """Compute here. On leaving, no local task is still running."""
+        """Compute where the flags say, with progress. On leaving, no local task still runs."""
         import dask.threaded
         from dask.system import CPU_COUNT
 
@@ -88,16 +89,17 @@ class Computing:
         stack.enter_context(dask.config.set({"scheduler-address": None}))  # flags come first
         if self.processes:
             stack.enter_context(dask.config.set(_KEEP_MEMORY))
-            cluster = distributed.LocalCluster(
-                n_workers=workers,
-                threads_per_worker=1,
-                host="127.0.0.1",
-                dashboard_address="127.0.0.1:0",
-                scheduler_kwargs={"dashboard": False},
-                memory_limit=0,  # the steps that gather a sample need more than an even share
-                silence_logs=logging.CRITICAL,
-            )
-            target = stack.enter_context(cluster)
+            with _ctrl_c_deferred():
+                cluster = distributed.LocalCluster(
+                    n_workers=workers,
+                    threads_per_worker=1,
+                    host="127.0.0.1",
+                    dashboard_address="127.0.0.1:0",
+                    scheduler_kwargs={"dashboard": False},
+                    memory_limit=0,  # the steps that gather a sample need more than an even share
+                    silence_logs=logging.CRITICAL,
+                )
+                target = stack.enter_context(cluster)
         try:
             client = distributed.Client(
                 target, scheduler_file=self.scheduler_file, timeout=_CONNECT_SECONDS
@@ -110,6 +112,19 @@ class Computing:
             client.run(start_quickly)
         elif not client.nthreads():
             print("The scheduler has no worker yet. Waiting for one.", file=sys.stderr)
+
+
+@contextmanager
+def _ctrl_c_deferred() -> Iterator[None]:
+    """Processes started inside never get the terminal's Ctrl-C, so the client alone stops them."""
+    from multiprocessing import resource_tracker
+
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            resource_tracker.ensure_running()  # or the first worker's start would lift the mask
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+        yield
 
 
 @contextmanager

@@ -44,11 +44,8 @@ class Destination:
         return Output.at(self.path, self.overwrite, update, computing.scratch)
 
 
-def say_finished(path: object) -> None:
-    print(AlreadyFinished(path))
-
-
 def fail_if_any(problems: list[str], total: int, what: str, where: str) -> None:
+    """List the inputs that failed, if any did, and exit with the status that says so."""
     if problems:
         print(f"qfl: {len(problems):,} of {total:,} {what}:", file=sys.stderr)
         for problem in problems[:_LISTED_PROBLEMS]:
@@ -61,7 +58,7 @@ def fail_if_any(problems: list[str], total: int, what: str, where: str) -> None:
 
 def report_archive(summary: "Summary", path: object, detail: str = "") -> None:
     if summary.n_new is None:
-        say_finished(path)
+        print(AlreadyFinished(path))
     else:
         kept = summary.n_rows - summary.n_new
         reused = f" {summary.n_new:,} were processed, and {kept:,} were done before." * bool(kept)

@@ -71,7 +71,7 @@ def is_zarr(path: Location) -> bool:
 
 
 def record_of(path: Location) -> dict[str, Any]:
-    """Empty unless qfl wrote a store here."""
+    """The `qfl` attribute of a store's root. It is empty unless qfl wrote a store here."""
     if (file := _first_file(path, "zarr.json", ".zattrs")) is None:
         return {}
     with reading(path):
@@ -96,7 +96,7 @@ def read_record(path: Location, *kinds: Kind) -> dict[str, Any]:
             f"{FORMAT_VERSION}. Upgrade qfl-dask."
         )
     if record.get("complete") is not True:
-        raise InputError(f"{path} was never finished. Run the command that writes it again.")
+        raise InputError(f"{path} was never finished. Run the job that writes it again.")
     return record
 
 
@@ -123,7 +123,7 @@ def new_store(
 
 
 def write_small(path: Location, dataset: xr.Dataset) -> None:
-    """Coordinates, and other variables that fit in memory."""
+    """Write coordinates, and other variables that fit in memory."""
     group = open_group(path, "r+")
     dataset = dataset.drop_encoding().assign_attrs(group.attrs)
     encoding = {
@@ -152,7 +152,7 @@ def create_array(
 
 
 def create_variable(group: zarr.Group, array: xr.DataArray, chunks: tuple[int, ...]) -> None:
-    """An empty array that xarray opens with its coordinates, once those are written."""
+    """Create an empty array that xarray opens with its coordinates, once those are written."""
     dims = [str(dim) for dim in array.dims]
     names = " ".join(str(name) for name in array.coords if name not in array.dims)
     attributes = array.attrs | {"coordinates": names}
@@ -203,7 +203,7 @@ def read_variable(path: Location, name: str) -> xr.DataArray:
 
 
 def read_small(path: Location, *names: str) -> Mapping[str, Array]:
-    """Those of these variables that a store has."""
+    """Read into memory those of these variables that a store has."""
     with reading(path):
         dataset = _open_dataset(open_group(path))
         found = {name: dataset[name].values for name in names if name in dataset}

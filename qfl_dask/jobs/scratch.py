@@ -24,7 +24,7 @@ _ONLY_COLUMN = "block"
 
 
 def pack(columns: Mapping[str, Array]) -> memoryview:
-    """As `.npz`. An object array holds text, and is stored without pickle."""
+    """Columns as the bytes of an `.npz` file, without pickle. An object array must hold text."""
     plain = dict(columns)
     for name, values in columns.items():
         if values.dtype == object:
@@ -35,6 +35,7 @@ def pack(columns: Mapping[str, Array]) -> memoryview:
 
 
 def unpack(content: bytes) -> Columns:
+    """The columns that `pack` was given."""
     columns = dict(np.load(io.BytesIO(content)))
     for name in [name.removesuffix(_TEXT) for name in columns if name.endswith(_TEXT)]:
         distinct = json.loads(columns.pop(name + _TEXT).tobytes())
@@ -67,7 +68,7 @@ class Scratch:
         write_whole(self.folder / "open", b"")
 
     def save(self, section: str, name: str, columns: Mapping[str, Array]) -> None:
-        # Nor may a task that outlives its job bring the folder back.
+        # The marker is absent on a worker that cannot see the folder, and after the job's end.
         if not (self.folder / "open").exists():
             raise out_of_reach(self.folder)
         make_folder(self.folder / section)
@@ -79,7 +80,7 @@ class Scratch:
             return unpack(file.read_bytes())
         except (zipfile.BadZipFile, EOFError, ValueError):
             remove(file)
-            raise ReadError(f"{file} was damaged. Run the command again to redo it.") from None
+            raise ReadError(f"{file} was damaged. Run the job again to redo it.") from None
 
     def names(self, section: str) -> list[str]:
         files = files_under(self.folder / section).items()

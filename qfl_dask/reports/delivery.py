@@ -3,52 +3,50 @@
 import html
 import json
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
 from qfl_dask.errors import AlreadyFinished, InputError
-from qfl_dask.io.outputs.publishing import Facts
-from qfl_dask.io.outputs.staging import Output, Plan, run_job
-from qfl_dask.locations import PathLike, locate
+from qfl_dask.io.outputs.receipts import Carrier, Facts, Receipt
+from qfl_dask.io.outputs.staging import Job, Output, Plan, writing
+from qfl_dask.locations import Location, PathLike, locate
 from qfl_dask.reports.report import Report, as_json
 
 
-def require_suffix(path: str, suffix: str, flag: str) -> None:
+def _receipt_in_page(page: Location) -> str:
+    text = page.read_bytes().split(b'name="qfl-job" content="', 1)[1].partition(b'"')[0]
+    return html.unescape(text.decode())
+
+
+_PAGE = Carrier(_receipt_in_page)
+_JSON = Carrier(lambda file: json.dumps(json.loads(file.read_bytes())["job"]))
+
+
+def require_suffix(path: str, suffix: str, parameter: str) -> None:
     if not path.lower().endswith(suffix):
-        raise InputError(f"{flag} needs a name that ends in {suffix}, not {path}.")
+        raise InputError(f"{parameter} needs a name that ends in {suffix}, not {path}.")
 
 
-@contextmanager
-def _noted_file(
-    path: str, overwrite: bool, facts: "Facts | None", note_in: Callable[[bytes], Any]
-) -> Iterator[Callable[[str], object]]:
-    """A text file that says what it was made from."""
-
-    def receipt(file: Any) -> "Facts | None":
-        with suppress(ValueError, LookupError, TypeError):
-            return None if overwrite else dict(note_in(file.read_bytes()))
-        return None
-
-    with run_job(Output.at(path, overwrite), Plan(None, facts, receipt=receipt)) as job:
-        yield lambda text: job.target.write_text(text, "utf-8")
+def _text_job(
+    path: str, overwrite: bool, facts: Facts | None, carrier: Carrier
+) -> AbstractContextManager[Job]:
+    """With `overwrite`, a report is made again even from the same facts."""
+    plan = Plan(None, None if overwrite else facts, receipt=carrier.checked)
+    return writing(Output.at(path, overwrite), plan)
 
 
 @contextmanager
 def json_output(
-    path: str | None, overwrite: bool, facts: "Facts | None" = None
+    path: str | None, overwrite: bool, facts: Facts | None = None
 ) -> Iterator[Callable[[Any], object]]:
     """A function that saves a result, if a file was asked for. The path is checked first."""
     if path is None:
         yield lambda result: None
         return
     require_suffix(path, ".json", "`json_file`")
-    with _noted_file(path, overwrite, facts, lambda text: json.loads(text)["job"]) as write:
-        yield lambda result: write(as_json(result | ({"job": facts} if facts else {})))
-
-
-def _note_in_page(page: bytes) -> Any:
-    note = page.split(b'name="qfl-job" content="', 1)[1].partition(b'"')[0]
-    return json.loads(html.unescape(note.decode()))
+    receipt = {"job": json.loads(str(Receipt(facts)))} if facts else {}
+    with _text_job(path, overwrite, facts, _JSON) as job:
+        yield lambda result: job.target.write_text(as_json(result | receipt), "utf-8")
 
 
 def deliver(
@@ -64,7 +62,7 @@ def deliver(
     and has the figures of the JSON file.
     """
     paths = [str(path) for path in (json_file, report) if path]
-    known, save, write = facts() if paths else None, None, None
+    known, save, page = facts() if paths else None, None, None
     with ExitStack() as stack:
         if json_file:
             with suppress(AlreadyFinished):
@@ -72,15 +70,13 @@ def deliver(
         if report:
             require_suffix(str(report), ".html", "`report`")
             with suppress(AlreadyFinished):
-                write = stack.enter_context(
-                    _noted_file(str(report), overwrite, known, _note_in_page)
-                )
-        if paths and not (save or write):
+                page = stack.enter_context(_text_job(str(report), overwrite, known, _PAGE))
+        if paths and not (save or page):
             figures = json.loads(locate(json_file).read_bytes()) if json_file else {}
             return Report(paths[-1], figures, [str(AlreadyFinished(paths[-1]))], lambda: iter(()))
         result = run()
         if save:
             save(result.figures)
-        if write:
-            write(result.page(job=json.dumps(known)))
+        if page:
+            page.target.write_text(result.page(job=str(Receipt(known))), "utf-8")
     return result

@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 from xml.etree import ElementTree
 
+import distributed
 import numpy as np
 import pytest
 import rasterio.shutil
@@ -136,6 +137,32 @@ def test_a_folder_of_scenes_is_mapped_past_a_bad_one(qfl_command, scene, model, 
     np.testing.assert_array_equal(qfl.open_raster("maps/b.tif")[0], model.predict(CUBE))
     with pytest.raises(SystemExit, match="in is also an input"):
         qfl_command("predict model in -o in --overwrite")
+
+
+def test_python_maps_a_folder_side_by_side_and_says_what_it_did(scene, model, cluster):
+    for name in "a", "c", "d":
+        write_tiff(Path(f"in/{name}.tif"), CUBE[: ord(name)], **GRID)
+    Path("in/b.tif").write_text("not a raster")
+    maps = [Path.cwd() / f"maps/{name}.tif" for name in "acd"]
+    qfl.predict("model", "in/c.tif", maps[1])
+    with distributed.Client(cluster):
+        done = qfl.predict(model, qfl.open_rasters("in"), maps[0].parent)
+    assert (done.written, done.finished) == ({maps[0]: (97, 300), maps[2]: (100, 300)}, [maps[1]])
+    assert [problem[:2] for problem in done.problems] == ["b:"]
+    np.testing.assert_array_equal(qfl.open_raster(maps[2])[0], model.predict(CUBE[:100]))
+
+
+def test_python_maps_an_opened_cube(scene, model):
+    cube = qfl.open_raster("cube.tif")[:, :20, :30]
+    assert qfl.predict(model, cube, "a.zarr").written == {Path("a.zarr"): (20, 30)}
+    assert qfl.predict(model, cube, "a.zarr").finished == [Path("a.zarr")]
+    qfl.predict(model, CUBE[:20, :30], "b.tif")
+    for name in "a.zarr", "b.tif":
+        np.testing.assert_array_equal(qfl.open_raster(name)[0], model.predict(CUBE[:20, :30]))
+    with pytest.raises(qfl.InputError, match="takes no `window`"):
+        qfl.predict(model, cube, "c.tif", window=8)
+    with pytest.raises(qfl.InputError, match="must be a fitted classifier"):
+        qfl.predict(qfl.PixelClassifier(), cube, "c.tif")
 
 
 def test_training_on_several_scenes_by_flags_or_manifest(qfl_command):

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import qfl_dask as qfl
 from tests.support import GRID, S3_SETTINGS, fields, small_recipe, texture, write_tiff
 
 HERE = Path(__file__).parent
@@ -20,6 +21,8 @@ def job_inputs(tmp_path_factory, folder, classifier):
     noisy = np.random.default_rng(0).permuted(labels[:50, :50])
     small_recipe().fit(cube[:50, :50], noisy).save(root / "pixels")
     small_recipe(n_estimators=2).fit(cube[:50, :50], noisy).save(root / "other")
+    small_recipe("default").fit(cube[:50, :50], noisy).save(root / "default-pixels")
+    qfl.SceneClassifier().fit(folder).save(root / "default-scenes")
     write_tiff(root / "cube.tif", cube, **GRID)
     write_tiff(root / "wide.tif", texture("rows", np.random.default_rng(0), 30, 5000), **GRID)
     classifier.save(root / "scenes")

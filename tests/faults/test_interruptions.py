@@ -2,6 +2,8 @@ import os
 import resource
 import shutil
 import signal
+import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -22,6 +24,8 @@ JOBS = [
     "scenes encode scenes images -o out.zarr",
     "ingest images -o out.zarr",
     "ingest cube.tif -o out.zarr",
+    "predict default-pixels cube.tif -o out.tif",
+    "predict default-scenes images -o out.csv",
 ]
 
 
@@ -80,6 +84,29 @@ def test_ctrl_c_leaves_no_output_and_keeps_the_work(doomed, fatal):
     assert not set(stopped.blocks[:8]) & set(doomed(MAP).blocks)
 
 
+@pytest.mark.parametrize("inputs", ["cube.tif -o out.tif", "rasters -o out"])
+def test_ctrl_c_at_a_terminal_stops_worker_processes_quietly(here, inputs):
+    Path("rasters").mkdir()
+    for name in "abcdef":
+        shutil.copy("cube.tif", f"rasters/{name}.tif")
+    words = f"-m qfl_dask predict pixels {inputs} --processes --workers 1".split()
+    with subprocess.Popen(
+        [sys.executable, *words],
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    ) as run:
+        while run.poll() is None and not any(
+            x.endswith(".npz") for *_, f in os.walk(".") for x in f
+        ):
+            time.sleep(0.01)
+        os.killpg(run.pid, signal.SIGINT)
+        assert "Traceback" not in run.communicate()[1]
+    assert run.returncode == 130
+    assert not Path("out/f.tif").exists()
+
+
 @pytest.mark.parametrize(("command", "limit"), [(MAP, 1000), (JOBS[2], 10_000), (JOBS[3], 1500)])
 def test_a_full_disk_is_an_error_and_leaves_no_output(doomed, qfl_command, command, limit):
     qfl_command(command)
@@ -96,7 +123,7 @@ def test_a_full_disk_is_an_error_and_leaves_no_output(doomed, qfl_command, comma
 def test_a_disk_that_fills_while_the_geotiff_is_put_together(doomed, qfl_command):
     n_steps, size = len(doomed(MAP).files), Path("out.tif").stat().st_size
     expected = take_away(Path("out.tif"))
-    doomed(MAP, at=n_steps)
+    doomed(MAP, at=n_steps - 1)  # before it notes that the file is whole
     for limit in size // 9, size - 10:
         full = doomed(
             MAP, preexec_fn=lambda n=limit: resource.setrlimit(resource.RLIMIT_FSIZE, (n, n))

@@ -8,7 +8,7 @@ import xarray as xr
 
 import qfl_dask as qfl
 from qfl_dask.io.outputs import publishing
-from qfl_dask.locations import files_under, locate
+from qfl_dask.locations import files_under, locate, names_in, remove
 from tests.support import GRID, fields, ground_box, write_shapes, write_tiff
 
 
@@ -30,7 +30,7 @@ def test_a_map_from_bucket_to_bucket_with_failing_requests(bucket, s3_server, qf
         np.testing.assert_array_equal(qfl.open_raster(f"{bucket}/out/{name}")[0], expected)
         assert "already finished" in qfl_command(command).out
     assert {"GET", "HEAD", "PUT"} <= set(s3_server.with_name("failed").read_text().split())
-    assert not any("partial" in name for name in files_under(locate(f"{bucket}/out")))
+    assert not any(name.startswith(".") for name in names_in(locate(f"{bucket}/out")))
 
 
 def test_an_archive_in_a_bucket_with_failing_requests(bucket, s3_server, qfl_command, features):
@@ -72,6 +72,7 @@ def test_a_store_half_copied_into_place_is_unfinished_and_then_resumed(
             qfl_command(command, "--overwrite")
     with pytest.raises(qfl.InputError, match="never finished"):
         qfl.open_raster(f"{bucket}/map.zarr")
+    remove(locate(f"{bucket}/.map.zarr.partial"))  # which never has the only copy
     assert "already finished" in qfl_command(command).out
     expected = qfl.load("pixels").predict("cube.tif")
     np.testing.assert_array_equal(qfl.open_raster(f"{bucket}/map.zarr")[0], expected)

@@ -23,7 +23,7 @@ def test_a_raster_goes_in_as_a_path_or_as_a_cube(tmp_path):
     np.testing.assert_array_equal(whole, np.moveaxis(CUBE, 2, 0))
     np.testing.assert_array_equal(some, whole[[1, 3]])
     assert some.rio.crs == GRID["crs"]
-    with pytest.raises(qfl.InputError, match="--overwrite"):
+    with pytest.raises(qfl.InputError, match="`overwrite=True`"):
         qfl.ingest(whole, tmp_path / "some.zarr")
     with pytest.raises(qfl.InputError, match="also an input"):
         qfl.ingest(whole[:1], tmp_path / "all.zarr", overwrite=True)

@@ -18,7 +18,7 @@ def write(path, kind="codebook", overwrite=False, fail=False, **notes):
 def test_an_output_is_replaced_only_on_request_and_only_when_whole(tmp_path):
     path = tmp_path / "out"
     write(path, note="first")
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="`overwrite=True`"):
         write(path, note="second")
     with pytest.raises(KeyboardInterrupt):
         write(path, overwrite=True, fail=True, note="third")

@@ -31,7 +31,7 @@ from qfl_dask.io.outputs.archives import (
     stored_notes,
     work_through,
 )
-from qfl_dask.io.outputs.staging import Job, Output, Plan, facts_of, run_job
+from qfl_dask.io.outputs.staging import Job, Output, Plan, facts_of, writing
 from qfl_dask.io.outputs.writes import write_blocks
 from qfl_dask.io.stores import Kind, create_variable, new_store, write_small
 from qfl_dask.jobs.blocks import Blocks
@@ -47,12 +47,14 @@ _MOST_PER_TASK = 1024
 def archive_store_job(
     archive: Archive, output: Output, kind: Kind, make: Callable[[Job], Ledger], **facts: object
 ) -> Summary:
+    """Have `make` write a store of this kind, unless it is there and up to date."""
+
     def changes() -> str | None:
         return archive.changes(stored_notes(output.path), output.update or output.overwrite)
 
     plan = Plan(kind, facts_of(input=archive.identity, **facts), "rows", changes=changes)
     try:
-        with run_job(output, plan) as job:
+        with writing(output, plan) as job:
             ledger = make(job)
     except AlreadyFinished:
         return Summary.of(stored_notes(output.path), None)
@@ -60,6 +62,7 @@ def archive_store_job(
 
 
 def row_coords(archive: Archive, ledger: Ledger) -> dict[str, Any]:
+    """The coordinates `file` and `label` of a store's rows, and `missing` if any row is."""
     files = archive.files.copy()
     files[ledger.missing] = [x.encode(errors="replace").decode() for x in files[ledger.missing]]
     labels = archive.labels
@@ -78,12 +81,14 @@ def write_rows(
     plan: int,
     add: Callable[[], None] = lambda: None,
 ) -> None:
-    """A lazy array, its coordinates, and the notes on its rows."""
+    """Write a lazy array, its coordinates and the notes on its rows; then call `add`."""
     variables = {name: (("image", "corner_xy")[: x.ndim], x) for name, x in notes.items()}
+    job.claim.require()
     with new_store(job.target, kind, plan=digest(plan, job.facts)) as (group, _):
         write_small(job.target, xr.Dataset(variables, array.coords))
         create_variable(group, array, chunks)
         write_blocks(job.target, {str(array.name): array.data}, job.scratch, "Writing")
+        job.claim.require()
         add()
 
 
@@ -129,9 +134,10 @@ def _pixel_parts(images: FileCollection, usual: Format, rows: Array) -> Parts:
 
 
 def ingest_images(images: ImageCollection, output: Output) -> Summary:
+    """Copy images into a store, padded to one size. A bad file is noted, and stops nothing."""
     if not isinstance(images, FileCollection):
         plan = Plan("images", facts_of(input=stamp(locate(images.source))), "blocks")
-        with run_job(output, plan) as job:
+        with writing(output, plan) as job:
             _write_images(job, images.to_array(), {}, 0)
         return Summary(len(images), len(images), [])
     archive, usual = Archive.of(images), usual_format([x.format for x in images.some_headers])

@@ -1,10 +1,9 @@
 """A cloud-optimised GeoTIFF, put together by one writer from finished blocks."""
 
-import json
 import warnings
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, ElementTree, SubElement
@@ -13,12 +12,12 @@ import numpy as np
 import rasterio
 import rasterio.shutil
 import xarray as xr
-from rasterio._err import CPLE_BaseError
-from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.errors import NotGeoreferencedWarning
+from rasterio.io import DatasetWriter
 
 from qfl_dask.io.classes import UNCLASSIFIED
 from qfl_dask.io.gdal import environment, read_with
-from qfl_dask.io.outputs.publishing import Facts
+from qfl_dask.io.outputs.receipts import Carrier, Facts, Receipt
 from qfl_dask.io.rasters.gdal_rasters import CLASS_TAG
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.values import nodata_of
@@ -31,16 +30,29 @@ _RECEIPT = "QFL_JOB"
 _GREY = (128, 128, 128)
 _CACHE_BYTES = 32 << 20
 
+# Maps are written from several threads, where `catch_warnings` is not safe.
+warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module=__name__)
+
 
 def _squares(count: int, height: int, width: int) -> Iterator[tuple[tuple[int, int], ...]]:
     return (tile[1:] for tile in Tiling(height, width, TILE_SIZE * (4 if count <= 8 else 1)))
 
 
-def _checksum(dataset: Any) -> int:
-    total = 0
-    for window in _squares(dataset.count, *dataset.shape):
-        total = zlib.crc32(dataset.read(window=window), total)
-    return total
+def _checksum(path: Location) -> int:
+    def read(dataset: Any) -> int:
+        total = 0
+        for window in _squares(dataset.count, *dataset.shape):
+            total = zlib.crc32(dataset.read(window=window), total)
+        return total
+
+    return read_with(str(path), read, GDAL_CACHEMAX=_CACHE_BYTES)
+
+
+def _tag(path: Location) -> str:
+    return read_with(str(path), lambda dataset: dataset.tags()[_RECEIPT]) if path.is_file() else ""
+
+
+TIFF = Carrier(_tag, _checksum)
 
 
 def _add_legend(file: Any, layer: xr.DataArray) -> None:
@@ -55,7 +67,7 @@ def _add_legend(file: Any, layer: xr.DataArray) -> None:
 
 
 def _write_categories(layer: xr.DataArray, path: Path) -> None:
-    """QGIS and GDAL take a TIFF's category names from this sidecar alone."""
+    """Write the sidecar that QGIS and GDAL take a TIFF's category names from."""
     if (names := layer.attrs.get("class_names")) and layer.dtype in ("uint8", "uint16"):
         root = Element("PAMDataset")
         categories = SubElement(SubElement(root, "PAMRasterBand", band="1"), "CategoryNames")
@@ -64,9 +76,7 @@ def _write_categories(layer: xr.DataArray, path: Path) -> None:
         ElementTree(root).write(f"{path}.aux.xml", "utf-8")
 
 
-def _assemble(
-    layer: xr.DataArray, read: Callable[..., Array], path: Path, receipt: dict[str, Any]
-) -> int:
+def _assemble(layer: xr.DataArray, read: Callable[..., Array], path: Path, receipt: Receipt) -> int:
     count, height, width = (1, *layer.shape)[-3:]
     profile: dict[str, Any] = {"height": height, "width": width, "count": count}
     profile |= {"tiled": True, "compress": "zstd", "zstd_level": 1, "bigtiff": "if_safer"}
@@ -74,13 +84,15 @@ def _assemble(
         profile |= {"crs": grid.crs, "transform": grid.transform}
     is_float, draft, total = layer.dtype.kind == "f", path.with_name(f".{path.name}"), 0
     nodata = np.nan if is_float and nodata_of(layer) is None else nodata_of(layer)
-    with rasterio.open(draft, "w", "GTiff", dtype=layer.dtype, nodata=nodata, **profile) as file:
+    with DatasetWriter(
+        str(draft), "w", "GTiff", dtype=layer.dtype.name, nodata=nodata, **profile
+    ) as file:
         _add_legend(file, layer)
         for y, x in _squares(count, height, width):
             block = np.ascontiguousarray(read((..., slice(*y), slice(*x))))
             file.write(block.reshape(count, *block.shape[-2:]), window=(y, x))
             total = zlib.crc32(block.data, total)
-        file.update_tags(**{_RECEIPT: json.dumps(receipt | {"contents": total})})
+        file.update_tags(**{_RECEIPT: str(replace(receipt, contents=total))})
     options = {"compress": "deflate", "blocksize": TILE_SIZE, "bigtiff": "if_safer"}
     resampling = "mode" if layer.name == "map" else "average"  # a mean of classes is no class
     rasterio.shutil.copy(draft, path, "COG", overview_resampling=resampling, **options)
@@ -88,39 +100,21 @@ def _assemble(
     return total
 
 
-def write_cog(
-    layer: xr.DataArray, read: Callable[..., Array], path: Path, receipt: dict[str, Any]
-) -> int:
-    """`layer` describes the (y, x) or (band, y, x) pixels that `read` gives. Returns their CRC."""
+def write_cog(layer: xr.DataArray, read: Callable[..., Array], path: Path, receipt: Receipt) -> int:
+    """Write the pixels that `read` gives for a (y, x) or (band, y, x) layer. Return their CRC."""
     try:
-        with warnings.catch_warnings(), environment(GDAL_CACHEMAX=_CACHE_BYTES):
-            warnings.simplefilter("ignore", NotGeoreferencedWarning)
+        with environment(GDAL_CACHEMAX=_CACHE_BYTES):
             written = _assemble(layer, read, path, receipt)
-            with rasterio.open(path) as file:  # GDAL says nothing of a write that fails on closing
-                is_whole = _checksum(file) == written
-    except (RasterioError, CPLE_BaseError):
-        is_whole = False
-    if not is_whole:
+    except Exception as error:  # not all of GDAL's errors have a public class
+        if not type(error).__module__.startswith("rasterio"):
+            raise
+        written = None
+    if written is None or not TIFF.checked(path):  # GDAL is silent if a write fails on closing
         raise OSError(f"{path.name} could not be written. Is the disk full?")
     _write_categories(layer, path)
     return written
 
 
-def tagged_receipt(path: Location) -> dict[str, Any]:
-    """Empty unless qfl wrote a TIFF here."""
-    with suppress(LookupError, ValueError):
-        if path.is_file():
-            return dict(read_with(str(path), lambda dataset: json.loads(dataset.tags()[_RECEIPT])))
-    return {}
-
-
 def tiff_receipt(path: Location) -> Facts | None:
     """What a map was made from, if its pixels are still the ones written."""
-
-    def read(dataset: Any) -> Facts | None:
-        receipt = json.loads(dataset.tags()[_RECEIPT])
-        return receipt["facts"] if receipt["contents"] == _checksum(dataset) else None
-
-    with suppress(LookupError, ValueError):
-        return read_with(str(path), read, GDAL_CACHEMAX=_CACHE_BYTES)
-    return None
+    return receipt.facts if (receipt := TIFF.checked(path)) else None

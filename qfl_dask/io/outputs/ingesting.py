@@ -45,7 +45,7 @@ def ingest(
     update: bool = False,
     scratch: "PathLike | None" = None,
 ) -> Summary:
-    """As `qfl ingest`: one raster, or images, into a store. Bad images are listed in `problems`.
+    """Copy one raster, or images, into a store. The result lists bad images in `problems`.
 
     For band files, a mask or other ways of reading, pass the cube that `open_raster` returns.
     Only a job that is given paths resumes.

@@ -11,9 +11,9 @@ import numpy as np
 import xarray as xr
 
 from qfl_dask.errors import InputError
-from qfl_dask.io.outputs.geotiff import tagged_receipt, tiff_receipt, write_cog
-from qfl_dask.io.outputs.publishing import Facts
-from qfl_dask.io.outputs.staging import Job, Output, Plan, facts_of, run_job
+from qfl_dask.io.outputs.geotiff import TIFF, write_cog
+from qfl_dask.io.outputs.receipts import Facts, Receipt
+from qfl_dask.io.outputs.staging import Job, Output, Plan, facts_of, writing
 from qfl_dask.io.outputs.writes import write_blocks
 from qfl_dask.io.rasters.array_files import Wanted
 from qfl_dask.io.rasters.datasets import with_usual_names
@@ -62,7 +62,7 @@ class Origin:
 
 
 def _chunks(layer: xr.DataArray, layers: Layers) -> tuple[int, ...]:
-    """A tile; or the first layer's own blocks, if those are smaller squares."""
+    """A layer's chunks in a store: tiles, or the first layer's blocks if smaller and square."""
     sizes = next(iter(layers.values())).data.chunksize[-2:]
     side = min(max(sizes), TILE_SIZE)
     side = side if min(sizes) >= min(side, *layer.shape[-2:]) else TILE_SIZE
@@ -70,7 +70,7 @@ def _chunks(layer: xr.DataArray, layers: Layers) -> tuple[int, ...]:
 
 
 def _stored(layer: xr.DataArray, name: str, zarr_format: ZarrFormat) -> xr.DataArray:
-    """With the attributes of the CF conventions."""
+    """A layer with the attributes that the CF conventions ask for."""
     attrs: dict[str, Any] = {}
     if (nodata := nodata_of(layer)) is not None and not np.isnan(nodata):
         attrs["nodata"] = np.asarray(nodata).item()
@@ -96,9 +96,11 @@ def _write_store(
         for layer in stored.values():
             create_variable(group, layer, _chunks(layer, layers))
         write_blocks(job.target, {name: x.data for name, x in stored.items()}, job.scratch, title)
+        job.claim.require()
 
 
 def layer_files(path: Location, layers: Iterable[str]) -> list[Location]:
+    """The file of each layer of a GeoTIFF map."""
     return [path if x == "map" else path.with_name(f"{path.stem}.{x}{path.suffix}") for x in layers]
 
 
@@ -109,37 +111,42 @@ def _write_tiffs(job: Job, layers: Layers) -> None:
         for name, layer in layers.items():
             create_array(group, name, layer, _chunks(layer, layers))
         write_blocks(store, {name: x.data for name, x in layers.items()}, job.scratch, "Mapping")
-    receipt: dict[str, Any] = {"facts": job.facts}
+    job.claim.require()
+    receipt = Receipt(job.facts)
     for (name, layer), target in zip(layers.items(), layer_files(job.target, layers), strict=True):
         assert isinstance(target, Path)
         read = partial(read_chunk, str(store), group[name])
         checksum = write_cog(layer.rename(name), read, target, receipt)
-        receipt.setdefault("goes_with", checksum)  # the map, which comes first
+        if name == "map":  # which comes first
+            receipt = Receipt(job.facts, goes_with=checksum)
+
+
+def _companions(output: Output, layers: Layers, facts: Facts | None) -> list[str]:
+    """The files that go with a GeoTIFF map: those of the new one, and those of the old."""
+    path, names, old_map = output.path, [], TIFF.receipt(output.path)
+    for extra, file in zip(EXTRAS, layer_files(path, EXTRAS), strict=True):
+        theirs = TIFF.receipt(file)
+        is_of_old_map = theirs and old_map and theirs.goes_with == old_map.contents
+        is_ours = is_of_old_map or (theirs and facts and theirs.facts == facts)
+        may_replace = is_ours or not file.exists() or (output.overwrite and file.is_file())
+        if extra in layers and not may_replace:
+            raise InputError(
+                f"{file} exists. Choose another name, or replace it with `overwrite=True`."
+            )
+        if extra in layers or is_ours:
+            names.append(file.name)
+    sidecars = (".aux.xml", ".ovr", ".msk")  # GDAL would lay old ones over the new map
+    return [name + suffix for name in (*names, path.name) for suffix in sidecars] + names
 
 
 def _tiff_plan(output: Output, layers: Layers, plan: Plan) -> Plan:
-    path, companions = output.path, []
-    old_map = tagged_receipt(path).get("contents", "none")
-    for extra, file in zip(EXTRAS, layer_files(path, EXTRAS), strict=True):
-        theirs = tagged_receipt(file)
-        is_ours = theirs.get("goes_with") == old_map or (
-            plan.facts and theirs.get("facts") == plan.facts
-        )
-        if (
-            extra in layers
-            and file.exists()
-            and not (is_ours or (output.overwrite and file.is_file()))
-        ):
-            raise InputError(f"{file} exists. Choose another name, or replace it with --overwrite.")
-        if extra in layers or is_ours:
-            companions.append(file.name)
-    stale = (".aux.xml", ".ovr", ".msk")  # GDAL would lay these over the new map
-    companions += [name + suffix for name in (*companions, path.name) for suffix in stale]
+    def receipt(path: Location) -> Receipt | None:
+        """The map's. It is finished only if its other layers are too."""
+        found, *others = map(TIFF.checked, layer_files(path, layers))
+        is_whole = all(other and other.facts == plan.facts for other in others)
+        return found if is_whole or (found and found.facts != plan.facts) else None
 
-    def receipt(path: Location) -> Facts | None:
-        found, *others = map(tiff_receipt, layer_files(path, layers))
-        return found if found != plan.facts or all(other == found for other in others) else None
-
+    companions = partial(_companions, output, layers, plan.facts)
     return replace(plan, kind=None, receipt=receipt, companions=companions)
 
 
@@ -173,14 +180,15 @@ def _as_layers(result: xr.DataArray | xr.Dataset) -> Layers:
 def map_job(
     result: xr.DataArray | xr.Dataset, output: Output, zarr_format: ZarrFormat, origin: Origin
 ) -> None:
+    """Write a map as `write_map` does. If `origin` has facts, the job resumes."""
     if (suffix := suffix_of(output.path)) not in MAP_SUFFIXES:
         raise InputError(f"{output.path} must end in .tif or .zarr: a map is a raster.")
     layers = _as_layers(result)
     if suffix == ".zarr":
-        with run_job(output, origin.plan("map")) as job:
+        with writing(output, origin.plan("map")) as job:
             _write_store(job, "map", layers, zarr_format, "Mapping")
     else:
-        with run_job(output, _tiff_plan(output, layers, origin.plan("map"))) as job:
+        with writing(output, _tiff_plan(output, layers, origin.plan("map"))) as job:
             _write_tiffs(job, layers)
 
 
@@ -203,6 +211,6 @@ def write_map(
 
 
 def ingest_raster(cube: xr.DataArray, output: Output, origin: Origin) -> None:
-    with run_job(output, origin.plan("cube")) as job:
+    with writing(output, origin.plan("cube")) as job:
         tiled = cube.copy(deep=False, data=in_tiles(cube.data).rechunk((-1, TILE_SIZE, TILE_SIZE)))
         _write_store(job, "cube", {"cube": tiled}, 3, "Ingesting")

@@ -1,71 +1,80 @@
-"""Moving a whole output into place, and the receipt that says what a store was made from."""
+"""Moving a whole output into place. After a kill at any step, the same call finishes the move."""
 
+import ctypes
 import json
-import re
+import os
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
-from qfl_dask.io.stores import kind_of, open_group, record_of, unfinished_record
-from qfl_dask.locations import (
-    Location,
-    copy_file,
-    digest,
-    files_under,
-    remove,
-    side_by_side,
-    write_whole,
-)
+from qfl_dask.io.outputs.claims import Claim
+from qfl_dask.io.stores import kind_of, unfinished_record
+from qfl_dask.locations import Location, copy_file, files_under, remove, side_by_side, write_whole
 
-Facts: TypeAlias = dict[str, int]  # digests of what an output depends on
-
-_ROOT_FILES = ("zarr.json", ".zattrs")
-_CLUTTER = re.compile(r"(^|/)(\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini)$")
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_COPIES_A_CHECK = 256
 
 
-def _contents(store: Location) -> int:
-    files = files_under(store).items()
-    return digest([(k, v[0]) for k, v in files if k not in _ROOT_FILES and not _CLUTTER.search(k)])
+def successor_of(store: Location) -> Location:
+    """Where a new store waits, outside the work folder, if it cannot replace the old at once."""
+    return store.with_name(f".{store.name}.new")
 
 
-def seal(store: Location, facts: Facts | None) -> None:
-    for name in files_under(store):
-        if name.endswith(".partial"):  # a chunk that a killed worker was writing
-            remove(store / name)
-    if facts is not None:
-        receipt: Any = {"facts": facts, "contents": _contents(store)}
-        open_group(store, "r+").attrs["qfl"] = record_of(store) | {"job": receipt}
+def _swapped(first: Location, second: Location) -> bool:
+    """Swap two folders in one step, as Linux can on most local disks."""
+    with suppress(AttributeError, OSError, TypeError):
+        names = _AT_FDCWD, os.fsencode(str(first)), _AT_FDCWD, os.fsencode(str(second))
+        return bool(ctypes.CDLL(None).renameat2(*names, _RENAME_EXCHANGE) == 0)
+    return False
 
 
-def store_receipt(store: Location) -> Facts | None:
-    """What a store was made from, if its files still have the sizes they had then."""
-    receipt = record_of(store).get("job")
-    is_intact = isinstance(receipt, dict) and receipt.get("contents") == _contents(store)
-    return receipt["facts"] if receipt and is_intact else None
-
-
-def _copy_store(new: Any, final: Any) -> None:
+def _copy_store(new: Any, final: Any, claim: Claim) -> None:
     """There is no rename: the old store is marked unfinished first, and the root goes last."""
     attributes = {"qfl": unfinished_record(str(kind_of(new)))}
     root = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
     write_whole(final / "zarr.json", json.dumps(root).encode())
-    names = files_under(new)
-    stale = files_under(final).keys() - names.keys() - {"zarr.json"}
-    side_by_side(final.fs.rm_file, [(final / name).path for name in stale])
-    side_by_side(lambda x: copy_file(new / x, final / x), names.keys() - {"zarr.json"})
-    if "zarr.json" in names:
-        copy_file(new / "zarr.json", final / "zarr.json")
-    else:
-        remove(final / "zarr.json")
+    files = files_under(new)
+    names = sorted((files.keys() | files_under(final).keys()) - {"zarr.json"})
+
+    def mirror(name: str) -> None:
+        return copy_file(new / name, final / name) if name in files else remove(final / name)
+
+    for first in range(0, len(names), _COPIES_A_CHECK):
+        claim.require()
+        side_by_side(mirror, names[first : first + _COPIES_A_CHECK])
+    claim.require()
+    mirror("zarr.json")
+    remove(new)
 
 
-def publish(new: Location, final: Location, old: Location) -> None:
-    """A local store that is in the way moves to `old`."""
-    if isinstance(final, Path):
-        assert isinstance(new, Path)
-        if final.is_dir():
-            final.rename(str(old))
-        new.replace(final)
-    elif new.is_file():
-        copy_file(new, final)
-    else:
-        _copy_store(new, final)
+def publish_store(new: Location, final: Location, folder: Location, claim: Claim) -> None:
+    """A whole copy is outside the work `folder` at all times. The old store ends up inside it."""
+    claim.require()
+    if not isinstance(final, Path):
+        _copy_store(new, final, claim)
+    elif not final.exists():
+        new.rename(str(final))
+    elif new == successor_of(final) or not _swapped(new, final):
+        new.rename(str(successor_of(final)))
+        final.rename(str(folder / "old"))
+        successor_of(final).rename(str(final))
+
+
+def publish_files(
+    new: Location, final: Location, written: Sequence[str], companions: Sequence[str], claim: Claim
+) -> None:
+    """Move the `written` files from the folder `new`. Old `companions` go before any arrives."""
+    left = [name for name in written if (new / name).exists()]
+    for name in companions:
+        if (name in left or name not in written) and final.with_name(name).is_file():
+            claim.require()
+            remove(final.with_name(name))
+    # The main file goes last, as the sign that all are there, unless an old one is in its place.
+    is_replacing = final.exists()
+    for name in sorted(left, key=lambda name: (name == final.name) != is_replacing):
+        claim.require()
+        if isinstance(final, Path):
+            (new / name).replace(str(final.with_name(name)))
+        else:
+            copy_file(new / name, final.with_name(name))

@@ -2,22 +2,21 @@
 
 import hashlib
 import importlib.util
-import json
+import io
+import itertools
 import shutil
 import tempfile
 import warnings
-import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from qfl_dask.errors import AlreadyFinished, InputError
 from qfl_dask.io.outputs.archives import Archive, Ledger, Summary
-from qfl_dask.io.outputs.publishing import Facts
-from qfl_dask.io.outputs.staging import Job, Output, Plan, facts_of, run_job
-from qfl_dask.io.rasters.grids import transformer
+from qfl_dask.io.outputs.receipts import Carrier, Receipt
+from qfl_dask.io.outputs.staging import Job, Output, Plan, facts_of, writing
 from qfl_dask.io.tables import write_csv
 from qfl_dask.jobs.scratch import Columns, pack, unpack
 from qfl_dask.kernels import Array
@@ -32,62 +31,54 @@ _ANYWHERE = "EPSG:4326"  # for footprints that have several CRSs
 Show = Callable[[Columns], dict[str, Any]]  # a ledger's rows, as a table's masked columns
 
 
-def _polygons(columns: Columns, crs: str | None) -> Array:
+def _frame(table: dict[str, Any], rows: Columns, crs: str | None) -> Any:
+    """The GeoDataFrame of a table's masked columns, with the footprints of its rows."""
+    import geopandas
     import shapely
 
-    corners, theirs = columns["footprint"].reshape(-1, 4, 2).copy(), columns["footprint_crs"]
-    for other in set(theirs) - {"", crs}:
-        moved = transformer(other, crs).transform(*corners[theirs == other].T)
-        corners[theirs == other] = np.transpose(moved)
+    corners, theirs = rows["footprint"].reshape(-1, 4, 2), rows["footprint_crs"]
     polygons = np.full(len(corners), None)
-    polygons[theirs != ""] = shapely.polygons(corners[theirs != ""])
-    return np.asarray(shapely.to_wkb(polygons))
+    for other in set(theirs) - {""}:
+        some = geopandas.GeoSeries(shapely.polygons(corners[theirs == other]), crs=other)
+        polygons[theirs == other] = some.to_crs(crs).to_numpy()
+    columns = {}
+    for name, values in table.items():
+        columns[name] = pd.array(np.ma.getdata(values))  # which can hold nulls
+        columns[name][np.ma.getmaskarray(values)] = None
+    return geopandas.GeoDataFrame(columns, geometry=polygons, crs=crs)
 
 
-def _write_geopackage(path: Location, parts: Iterator[Any], crs: str | None) -> None:
-    """Under a plain name first, since GDAL and pyogrio read meanings into brackets and marks."""
-    import pyogrio
+def _write_geopackage(path: Location, frames: Iterator[Any]) -> None:
+    from pyogrio.errors import DataLayerError, DataSourceError
 
-    options = {"layer": "images", "driver": "GPKG", "geometry_type": "Polygon", "crs": crs}
     with tempfile.TemporaryDirectory(prefix="qfl-") as folder, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "'crs' was not provided")
-        draft = f"{folder}/images.gpkg"
-        for number, (table, polygons) in enumerate(parts):
-            values, masks = (
-                [f(x) for x in table.values()] for f in (np.ma.getdata, np.ma.getmaskarray)
-            )
-            lowered = [name.lower() for name in table]  # as SQLite compares them
-            names = [x + "_" * lowered[:i].count(x.lower()) for i, x in enumerate(table)]
-            try:
-                pyogrio.raw.write(
-                    draft, polygons, values, names, masks, append=number > 0, **options
-                )
-            except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
-                raise OSError(f"{path.name} could not be written: {error}") from None
+        draft = f"{folder}/images.gpkg"  # GDAL reads meanings into brackets and marks in a name
+        try:
+            for number, frame in enumerate(frames):
+                lowered = [name.lower() for name in frame]  # as SQLite compares them
+                frame.columns = [
+                    x + "_" * lowered[:i].count(x.lower()) for i, x in enumerate(frame)
+                ]
+                frame.to_file(draft, mode="a" if number else "w", geometry_type="Polygon")
+        except (DataSourceError, DataLayerError) as error:
+            raise OSError(f"{path.name} could not be written: {error}") from None
         shutil.move(draft, str(path))
 
 
-def _write_geoparquet(path: Location, parts: Iterator[Any], crs: str | None) -> None:
+def _write_geoparquet(path: Location, frames: Iterator[Any]) -> None:
+    """geopandas cannot append, so it gives the schema, and pyarrow writes a part at a time."""
     import pyarrow as pa
     import pyarrow.parquet as pq
-    import pyproj
 
-    column = {"encoding": "WKB", "geometry_types": ["Polygon"]}
-    column["crs"] = crs and pyproj.CRS(crs).to_json_dict()  # type: ignore[assignment]
-    about = {"version": "1.1.0", "primary_column": "geometry", "columns": {"geometry": column}}
-
-    def as_arrow(table: dict[str, Any], polygons: Array) -> Any:
-        arrays = {
-            k: pa.array(x, pa.string() if x.dtype == object else None) for k, x in table.items()
-        }
-        arrays["geometry"] = pa.array(polygons, pa.binary())
-        return pa.table(arrays, metadata={"geo": json.dumps(about)})
-
-    first = as_arrow(*next(parts))
-    with pq.ParquetWriter(str(path), first.schema) as writer:
-        writer.write_table(first)
-        for part in parts:
-            writer.write_table(as_arrow(*part))
+    first, empty = next(frames), io.BytesIO()
+    first[:0].to_parquet(empty, index=False, schema_version="1.1.0")
+    schema = pq.read_schema(empty)
+    with pq.ParquetWriter(
+        str(path), schema.with_metadata({"geo": schema.metadata[b"geo"]})
+    ) as file:
+        for frame in itertools.chain([first], frames):
+            file.write_table(pa.Table.from_pandas(frame.to_wkb(), schema, preserve_index=False))
 
 
 def _write(path: Location, files: Array, columns: Columns, show: Show) -> None:
@@ -106,7 +97,7 @@ def _write(path: Location, files: Array, columns: Columns, show: Show) -> None:
     systems = set(columns["footprint_crs"]) - {""}
     crs = _ANYWHERE if len(systems) > 1 else next(iter(systems), None)
     write = _write_geopackage if suffix_of(path) == ".gpkg" else _write_geoparquet
-    write(path, ((table, _polygons(some, crs)) for table, some in parts()), crs)
+    write(path, (_frame(table, some, crs) for table, some in parts()))
 
 
 def _ledger_of(table: Location) -> Location:
@@ -128,7 +119,7 @@ def table_job(
     show: Show,
     **facts: object,
 ) -> Summary:
-    """A hidden file beside the table says what each row was made from, for --update."""
+    """Write the table of the ledger that `make` returns. A hidden file keeps that for updates."""
     if suffix_of(output.path) not in TABLE_SUFFIXES:
         raise InputError(f"{output.path} must end in .csv, .gpkg or .parquet: it is a table.")
     if "parquet" in suffix_of(output.path) and not importlib.util.find_spec("pyarrow"):
@@ -137,28 +128,27 @@ def table_job(
         )
     earlier: Columns = {}
 
-    def receipt(table: Location) -> Facts | None:
-        with suppress(FileNotFoundError, zipfile.BadZipFile, EOFError, LookupError, ValueError):
-            earlier.update(unpack(_ledger_of(table).read_bytes()))
-            found = json.loads(earlier.pop("job")[0])
-            return found["facts"] if found["contents"] == _checksum(table) else None
-        return None
+    def receipt_in_ledger(table: Location) -> str:
+        earlier.update(unpack(_ledger_of(table).read_bytes()))
+        return str(earlier.pop("job")[0])
 
     plan = Plan(
         None,
         facts_of(input=archive.identity, **facts),
         "rows",
-        receipt,
+        Carrier(receipt_in_ledger, _checksum).checked,
         changes=lambda: archive.changes(earlier, output.update or output.overwrite),
-        companions=[_ledger_of(output.path).name, *(output.path.name + x for x in _JOURNALS)],
+        companions=lambda: [
+            _ledger_of(output.path).name,
+            *(output.path.name + x for x in _JOURNALS),
+        ],
     )
     try:
-        with run_job(output, plan) as job:
+        with writing(output, plan) as job:
             ledger = make(job, earlier if job.previous else None)
             _write(job.target, archive.files, ledger.columns, show)
-            note = json.dumps({"facts": job.facts, "contents": _checksum(job.target)})
-            packed = pack(ledger.columns | {"job": np.array([note], object)})
-            job.target.with_name(plan.companions[0]).write_bytes(bytes(packed))
+            receipt = np.array([str(Receipt(job.facts, _checksum(job.target)))], object)
+            _ledger_of(job.target).write_bytes(bytes(pack(ledger.columns | {"job": receipt})))
     except AlreadyFinished:
         return Summary.of(earlier, None)
     return Summary.of(ledger.columns, ledger.n_new, ledger.n_dropped)

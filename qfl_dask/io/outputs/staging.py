@@ -1,29 +1,33 @@
 """An output appears whole or not at all, replaces only what it was told to, and resumes.
 
-A job works in `.NAME.partial/KEY/` beside its output. The key is a digest of all that the result
-depends on, so the work of two different jobs can never meet.
+A run claims `.NAME.partial/` beside its output, and works in a folder there. A note in it says
+what the work is for, so a later run either takes it over or clears it away.
 """
 
 import json
 import tempfile
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from qfl_dask.errors import AlreadyFinished, InputError, ReadError
-from qfl_dask.io.outputs.publishing import Facts, publish, seal, store_receipt
+from qfl_dask.io.outputs.claims import Claim
+from qfl_dask.io.outputs.publishing import publish_files, publish_store, successor_of
+from qfl_dask.io.outputs.receipts import STORE, Facts, Receipt, seal
+from qfl_dask.io.outputs.receipts import facts_of as facts_of
 from qfl_dask.io.stores import Kind, kind_of, record_of
 from qfl_dask.jobs.scratch import Scratch
 from qfl_dask.locations import (
     Location,
     PathLike,
     absolute,
+    copy_file,
     digest,
     locate,
     make_folder,
+    names_in,
     remove,
     stamp,
     write_whole,
@@ -35,6 +39,8 @@ RECORDS = "records"  # the section of scratch that holds an archive's finished r
 
 @dataclass(frozen=True)
 class Output:
+    """Where a result goes, whether it may replace or update one, and where work is kept."""
+
     path: Location
     overwrite: bool = False
     update: bool = False
@@ -55,32 +61,32 @@ class Output:
             object.__setattr__(self, "path", self.path.resolve())
 
 
-def facts_of(**what: object) -> Facts:
-    """`input` is the one fact that --update lets change."""
-    return {name: digest(value) for name, value in ({"device": "cpu"} | what).items()}
-
-
 @dataclass(frozen=True)
 class Plan:
+    """What a job makes, and how to tell whether an existing output is that already."""
+
     kind: Kind | None  # None for a file
     facts: Facts | None = None  # without them, a job is never resumed or found finished
     resumes: Literal["never", "blocks", "rows"] = "never"  # rows: whatever the input is by then
-    receipt: Callable[[Location], Facts | None] = store_receipt
+    receipt: Callable[[Location], Receipt | None] = STORE.checked
     changes: Callable[[], str | None] = lambda: None  # what the facts cannot tell
     is_input_same: Callable[[], bool] = lambda: True  # asked when the work is done
-    companions: Sequence[str] = ()  # files beside the output: each is replaced, or else removed
+    companions: Callable[[], Sequence[str]] = list  # files beside it, to replace or else remove
 
 
 @dataclass(frozen=True)
 class Job:
-    target: Location  # where to write: a file's is local, and its companions go beside it
+    """Where a run writes, while it holds the claim on its output."""
+
+    target: Location  # a file's is local, and its companions go beside it
     scratch: Scratch
+    claim: Claim
     facts: Facts | None
     previous: "Location | None"  # the output that is being updated
     may_drop: bool  # whatever the previous output has, and the input no longer
 
 
-def _place(location: Location) -> object:
+def _file_id(location: Location) -> object:
     """Equal for two names of one file."""
     if isinstance(location, Path) and location.exists():
         return location.stat().st_dev, location.stat().st_ino
@@ -88,166 +94,255 @@ def _place(location: Location) -> object:
 
 
 class Inputs:
+    """The files that a job reads, and so must not write."""
+
     def __init__(self, paths: Iterable[str]) -> None:
-        self.places = {_place(locate(path)) for path in paths}
+        self.ids = {_file_id(locate(path)) for path in paths}
 
     def require_apart(self, *outputs: Location) -> None:
         for output in outputs:
-            if _place(output) in self.places:
+            if _file_id(output) in self.ids:
                 raise InputError(f"{output} is also an input, so it stays. Choose another name.")
 
 
-def _is_taken(path: Location, kind: Kind | None) -> bool:
-    """Whether a result is there. What is not ours to replace is an error."""
-    if not path.exists() or (kind and path.is_dir() and not any(path.iterdir())):
-        return False
-    if kind_of(path) != kind or path.is_dir() != bool(kind):
-        what = f"a qfl {kind} store" if kind else "a file"
-        raise InputError(f"{path} exists and is not {what}, so it stays. Choose another name.")
-    return not kind or record_of(path).get("complete") is True
+@dataclass
+class _Note:
+    """What a work folder's `job.json` tells a later run."""
+
+    identity: Facts | None  # None if the work cannot be resumed
+    old: int | None = None  # the stamp of the output that it may replace
+    scratch: str | None = None  # if that is outside the folder
+    written: list[str] = field(default_factory=list)  # files that are whole, and on their way
+    companions: Sequence[str] = ()
 
 
 def _differences(ours: Facts, theirs: Facts) -> list[str]:
     return [name for name in ours if ours[name] != theirs.get(name)]
 
 
-def _why_not(differences: list[str]) -> str:
-    if differences == ["input"]:
-        return "and its input has changed since. Start afresh with --update or --overwrite."
-    others = " and ".join(differences)
-    return f"with another {others}. Finish it as it was begun, or start afresh with --overwrite."
-
-
 class _Staging:
+    """The steps of `writing`."""
+
     def __init__(self, output: Output, plan: Plan) -> None:
         self.output, self.plan = output, plan
         self.final = output.path.resolve() if isinstance(output.path, Path) else output.path
         self.root = self.final.with_name(f".{self.final.name}.partial")
-        self.identity = (plan.facts or {}) | {"version": digest(__version__)}
-        if plan.resumes == "rows":
-            self.identity.pop("input", None)
-        self.resumes = plan.facts is not None and plan.resumes != "never"
-        key = f"{digest(self.identity):016x}" if self.resumes else uuid.uuid4().hex
-        self.folder = self.root / key
-        self.note = self.folder / "job.json"
+        self.claim = Claim(self.root, output.path)
+        self.folder = self.root / self.claim.name
+        self.note, self.is_resumed = _Note(None), False
+        self.was_absent = False  # until this run published what a killed one had made
+        if plan.facts is not None and plan.resumes != "never":
+            self.note.identity = plan.facts | {"version": digest(__version__)}
+            if plan.resumes == "rows":
+                self.note.identity.pop("input", None)
 
-    def scratch(self, folder: Location) -> Location:
-        if self.output.scratch is None:
-            return folder / "scratch"
-        return locate(absolute(str(self.output.scratch))) / f"qfl-{digest(str(folder)):016x}"
+    def existing(self) -> int | None:
+        """The stamp of the result that is there. What is not ours to replace is an error."""
+        path, kind = self.output.path, self.plan.kind
+        if not path.exists() or (kind and path.is_dir() and not any(path.iterdir())):
+            return None
+        if kind_of(path) != kind or path.is_dir() != bool(kind):
+            what = f"a qfl {kind} store" if kind else "a file"
+            raise InputError(f"{path} exists and is not {what}, so it stays. Choose another name.")
+        return stamp(self.final) if not kind or record_of(path).get("complete") is True else None
 
-    def discard(self, folder: Location) -> None:
-        for part in folder / "job.json", self.scratch(folder), folder:
-            remove(part)
-        if isinstance(self.root, Path):
-            with suppress(OSError):  # unless another job is at work in it
-                self.root.rmdir()
+    def earlier_work(self) -> dict[Location, _Note]:
+        """The folders that killed runs left. Whatever else they left is removed."""
+        found = {}
+        for name in names_in(self.root):
+            if not name.endswith(".claim") and not name.startswith(self.claim.name):
+                try:
+                    note = (self.root / name / "job.json").read_bytes()
+                    found[self.root / name] = _Note(**json.loads(note))
+                except (FileNotFoundError, NotADirectoryError, ValueError):
+                    self.discard(self.root / name, _Note(None))
+        return found
 
-    def finish(self, written: Location) -> None:
-        for name in self.plan.companions:
-            if (written / name).exists():
-                publish(written / name, self.final.with_name(name), self.folder / "old")
-            elif self.final.with_name(name).is_file():
-                remove(self.final.with_name(name))
-        publish(written / self.final.name, self.final, self.folder / "old")
-        self.discard(self.folder)
+    def discard_scratch(self, note: _Note) -> None:
+        self.claim.require()
+        if note.scratch and note.scratch.rpartition("/")[2].startswith("qfl-"):
+            with suppress(InputError, OSError):  # it may be out of this run's reach
+                remove(locate(note.scratch))
 
-    def _in_the_way(self) -> int | None:
-        return stamp(self.final) if _is_taken(self.output.path, self.plan.kind) else None
+    def discard(self, folder: Location, note: _Note) -> None:
+        self.discard_scratch(note)
+        if folder.is_dir():
+            remove(folder / "job.json")  # first, so that half a folder is never resumed
+        remove(folder)
 
-    def check_output(self) -> tuple[int | None, bool]:
-        """The stamp of the result to replace, and whether that one is to be updated."""
+    def finish_publishing(self, earlier: dict[Location, _Note]) -> None:
+        """Move into place what a killed run had made whole, and drop its folder from `earlier`."""
+        stores = [x / "new" / self.final.name for x in earlier if earlier[x].old == self.existing()]
+        for store in [successor_of(self.final), *stores] if self.plan.kind else ():
+            if kind_of(store) == self.plan.kind and STORE.checked(store):
+                self.was_absent = self.existing() is None
+                make_folder(self.folder)
+                publish_store(store, self.final, self.folder, self.claim)
+                remove(self.folder)
+                break
+        for folder, note in list(earlier.items()):
+            if note.written:
+                new, now = folder / "new" / self.final.name, self.existing()
+                self.was_absent = now is None
+                is_copied = now and new.exists() and new.stat().st_size == self.final.stat().st_size
+                if now in (None, note.old) or is_copied or not new.exists():
+                    publish_files(new.parent, self.final, note.written, note.companions, self.claim)
+                self.discard(folder, earlier.pop(folder))
+
+    def check_output(self, earlier: Iterable[_Note]) -> bool:
+        """Refuse to replace what may not be. Returns whether the output is to be updated."""
         output, plan, path = self.output, self.plan, self.output.path
-        if store := next((parent for parent in self.final.parents if kind_of(parent)), None):
-            raise InputError(f"{path} lies inside the store {store}. Choose another place.")
-        if (replaced := self._in_the_way()) is None:
-            return None, False
-        was_allowed = self.note.exists() and json.loads(self.note.read_bytes())["old"] == replaced
-        made_from = plan.receipt(path) if plan.facts else None
+        self.note.old = self.existing()
+        if self.note.old is None or (self.was_absent and not plan.facts):
+            return False
+        receipt = plan.receipt(path) if plan.facts else None
+        made_from = receipt.facts if receipt else None
         differences = _differences(plan.facts or {}, made_from or {})
         if made_from and not differences and not (change := plan.changes()):
-            self.discard(self.folder)
             raise AlreadyFinished(path)
         can_update = bool(made_from) and set(differences) <= {"input"}
-        if output.overwrite or was_allowed or (output.update and can_update):
-            return replaced, can_update and output.update
+        allowed = [x.old for x in earlier if x.identity and x.identity == self.note.identity]
+        if output.overwrite or self.note.old in allowed or (output.update and can_update):
+            return can_update and output.update
         if can_update and plan.resumes != "never":
             change = "was made from other input" if differences else change
-            raise InputError(f"{path} exists, and {change}. Pass --update, or --overwrite.")
+            raise InputError(
+                f"{path} exists, and {change}. Pass `update=True`, or `overwrite=True`."
+            )
         cause = f", and was made with another {' and '.join(differences)}" if made_from else ""
         if output.update and not made_from:
             cause = ", and is not as qfl left it"
         raise InputError(
-            f"{path} exists{cause}. Choose another name, or replace it with --overwrite."
+            f"{path} exists{cause}. Choose another name, or replace it with `overwrite=True`."
         )
 
-    def clear_other_jobs(self) -> None:
-        others = [x for x in self.root.iterdir() if x != self.folder] if self.root.is_dir() else []
-        for other in others:
-            if not (other / "job.json").is_file():
-                continue
-            with suppress(FileNotFoundError):
-                theirs = json.loads((other / "job.json").read_bytes())["identity"]
-                differences = _differences(self.identity, theirs)
-                if not (self.output.overwrite or (self.output.update and differences == ["input"])):
-                    raise InputError(f"{self.output.path} is half made, {_why_not(differences)}")
-            self.discard(other)
+    def require_replaceable(self, theirs: Facts) -> None:
+        """Refuse to discard another job's half-made output, unless told to."""
+        differences = _differences(self.note.identity or {}, theirs) or ["job"]
+        if self.output.overwrite or (self.output.update and differences == ["input"]):
+            return
+        why = (
+            f"with another {' and '.join(differences)}. Finish it as it was begun, or start afresh"
+        )
+        if differences == ["input"]:
+            why = "and its input has changed since. Start afresh with `update=True`, or"
+        raise InputError(f"{self.output.path} is half made, {why} with `overwrite=True`.")
 
-    def require_unchanged(self, replaced: int | None) -> None:
-        if self._in_the_way() not in (None, replaced):
-            raise InputError(f"{self.output.path} was written by something else meanwhile.")
+    def take_over(self, earlier: dict[Location, _Note]) -> None:
+        """Continue the work of this same job, and clear away that of any other."""
+        if self.output.scratch:
+            key = digest(str(self.final), self.note.identity or self.claim.name)
+            self.note.scratch = f"{absolute(str(self.output.scratch)).rstrip('/')}/qfl-{key:016x}"
+        for folder, note in earlier.items():
+            if note.identity and note.identity == self.note.identity and not self.is_resumed:
+                self.is_resumed = True
+                if note.scratch != self.note.scratch:
+                    self.discard_scratch(note)
+                # Under a new name, the folder is out of reach of a run that lost its claim.
+                self.folder = folder.rename(self.folder) if isinstance(folder, Path) else folder
+                continue
+            if note.identity and note.identity != self.note.identity:
+                self.require_replaceable(note.identity)
+            self.discard(folder, note)
+        if not self.is_resumed:
+            self.discard_successor()
+
+    def discard_successor(self) -> None:
+        if self.plan.kind and kind_of(successor_of(self.final)) in (self.plan.kind, None):
+            self.claim.require()
+            remove(successor_of(self.final))
+
+    def save_note(self) -> None:
+        self.claim.require()
+        make_folder(self.folder)
+        write_whole(self.folder / "job.json", json.dumps(vars(self.note)).encode())
+
+    def target(self, stack: ExitStack) -> Location:
+        """Where the job writes. A file is written on the client's disk."""
+        new = self.folder / "new"
+        if self.plan.kind and not isinstance(new, Path):
+            return successor_of(self.final)
+        if not self.plan.kind:
+            remove(new)
+        if not isinstance(new, Path):
+            new = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="qfl-")))
+        make_folder(new)
+        return new / self.final.name
+
+    def publish(self, target: Location) -> None:
+        self.claim.require()
+        if self.plan.kind:
+            seal(target, self.plan.facts)
+            publish_store(target, self.final, self.folder, self.claim)
+        else:
+            note, new = self.note, self.folder / "new"
+            names = [self.final.name, *note.companions]
+            note.written = [name for name in names if target.with_name(name).exists()]
+            for name in note.written if target.parent != new else ():
+                copy_file(target.with_name(name), new / name)
+            self.save_note()
+            publish_files(new, self.final, note.written, note.companions, self.claim)
+        self.discard(self.folder, self.note)
+
+    def begin(self) -> bool:
+        """Claim the output and make the work folder. Returns whether this is an update."""
+        if store := next((parent for parent in self.final.parents if kind_of(parent)), None):
+            raise InputError(f"{self.output.path} lies inside the store {store}. Write elsewhere.")
+        try:
+            self.claim.acquire()
+        except OSError:
+            self.check_output([])  # on storage that is read-only, it may well be finished
+            raise
+        earlier = self.earlier_work()
+        self.finish_publishing(earlier)
+        try:
+            is_update = self.check_output(earlier.values())
+        except AlreadyFinished:
+            for folder, note in earlier.items():
+                self.discard(folder, note)
+            self.discard_successor()
+            raise
+        self.note.companions = self.plan.companions()
+        self.take_over(earlier)
+        self.save_note()
+        return is_update
 
 
 @contextmanager
-def run_job(output: Output, plan: Plan) -> Iterator[Job]:
-    """What is written to the job's target moves to the output if all goes well."""
+def writing(output: Output, plan: Plan) -> Iterator[Job]:
+    """Claim an output. What is written to the job's target moves into place if all goes well."""
     staging = _Staging(output, plan)
-    folder, name = staging.folder, staging.final.name
-    if plan.kind and "job" in record_of(folder / "new" / name) and staging.note.exists():
-        staging.require_unchanged(json.loads(staging.note.read_bytes())["old"])
-        staging.finish(folder / "new")  # it was whole, and on its way into place
-    replaced, is_updated = staging.check_output()
-    staging.clear_other_jobs()
-    was_begun, scratch = staging.note.exists(), Scratch(staging.scratch(folder))
     with ExitStack() as stack:
-        written = folder / "new"
-        if not plan.kind:
-            remove(written)
-            if not isinstance(written, Path):
-                written = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="qfl-")))
+        stack.callback(staging.claim.release)
+        previous = output.path if staging.begin() else None
+        note, keeps_work = staging.note, staging.is_resumed
+        scratch = Scratch(locate(note.scratch) if note.scratch else staging.folder / "scratch")
         try:
-            make_folder(written)
-            if staging.resumes:
-                note = {"identity": staging.identity, "old": replaced}
-                write_whole(staging.note, json.dumps(note).encode())
+            target = staging.target(stack)
             scratch.open()
-            yield Job(
-                written / name,
-                scratch,
-                plan.facts,
-                output.path if is_updated else None,
-                output.overwrite,
-            )
+            yield Job(target, scratch, staging.claim, plan.facts, previous, output.overwrite)
             if not plan.is_input_same():
-                was_begun = False  # its blocks may be of either version
+                keeps_work = False  # its blocks may be of either version
                 raise InputError(f"The input of {output.path} changed meanwhile. Run it again.")
-            staging.require_unchanged(replaced)
-            if plan.kind:
-                seal(written / name, plan.facts)
+            if staging.existing() not in (None, note.old):
+                raise InputError(f"{output.path} was written by something else meanwhile.")
         except BaseException as error:
+            staging.claim.require()  # a lost claim is the cause of whatever else went wrong
             is_mistake = isinstance(error, InputError) and not isinstance(error, ReadError)
-            if not staging.resumes or (is_mistake and not was_begun and not scratch.names(RECORDS)):
-                staging.discard(folder)
+            if not note.identity or (is_mistake and not keeps_work and not scratch.names(RECORDS)):
+                staging.discard_successor()
+                staging.discard(staging.folder, note)
             raise
-        staging.finish(written)
+        staging.publish(target)
 
 
 def model_job(output: Output, kind: Kind, **facts: object) -> AbstractContextManager[Job]:
-    return run_job(output, Plan(kind, facts_of(**facts)))
+    """Write a model, unless the one that is there was made from the same `facts`."""
+    return writing(output, Plan(kind, facts_of(**facts)))
 
 
 @contextmanager
 def staged(path: PathLike, kind: Kind | None, overwrite: bool) -> Iterator[Location]:
     """Where to write a store of this kind, or a file, in one go."""
-    with run_job(Output.at(path, overwrite), Plan(kind)) as job:
+    with writing(Output.at(path, overwrite), Plan(kind)) as job:
         yield job.target
