@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+import qfl_dask as qfl
 from qfl_dask.errors import InputError
 from qfl_dask.io.band_layouts import band_names
 from qfl_dask.io.classes import NO_CLASS
@@ -21,12 +22,10 @@ from qfl_dask.io.rasters.raster_lists import as_texts, open_rasters
 from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.io.stores import read_small, record_of
 from qfl_dask.kernels import Array
-from qfl_dask.loading import load
 from qfl_dask.locations import PathLike, locate, suffix_of
 from qfl_dask.pixels.bands import good_bands
 from qfl_dask.reports.delivery import json_output, require_suffix
 from qfl_dask.reports.views import thinned
-from qfl_dask.scenes.descriptors import open_features
 
 _LISTED_FORMATS, _MOST_CLASSES = 5, 100
 _WITH_CODEBOOK = ("codebook", "features", "scene model")
@@ -94,10 +93,10 @@ def _describe(paths: list[str], reading: dict[str, Any]) -> dict[str, Any]:
         case "images":
             return _images(path) | stored
         case "features":
-            labels = image_coordinate(open_features(store), "label")
-            return stored | load(path).summary() | _label_counts(labels)
+            labels = image_coordinate(qfl.open_features(store), "label")
+            return stored | qfl.load(path).summary() | _label_counts(labels)
         case "codebook" | "scene model" | "pixel model":
-            return stored | load(path).summary()
+            return stored | qfl.load(path).summary()
     if suffix_of(path) in set(VECTOR_SUFFIXES) - {".json"}:
         return {"kind": "vectors", "layers": describe_vectors(path)}
     return _raster(open_rasters(path, **reading).only()) if is_raster(store) else _images(path)
@@ -107,7 +106,7 @@ def _as_png(paths: list[str], reading: dict[str, Any], found: dict[str, Any]) ->
     from qfl_dask.reports import pictures
 
     if found["kind"] in _WITH_CODEBOOK:
-        return pictures.filters(load(paths[0])).rendered("png")
+        return pictures.filters(qfl.load(paths[0])).rendered("png")
     if found["kind"] != "raster":
         raise InputError(f"{paths[0]} holds {found['kind']}. Only rasters and codebooks are drawn.")
     cube = open_rasters(paths, **reading).only()
