@@ -1,11 +1,14 @@
 from .demo import run_demo as run_demo
 from .errors import InputError as InputError
+from .estimators.linear_svm import LinearSVM as LinearSVM
 from .estimators.rotation_ensemble import RotationEnsemble as RotationEnsemble
 from .features.kinds import BandMixture as BandMixture
 from .features.kinds import FeatureKind as FeatureKind
 from .features.kinds import SpectralGradient as SpectralGradient
 from .features.kinds import Spectrum as Spectrum
 from .features.profile import MorphologicalProfile as MorphologicalProfile
+from .features.quaternion.extractors import QuaternionFeatures as QuaternionFeatures
+from .features.quaternion.extractors import QuaternionMoments as QuaternionMoments
 from .features.scales import EdgeAwareScales as EdgeAwareScales
 from .inspection import info as info
 from .io.images.opening import open_images as open_images
@@ -24,8 +27,6 @@ from .reports.pixels import evaluate_pixels as evaluate_pixels
 from .reports.report import Report as Report
 from .reports.scenes import evaluate_scenes as evaluate_scenes
 from .reproduce import reproduce_paper as reproduce_paper
-from .scenes.classifier import QuaternionFeatures as QuaternionFeatures
-from .scenes.classifier import QuaternionMoments as QuaternionMoments
 from .scenes.classifier import SceneClassifier as SceneClassifier
 from .scenes.descriptors import open_features as open_features
 from .scenes.search import search as search

@@ -18,10 +18,11 @@ def _text(value: object) -> str:
 
 
 class Summarised:
+    """An estimator that Jupyter shows as a table of its `summary`."""
+
     def summary(self) -> dict[str, Any]:
-        """What `qfl info` says of the saved model. Empty before `fit`."""
-        learned = getattr(self, "model_", None) or getattr(self, "codebook_", None)
-        return learned.summary() if learned else {}
+        """What `info` says of the saved model. Empty before `fit`."""
+        raise NotImplementedError
 
     def _repr_html_(self) -> str:
         facts = self.summary() or {"not fitted": repr(self)}

@@ -1,19 +1,36 @@
 """Any saved model as its estimator."""
 
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
 from qfl_dask.io.stores import read_record
 from qfl_dask.locations import PathLike, locate
-from qfl_dask.pixels.classifier import PixelClassifier
-from qfl_dask.scenes.classifier import Features, SceneClassifier, fitted_features
-from qfl_dask.scenes.descriptors import read_codebook
-from qfl_dask.scenes.model import SceneModel
+
+if TYPE_CHECKING:
+    from qfl_dask.features.quaternion.extractors import QuaternionExtractor
+    from qfl_dask.pixels.classifier import PixelClassifier
+    from qfl_dask.scenes.classifier import SceneClassifier
 
 
-def load(path: PathLike) -> Features | SceneClassifier | PixelClassifier:
-    """Load a saved codebook or model, or the codebook of a feature store."""
+def load(
+    path: PathLike, *, trusted: Sequence[str] = ()
+) -> "QuaternionExtractor | SceneClassifier | PixelClassifier":
+    """Load a saved codebook or model, or the codebook of a feature store.
+
+    A model may hold parts of qfl and of scikit-learn. Any other class or function could run any
+    code, so it loads only if `trusted` has its full name. The error lists those names.
+    """
     store = locate(path)
+    # Imported late, so that a command loads the kernels of only its own method.
     match read_record(store, "codebook", "scene model", "pixel model", "features")["kind"]:
         case "pixel model":
-            return PixelClassifier.read(store)
+            from qfl_dask.pixels.classifier import PixelClassifier
+
+            return PixelClassifier.read(store, trusted)
         case "scene model":
-            return SceneClassifier.from_model(SceneModel.read(store))
-    return fitted_features(read_codebook(store))
+            from qfl_dask.scenes.classifier import SceneClassifier
+
+            return SceneClassifier.read(store, trusted)
+    from qfl_dask.features.quaternion.extractors import load_extractor
+
+    return load_extractor(path)

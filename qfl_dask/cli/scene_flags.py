@@ -6,19 +6,14 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from qfl_dask.errors import InputError
-from qfl_dask.features.quaternion.settings import (
-    AnySettings,
-    Basis,
-    Preset,
-    ZScore,
-    preset_settings,
-)
+from qfl_dask.features.quaternion.parameters import Basis, ZScore
+from qfl_dask.presets import PresetName, preset
 
 
 @Parameter(name="*", group="Feature learning")
 @dataclass(frozen=True, kw_only=True)
 class FeatureFlags:
-    preset: Preset | None = None
+    preset: PresetName | None = None
     """The method. Any flag below but --seed and --basis belongs to paper, and chooses it."""
     seed: int = 0
     """The seed of every random choice."""
@@ -60,23 +55,40 @@ class FeatureFlags:
             changes["grid"] = (int(counts[0]), int(counts[-1]))
         return changes
 
-    def settings(self) -> AnySettings:
+    def features(self) -> Any:
+        """The unfitted extractor that the flags describe."""
         changes = self._changes()
-        preset = self.preset or ("paper" if changes.keys() - {"basis"} else "default")
-        if preset == "default" and (extra := sorted(changes.keys() - {"basis"})):
-            raise InputError(f"{extra[0]} is a parameter of --preset paper alone.")
-        return preset_settings(preset, random_state=self.seed, **changes)
+        of_paper = sorted(changes.keys() - {"basis"})
+        name = self.preset or ("paper" if of_paper else "default")
+        if name == "default" and of_paper:
+            raise InputError(f"`{of_paper[0]}` is a parameter of --preset paper alone.")
+        return preset("scenes", name).features.set_params(random_state=self.seed, **changes)
 
-    def require_agreement(self, learned: AnySettings, where: object) -> None:
-        """A codebook that exists cannot follow flags, so they must not ask for another."""
-        asked, actual = self.settings().to_json(), learned.to_json()
+    def _fitted_features(self, path: str) -> Any:
+        """The fitted extractor at this path. It cannot follow flags, so they must describe it."""
+        from qfl_dask.features.quaternion.extractors import load_extractor
+
+        fitted = load_extractor(path)
+        asked, actual = vars(self.features().checked_params()), vars(fitted.checked_params())
         for name in sorted(asked.keys() - {"random_state"} if self.preset else self._changes()):
             if name not in actual or asked[name] != actual[name]:
                 found = f"{name} = {actual[name]}" if name in actual else "another preset"
                 raise InputError(
-                    f"The codebook in {where} has {found}, which the flags do not ask for. Leave "
+                    f"The codebook in {path} has {found}, which the flags do not ask for. Leave "
                     "them out, or learn a new codebook from the images."
                 )
+        return fitted
+
+    def classifier(self, images: list[str], codebook: str | None, **params: Any) -> Any:
+        """The `SceneClassifier` for these inputs, on the given codebook or a store's own."""
+        from qfl_dask.io.stores import kind_of
+        from qfl_dask.locations import locate
+        from qfl_dask.scenes.classifier import SceneClassifier
+
+        features = self.features() if self.preset or self._changes() else None
+        if codebook or (features is not None and kind_of(locate(images[0])) == "features"):
+            features = self._fitted_features(codebook or images[0])
+        return SceneClassifier(features, random_state=self.seed, **params)
 
 
 DEFAULT_FLAGS = FeatureFlags()

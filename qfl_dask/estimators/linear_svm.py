@@ -1,138 +1,105 @@
-"""Descriptors to classes: one-against-all SVMs and a calibrated confidence."""
+"""Linear SVMs as a scikit-learn classifier."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Self, get_args
 
 import dask.array as da
 import numpy as np
+import xarray as xr
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import (
+    assert_all_finite,
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
 
-from qfl_dask.errors import require_positive
-from qfl_dask.features.quaternion.codebook import Codebook
-from qfl_dask.io.model_store import ModelData
-from qfl_dask.io.spilling import SpilledTable
-from qfl_dask.jobs.batches import stream_rows
-from qfl_dask.jobs.progress import progress_bar
-from qfl_dask.jobs.scheduling import on_local_threads
+from qfl_dask.errors import MAX_SEED, InputError, require_choice, require_integer, require_positive
+from qfl_dask.estimators.linear_head import Kernel, LinearHead, train_head
+from qfl_dask.io.spilling import row_batches
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.calibration import fit_temperature, probabilities
-from qfl_dask.kernels.chi2 import EXPANSION, chi2_map
-from qfl_dask.kernels.strata import stratified_folds
-from qfl_dask.kernels.svm import SvmProblem, decision_scores
-
-COSTS = (1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)
-MAX_TABLE_BYTES = 768 << 20
-
-_N_FOLDS, _CLEARLY_WORSE = 5, 1.02
-# With one image a class nothing can be held out. These are typical of what cross-validation finds.
-_UNTESTED_COST, _UNTESTED_SHARPNESS = 100.0, 3.0
 
 
-def expanded(descriptors: Array, is_histogram: bool) -> Array:
-    """In the space where a dot product is the kernel."""
-    return chi2_map(descriptors) if is_histogram else np.ascontiguousarray(descriptors, np.float32)
+class LinearSVM(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """One-against-all linear SVMs on a (row, feature) table, with calibrated probabilities.
 
+    A lazy table is read a batch at a time, and one too large for memory is kept in a temporary
+    file. With the linear kernel the columns are standardised, unless every row has unit length.
 
-def _n_columns(codebook: Codebook) -> int:
-    return codebook.n_features * (EXPANSION if codebook.is_histogram else 1)
+    Parameters
+    ----------
+    kernel : "linear", or "chi2" for histograms that sum to one. None is "linear", except that
+        a `SceneClassifier` makes it "chi2" for the features that are histograms.
+    C : the cost of an error. None chooses it by five-fold cross-validation.
+    random_state : the seed of the solver and of the folds.
 
+    Attributes
+    ----------
+    classes_ : the classes, sorted.
+    C_ : the C in use.
+    head_ : the weights, intercepts and temperature.
+    """
 
-@dataclass(frozen=True, eq=False)
-class LinearHead:
-    classes: Array
-    weights: Array  # (classes, mapped features) float32
-    intercepts: Array  # (classes,)
-    cost: float  # the SVMs' C
-    sharpness: float
-    is_histogram: bool
+    def __init__(
+        self, kernel: Kernel | None = "linear", *, C: float | None = None, random_state: int = 0
+    ) -> None:
+        self.kernel = kernel
+        self.C = C
+        self.random_state = random_state
 
-    def scores(self, descriptors: Array) -> Array:
-        return decision_scores(
-            expanded(descriptors, self.is_histogram), self.weights, self.intercepts
-        )
+    def trainer(self, usual_kernel: str = "linear") -> Callable[..., LinearHead]:
+        """`train_head` with these parameters, checked. A worker runs it without scikit-learn."""
+        kernel = usual_kernel if self.kernel is None else self.kernel
+        require_choice("kernel", kernel, get_args(Kernel))
+        require_integer("random_state", self.random_state, 0, MAX_SEED)
+        if self.C is not None:
+            require_positive("C", self.C)
+        return partial(train_head, kernel=kernel, cost=self.C, seed=self.random_state)
 
-    def probabilities(self, descriptors: Array) -> Array:
-        return probabilities(self.scores(descriptors), self.sharpness)
+    def _table(self, X: Any, reset: bool) -> Any:
+        table = X.data if isinstance(X, xr.DataArray) else X
+        is_lazy = isinstance(table, da.Array) and table.ndim == 2
+        dtypes = [np.float64, np.float32]
+        return validate_data(self, table, reset=reset, skip_check_array=is_lazy, dtype=dtypes)
 
-    def to_data(self) -> ModelData:
-        return ModelData(
-            {"classes": self.classes.tolist(), "C": self.cost, "sharpness": self.sharpness},
-            {"weights": self.weights, "intercepts": self.intercepts},
-        )
+    def fit(self, X: Any, y: Any) -> Self:
+        """Train on the rows of `X`, a NumPy, pandas, Dask or xarray table, and their classes."""
+        train, table, y = self.trainer(), self._table(X, reset=True), column_or_1d(y, warn=True)
+        check_consistent_length(table, y)
+        assert_all_finite(y, input_name="y")
+        check_classification_targets(y)
+        classes, targets = np.unique(y, return_inverse=True)
+        if len(classes) < 2:
+            raise InputError("`y` has one class. Training needs at least two.")
+        self.head_ = train(table, targets, classes)
+        return self
 
-    @classmethod
-    def from_data(cls, data: ModelData, codebook: Codebook) -> "LinearHead":
-        classes = data.classes(int, str)
-        for name in ("C", "sharpness"):
-            require_positive(name, data.fields[name])
-        return cls(
-            classes,
-            data.array("weights", np.float32, len(classes), _n_columns(codebook)),
-            data.array("intercepts", np.float64, len(classes)),
-            data.fields["C"],
-            data.fields["sharpness"],
-            codebook.is_histogram,
-        )
+    @property
+    def classes_(self) -> Array:
+        return self.head_.classes
 
+    @property
+    def C_(self) -> float:
+        return self.head_.cost
 
-@contextmanager
-def _mapped_table(descriptors: da.Array, codebook: Codebook) -> Iterator[Any]:
-    """In memory if it is small, and else on disk."""
-    shape = len(descriptors), _n_columns(codebook)
-    blocks = stream_rows(descriptors, "Encoding")
-    mapped = (
-        expanded(x, codebook.is_histogram)
-        for block in blocks
-        for x in np.array_split(block, -(-len(block) // 256))
-    )
-    if 4 * shape[0] * shape[1] <= MAX_TABLE_BYTES:
-        table, done = np.empty(shape, np.float32), 0
-        for rows in mapped:
-            table[done : done + len(rows)] = rows
-            done += len(rows)
-        yield table
-        return
-    with closing(SpilledTable(shape[1])) as spilled:
-        for rows in mapped:
-            spilled.append(rows)
-        yield spilled
+    def _apply(self, method: Callable[[LinearHead, Array], Array], X: Any) -> Array:
+        check_is_fitted(self)
+        batches = row_batches(self._table(X, reset=False), "Predicting")
+        return np.vstack([method(self.head_, rows) for rows in batches])
 
+    def decision_function(self, X: Any) -> Array:
+        """(row, class) outputs of the SVMs; for two classes, the second's lead in each row."""
+        scores = self._apply(LinearHead.scores, X)
+        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
-def _cross_validate(
-    problem: SvmProblem, folds: list[Array], costs: Sequence[float]
-) -> tuple[float, float]:
-    """The best cost, and its sharpness. The slowest costs come last, and are often not needed."""
-    truth = np.concatenate([problem.targets[held_out] for held_out in folds])
-    steps = [partial(next, problem.held_out_scores(held_out, costs)) for held_out in folds]
-    fits: dict[float, tuple[float, float]] = {}
-    with progress_bar("Cross-validating") as update:
-        for cost in costs:
-            update(len(fits), len(costs))
-            fits[cost] = fit_temperature(np.vstack(on_local_threads(steps)), truth)
-            best = min(fits, key=fits.__getitem__)
-            if fits[cost][0] > _CLEARLY_WORSE * fits[best][0]:
-                break
-    return best, fits[best][1]
+    def predict_proba(self, X: Any) -> Array:
+        """(row, class) probabilities, calibrated on held-out training rows."""
+        return self._apply(LinearHead.probabilities, X)
 
-
-def train_head(
-    descriptors: da.Array,
-    codebook: Codebook,
-    targets: Array,
-    classes: Array,
-    cost: float | None,
-    seed: int,
-) -> LinearHead:
-    """Cross-validation sets the confidence, and C if None. The solver runs on the client."""
-    costs = COSTS if cost is None else (float(cost),)
-    cost, sharpness = cost or _UNTESTED_COST, _UNTESTED_SHARPNESS
-    with _mapped_table(descriptors, codebook) as table:
-        problem = SvmProblem(table, targets, seed)
-        if folds := stratified_folds(targets, _N_FOLDS, np.random.default_rng(seed)):
-            folds = folds[:1] if problem.is_streamed else folds  # which then has rows enough
-            cost, sharpness = _cross_validate(problem, folds, costs)
-        with progress_bar("Training SVMs"):
-            weights, intercepts = problem.solve(cost)
-    return LinearHead(classes, weights, intercepts, float(cost), sharpness, codebook.is_histogram)
+    def predict(self, X: Any) -> Array:
+        """The most probable class of each row."""
+        best = self._apply(LinearHead.scores, X).argmax(axis=1)
+        return np.asarray(self.classes_[best])

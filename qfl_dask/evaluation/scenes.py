@@ -1,21 +1,36 @@
 """Repeated stratified hold-out for scene classification."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
+import dask.array as da
 import numpy as np
+from dask.task_spec import Task, TaskRef
 
 from qfl_dask.errors import InputError, require_integer
-from qfl_dask.estimators.linear_svm import train_head
 from qfl_dask.evaluation.metrics import Answers, summarise
-from qfl_dask.jobs.batches import stream_rows
-from qfl_dask.jobs.collections import persist
+from qfl_dask.features.quaternion.codebook import Encoder
+from qfl_dask.io.outputs.concurrent_jobs import run_each
+from qfl_dask.io.spilling import row_batches
 from qfl_dask.jobs.progress import section
+from qfl_dask.jobs.runner import compute_tasks, persist_array
+from qfl_dask.jobs.scheduling import as_one_task, current_client
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.strata import rank_in_class
-from qfl_dask.scenes.descriptors import Descriptors, Scenes, describe, labels_of
-from qfl_dask.scenes.labels import find_labelled
-from qfl_dask.scenes.model import Recipe
+from qfl_dask.scenes.classifier import SceneClassifier
+from qfl_dask.scenes.descriptors import Descriptors, Scenes, describe
+from qfl_dask.scenes.labels import Labelled, find_labelled
+from qfl_dask.scenes.parts import Head, usual_kernel
+
+_MOST_TASK_BYTES = 128 << 20  # of descriptors, for one worker to train on
+_ROWS_AT_A_TIME = 1024
+
+
+class Tested(NamedTuple):
+    """What one split found."""
+
+    answers: Answers
+    cost: float | None  # the SVMs' C
 
 
 def stratified_splits(
@@ -28,54 +43,102 @@ def stratified_splits(
         yield rank_in_class(targets, np.random.default_rng([seed, repeat])) < quotas[targets]
 
 
-def evaluate_scenes(
-    scenes: Scenes, recipe: Recipe, train_fraction: float, repeats: int, labels: object = None
-) -> dict[str, Any]:
-    """Accuracy over random splits, as JSON.
+def train_and_test(
+    train: Callable[..., Head], table: Any, labelled: Labelled, rows: Array, tested: Array
+) -> Tested:
+    """Train a head on some rows of a NumPy or Dask table, and have it answer for others."""
+    present, targets = np.unique(labelled.targets[rows], return_inverse=True)
+    head = train(table[rows], targets, labelled.classes[present])
+    step = len(tested) if isinstance(table, da.Array) else _ROWS_AT_A_TIME  # which is streamed
+    parts = np.split(tested, range(step, len(tested), step))
+    batches = (batch for part in parts for batch in row_batches(table[part], "Testing"))
+    probabilities = np.zeros((len(tested), len(labelled.classes)))
+    probabilities[:, present] = np.vstack([head.probabilities(batch) for batch in batches])
+    answers = Answers.of(tested, labelled.targets[tested], probabilities)
+    return Tested(answers, head.summary().get("C"))
 
-    C comes from a split's training images alone, and so does the codebook unless one is given.
+
+def _stacked(*blocks: Array) -> Array:
+    return np.vstack(blocks)
+
+
+def whole_table(table: da.Array) -> Task:
+    """The task that gathers a lazy table, chunked by rows, into one NumPy array."""
+    return Task(None, _stacked, *(TaskRef((table.name, i, 0)) for i in range(table.npartitions)))
+
+
+def _test_splits(
+    scenes: Scenes, labelled: Labelled, model: SceneClassifier, masks: list[Array]
+) -> tuple[list[Tested], Encoder]:
+    """What each split found, and the first one's encoder. Every image here has a label."""
+
+    def encoder_for(training: Array) -> Encoder:
+        rows = np.flatnonzero(training)
+        own = Labelled(np.arange(len(rows)), labelled.targets[rows], labelled.classes)
+        return model.fit_encoder(scenes.take(rows), own)
+
+    def table_for(encoder: Encoder) -> da.Array:
+        table: da.Array = describe(scenes, encoder).data
+        return table if isinstance(scenes, Descriptors) else persist_array(table, "Encoding")
+
+    first, found = encoder_for(masks[0]), {}
+    shared = None if model.learns_features(scenes) else table_for(first)
+    in_tasks = current_client() and 4 * len(scenes) * first.n_features <= _MOST_TASK_BYTES
+
+    def run(split: int) -> None:
+        table, training = shared, masks[split]
+        if table is None:
+            table = table_for(encoder_for(training) if split else first)
+        train = model.head_trainer(usual_kernel(first))
+        details = labelled, np.flatnonzero(training), np.flatnonzero(~training)
+        if in_tasks:
+            task = Task(None, as_one_task(train_and_test), train, whole_table(table), *details)
+            [found[split]] = compute_tasks([task], [table], "Training")
+        else:
+            found[split] = train_and_test(train, table, *details)
+
+    if in_tasks:
+        run_each(run, len(masks), "Testing splits")
+    for split in range(len(found), len(masks)):  # in turn, so that the client holds one table
+        with section(f"Split {split + 1} of {len(masks)}"):
+            run(split)
+    return [found[split] for split in range(len(masks))], first
+
+
+def evaluate_splits(
+    scenes: Scenes, labels: Array, model: SceneClassifier, train_fraction: float, repeats: int
+) -> dict[str, Any]:
+    """The accuracy of a model's parameters over random splits, as JSON.
+
+    All that the model has yet to learn comes from a split's training images alone.
     """
     if not 0 < train_fraction < 1:
-        raise InputError(f"The train fraction must lie between 0 and 1, not {train_fraction}.")
+        raise InputError(f"`train_fraction` must lie between 0 and 1, not {train_fraction}.")
     require_integer("repeats", repeats, 1, 1000)
-    labelled = find_labelled(labels_of(scenes, labels), len(scenes), scenes.source)
+    model.head_trainer()  # so that a bad parameter is refused before the long part
+    labelled = find_labelled(labels, len(scenes), scenes.source)
     targets, classes = labelled.targets, labelled.classes
     if len(targets) == len(classes):
         raise InputError(f"{scenes.source} has one image a class, which leaves none to test.")
     n_unlabelled = len(scenes) - len(targets)
     scenes = scenes.take(labelled.rows)
-    fixed = recipe.fixed_codebook(scenes)
+    masks = list(stratified_splits(targets, train_fraction, repeats, model.random_state))
+    splits, encoder = _test_splits(scenes, labelled, model, masks)
 
-    answers, costs, descriptors = [], [], None
-    splits = stratified_splits(targets, train_fraction, repeats, recipe.seed)
-    for repeat, training in enumerate(splits, 1):
-        rows = np.flatnonzero(training)
-        with section(f"Split {repeat} of {repeats}"):
-            codebook = fixed or recipe.codebook(scenes.take(rows))
-            if descriptors is None or not fixed:
-                descriptors = describe(scenes, codebook).data
-                if not isinstance(scenes, Descriptors):
-                    descriptors = persist(descriptors, "Encoding")
-            head = train_head(
-                descriptors[rows], codebook, targets[rows], classes, recipe.cost, recipe.seed
-            )
-            tested = stream_rows(descriptors[~training], "Testing")
-            shares = np.concatenate([head.probabilities(block) for block in tested])
-        answers.append(Answers.of(np.flatnonzero(~training), targets[~training], shares))
-        costs.append(head.cost)
-    pooled, files = Answers.joined(answers), scenes.files
-    return summarise([split.confusion(len(classes)) for split in answers], classes) | {
+    pooled, files = Answers.joined(split.answers for split in splits), scenes.files
+    is_learned = model.learns_features(scenes)
+    return summarise([split.answers.confusion(len(classes)) for split in splits], classes) | {
         "calibration": pooled.calibration(),
         "mistakes": [
             {"file": str(files[row]), "row": int(labelled.rows[row])} | mistake
             for row, mistake in pooled.mistakes(classes, pooled.rows)
         ],
-        "n_train": len(rows),
-        "n_test": len(targets) - len(rows),
+        "n_train": int(masks[0].sum()),
+        "n_test": len(splits[0].answers.rows),
         "n_unlabelled": n_unlabelled,
         "repeats": repeats,
-        "seed": recipe.seed,
-        "C": costs,
-        "codebook": "given" if fixed else "learned from each split's training images",
-        "settings": codebook.settings.to_json(),
+        "seed": model.random_state,
+        "C": [split.cost for split in splits],
+        "codebook": "learned from each split's training images" if is_learned else "given",
+        "settings": encoder.summary().get("settings", encoder.summary()),
     }

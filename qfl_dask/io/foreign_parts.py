@@ -26,6 +26,7 @@ _STOCK_TYPES = re.compile(
     r"|feature_selection\.\w+\.(f_classif|chi2|mutual_info_classif)"
     r"|model_selection\._split\.\w*(KFold|ShuffleSplit)|metrics\._scorer\._PassthroughScorer"
     r"|utils\._bunch\.Bunch)"
+    r"|qfl_dask\.estimators\.(linear_svm\.LinearSVM|linear_head\.LinearHead)"
 )
 _TREE_OWNERS = re.compile(r"sklearn\.(tree\._classes|ensemble\.(_forest|_gb|.*gradient_boosting))$")
 
@@ -137,8 +138,10 @@ def foreign_data(name: str, part: Any) -> ModelData:
     try:
         archive = _reproducible(skops.dumps(part))
         types = skops.get_untrusted_types(data=archive)
-        if ours := [x.rpartition(".")[2] for x in types if x.startswith("qfl_dask.")]:
-            raise ValueError(f"it holds qfl's own {few(ours)}, which is saved only on its own")
+        ours = [x for x in types if x.startswith("qfl_dask.") and not _STOCK_TYPES.fullmatch(x)]
+        if ours:
+            names = few(name.rpartition(".")[2] for name in ours)
+            raise ValueError(f"qfl's own {names} is saved only as a direct part of a classifier")
         skops.loads(archive, trusted=types)
     except Exception as error:  # it ran the part's own code
         raise InputError(

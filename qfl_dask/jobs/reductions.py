@@ -2,20 +2,18 @@
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+import uuid
+from collections.abc import Callable
+from typing import Any
 
 import dask.array as da
 from dask.base import tokenize
-from dask.delayed import Delayed, delayed
-from dask.task_spec import Task
+from dask.task_spec import Task, TaskRef
 
-from qfl_dask.jobs.blocks import Blocks
+from qfl_dask.jobs.blocks import Blocks, Constant
 from qfl_dask.kernels.moments import Moments
 
 _FAN_IN = 8
-
-Term = TypeVar("Term")
 
 
 def _add(*terms: Any) -> Any:
@@ -36,32 +34,18 @@ def summed(blocks: Blocks) -> Blocks:
     return summed(Blocks(f"sum-{tokenize(blocks.name)}", shape, task, [blocks]))
 
 
-def _reduce(terms: Sequence[Term], join: Callable[..., Term]) -> Term:
-    while len(terms) > 1:
-        terms = [join(*terms[first : first + _FAN_IN]) for first in range(0, len(terms), _FAN_IN)]
-    return terms[0]
+def for_row_blocks(function: Callable[..., Any], table: da.Array, *shared: Any) -> Blocks:
+    """`function(rows, *shared)` for each block of rows of a (rows, columns) table."""
+    table, token = table.rechunk({1: -1}), uuid.uuid4().hex
+    constants = [Constant.of(f"argument-{i}-{token}", value) for i, value in enumerate(shared)]
+
+    def task(i: int) -> Task:
+        return Task(None, function, TaskRef((table.name, i, 0)), *(x.ref() for x in constants))
+
+    name = f"{function.__name__.strip('_')}-{token}"
+    return Blocks(name, table.numblocks[:1], task, [table, *constants])
 
 
-def tree_sum(terms: Sequence[Delayed]) -> Delayed:
-    return _reduce(terms, delayed(_add, pure=True))
-
-
-def add_tree(layer: dict[Any, Any], tasks: Sequence[Task]) -> Task:
-    """Put a tree that sums tasks in a graph layer, all but its root, which is returned."""
-
-    def join(*terms: Task) -> Task:
-        layer.update({term.key: term for term in terms})
-        key = f"add-{tokenize([term.key for term in terms])}"
-        return Task(key, _add, *(term.ref() for term in terms))
-
-    return _reduce(tasks, join)
-
-
-def row_blocks(table: da.Array) -> list[Delayed]:
-    """The blocks of a (rows, columns) array, each with whole rows."""
-    return list(table.rechunk({1: -1}).to_delayed().ravel())
-
-
-def moments(table: da.Array) -> Delayed:
-    """The `Moments` of the rows of a table."""
-    return tree_sum([delayed(Moments.of, pure=True)(block) for block in row_blocks(table)])
+def moments(table: da.Array) -> Blocks:
+    """One block, the `Moments` of the rows of a table."""
+    return summed(for_row_blocks(Moments.of, table))

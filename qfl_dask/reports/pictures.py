@@ -60,14 +60,14 @@ def _panels(panels: Mapping[str, Array], margin: float = 0.4) -> Picture:
     side = 4 if len(panels) > 1 else 6
     size = side * len(panels), side * np.clip(height / width, 0.3, 2) + margin
     picture = Picture(size, layout="constrained")
-    for place, (title, pixels) in enumerate(panels.items(), 1):
-        axes = picture.add_subplot(1, len(panels), place, xticks=[], yticks=[], title=title)
+    for position, (title, pixels) in enumerate(panels.items(), 1):
+        axes = picture.add_subplot(1, len(panels), position, xticks=[], yticks=[], title=title)
         axes.imshow(pixels, interpolation="none", vmin=0, vmax=1)
     return picture
 
 
 def _mosaic(patches: Array) -> Array:
-    """(patches, side, side, bands) in a square, each stretched about mid-grey."""
+    """One square RGB image of (patches, side, side, bands), each stretched about mid-grey."""
     patches = patches[:_MOST_WORDS, ..., [0, 1, 2] if patches.shape[3] >= 3 else [0, 0, 0]]
     peaks = np.abs(patches).max(axis=(1, 2, 3), keepdims=True).clip(1e-12)
     across = math.ceil(math.sqrt(len(patches)))
@@ -113,7 +113,7 @@ def words(fitted: Any) -> Picture:
 
 
 def filters(fitted: Any) -> Picture:
-    """The words, and the basis where the features keep one."""
+    """The words of fitted features or of a scene model, beside their basis if they keep one."""
     codebook = _codebook_of(fitted)
     return _panels(_basis_panels(codebook) | _word_panels(codebook))
 
@@ -130,7 +130,7 @@ def _layer(result: Any, name: str) -> xr.DataArray:
 
 
 def _visible_labels(truth: Any, like: xr.DataArray, names: dict[int, str]) -> Array:
-    """Thinned as the map is, but so that no point is lost; and numbered as the map is."""
+    """Labels at a picture's resolution, in the map's class numbers. No point is lost."""
     labels, step = open_labels(truth, like=like), thinning(like)
     margins = [(0, -length % step) for length in labels.shape]
     padded = da.pad(labels.data, margins, constant_values=UNLABELLED)
@@ -139,9 +139,9 @@ def _visible_labels(truth: Any, like: xr.DataArray, names: dict[int, str]) -> Ar
         theirs = labels.attrs.get("class_names", {})
         plane[known] = in_map_numbers(plane[known], labels, names, "The map")
         names.update({} if names else theirs)
-    numbers, places = np.unique(plane, return_inverse=True)
+    numbers, indices = np.unique(plane, return_inverse=True)
     side = 1 + (known.mean() < _SPARSE) * max(plane.shape) // _DOTS
-    return np.asarray(numbers[ndimage.maximum_filter(places, side)])
+    return np.asarray(numbers[ndimage.maximum_filter(indices, side)])
 
 
 @_plain_text
@@ -177,9 +177,9 @@ def maps(classes: Any, cube: "Raster | None" = None, truth: Any = None) -> Pictu
     return picture
 
 
-def confidence(shares: Any) -> Picture:
+def confidence(result: Any) -> Picture:
     """The confidence in what `classify` gives for a raster."""
-    plane = thinned(_layer(shares, "confidence")[0]).compute()
+    plane = thinned(_layer(result, "confidence")[0]).compute()
     if plane.dtype.kind != "f" or (plane > 1).any():
         raise InputError("Confidence is from 0 to 1. Give NAME.confidence.tif, not the map.")
     picture = _panels({"Confidence": plane.values}, -0.4)
@@ -194,15 +194,15 @@ def confusion(figures: Any) -> Picture:
     side = 3.5 + 0.34 * min(len(counts), _MOST_CLASSES)
     picture = Picture((side, side), layout="constrained")
     axes = picture.add_subplot(xlabel="Predicted", ylabel="True")
-    shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
-    axes.imshow(np.sqrt(shares), "Blues", interpolation="none", vmin=0, vmax=1)
+    fractions = counts / counts.sum(axis=1, keepdims=True).clip(1)
+    axes.imshow(np.sqrt(fractions), "Blues", interpolation="none", vmin=0, vmax=1)
     if len(counts) <= _MOST_CLASSES:
         names = list(map(_shortened, figures["classes"]))
         axes.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor")
         axes.set_yticks(range(len(names)), names)
         size = min(9, 32 / len(str(counts.max())))
         for y, x in np.argwhere(counts).tolist():
-            colour = "white" if shares[y, x] > 0.4 else "black"
+            colour = "white" if fractions[y, x] > 0.4 else "black"
             axes.text(x, y, counts[y, x], ha="center", va="center", size=size, color=colour)
     return picture
 
@@ -212,8 +212,8 @@ def sheet(images: Sequence[tuple[Array | None, Sequence[object]]], marked: bool 
     """Small views, each under some lines of text, and perhaps with a ring on its centre."""
     n_rows = math.ceil(len(images) / _ACROSS)
     picture = Picture((2.6 * _ACROSS, 2.7 * n_rows), layout="constrained")
-    for place, (view, lines) in enumerate(images, 1):
-        axes = picture.add_subplot(n_rows, _ACROSS, place, xticks=[], yticks=[], aspect=1)
+    for position, (view, lines) in enumerate(images, 1):
+        axes = picture.add_subplot(n_rows, _ACROSS, position, xticks=[], yticks=[], aspect=1)
         axes.set_title("\n".join(map(_shortened, lines)), fontsize=8)
         if view is None:
             axes.text(0.5, 0.5, "no image file", ha="center")

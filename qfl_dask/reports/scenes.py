@@ -7,26 +7,24 @@ import numpy as np
 import numpy.typing as npt
 
 from qfl_dask.errors import InputError
-from qfl_dask.evaluation.scenes import evaluate_scenes as evaluate_splits
+from qfl_dask.evaluation.scenes import evaluate_splits
 from qfl_dask.io.images.collection import ImageCollection
-from qfl_dask.io.images.opening import Images
+from qfl_dask.io.images.opening import Images, as_paths
 from qfl_dask.locations import PathLike
 from qfl_dask.reports import accuracy
+from qfl_dask.reports.delivery import deliver
 from qfl_dask.reports.plates import MISTAKES, confusion_plate, titled, verdict
 from qfl_dask.reports.report import Plate, Plates, Report
 from qfl_dask.reports.views import short_name, thumbnail
 from qfl_dask.scenes.classifier import SceneClassifier
-from qfl_dask.scenes.descriptors import Scenes, as_scenes
-from qfl_dask.scenes.model import Recipe
+from qfl_dask.scenes.descriptors import Scenes, as_scenes, labels_of
 
 
-def scene_report(
-    scenes: Scenes, recipe: Recipe, train_fraction: float, repeats: int, labels: object
-) -> Report:
-    result = evaluate_splits(scenes, recipe, train_fraction, repeats, labels)
+def _report(scenes: Scenes, result: dict[str, Any]) -> Report:
+    what = "The features were" if "method" in result["settings"] else "The codebook was"
     parts = [
-        "{repeats} split(s) of {n_train:,} training and {n_test:,} test images. "
-        "The codebook was {codebook}.".format(**result),
+        "{repeats} split(s) of {n_train:,} training and {n_test:,} test images. ".format(**result)
+        + f"{what} {result['codebook']}.",
         *accuracy.accuracy_parts(result),
         *accuracy.unlabelled_parts(result["n_unlabelled"]),
     ]
@@ -47,12 +45,6 @@ def scene_report(
     return Report(title, result, parts, draw, accuracy.headline(result))
 
 
-def _recipe_of(model: Any, kind: type[SceneClassifier]) -> Any:
-    if not isinstance(model := kind() if model is None else model, kind):
-        raise InputError(f"model must be a {kind.__name__}, not a {type(model).__name__}.")
-    return model.recipe()
-
-
 def evaluate_scenes(
     images: Images,
     labels: "npt.ArrayLike | PathLike | None" = None,
@@ -60,7 +52,31 @@ def evaluate_scenes(
     model: SceneClassifier | None = None,
     train_fraction: float = 0.8,
     repeats: int = 5,
+    field: str | None = None,
+    json_file: "PathLike | None" = None,
+    report: "PathLike | None" = None,
+    overwrite: bool = False,
 ) -> Report:
-    """As `qfl scenes evaluate`. `model` gives the settings, and is not changed."""
-    recipe = _recipe_of(model, SceneClassifier)
-    return scene_report(as_scenes(images), recipe, train_fraction, repeats, labels)
+    """Measure accuracy on random splits of labelled images, or embeddings, into training and test.
+
+    Parameters
+    ----------
+    labels, field : as `y` and `field` of `SceneClassifier.fit`.
+    model : gives the parameters and the seed, and is not changed.
+    train_fraction : the part of each class to train on.
+    repeats : the number of splits. On a cluster they run side by side.
+    json_file, report : also write the results as JSON, or as an HTML page. If these files are
+        there from the same inputs, nothing is run, unless `overwrite` is set.
+    """
+    classifier = SceneClassifier() if model is None else model
+    if not isinstance(classifier, SceneClassifier):
+        raise InputError(f"model must be a SceneClassifier, not a {type(model).__name__}.")
+    scenes = as_scenes(images)
+    known, protocol = labels_of(scenes, labels, field), (train_fraction, repeats)
+    return deliver(
+        lambda: _report(scenes, evaluate_splits(scenes, known, classifier, *protocol)),
+        lambda: classifier.training_facts(scenes, known, *protocol) if as_paths(images) else None,
+        json_file,
+        report,
+        overwrite,
+    )

@@ -2,33 +2,34 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import dask.array as da
 import numpy as np
-from dask.delayed import delayed
+from dask.task_spec import Task
+from sklearn.base import clone
 
 from qfl_dask.errors import InputError
-from qfl_dask.estimators.linear_svm import train_head
+from qfl_dask.estimators.linear_svm import LinearSVM
 from qfl_dask.evaluation.metrics import spread
-from qfl_dask.evaluation.scenes import stratified_splits
-from qfl_dask.features.quaternion.codebook import Codebook
+from qfl_dask.evaluation.scenes import stratified_splits, train_and_test, whole_table
 from qfl_dask.features.quaternion.encoding import encode
+from qfl_dask.features.quaternion.extractors import QuaternionFeatures
 from qfl_dask.features.quaternion.learning import codebook_from_sample
+from qfl_dask.features.quaternion.parameters import Parameters
 from qfl_dask.features.quaternion.sampling import sample_patches
-from qfl_dask.features.quaternion.settings import Settings
 from qfl_dask.io.images.collection import ImageCollection
 from qfl_dask.io.images.opening import as_collection
 from qfl_dask.io.images.stl10 import stl10_folds
-from qfl_dask.jobs.collections import compute_all, persist
+from qfl_dask.jobs.blocks import Blocks
 from qfl_dask.jobs.progress import section
+from qfl_dask.jobs.runner import compute_tasks, persist_array
 from qfl_dask.jobs.scheduling import as_one_task
 from qfl_dask.kernels import Array
 from qfl_dask.reports.report import Part, Plate, Plates, Report, Table
 from qfl_dask.reproduce import published
-from qfl_dask.scenes.labels import find_labelled
+from qfl_dask.scenes.labels import Labelled, find_labelled
 
 TITLES = {"ucmerced": "UC Merced", "stl10": "STL-10"}
 
@@ -36,7 +37,6 @@ _SIZES = {"ucmerced": (2100, 21), "stl10": (13_000, 10)}  # labelled images, and
 _WHITENED = 0  # in place of a number of dimensions
 _DIMENSIONS = {"QPCA": (4, 12, 20, 40, 60, 100), "RGB PCA": (4, 12, 20, 40, 60)}
 _RGB_EPSILON = 0.3  # its eigenvalues are smaller than QPCA's
-_ROWS_AT_A_TIME = 1024
 
 Point: TypeAlias = tuple[str, int]  # a basis, and its real dimensions
 
@@ -49,15 +49,15 @@ class _Trial(NamedTuple):
 
 
 def _decoded(*parts: ImageCollection) -> ImageCollection:
-    """Once, for all the encodings."""
+    """The images of these collections as one, decoded once for all the encodings."""
     arrays = [part.to_array() for part in parts]
-    joined = arrays[0] if len(arrays) == 1 else da.concatenate([x.data for x in arrays])
-    return as_collection(persist(joined, "Reading"))
+    data = persist_array(da.concatenate([array.data for array in arrays]), "Reading")
+    return as_collection(arrays[0].copy(deep=False, data=data) if len(arrays) == 1 else data)
 
 
 def _uc_merced(
     folder: str, repeats: int | None, seed: int
-) -> tuple[ImageCollection, Array, list[_Trial]]:
+) -> tuple[ImageCollection, Labelled, list[_Trial]]:
     files = as_collection(folder)
     labelled = find_labelled(files.labels, len(files), folder)
     if np.bincount(labelled.targets).max() < 2:
@@ -66,37 +66,33 @@ def _uc_merced(
     for training in stratified_splits(labelled.targets, 0.8, repeats or 5, seed):
         rows, tested = np.flatnonzero(training), np.flatnonzero(~training)
         trials.append(_Trial(images.take(rows), [(rows, tested)]))
-    return images, labelled.targets, trials
+    return images, labelled, trials
 
 
 def _stl10(
     folder: str, repeats: int | None, seed: int
-) -> tuple[ImageCollection, Array, list[_Trial]]:
+) -> tuple[ImageCollection, Labelled, list[_Trial]]:
     files = [Path(folder, f"{name}_X.bin") for name in ("train", "test", "unlabeled")]
     training, test, unlabelled = map(as_collection, files)
-    labels = [find_labelled(x.labels, len(x), x.source) for x in (training, test)]
-    targets = np.unique(np.hstack([x.classes[x.targets] for x in labels]), return_inverse=True)[1]
+    labels = np.hstack([training.labels, test.labels])
+    labelled = find_labelled(labels, len(labels), folder)
+    if len(labelled.rows) < len(labels):
+        raise InputError(f"{folder} lacks the labels of its training or its test images.")
     tested = np.arange(len(test)) + len(training)
     splits = [(fold, tested) for fold in stl10_folds(files[0], len(training))[:repeats]]
-    return _decoded(training, test), targets, [_Trial(unlabelled, splits)]
+    return _decoded(training, test), labelled, [_Trial(unlabelled, splits)]
 
 
-def _settings_at(point: Point, base: Settings) -> Settings:
+def _settings_at(point: Point, base: QuaternionFeatures) -> Parameters:
     basis, dimensions = point
-    if basis == "QPCA":
-        return replace(base, n_components=dimensions // 4 or None)
-    return replace(base, basis="rgb", epsilon=_RGB_EPSILON, n_components=dimensions or None)
+    changes: dict[str, Any] = {"n_components": dimensions // 4 or None}
+    if basis != "QPCA":
+        changes = {"basis": "rgb", "epsilon": _RGB_EPSILON, "n_components": dimensions or None}
+    return clone(base).set_params(**changes).checked_params()  # type: ignore[no-any-return]
 
 
-def _accuracy(
-    descriptors: Array, codebook: Codebook, targets: Array, rows: Array, tested: Array
-) -> float:
-    classes, known = np.unique(targets[rows], return_inverse=True)
-    table, seed = da.from_array(descriptors[rows]), codebook.settings.random_state
-    head = train_head(table, codebook, known, classes, None, seed)
-    parts = np.split(tested, range(_ROWS_AT_A_TIME, len(tested), _ROWS_AT_A_TIME))
-    choices = np.hstack([head.scores(descriptors[part]).argmax(axis=1) for part in parts])
-    return float(np.mean(classes[choices] == targets[tested]))
+def _in_one_block(table: da.Array) -> Blocks:
+    return Blocks(f"whole-{table.name}", (1,), lambda _: whole_table(table), [table])
 
 
 def _parts(data_set: str, found: Mapping[str, Any]) -> Iterator[Part]:
@@ -121,35 +117,37 @@ def _parts(data_set: str, found: Mapping[str, Any]) -> Iterator[Part]:
 def reproduce_scenes(
     data_set: str,
     folder: str,
-    base: Settings,
+    base: QuaternionFeatures,
     repeats: int | None,
     only: Sequence[str],
     device: str,
 ) -> Report:
-    """A trial's points share one patch sample. All encodings and SVMs then run as one graph."""
+    """Run the experiments on one data set. All encodings and SVMs run side by side."""
     experiment = _uc_merced if data_set == "ucmerced" else _stl10
-    images, targets, trials = experiment(folder, repeats, base.random_state)
-    base = replace(base, grid=1 if data_set == "ucmerced" else 2)
+    base = clone(base).set_params(grid=1 if data_set == "ucmerced" else 2)
+    settings = base.checked_params()
+    images, labelled, trials = experiment(folder, repeats, base.random_state)
     points = [(basis, _WHITENED) for basis in _DIMENSIONS if "tables" in only]
     points += [(basis, n) for basis, ns in _DIMENSIONS.items() for n in ns if "sweeps" in only]
 
-    tasks, codebooks, score = [], [], delayed(as_one_task(_accuracy))
+    train = LinearSVM("chi2", random_state=base.random_state).trainer()
+    tasks, tables, codebooks, test = [], [], [], as_one_task(train_and_test)
     for number, trial in enumerate(trials, 1):
         with section(f"Codebooks {number} of {len(trials)}"):
-            sample = sample_patches(trial.learning, base)
+            sample = sample_patches(trial.learning, settings)
             codebooks = [
                 codebook_from_sample(sample, _settings_at(x, base), None, device) for x in points
             ]
         for point, codebook in zip(points, codebooks, strict=True):
-            table = delayed(np.asarray)(encode(images, codebook).data)
-            given = table, delayed(codebook, traverse=False), targets
-            tasks += [(point, score(*given, *split)) for split in trial.splits]
+            tables.append(_in_one_block(encode(images, codebook).data))
+            given = train, tables[-1].ref(0), labelled
+            tasks += [(point, Task(None, test, *given, *split)) for split in trial.splits]
     scores = defaultdict(list)
-    done = compute_all([task for _, task in tasks], "Encoding and testing")
-    for (point, _), accuracy in zip(tasks, done, strict=True):
-        scores[point].append(accuracy)
+    done = compute_tasks([task for _, task in tasks], tables, "Encoding and testing")
+    for (point, _), (answers, _) in zip(tasks, done, strict=True):
+        scores[point].append(np.mean(answers.predicted == answers.truth))
 
-    found: dict[str, Any] = {"whitened": {}, "reduced": {}, "settings": base.to_json()}
+    found: dict[str, Any] = {"whitened": {}, "reduced": {}, "settings": vars(settings)}
     for (basis, n), values in scores.items():
         among = found["reduced"].setdefault(basis, {}) if n else found["whitened"]
         among[str(n or basis)] = spread(np.array(values))
@@ -163,10 +161,11 @@ def reproduce_scenes(
             picture = pictures.curves(found["reduced"], "Real dimensions of a patch")
             yield title, Plate(picture, "Bars are one standard deviation.")
 
-    sizes = len(targets), int(targets.max()) + 1, base.n_words, base.n_patches
+    sizes = len(images), len(labelled.classes), base.n_words, base.n_patches
     about = "{:,} labelled images in {} classes; {:,} words from {:,} patches; ".format(*sizes)
     about += f"{len(done) // len(points)} split(s)."
-    if sizes != (*_SIZES[data_set], Settings.n_words, Settings.n_patches):
+    paper = QuaternionFeatures()
+    if sizes != (*_SIZES[data_set], paper.n_words, paper.n_patches):
         about += f" {published.NOT_ALIKE}"
     title = f"Quaternion features on {TITLES[data_set]}"
     return Report(title, found, [about, *_parts(data_set, found)], draw)

@@ -1,64 +1,38 @@
-"""Encoding and labelling whole archives: in bounded batches, resumably, past any bad file."""
+"""Labelling whole archives: in bounded batches, resumably, past any bad file."""
 
-from collections.abc import Callable
 from functools import partial
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
-import xarray as xr
 from dask.base import tokenize
 from dask.task_spec import Task
 
-from qfl_dask.estimators.linear_svm import LinearHead
-from qfl_dask.features.quaternion.codebook import Codebook
-from qfl_dask.features.quaternion.encoding import encode_with_notes
-from qfl_dask.features.quaternion.sampling import sampled_images
-from qfl_dask.features.quaternion.scale_check import scale_check
+from qfl_dask.features.quaternion.codebook import Encoder
+from qfl_dask.features.quaternion.stores import Work, encoding_work
 from qfl_dask.io.classes import UNCLASSIFIED, require_min_confidence
 from qfl_dask.io.images.array_collection import missing_note
-from qfl_dask.io.images.collection import ImageCollection, Note
-from qfl_dask.io.model_store import write_model
-from qfl_dask.io.outputs.archive_stores import archive_store_job, row_coords, write_rows
+from qfl_dask.io.images.collection import Note
 from qfl_dask.io.outputs.archives import (
     BULK,
-    NOTES,
     Archive,
     Ledger,
     Parts,
     Summary,
     note_columns,
-    stored_notes,
     work_through,
 )
 from qfl_dask.io.outputs.result_tables import table_job
 from qfl_dask.io.outputs.staging import Job, Output
-from qfl_dask.jobs.blocks import Blocks, Constant, blocks_of
-from qfl_dask.jobs.runner import compute_blocks
+from qfl_dask.jobs.blocks import Blocks, blocks_of
 from qfl_dask.jobs.scratch import Columns
 from qfl_dask.kernels import Array
 from qfl_dask.locations import suffix_of
-from qfl_dask.scenes.descriptors import Descriptors, Scenes, require_same_codebook
-from qfl_dask.scenes.model import SceneModel
-
-_VALUES_A_CHUNK, _VALUES_A_TASK, _MOST_ROWS = 1 << 20, 1 << 22, 1024
-
-
-def training_facts(scenes: Scenes, classes: Any, seed: int, *settings: object) -> dict[str, object]:
-    """Of an archive's files, only those that learning samples or that have a label count."""
-    labelled = np.flatnonzero(np.asarray(classes, object) != "")
-    rows = np.union1d(labelled, sampled_images(len(scenes), seed))
-    labels = [str(classes[row]) for row in labelled]
-    contents = Archive.of(scenes).contents(rows)
-    return {"input": (contents, labelled.tolist(), labels), "setting": settings}
-
-
-def _rows_in(n_values: int, codebook: Codebook) -> int:
-    return int(np.clip(n_values // codebook.n_features, 1, _MOST_ROWS))
+from qfl_dask.scenes.descriptors import Descriptors, Scenes, require_suitable
+from qfl_dask.scenes.parts import Head, head_constant
 
 
 def _stored_rows(block: Array, names: Array) -> Columns:
-    is_missing = np.isnan(block.sum(axis=1))
+    is_missing = ~np.isfinite(block.sum(axis=1, dtype=float))
     notes = [
         missing_note(x) if lacks else Note() for x, lacks in zip(names, is_missing, strict=True)
     ]
@@ -77,48 +51,17 @@ def _stored_parts(descriptors: Descriptors, rows: Array) -> Parts:
     return Parts(data.chunks[0], Blocks(f"stored-{data.name}", (len(names),), task, [data]))
 
 
-def _encoded_parts(images: ImageCollection, codebook: Codebook, rows: Array) -> Parts:
-    parts: Any = encode_with_notes(images.take(rows), codebook)
-    boxes = blocks_of(parts.blocks)  # an array with one `Columns` in each chunk
-
-    def task(number: int) -> Task:
-        return Task(None, itemgetter(0), boxes.task_for(number))
-
-    return Parts(parts.sizes, Blocks(f"noted-{boxes.name}", boxes.shape, task, boxes.needs))
-
-
-def _describing(scenes: Scenes, codebook: Codebook) -> tuple[Callable[[Array], Parts], int]:
-    """The work on some rows, and how many rows a task of it takes."""
+def _describing(scenes: Scenes, encoder: Encoder) -> Work:
+    require_suitable(scenes, encoder)
     if isinstance(scenes, Descriptors):
-        require_same_codebook(scenes, codebook)
-        return partial(_stored_parts, scenes), scenes.array.data.chunksize[0]
-    compute_blocks(blocks_of(scale_check(scenes, codebook)), "Checking")
-    images = scenes.taking_notes(_rows_in(_VALUES_A_TASK, codebook))
-    return partial(_encoded_parts, images, codebook), images.per_task
+        return Work(partial(_stored_parts, scenes), scenes.array.data.chunksize[0])
+    return encoding_work(scenes, encoder)
 
 
-def encode_archive(images: ImageCollection, codebook: Codebook, output: Output) -> Summary:
-    archive, n_features = Archive.of(images), codebook.n_features
-
-    def make(job: Job) -> Ledger:
-        earlier = stored_notes(job.previous) if job.previous else None
-        ledger = work_through(archive, *_describing(images, codebook), job, earlier, "Encoding")
-        size = min(_rows_in(_VALUES_A_CHUNK, codebook), len(images))
-        data = ledger.bulk(job, "features", (n_features,), np.float32, size)
-        coords, attrs = row_coords(archive, ledger), {"codebook": codebook.fingerprint}
-        array = xr.DataArray(data, coords, ("image", "feature"), "features", attrs)
-        notes = {name: ledger.columns[name] for name in NOTES}
-        add = partial(write_model, job.target / "codebook", "codebook", codebook.to_data())
-        write_rows(job, "features", array, (size, n_features), notes, ledger.token, add)
-        return ledger
-
-    facts = {"codebook": codebook.fingerprint, "device": codebook.device}
-    return archive_store_job(archive, output, "features", make, **facts)
-
-
-def _classified(block: Columns, head: LinearHead, keeps_all: bool) -> Columns:
+def _classified(block: Columns, head: Head, keeps_all: bool) -> Columns:
     columns = dict(block)
-    probabilities = head.probabilities(np.nan_to_num(columns.pop(BULK))).astype(np.float32)
+    rows = np.nan_to_num(columns.pop(BULK), posinf=0, neginf=0)
+    probabilities = head.probabilities(rows).astype(np.float32)
     columns |= {
         "choice": probabilities.argmax(axis=1).astype(np.int16),
         "confidence": probabilities.max(axis=1),
@@ -142,31 +85,33 @@ def _shown(classes: Array, least: float | None, rows: Columns) -> dict[str, Any]
 
 def label_archive(
     scenes: Scenes,
-    model: SceneModel,
+    encoder: Encoder,
+    head: Head,
+    checksum: str,
     output: Output,
     min_confidence: float | None,
     with_probabilities: bool,
 ) -> Summary:
-    require_min_confidence(min_confidence, model.head.classes)
-    archive, checksum = Archive.of(scenes), model.to_data().checksum()
-    head = Constant.of(f"linear-head-{checksum}", model.head)
+    """Write each image's label into a table. `checksum` identifies the model to a later run."""
+    require_min_confidence(min_confidence, head.classes)
+    archive, model = Archive.of(scenes), head_constant(head)
 
     def make(job: Job, earlier: Columns | None) -> Ledger:
-        describe, per_task = _describing(scenes, model.codebook)
+        describe, per_task = _describing(scenes, encoder)
 
         def work(rows: Array) -> Parts:
             parts = describe(rows)
 
             def task(number: int) -> Task:
                 described = parts.blocks.task_for(number)
-                return Task(None, _classified, described, head.ref(), with_probabilities)
+                return Task(None, _classified, described, model.ref(), with_probabilities)
 
             name = f"labels-{tokenize(parts.blocks.name, checksum, with_probabilities)}"
-            return Parts(parts.sizes, Blocks(name, parts.blocks.shape, task, [parts.blocks, head]))
+            return Parts(parts.sizes, Blocks(name, parts.blocks.shape, task, [parts.blocks, model]))
 
         return work_through(archive, work, per_task, job, earlier, "Predicting")
 
     settings = min_confidence, with_probabilities, suffix_of(output.path)
-    show = partial(_shown, model.head.classes, min_confidence)
-    facts = {"model": checksum, "setting": settings, "device": model.codebook.device}
+    show = partial(_shown, head.classes, min_confidence)
+    facts = {"model": checksum, "setting": settings, "device": encoder.device}
     return table_job(archive, output, make, show, **facts)

@@ -1,278 +1,260 @@
-"""The scikit-learn face of scene classification."""
+"""Scene classification as a scikit-learn estimator: features, then a classifier."""
 
 import copy
-from collections.abc import Sequence
-from dataclasses import asdict
-from typing import ClassVar, Self
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Self
 
 import numpy.typing as npt
 import xarray as xr
-from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
+from dask.base import tokenize
+from dask.task_spec import Task
+from sklearn.base import ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from qfl_dask.display import Summarised
-from qfl_dask.errors import InputError
-from qfl_dask.estimators.linear_svm import LinearHead
-from qfl_dask.features.quaternion.codebook import Codebook
-from qfl_dask.features.quaternion.encoding import encode
-from qfl_dask.features.quaternion.learning import learn_codebook
-from qfl_dask.features.quaternion.settings import (
-    AnySettings,
-    Basis,
-    MomentSettings,
-    Settings,
-    ZScore,
-)
-from qfl_dask.io.images.opening import Images, as_collection, as_paths
-from qfl_dask.io.model_store import write_model
+from qfl_dask.composite import Composite
+from qfl_dask.errors import MAX_SEED, InputError, require_integer
+from qfl_dask.estimators.linear_head import LinearHead
+from qfl_dask.estimators.linear_svm import LinearSVM
+from qfl_dask.features.quaternion.codebook import Codebook, Encoder
+from qfl_dask.features.quaternion.extractors import QuaternionExtractor, extractor_of
+from qfl_dask.features.quaternion.stores import archive_output, training_facts, write_once
+from qfl_dask.io.images.opening import Images, as_paths
+from qfl_dask.io.model_store import ModelData, read_model, write_model
 from qfl_dask.io.outputs.archives import Summary
-from qfl_dask.io.outputs.staging import Inputs, Output, staged
+from qfl_dask.io.outputs.staging import Output, staged
 from qfl_dask.io.rasters.opening import Raster, open_raster
+from qfl_dask.io.stores import reading
+from qfl_dask.jobs.blocks import Blocks, blocks_of
+from qfl_dask.kernels import Array
 from qfl_dask.kernels.devices import Device
-from qfl_dask.locations import PathLike, locate
-from qfl_dask.scenes.archives import encode_archive, label_archive
-from qfl_dask.scenes.descriptors import as_scenes, labels_of
-from qfl_dask.scenes.labels import find_labelled
-from qfl_dask.scenes.model import Recipe, SceneModel
+from qfl_dask.locations import Location, PathLike
+from qfl_dask.presets import PresetName, preset
+from qfl_dask.scenes.archives import label_archive
+from qfl_dask.scenes.descriptors import Descriptors, Scenes, as_scenes, describe, labels_of
+from qfl_dask.scenes.fitting import fit_encoder, is_fitted
+from qfl_dask.scenes.labels import Labelled, find_labelled
+from qfl_dask.scenes.parts import (
+    ForeignHead,
+    Head,
+    encoder_from,
+    head_constant,
+    head_from,
+    train_foreign_head,
+    usual_kernel,
+)
 from qfl_dask.scenes.windows.mapping import map_windows
 
 
-def _archive_output(
-    images: object, path: PathLike, overwrite: bool, update: bool, scratch: "PathLike | None"
-) -> Output:
-    if not (sources := as_paths(images)):
-        raise InputError("A job that resumes knows images by their files. Give paths, not arrays.")
-    Inputs(sources).require_apart(locate(path))
-    return Output.at(path, overwrite, update, scratch)
+class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
+    """Label images: a row of features for each, and a classifier of those rows.
 
-
-class Features(Summarised, TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """Images are anything that `open_images` takes or returns, or an (image, y, x, band) array."""
-
-    _settings_type: ClassVar[type[AnySettings]]
-    device: Device
-
-    def _settings(self) -> AnySettings:
-        return self._settings_type(**{k: v for k, v in self.get_params().items() if k != "device"})
-
-    def fit(self, images: Images, y: object = None) -> Self:
-        self.codebook_ = learn_codebook(as_collection(images), self._settings(), self.device)
-        return self
-
-    def transform(self, images: Images) -> xr.DataArray:
-        """Lazy float32 (image, feature)."""
-        check_is_fitted(self)
-        return encode(as_collection(images), self.codebook_.on(self.device))
-
-    def transform_to(
-        self,
-        images: "PathLike | Sequence[PathLike]",
-        path: PathLike,
-        *,
-        overwrite: bool = False,
-        update: bool = False,
-        scratch: "PathLike | None" = None,
-    ) -> Summary:
-        """As `qfl scenes encode`: into a store, resumably. Bad files are listed in `problems`."""
-        check_is_fitted(self)
-        output = _archive_output(images, path, overwrite, update, scratch)
-        return encode_archive(as_collection(images), self.codebook_.on(self.device), output)
-
-    def save(self, path: PathLike, *, overwrite: bool = False) -> Self:
-        check_is_fitted(self)
-        with staged(path, "codebook", overwrite) as target:
-            write_model(target, "codebook", self.codebook_.to_data())
-        return self
-
-
-class QuaternionFeatures(Features):
-    """The paper's features: a codebook of patches, learned without labels, and each word's share.
-
-    A descriptor sums to one, and runs cell by cell.
+    Wherever it takes images, it also takes their descriptors or anyone's embeddings: an
+    (image, feature) array, or the path of a zarr store of one.
 
     Parameters
     ----------
-    n_words : the size of the codebook.
-    patch_size : the side of a patch, in pixels.
-    stride : the step between the patches that are encoded.
-    grid : the cells to pool over: 1 is the whole image, 2 its quadrants, or (rows, columns).
-    basis : "qpca", or "rgb" for real PCA on the concatenated bands.
-    n_components : the components to keep (quaternions, in QPCA). None whitens and keeps all.
-    epsilon : added to each eigenvalue in whitening.
-    z_score : one scale for each "component", for each "real" number in it, or "none".
-        "auto" is "component" after whitening and "real" after reduction.
-    variance_floor : added to a patch's variance; given for 8-bit data, and scaled to the images.
-    n_patches : the patches sampled for k-means.
-    n_basis_patches : how many of them the basis is computed from.
-    batch_size : the patches in a batch of minibatch k-means.
-    n_passes : the passes over all patches that follow it.
-    random_state : the seed.
-    device : "cuda" runs the encoder and k-means on a GPU. "auto" is "cpu".
-
-    Attributes
-    ----------
-    codebook_ : the basis, the projection and the words.
-    """
-
-    _settings_type = Settings
-
-    def __init__(
-        self,
-        n_words: int = Settings.n_words,
-        *,
-        patch_size: int = Settings.patch_size,
-        stride: int = Settings.stride,
-        grid: int | tuple[int, int] = Settings.grid,
-        basis: Basis = Settings.basis,
-        n_components: int | None = Settings.n_components,
-        epsilon: float = Settings.epsilon,
-        z_score: ZScore = Settings.z_score,
-        variance_floor: float = Settings.variance_floor,
-        n_patches: int = Settings.n_patches,
-        n_basis_patches: int = Settings.n_basis_patches,
-        batch_size: int = Settings.batch_size,
-        n_passes: int = Settings.n_passes,
-        random_state: int = Settings.random_state,
-        device: Device = "auto",
-    ) -> None:
-        self.n_words = n_words
-        self.patch_size = patch_size
-        self.stride = stride
-        self.grid = grid
-        self.basis = basis
-        self.n_components = n_components
-        self.epsilon = epsilon
-        self.z_score = z_score
-        self.variance_floor = variance_floor
-        self.n_patches = n_patches
-        self.n_basis_patches = n_basis_patches
-        self.batch_size = batch_size
-        self.n_passes = n_passes
-        self.random_state = random_state
-        self.device = device
-
-
-class QuaternionMoments(Features):
-    """The default features: quaternion words in every flip and turn, pooled by second moments.
-
-    They are for overhead imagery, and adapt to the size of the training images.
-
-    Parameters
-    ----------
-    basis : "qpca", or "rgb" for real PCA, to whiten patches.
-    n_textures : the texture words, each in 16 poses. None is 24, or 16 for small images.
-    n_colours : the colour words.
-    n_levels : the scales, each half the one before.
-    random_state : the seed.
-    device : "cuda" runs the encoder on a GPU. "auto" is "cpu".
-    """
-
-    _settings_type = MomentSettings
-
-    def __init__(
-        self,
-        *,
-        basis: Basis = MomentSettings.basis,
-        n_textures: int | None = MomentSettings.n_textures,
-        n_colours: int = MomentSettings.n_colours,
-        n_levels: int = MomentSettings.n_levels,
-        random_state: int = MomentSettings.random_state,
-        device: Device = "auto",
-    ) -> None:
-        self.basis = basis
-        self.n_textures = n_textures
-        self.n_colours = n_colours
-        self.n_levels = n_levels
-        self.random_state = random_state
-        self.device = device
-
-
-def features_for(settings: AnySettings) -> Features:
-    kind = QuaternionFeatures if isinstance(settings, Settings) else QuaternionMoments
-    return kind(**asdict(settings))
-
-
-def fitted_features(codebook: Codebook) -> Features:
-    features = features_for(codebook.settings)
-    features.device = "cuda" if codebook.device == "cuda" else "auto"
-    features.codebook_ = codebook
-    return features
-
-
-class SceneClassifier(Summarised, ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """Label images: quaternion features, and one-against-all linear SVMs.
-
-    Wherever it takes images, it also takes their descriptors or the path of a feature store.
-
-    Parameters
-    ----------
-    features : a `QuaternionMoments`, which is the default, or a `QuaternionFeatures`. A fitted one
-        is used as it is, unless its parameters have changed; an unfitted one gives the settings.
-    C : the SVMs' cost of an error. None chooses it by cross-validation on the training images.
-    random_state : the seed of the SVMs and their folds, and of the features if those are None.
+    features : a `QuaternionMoments`, which is the default, a `QuaternionFeatures`, or any
+        transformer of NumPy (image, y, x, band) batches. A fitted one is used as it is, unless it
+        is qfl's and its parameters have changed. Leave it out for embeddings.
+    classifier : any scikit-learn classifier. The default is a `LinearSVM`.
+    C : if given, it replaces the classifier's `C`, the cost of an error.
+    random_state : the seed of the parts that are left to their defaults, and of evaluation.
     device : "cpu" or "cuda", to encode on. "auto" is that of the features.
 
     Attributes
     ----------
     classes_ : the class names or numbers, sorted.
-    C_ : the C in use.
-    features_ : the fitted features.
+    C_ : the C of the default classifier.
+    features_, classifier_ : the fitted parts. `features_` is None after a fit on embeddings.
+    encoder_, head_ : the same two as the plain data that workers are sent.
+    n_labelled_, n_unlabelled_ : how many of the images that `fit` was given had a label, and not.
     """
 
     def __init__(
         self,
-        features: Features | None = None,
+        features: Any = None,
+        classifier: Any = None,
         *,
         C: float | None = None,
         random_state: int = 0,
         device: Device = "auto",
     ) -> None:
         self.features = features
+        self.classifier = classifier
         self.C = C
         self.random_state = random_state
         self.device = device
 
     @classmethod
-    def from_model(cls, model: SceneModel) -> Self:
-        return cls(features_for(model.codebook.settings))._adopt(model)
+    def from_preset(
+        cls, name: PresetName = "default", random_state: int = 0, **params: Any
+    ) -> Self:
+        """The parts of "default" or "paper", with one seed. `params` are as for `set_params`."""
+        parts = [part.set_params(random_state=random_state) for part in preset("scenes", name)]
+        return cls(*parts, random_state=random_state).set_params(**params)
+
+    def _default_parts(self) -> dict[str, Any]:
+        features, classifier = preset("scenes", "default")
+        return {
+            "features": features.set_params(random_state=self.random_state),
+            "classifier": classifier.set_params(kernel=None, random_state=self.random_state),
+        }
 
     def __sklearn_clone__(self) -> Self:
-        """Fitted features stay fitted, as they are a parameter and not what `fit` learns."""
-        return type(self)(**self.get_params(deep=False) | {"features": copy.copy(self.features)})
-
-    def _adopt(self, model: SceneModel) -> Self:
-        self.model_ = model
-        self.classes_ = model.head.classes
-        self.C_ = model.head.cost
-        self.features_ = fitted_features(model.codebook)
-        return self
-
-    def recipe(self) -> Recipe:
-        features = self.features or QuaternionMoments(random_state=self.random_state)
-        settings, codebook = features._settings(), getattr(features, "codebook_", None)
-        is_current = codebook and codebook.settings.to_json() == settings.to_json()
-        start = codebook if codebook and is_current else settings
-        return Recipe(start, self.C, self.random_state, self._device())
+        """A copy to fit anew. A fitted codebook stays, as a parameter and not what `fit` learns."""
+        params = {name: clone(x, safe=False) for name, x in self.get_params(deep=False).items()}
+        if isinstance(self.features, QuaternionExtractor):
+            params["features"] = copy.copy(self.features)
+        return type(self)(**params)
 
     def _device(self) -> str:
-        return self.features.device if self.features and self.device == "auto" else self.device
+        is_ours = isinstance(self.features, QuaternionExtractor)
+        return self.features.device if is_ours and self.device == "auto" else self.device
 
-    def _model(self) -> SceneModel:
-        return self.model_.on(self._device())
+    def learns_features(self, scenes: Scenes) -> bool:
+        """Whether `fit` would learn its features from these images, and not take them as given."""
+        return not isinstance(scenes, Descriptors) and not is_fitted(self._part("features"))
 
-    def fit(self, images: Images, y: "npt.ArrayLike | PathLike | None" = None) -> Self:
-        """`y` is the labels or a CSV of file and class, by default the images' own labels.
+    def fit_encoder(self, scenes: Scenes, labelled: Labelled) -> Encoder:
+        """The first half of `fit`. It leaves this estimator as it is."""
+        if isinstance(scenes, Descriptors) and self.features is None:
+            return scenes.encoder()
+        features = self._part("features")
+        return fit_encoder(features, scenes, labelled, self.random_state, self._device())
 
-        Empty text, None or NaN means no label.
+    def head_trainer(self, kernel: str = "linear") -> Callable[[Any, Array, Array], Head]:
+        """The second half of `fit`, as a function of a table, class indices and the classes."""
+        require_integer("random_state", self.random_state, 0, MAX_SEED)
+        classifier = clone(self._part("classifier"), safe=False)
+        if not hasattr(classifier, "fit") or not hasattr(classifier, "predict"):
+            raise InputError(
+                f"`classifier` needs `fit` and `predict`, and {classifier!r:.60} lacks one."
+            )
+        if self.C is not None:
+            if not hasattr(classifier, "C"):
+                raise InputError(f"A {type(classifier).__name__} has no `C`. Leave that out.")
+            classifier.C = self.C
+        if type(classifier) is LinearSVM:
+            return classifier.trainer(kernel)
+        return partial(train_foreign_head, classifier)
+
+    def fit(
+        self, images: Images, y: "npt.ArrayLike | PathLike | None" = None, field: str | None = None
+    ) -> Self:
+        """Train on images and their labels `y`, by default the images' own.
+
+        `y` may be a CSV of file and class, with the classes in the column `field`. Empty text, None
+        or NaN means no label: such images help to learn a codebook, and are not encoded.
         """
         scenes = as_scenes(images)
-        labelled = find_labelled(labels_of(scenes, y), len(scenes), scenes.source)
-        return self._adopt(SceneModel.train(scenes, labelled, self.recipe()))
+        labelled = find_labelled(labels_of(scenes, y, field), len(scenes), scenes.source)
+        self.head_trainer()  # so that a bad parameter is refused before the long part
+        encoder = self.fit_encoder(scenes, labelled)
+        table = describe(scenes.take(labelled.rows), encoder).data
+        train = self.head_trainer(usual_kernel(encoder))
+        self.encoder_, self.head_ = encoder, train(table, labelled.targets, labelled.classes)
+        self.n_labelled_, self.n_unlabelled_ = len(table), len(scenes) - len(table)
+        return self
+
+    def training_facts(self, scenes: Scenes, labels: Array, *settings: object) -> dict[str, int]:
+        """Digests of all that training on these files depends on, to know a finished output by."""
+        self.head_trainer()  # which checks the parameters
+        features = self._part("features")
+        if isinstance(features, QuaternionExtractor):
+            is_given = is_fitted(features)
+            features = features.codebook_.fingerprint if is_given else features.checked_params()
+        own = tokenize(features, self._part("classifier")), self.C, self.random_state
+        return training_facts(scenes, labels, self.random_state, self._device(), *own, *settings)
+
+    def fit_to(
+        self,
+        images: Images,
+        path: PathLike,
+        y: "npt.ArrayLike | PathLike | None" = None,
+        *,
+        field: str | None = None,
+        fold: int | None = None,
+        overwrite: bool = False,
+        scratch: "PathLike | None" = None,
+        trusted: Sequence[str] = (),
+    ) -> bool:
+        """Fit, and save the model at `path`. `fold` picks one of STL-10's training folds.
+
+        If the model is there already, from the same files, labels and parameters, load it (with
+        `trusted`, as `load` does) and return False.
+        """
+        scenes: Any = as_scenes(images, fold)
+        labels = labels_of(scenes, y, field)
+        find_labelled(labels, len(scenes), scenes.source)
+        facts = self.training_facts(scenes, labels, fold) if as_paths(images) else None
+        output = Output.at(path, overwrite, scratch=scratch)
+        if write_once(output, "scene model", facts, lambda: self.fit(scenes, labels).to_data()):
+            return True
+        saved = self.read(output.path, trusted)
+        self.encoder_, self.head_ = saved.encoder_, saved.head_
+        return False
+
+    @property
+    def classes_(self) -> Array:
+        return self.head_.classes
+
+    @property
+    def C_(self) -> Any:
+        return self.classifier_.C_
+
+    @property
+    def features_(self) -> Any:
+        if isinstance(self.encoder_, Codebook):
+            return extractor_of(self.encoder_)
+        return getattr(self.encoder_, "transformer", None)
+
+    @property
+    def classifier_(self) -> Any:
+        if isinstance(self.head_, ForeignHead):
+            return self.head_.estimator
+        svm = LinearSVM(self.head_.kernel, C=self.head_.cost)  # type: ignore[arg-type]
+        svm.head_, svm.n_features_in_ = self.head_, self.encoder_.n_features
+        return svm
+
+    def _encoder(self) -> Encoder:
+        check_is_fitted(self)
+        return self.encoder_.on(self._device())
+
+    def _per_class(self, images: Images, method: str) -> xr.DataArray:
+        encoder = self._encoder()
+        descriptors, head = describe(as_scenes(images), encoder), head_constant(self.head_)
+        table, function = blocks_of(descriptors.data), getattr(type(self.head_), method)
+
+        def task(*index: int) -> Task:
+            return Task(None, function, head.ref(), table.task_for(*index))
+
+        name = f"{method}-{tokenize(table.name, head.name)}"
+        blocks = Blocks(name, table.shape, task, [descriptors.data, head])
+        data = blocks.as_array((descriptors.data.chunks[0], [len(self.classes_)]), float)
+        coords = {name: x for name, x in descriptors.coords.items() if x.dims == ("image",)}
+        coords["class"] = xr.DataArray(self.classes_, dims="class")
+        return xr.DataArray(data, coords, ("image", "class"), method)
+
+    def predict_proba(self, images: Images) -> xr.DataArray:
+        """Lazy (image, class) probabilities. The default classifier's are calibrated."""
+        return self._per_class(images, "probabilities")
+
+    def decision_function(self, images: Images) -> xr.DataArray:
+        """Lazy (image, class) scores of the classifier."""
+        return self._per_class(images, "scores")
 
     def classify(self, images: Images) -> xr.Dataset:
         """A lazy `prediction` and its `confidence` for each image, from one encoding."""
-        check_is_fitted(self)
-        return self._model().classify(as_scenes(images))
+        probabilities = self.predict_proba(images)
+        best = probabilities.data.argmax(axis=1)
+        names = best.map_blocks(self.classes_.take, meta=self.classes_[:0])
+        confidence = probabilities.max("class", skipna=False)
+        return xr.Dataset({"prediction": ("image", names), "confidence": confidence})
+
+    def predict(self, images: Images) -> xr.DataArray:
+        """The lazy class of each image."""
+        return self.classify(images)["prediction"]
 
     def classify_windows(
         self,
@@ -282,13 +264,8 @@ class SceneClassifier(Summarised, ClassifierMixin, BaseEstimator):  # type: igno
         min_confidence: float | None = None,
     ) -> xr.Dataset:
         """A lazy `map`, `confidence` and `probability`, with a cell for each window of a raster."""
-        check_is_fitted(self)
-        step = window if step is None else step
-        return map_windows(self._model(), open_raster(raster), window, step, min_confidence)
-
-    def predict(self, images: Images) -> xr.DataArray:
-        """The lazy class of each image."""
-        return self.classify(images)["prediction"]
+        encoder, step = self._encoder(), window if step is None else step
+        return map_windows(encoder, self.head_, open_raster(raster), window, step, min_confidence)
 
     def predict_to(
         self,
@@ -301,30 +278,43 @@ class SceneClassifier(Summarised, ClassifierMixin, BaseEstimator):  # type: igno
         update: bool = False,
         scratch: "PathLike | None" = None,
     ) -> Summary:
-        """As `qfl predict`: into a table, resumably. Bad files are listed in `problems`."""
-        check_is_fitted(self)
-        output = _archive_output(images, path, overwrite, update, scratch)
-        return label_archive(
-            as_scenes(images), self._model(), output, min_confidence, probabilities
-        )
+        """Label files or a store into a table, resumably. Bad files are listed in `problems`."""
+        model = self._encoder(), self.head_, self.fingerprint
+        output = archive_output(images, path, overwrite, update, scratch)
+        return label_archive(as_scenes(images), *model, output, min_confidence, probabilities)
 
-    def predict_proba(self, images: Images) -> xr.DataArray:
-        """Lazy (image, class) probabilities, calibrated on the training images."""
+    def summary(self) -> dict[str, Any]:
+        """What `info` says of the saved model. Empty before `fit`."""
+        return self.head_.summary() | self.encoder_.summary() if hasattr(self, "head_") else {}
+
+    def to_data(self) -> ModelData:
+        """All that a saved model holds, as JSON and arrays."""
         check_is_fitted(self)
-        return self._model().per_class(as_scenes(images), LinearHead.probabilities)
+        return self.encoder_.to_data() | self.head_.to_data(usual_kernel(self.encoder_))
 
     @property
     def fingerprint(self) -> str:
-        """The checksum of all that the fitted model stores."""
-        return self.model_.to_data().checksum()
-
-    def decision_function(self, images: Images) -> xr.DataArray:
-        """Lazy (image, class) SVM outputs."""
-        check_is_fitted(self)
-        return self._model().per_class(as_scenes(images), LinearHead.scores)
+        """The checksum of all that the fitted model stores, or of parts that cannot be stored."""
+        try:
+            return self.to_data().checksum()
+        except InputError:
+            return str(tokenize(self.features_, self.classifier_))
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> Self:
-        check_is_fitted(self)
+        """Write the model, for `load`. A part that is not qfl's own needs the extra `skops`."""
+        data = self.to_data()
         with staged(path, "scene model", overwrite) as target:
-            write_model(target, "scene model", self.model_.to_data())
+            write_model(target, "scene model", data)
         return self
+
+    @classmethod
+    def read(cls, store: Location, trusted: Sequence[str] = ()) -> Self:
+        """The model that `save` wrote. Its parameters are unfitted copies of its parts."""
+        data, model = read_model(store, "scene model"), cls()
+        with reading(store):
+            model.encoder_ = encoder_from(data, trusted)
+            model.head_ = head = head_from(data, model.encoder_, trusted)
+            model.features = clone(model.features_, safe=False)
+        if not isinstance(head, LinearHead) or "kernel" in data.fields:
+            model.classifier = clone(model.classifier_, safe=False)
+        return model

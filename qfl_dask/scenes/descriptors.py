@@ -1,38 +1,41 @@
-"""Descriptors with the codebook that made them, and the feature store that holds both."""
+"""Images that are encoded already: a feature store, or anyone's embeddings."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self, TypeAlias
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import xarray as xr
 
-from qfl_dask.errors import InputError
-from qfl_dask.features.quaternion.codebook import Codebook
+from qfl_dask.errors import InputError, few
+from qfl_dask.features.quaternion.codebook import Codebook, Encoder
 from qfl_dask.features.quaternion.encoding import encode
-from qfl_dask.features.quaternion.moment_codebook import MomentCodebook
-from qfl_dask.features.quaternion.word_codebook import WordCodebook
+from qfl_dask.features.quaternion.stores import read_codebook
 from qfl_dask.io.classes import NO_CLASS
 from qfl_dask.io.images.array_collection import image_coordinate
 from qfl_dask.io.images.collection import ImageCollection
 from qfl_dask.io.images.opening import Images, as_collection, as_paths
 from qfl_dask.io.labels.image_tables import labels_from_table
-from qfl_dask.io.model_store import ModelData, read_model
 from qfl_dask.io.outputs.archives import as_slice
-from qfl_dask.io.stores import kind_of, read_record, read_variable, reading
+from qfl_dask.io.rasters.datasets import open_zarr_dataset
+from qfl_dask.io.stores import is_zarr, kind_of, read_chunk, read_record, read_variable
 from qfl_dask.kernels import Array
-from qfl_dask.locations import Location, PathLike, absolute, is_path, locate
+from qfl_dask.locations import Location, PathLike, absolute, is_path, locate, stamp
+from qfl_dask.scenes.parts import GivenEmbeddings, require_takes_images
 
+_DIMS = ("image", "feature")
 _ROWS_A_CHUNK = 1024
 
 
 @dataclass(frozen=True)
 class Descriptors:
-    """Images that are encoded already. They stand wherever labelled images do."""
+    """A row of features for each image. They stand wherever images do."""
 
-    source: str
-    array: xr.DataArray  # (image, feature)
-    codebook: Codebook | None  # a store carries its own
+    source: str  # for messages
+    array: xr.DataArray  # lazy (image, feature)
+    codebook: Codebook | None  # a feature store carries its own
 
     def __len__(self) -> int:
         return len(self.array)
@@ -45,97 +48,148 @@ class Descriptors:
     def files(self) -> Array:
         return image_coordinate(self.array, "file")
 
-    def take(self, positions: Array) -> Self:
-        return (
-            self
-            if len(positions) == len(self)
-            else replace(self, array=self.array[as_slice(positions)])
-        )
+    def take(self, indices: Array) -> Self:
+        """The rows at ascending indices."""
+        is_all = len(indices) == len(self)
+        return self if is_all else replace(self, array=self.array[as_slice(indices)])
+
+    def encoder(self) -> Encoder:
+        """The codebook that made the rows, or else a stand-in that knows their width."""
+        made_by = self.array.attrs.get("codebook")
+        return self.codebook or GivenEmbeddings(0, None, self.array.shape[1], made_by)
 
 
 Scenes: TypeAlias = ImageCollection | Descriptors
 
 
-def codebook_from(data: ModelData) -> Codebook:
-    methods: Any = {"words": WordCodebook, "moments": MomentCodebook}
-    codebook: Codebook = methods[data.fields.get("method", "words")].from_data(data)
-    return codebook
+def _is_table(array: Any) -> bool:
+    if isinstance(array, pd.DataFrame):
+        return all(dtype.kind in "biuf" for dtype in array.dtypes)
+    if (
+        not isinstance(array, xr.DataArray | da.Array | np.ndarray)
+        or array.dtype.kind not in "biuf"
+    ):
+        return False
+    return array.ndim in (1, 2) and set(getattr(array, "dims", ())) != {"y", "x"}
 
 
-def read_codebook(path: Location) -> Codebook:
-    """The codebook in a codebook, model or feature store."""
-    if read_record(path, "codebook", "scene model", "features")["kind"] == "features":
-        path = path / "codebook"
-    data = read_model(path, "codebook", "scene model")
-    with reading(path):
-        return codebook_from(data)
+def _as_table(table: Any) -> xr.DataArray:
+    """Any table, or one row of one, as lazy (image, feature)."""
+    array = table if isinstance(table, xr.DataArray) else xr.DataArray(table)
+    array = array.expand_dims("image") if array.ndim == 1 else array
+    if array.dims[0] == "feature" or array.dims[1] == "image":
+        array = array.T
+    array = array.rename({a: b for a, b in zip(array.dims, _DIMS, strict=True) if a != b})
+    if not array.size:
+        raise InputError(f"The embeddings are empty: their shape is {array.shape}.")
+    if "file" not in array.coords and array["image"].dtype.kind in "OUT":
+        array = array.assign_coords(file=("image", array["image"].values.astype(str)))
+    data = array.data if array.chunks else da.from_array(array.data, (_ROWS_A_CHUNK, -1))
+    return array.copy(deep=False, data=data)
+
+
+def _foreign_table(path: Location) -> xr.DataArray | None:
+    """The table in someone else's zarr store; or None if it holds something else."""
+    node = open_zarr_dataset(path, mask_and_scale=True)
+    if isinstance(node, xr.Dataset):
+        tables = [name for name, x in node.data_vars.items() if x.ndim == 2 and _is_table(x)]
+        tables = [name for name in tables if set(node[name].dims) == set(_DIMS)] or tables
+        if not tables or any(x.ndim == 4 for x in node.data_vars.values()):
+            return None
+        if len(tables) > 1:
+            raise InputError(f"{path} holds the tables {few(tables)}. Open the one you want.")
+        array = node.set_coords({"file", "label"} & set(node))[tables[0]]
+        stored, chunks = array.variable, array.encoding["chunks"]
+        dims, coords = array.dims, array.coords.to_dataset().load().coords
+    elif node.ndim == 2:
+        stored, chunks, coords = node, node.chunks, None
+        dims = getattr(node.metadata, "dimension_names", None) or _DIMS
+    else:
+        return None
+    read, meta = partial(read_chunk, absolute(str(path))), np.empty((0, 0), stored.dtype)
+    data = da.from_array(stored, chunks, f"table-{stamp(path):016x}", getitem=read, meta=meta)
+    return _as_table(xr.DataArray(data, coords, dims))
 
 
 def open_features(path: PathLike) -> xr.DataArray:
-    """Open the descriptors that `qfl scenes encode` wrote, as lazy (image, feature)."""
-    read_record(locate(path), "features")
-    descriptors = read_variable(locate(path), "features")
-    descriptors.encoding["source"] = absolute(str(locate(path)))  # where its codebook is
+    """Open a feature store, or any zarr store of one table, as lazy (image, feature)."""
+    store = locate(path)
+    if is_zarr(store) and not kind_of(store) and (table := _foreign_table(store)) is not None:
+        return table
+    read_record(store, "features")
+    descriptors = read_variable(store, "features")
+    descriptors.encoding["source"] = absolute(str(store))  # where its codebook is
     return descriptors
 
 
 def as_scenes(source: "Images | Descriptors", fold: int | None = None) -> Scenes:
+    """Descriptors, if the source is a table or a store of one; and else images."""
     if isinstance(source, Descriptors):
         return source
-    if isinstance(source, xr.DataArray) and set(source.dims) == {"image", "feature"}:
-        origin = source.encoding.get("source")
-        codebook = read_codebook(locate(origin)) if origin and kind_of(locate(origin)) else None
-        array = source.transpose("image", "feature")
-        if array.variable.chunks is None:
-            array = array.copy(deep=False, data=da.from_array(array.data, (_ROWS_A_CHUNK, -1)))
-        return Descriptors("The descriptor array", array, codebook)
+    if _is_table(source):
+        origin = getattr(source, "encoding", {}).get("source")
+        is_ours = origin and kind_of(locate(origin)) == "features"
+        codebook = read_codebook(locate(origin)) if is_ours else None
+        return Descriptors("The table", _as_table(source), codebook)
     paths = as_paths(source)
-    if len(paths) == 1 and fold is None and kind_of(store := locate(paths[0])) == "features":
-        return Descriptors(paths[0], open_features(store), read_codebook(store))
+    if len(paths) == 1 and fold is None and is_zarr(store := locate(paths[0])):
+        if kind_of(store) == "features":
+            return Descriptors(paths[0], open_features(store), read_codebook(store))
+        if not kind_of(store) and (table := _foreign_table(store)) is not None:
+            return Descriptors(paths[0], table, None)
     return as_collection(source, fold)
 
 
 def labels_of(scenes: Scenes, given: object = None, field: str | None = None) -> Array:
-    """Their own, or those of a CSV or an array. A row that is missing from a store has none."""
+    """The images' own labels, or those of a CSV or an array. A row marked `missing` has none."""
     labels: Any = scenes.labels if given is None else given
     if is_path(given):
         labels = labels_from_table(str(given), scenes.files, field)
+    labels = np.ma.filled(np.ma.asarray(labels, object), NO_CLASS)
     array = getattr(scenes, "array", None)
-    if array is not None and "missing" in array.coords and np.shape(labels) == (len(array),):
-        return np.where(
-            array["missing"], NO_CLASS, np.ma.filled(np.ma.asarray(labels, object), NO_CLASS)
+    if array is not None and "missing" in array.coords and labels.shape == (len(array),):
+        return np.where(array["missing"], NO_CLASS, labels)
+    return np.asarray(labels)
+
+
+def require_suitable(scenes: Scenes, encoder: Encoder) -> None:
+    """Refuse images that this encoder cannot describe, and descriptors that another one made."""
+    if isinstance(scenes, ImageCollection):
+        require_takes_images(encoder)
+        return
+    width = scenes.array.sizes["feature"]
+    if isinstance(encoder, GivenEmbeddings) and width != encoder.n_features:
+        raise InputError(
+            f"{scenes.source} has {width:,} features, but the model was trained on "
+            f"{encoder.n_features:,}."
         )
-    return labels  # type: ignore[no-any-return]
+    ours = encoder.made_by if isinstance(encoder, GivenEmbeddings) else encoder.fingerprint
+    if width != encoder.n_features or (ours and scenes.array.attrs.get("codebook", ours) != ours):
+        raise InputError(
+            f"{scenes.source} was encoded with another codebook. Encode it with this one."
+        )
 
 
-def _checked(block: Array, source: str, lowest: int) -> Array:
+def _checked(block: Array, source: str, lowest: int | None, dtype: type) -> Array:
     if np.isnan(block).all(axis=1).any():
         raise InputError(f"{source} has rows of NaN. Leave out those marked `missing`.")
-    if not np.all((block >= lowest) & (block <= 1)):
+    if lowest is not None and not np.all((block >= lowest) & (block <= 1)):
         raise InputError(
             f"{source} has values that are not from {lowest} to 1, as descriptors are."
         )
-    return block.astype(np.float32, copy=False)
+    if not np.isfinite(block).all():
+        raise InputError(f"{source} has NaN or infinity. Fill those values, or remove their rows.")
+    return block.astype(dtype, copy=False)
 
 
-def require_same_codebook(descriptors: Descriptors, codebook: Codebook) -> None:
-    array = descriptors.array
-    if (
-        array.attrs.get("codebook", codebook.fingerprint) != codebook.fingerprint
-        or array.sizes["feature"] != codebook.n_features
-    ):
-        raise InputError(
-            f"{descriptors.source} was encoded with another codebook. Encode it with this one."
-        )
-
-
-def describe(scenes: Scenes, codebook: Codebook) -> xr.DataArray:
-    """Lazy descriptors under this codebook, whether or not the images are encoded already."""
+def describe(scenes: Scenes, encoder: Encoder) -> xr.DataArray:
+    """Lazy descriptors under this encoder, whether or not the images are encoded already."""
+    require_suitable(scenes, encoder)
     if isinstance(scenes, ImageCollection):
-        return encode(scenes, codebook)
-    require_same_codebook(scenes, codebook)
+        return encode(scenes, encoder)
+    lowest, dtype = None, np.result_type(scenes.array.dtype, np.float32).type
+    if isinstance(encoder, Codebook):
+        lowest, dtype = 0 if encoder.is_histogram else -1, np.float32
     data = scenes.array.data.rechunk({1: -1})
-    checked = data.map_blocks(
-        _checked, scenes.source, 0 if codebook.is_histogram else -1, meta=np.empty((0, 0), "f4")
-    )
+    checked = data.map_blocks(_checked, scenes.source, lowest, dtype, meta=np.empty((0, 0), dtype))
     return scenes.array.copy(data=checked)

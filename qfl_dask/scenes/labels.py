@@ -14,8 +14,10 @@ from qfl_dask.kernels import Array
 
 @dataclass(frozen=True)
 class Labelled:
-    rows: Array  # ascending positions of the images that have a label
-    targets: Array  # their classes, as places in `classes`
+    """The images that have a label, and their classes."""
+
+    rows: Array  # ascending indices of the images that have a label
+    targets: Array  # their classes, as indices into `classes`
     classes: Array  # sorted: text, or int64
 
 
@@ -24,7 +26,7 @@ def _is_whole(value: object) -> bool:
 
 
 def find_labelled(labels: npt.ArrayLike, n_images: int, source: str) -> Labelled:
-    """Empty text, None, NaN and a mask mark an image as unlabelled."""
+    """Check one label for each image. Empty text, None, NaN and a mask all mean no label."""
     values: Array = np.ma.filled(np.ma.asarray(labels, object), NO_CLASS)
     if values.shape != (n_images,):
         raise InputError(f"{n_images:,} images need as many labels, not the shape {values.shape}.")
@@ -32,7 +34,7 @@ def find_labelled(labels: npt.ArrayLike, n_images: int, source: str) -> Labelled
     if not len(rows):
         raise InputError(
             f"{source} has no labels. Put the images of each class in a subfolder, and name "
-            "the folder that holds those subfolders; or give a table with --labels."
+            "the folder that holds those subfolders; or give a table as `labels`."
         )
     distinct = set(values[rows])
     is_text = all(isinstance(value, str) for value in distinct)

@@ -31,7 +31,7 @@ def test_every_command_gives_what_python_gives(qfl_command, where, folder, featu
     assert "Encoding" in printed.err
     assert printed.out == "Wrote features.zarr: 24 images, 24 features.\n"
     stored = xr.open_zarr("features.zarr", consolidated=False).features
-    xr.testing.assert_equal(stored, features.transform(folder))
+    xr.testing.assert_equal(stored, features.transform(folder).drop_vars("feature"))
 
     expected = classifier.classify(folder).compute()
     sources = [("features.zarr",), (folder, "--codebook codebook"), ("images.zarr", FLAGS)]

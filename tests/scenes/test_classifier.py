@@ -26,10 +26,10 @@ def test_new_images_get_their_class_lazily(classifier):
     random = np.random.default_rng(9)
     unseen = np.stack([texture(kind, random, 30, 30) for kind in CLASSES])
     with dask.config.set(scheduler=refuse_to_compute):
-        result, shares = classifier.classify(unseen), classifier.predict_proba(unseen)
-    assert tuple(result.prediction.values) == tuple(shares["class"].values) == CLASSES
-    np.testing.assert_allclose(shares.sum("class"), 1)
-    np.testing.assert_array_equal(result.confidence, np.diag(shares))
+        result, probabilities = classifier.classify(unseen), classifier.predict_proba(unseen)
+    assert tuple(result.prediction.values) == tuple(probabilities["class"].values) == CLASSES
+    np.testing.assert_allclose(probabilities.sum("class"), 1)
+    np.testing.assert_array_equal(result.confidence, np.diag(probabilities))
     assert (result.confidence > 0.8).all()
     assert classifier.decision_function(unseen).values.argmax(axis=1).tolist() == [0, 1, 2]
 
@@ -82,7 +82,7 @@ def test_fitted_features_survive_cross_validation_on_descriptors(images, feature
     assert (len(changed.features_.codebook_.words), features.n_words) == (8, 24)
 
 
-def test_descriptors_that_are_not_shares_are_refused(images, features, classifier):
+def test_descriptors_that_are_not_frequencies_are_refused(images, features, classifier):
     with pytest.raises(qfl.InputError, match="not from 0 to 1"):
         classifier.predict(features.transform(images) - 1).compute()
 
@@ -108,9 +108,9 @@ def test_worker_processes_give_what_threads_give(folder, cluster, classifier):
     with distributed.Client(cluster):
         images = qfl.open_images(folder).chunk(y=10)
         model = qfl.SceneClassifier(qfl.QuaternionFeatures(**SMALL)).fit(images)
-        shares = model.predict_proba(images).compute()
-    assert model.model_.to_data().checksum() == classifier.model_.to_data().checksum()
-    xr.testing.assert_identical(shares, classifier.predict_proba(folder))
+        probabilities = model.predict_proba(images).compute()
+    assert model.fingerprint == classifier.fingerprint
+    xr.testing.assert_identical(probabilities, classifier.predict_proba(folder))
 
 
 def test_saved_estimators_load_whole(images, features, classifier, saved, tmp_path):
@@ -146,9 +146,7 @@ def test_damage_to_any_file_of_a_model_is_noticed(saved, tmp_path):
     ],
 )
 def test_a_model_that_disagrees_with_itself_is_refused(classifier, tmp_path, fields, arrays):
-    write_model(
-        tmp_path / "m", "scene model", classifier.model_.to_data() | ModelData(fields, arrays)
-    )
+    write_model(tmp_path / "m", "scene model", classifier.to_data() | ModelData(fields, arrays))
     with pytest.raises(qfl.InputError, match="is damaged"):
         qfl.load(tmp_path / "m")
 

@@ -12,16 +12,27 @@ from sklearn.cluster import KMeans, MiniBatchKMeans
 import qfl_dask as qfl
 from qfl_dask.features.quaternion.kmeans import learn_words
 from qfl_dask.features.quaternion.sampling import sample_patches
-from qfl_dask.features.quaternion.settings import Settings
 from qfl_dask.io.images.collection import DIMS
 from qfl_dask.io.images.opening import as_collection
 from qfl_dask.kernels.patch_basis import Projection
-from tests.support import SMALL, plain_descriptor, refuse_to_compute, write_tiff
+from tests.support import SMALL, plain_patches, refuse_to_compute, write_tiff
 
 chunkings = st.fixed_dictionaries(
     {"image": st.integers(1, 5), "y": st.integers(2, 24), "x": st.integers(3, 25)},
     optional={"band": st.just(2)},
 )
+
+
+def plain_descriptor(pixels, codebook):
+    settings = codebook.settings
+    patches = plain_patches(pixels, settings.patch_size, settings.stride, codebook.floor)
+    projected = patches @ codebook.projection.matrix.T - codebook.projection.offset
+    distances = np.sum((projected[:, :, None] - codebook.words) ** 2, axis=3)
+    counts = np.zeros((*codebook.cells, settings.n_words))
+    for y, x in np.argwhere(np.isfinite(distances).all(axis=2)):
+        cell = y * counts.shape[0] // patches.shape[0], x * counts.shape[1] // patches.shape[1]
+        counts[cell][distances[y, x].argmin()] += 1
+    return (counts / counts.sum()).ravel().astype(np.float32)
 
 
 def unpadded(image):
@@ -85,6 +96,12 @@ def test_descriptors_are_the_same_for_any_chunking(images, features, strided, ch
 @given(chunkings)
 def test_the_codebook_is_the_same_for_any_chunking(images, features, chunks):
     assert fit(images.chunk(chunks)).codebook_.fingerprint == features.codebook_.fingerprint
+
+
+def test_features_are_named_cell_by_cell(images, features, strided):
+    assert features.transform(images).feature.values[[0, -1]].tolist() == ["word0", "word23"]
+    names = strided.get_feature_names_out()
+    assert (len(set(names)), names[24 + 5]) == (6 * 24, "cell0_1_word5")
 
 
 def test_files_give_what_their_array_gives(folder, images, features):
@@ -205,7 +222,7 @@ def test_fewer_patches_than_words_is_an_error(folder):
         ({"basis": "ica"}, "basis must be one of qpca, rgb"),
         ({"grid": (1, 2, 3)}, "grid must be one number or"),
         ({"n_components": 26}, "n_components must be from 1 to 25"),
-        ({"n_patches": 10**8}, "Ask for fewer patches"),
+        ({"n_patches": 10**8}, "Lower `n_patches`"),
     ],
 )
 def test_a_bad_parameter_is_named(images, changes, message):
@@ -222,7 +239,9 @@ def count_reads(n_images, chunks):
 
     empty = da.empty((n_images, 8, 8, 3), chunks=chunks, dtype=np.uint8)
     archive = xr.DataArray(empty.map_blocks(read, meta=empty._meta), dims=DIMS)
-    sample = sample_patches(as_collection(archive), Settings(n_patches=5000))
+    sample = sample_patches(
+        as_collection(archive), qfl.QuaternionFeatures(n_patches=5000).checked_params()
+    )
     return reads, empty.npartitions, len(sample.patches)
 
 
@@ -242,7 +261,11 @@ def test_sampling_reads_little_of_a_huge_archive():
 def cluster_points(points, **changes):
     points = (points - points.mean(axis=1, keepdims=True)).astype(np.float32)
     same = Projection(np.eye(points.shape[1]), np.zeros(points.shape[1]))
-    words, _ = learn_words(da.from_array(points, chunks=(700, -1)), same, Settings(**changes))
+    words, _ = learn_words(
+        da.from_array(points, chunks=(700, -1)),
+        same,
+        qfl.QuaternionFeatures(**changes).checked_params(),
+    )
     return points, words
 
 

@@ -1,6 +1,9 @@
+import dask.array as da
 import numpy as np
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from qfl_dask.estimators import linear_svm as linear_head
+import qfl_dask as qfl
+from qfl_dask.estimators import linear_head
 from qfl_dask.kernels.calibration import fit_temperature
 from qfl_dask.kernels.strata import stratified_folds
 from qfl_dask.kernels.svm import SvmProblem
@@ -24,3 +27,18 @@ def test_the_search_for_a_cost_stops_early_at_the_best_of_all(monkeypatch):
     cost, _ = linear_head._cross_validate(problem, folds, linear_head.COSTS)
     assert cost == linear_head.COSTS[np.argmin(losses)]
     assert len(tried) < len(linear_head.COSTS)
+
+
+@parametrize_with_checks([qfl.LinearSVM(), qfl.LinearSVM("chi2", C=10)])
+def test_the_svm_is_a_scikit_learn_classifier(estimator, check):
+    check(estimator)
+
+
+def test_a_lazy_table_on_disk_is_standardised_as_one_in_memory(monkeypatch):
+    random, classes = np.random.default_rng(0), np.arange(300) % 3
+    table = (random.normal(size=(300, 5)) + np.eye(3, 5)[classes]) * [1e-3, 1, 1e3, 0, 1] + 1e6
+    expected = qfl.LinearSVM(C=1).fit(table, classes).predict_proba(table).argmax(axis=1)
+    monkeypatch.setattr(linear_head, "MAX_TABLE_BYTES", 0)
+    lazy = da.from_array(table, (70, 2))
+    assert np.mean(qfl.LinearSVM(C=1).fit(lazy, classes).predict(lazy) == expected) > 0.99
+    assert np.mean(expected == classes) > 0.6

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import qfl_dask as qfl
-from qfl_dask.estimators import linear_svm as linear_head
+from qfl_dask.estimators import linear_head
 from qfl_dask.scenes.windows import by_moments
 from tests.support import CLASSES, texture, write_tiff
 
@@ -92,5 +92,5 @@ def test_search_ranks_the_whole_store(qfl_command, tmp_path, flags):
 
 
 def test_a_flag_of_the_papers_is_refused_with_the_default(qfl_command, tmp_path):
-    with pytest.raises(SystemExit, match="n_words is a parameter of --preset paper"):
+    with pytest.raises(SystemExit, match="--words is a parameter of --preset paper"):
         qfl_command("scenes learn", write_all(tmp_path), "-o out --preset default --words 9")

@@ -1,4 +1,4 @@
-"""What either method learns: all that is needed to turn an image into a descriptor."""
+"""Encoders turn images into descriptors. Ours are codebooks: plain data that workers can hold."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -6,74 +6,65 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
-import dask.array as da
 import numpy as np
-from dask.task_spec import Task
 
 from qfl_dask.errors import InputError
-from qfl_dask.features.quaternion.settings import AnySettings
+from qfl_dask.features.quaternion.parameters import Parameters
 from qfl_dask.io.band_layouts import BandLayout
 from qfl_dask.io.images.collection import Tile
 from qfl_dask.io.model_store import ModelData
-from qfl_dask.jobs.graphs import constant
+from qfl_dask.jobs.blocks import Constant
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.devices import chosen
 from qfl_dask.kernels.value_range import ValueRange
 
 
 def require_size(tile: Tile, least: int) -> None:
+    """Refuse an image that could not be read, or that has a side of under `least` pixels."""
     height, width = tile.image_size
     if tile.note.problem:
         raise InputError(tile.note.problem)
     if min(height, width) < least:
         raise InputError(
             f"{tile.name} is {height}×{width} pixels, smaller than a {least}×{least} patch. "
-            "Remove it, or use --preset paper with a smaller --patch-size."
+            "Remove it, or use the paper's features with a smaller `patch_size`."
         )
 
 
 @dataclass(frozen=True, eq=False)
-class Codebook(ABC):
-    settings: AnySettings
+class Encoder(ABC):
+    """All that is needed to turn an image of certain bands into a descriptor."""
+
     bands: int
     band_names: list[str] | None
-    value_range: ValueRange
     device: str = field(default="cpu", kw_only=True)  # where it encodes; never saved
 
-    is_histogram: ClassVar[bool]  # whose shares go through the χ² map
+    is_histogram: ClassVar[bool] = False  # whether descriptors are frequencies that sum to one
+    dtype: ClassVar[type] = np.float32
 
     @property
     @abstractmethod
     def n_features(self) -> int: ...
 
-    @property
     @abstractmethod
-    def least_size(self) -> int:
-        """The side of the smallest image that has a descriptor."""
-
-    @property
-    @abstractmethod
-    def halo(self) -> int | None:
-        """How far past a tile `tallies` reads. None if it takes whole images."""
-
-    @abstractmethod
-    def tallies(self, like: Tile, pixels: Sequence[Array]) -> Array:
-        """(tiles, features) for tiles of one shape and place. An image's is the sum of its own."""
+    def pooled(self, like: Tile, pixels: Sequence[Array]) -> Array:
+        """(tiles, features) for tiles shaped and placed as `like`. An image's tiles add up."""
 
     @abstractmethod
     def to_data(self) -> ModelData: ...
 
     @abstractmethod
-    def word_patches(self) -> Array:
-        """(words, y, x, band), each about zero."""
+    def summary(self) -> dict[str, Any]: ...
 
-    def summary(self) -> dict[str, Any]:
-        return {
-            "bands": self.bands,
-            "values": asdict(self.value_range),
-            "features": self.n_features,
-            "settings": self.settings.to_json(),
-        }
+    @property
+    def least_size(self) -> int:
+        """The side of the smallest image that has a descriptor."""
+        return 1
+
+    @property
+    def halo(self) -> int | None:
+        """How far past a tile `pooled` reads. None if it takes only whole images."""
+        return None
 
     @property
     def layout(self) -> BandLayout:
@@ -83,33 +74,62 @@ class Codebook(ABC):
     def fingerprint(self) -> str:
         return self.to_data().checksum()
 
+    def as_constant(self) -> Constant:
+        return Constant.of(f"codebook-{self.device}-{self.fingerprint}", self)
+
     def on(self, device: str) -> Self:
+        return self
+
+    def usable_pixels(self, tile: Tile) -> Array:
+        """A tile's (y, x, band) pixels, with grey spread to colour. Other bands are refused."""
+        require_size(tile, self.least_size)
+        if tile.format.bands != self.bands and not (tile.format.is_grey and self.bands == 3):
+            raise InputError(
+                f"{tile.name} has {tile.format.bands} band(s), but the features were learned on "
+                f"{self.bands}. Use a model for these bands."
+            )
+        return np.broadcast_to(tile.pixels, (*tile.pixels.shape[:2], self.bands))
+
+
+@dataclass(frozen=True, eq=False)
+class Codebook(Encoder):
+    """What a quaternion extractor learns, with the `settings` that it was learned under."""
+
+    value_range: ValueRange
+    settings: Parameters
+
+    @abstractmethod
+    def feature_names(self) -> list[str]: ...
+
+    @abstractmethod
+    def word_patches(self) -> Array:
+        """The words as (words, y, x, band) patches, each centred on zero."""
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "bands": self.bands,
+            "values": asdict(self.value_range),
+            "features": self.n_features,
+            "settings": dict(vars(self.settings)),
+        }
+
+    def on(self, device: str) -> Self:
+        """The same codebook, to encode on that device."""
         return self if chosen(device) == self.device else replace(self, device=chosen(device))
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without the tables that one process has put on its GPU."""
+        """What is sent to workers: not the tables that this process has put on its GPU."""
         return {name: value for name, value in vars(self).items() if name != "on_gpu"}
 
     def usable_pixels(self, tile: Tile) -> Array:
-        require_size(tile, self.least_size)
-        bands, dtype, is_grey = tile.format
-        if bands != self.bands and not (is_grey and self.bands == 3):
-            raise InputError(
-                f"{tile.name} has {bands} band(s), but the codebook was learned on {self.bands}. "
-                "Use a model for these bands."
-            )
-        self.value_range.require_dtype_fits(tile.name, dtype, tile.pixels)
-        return np.broadcast_to(tile.pixels, (*tile.pixels.shape[:2], self.bands))
+        pixels = super().usable_pixels(tile)
+        self.value_range.require_dtype_fits(tile.name, tile.format.dtype, tile.pixels)
+        return pixels
 
     def _common_fields(self) -> dict[str, Any]:
-        fields = {"settings": self.settings.to_json(), "bands": self.bands}
+        fields = {"settings": dict(vars(self.settings)), "bands": self.bands}
         return fields | {"band_names": self.band_names, "value_range": asdict(self.value_range)}
 
 
-def codebook_node(codebook: Codebook) -> tuple[Task, da.Array]:
-    return constant(f"codebook-{codebook.device}-{codebook.fingerprint}", codebook)
-
-
-def common_parts(data: ModelData) -> tuple[int, list[str] | None, ValueRange]:
-    layout = BandLayout(data.fields["bands"], data.fields["band_names"])
-    return layout.count, layout.names, ValueRange(**data.fields["value_range"])
+def stored_layout(data: ModelData) -> BandLayout:
+    return BandLayout(data.fields["bands"], data.fields["band_names"])

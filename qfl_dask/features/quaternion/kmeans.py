@@ -1,15 +1,12 @@
 """The words: one minibatch pass by dask-ml, then parallel Lloyd passes on the encoder's kernel."""
 
-from typing import Any
-
 import dask.array as da
 import numpy as np
-from dask.delayed import delayed
 
-from qfl_dask.features.quaternion.settings import Settings
-from qfl_dask.jobs.collections import local_stage
-from qfl_dask.jobs.progress import progress_bar
-from qfl_dask.jobs.reductions import row_blocks, tree_sum
+from qfl_dask.features.quaternion.parameters import Parameters
+from qfl_dask.jobs.progress import progress_bar, reporting_to
+from qfl_dask.jobs.reductions import for_row_blocks, summed
+from qfl_dask.jobs.runner import compute_blocks
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.encoder import best_words, word_totals
 from qfl_dask.kernels.patch_basis import Projection
@@ -18,7 +15,7 @@ from qfl_dask.kernels.shortlist import FilterBank, SearchHint, make_hint
 _MAX_REVIVALS = 20
 
 
-def _minibatch(patches: da.Array, projection: Projection, settings: Settings) -> Array:
+def _minibatch(patches: da.Array, projection: Projection, settings: Parameters) -> Array:
     # Late, because they take seconds to import and only learning needs them.
     from dask_ml.wrappers import Incremental
     from sklearn.cluster import MiniBatchKMeans
@@ -28,7 +25,7 @@ def _minibatch(patches: da.Array, projection: Projection, settings: Settings) ->
     n_batches, remainder = divmod(len(patches), size)
     rows = (size,) * (n_batches - 1) + (size + remainder,)
     batches = patches.rechunk((rows, -1)).map_blocks(
-        projection, chunks=(rows, len(projection.offset)), meta=patches._meta
+        projection, chunks=(rows, len(projection.offset)), meta=np.empty((0, 0), patches.dtype)
     )
     estimator = MiniBatchKMeans(
         settings.n_words,
@@ -38,7 +35,7 @@ def _minibatch(patches: da.Array, projection: Projection, settings: Settings) ->
         compute_labels=False,
         random_state=settings.random_state,
     )
-    with local_stage("Minibatch k-means"):
+    with progress_bar("Minibatch k-means"):
         fitted = Incremental(estimator, shuffle_blocks=False).fit(batches)
     return np.asarray(fitted.cluster_centers_, np.float64)
 
@@ -64,31 +61,31 @@ def _totals_on_gpu(patches: Array, bank: FilterBank) -> Array:
 
 
 class Refinement:
-    """Passes over the blocks of a patch sample."""
+    """Lloyd's passes over the blocks of a patch sample."""
 
     def __init__(
         self, patches: da.Array, projection: Projection, hint: SearchHint, device: str
     ) -> None:
-        self.blocks = row_blocks(patches)
+        self.patches = patches
         self.projection = projection
         self.hint = hint
         self.totals = _totals_on_gpu if device == "cuda" else _totals
 
-    def _bank(self, words: Array) -> Any:
-        return delayed(FilterBank(*self.projection.filter_bank(words), self.hint))
+    def _bank(self, words: Array) -> FilterBank:
+        return FilterBank(*self.projection.filter_bank(words), self.hint)
 
     def means(self, words: Array) -> tuple[Array, Array]:
         """Each word's mean patch, projected, and whether it had none."""
-        bank = self._bank(words)
-        totals = tree_sum([delayed(self.totals)(block, bank) for block in self.blocks]).compute()
+        blocks = for_row_blocks(self.totals, self.patches, self._bank(words))
+        [totals] = compute_blocks(summed(blocks), "Assigning patches")
         counts = totals[:, -1:]
         return self.projection(totals[:, :-1] / counts.clip(1)), counts[:, 0] == 0
 
     def revived(self, words: Array, dead: Array) -> Array | None:
         """Move dead words onto the patches worst served; None if every patch is a word already."""
-        shared = self._bank(words), delayed(self.projection, traverse=False)
-        parts = [delayed(_worst_served)(block, *shared, dead.sum()) for block in self.blocks]
-        candidates = np.unique(np.concatenate(delayed(parts).compute()), axis=0)[::-1][: dead.sum()]
+        shared = self._bank(words), self.projection, dead.sum()
+        parts = compute_blocks(for_row_blocks(_worst_served, self.patches, *shared), "Reviving")
+        candidates = np.unique(np.concatenate(parts), axis=0)[::-1][: dead.sum()]
         candidates = candidates[candidates[:, 0] > 1e-4 * np.mean(words**2) * words.shape[1], 1:]
         if not len(candidates):
             return None
@@ -98,7 +95,7 @@ class Refinement:
 
 
 def learn_words(
-    patches: da.Array, projection: Projection, settings: Settings, device: str = "cpu"
+    patches: da.Array, projection: Projection, settings: Parameters, device: str = "cpu"
 ) -> tuple[Array, SearchHint]:
     """Cluster normalised, shuffled patches in the space of `projection`.
 
@@ -107,7 +104,7 @@ def learn_words(
     words = _minibatch(patches, projection, settings)
     hint = make_hint(*projection.filter_bank(words), patches.blocks[0][:4096].compute())
     refinement = Refinement(patches, projection, hint, device)
-    with progress_bar("Refining words") as update:
+    with progress_bar("Refining words") as update, reporting_to(None):
         for done in range(settings.n_passes + _MAX_REVIVALS):
             update(min(done, settings.n_passes), settings.n_passes + 1)
             means, dead = refinement.means(words)

@@ -1,28 +1,25 @@
-"""Unsupervised feature learning: patches, then a basis, then words."""
+"""Learning the paper's codebook without labels: patches, then a basis, then words."""
 
 import dask.array as da
-from dask.delayed import delayed
 
 from qfl_dask.errors import require_integer
-from qfl_dask.features.quaternion.codebook import Codebook
 from qfl_dask.features.quaternion.kmeans import learn_words
-from qfl_dask.features.quaternion.moment_learning import learn_moments
+from qfl_dask.features.quaternion.parameters import Parameters
 from qfl_dask.features.quaternion.sampling import PatchSample, sample_patches
-from qfl_dask.features.quaternion.settings import AnySettings, Settings
 from qfl_dask.features.quaternion.word_codebook import WordCodebook
 from qfl_dask.io.images.collection import ImageCollection
-from qfl_dask.jobs.collections import compute
 from qfl_dask.jobs.reductions import moments
+from qfl_dask.jobs.runner import compute_tasks
 from qfl_dask.jobs.threads import one_blas_thread
-from qfl_dask.kernels.devices import chosen
 from qfl_dask.kernels.patch_basis import PatchBasis, Projection, quaternion_pca, real_pca, z_scored
 
 
 def learn_projection(
-    patches: da.Array, bands: int, settings: Settings
+    patches: da.Array, bands: int, settings: Parameters
 ) -> tuple[PatchBasis, Projection]:
-    both = delayed([moments(patches[: settings.n_basis_patches]), moments(patches)])
-    of_basis_sample, of_all = compute(both, "Covariance")
+    """The principal axes of patches, and the whitening or reduction that words are found in."""
+    sums = [moments(patches[: settings.n_basis_patches]), moments(patches)]
+    of_basis_sample, of_all = compute_tasks([x.ref(0) for x in sums], sums, "Covariance")
     moment = of_basis_sample.second_moment
     basis = quaternion_pca(moment, bands) if settings.basis == "qpca" else real_pca(moment)
     if settings.n_components is None:
@@ -38,17 +35,17 @@ def learn_projection(
 
 @one_blas_thread
 def codebook_from_sample(
-    sample: PatchSample, settings: Settings, band_names: list[str] | None, device: str
+    sample: PatchSample, settings: Parameters, band_names: list[str] | None, device: str
 ) -> WordCodebook:
     basis, projection = learn_projection(sample.patches, sample.bands, settings)
     words, hint = learn_words(sample.patches, projection, settings, device)
     size = len(basis.eigenvalues)
     components = basis.eigenvectors[:, :: basis.parts].T.reshape(size, size, basis.parts)
     return WordCodebook(
-        settings,
         sample.bands,
         band_names,
         sample.value_range,
+        settings,
         basis.eigenvalues,
         components,
         projection,
@@ -58,10 +55,7 @@ def codebook_from_sample(
     )
 
 
-def learn_codebook(images: ImageCollection, settings: AnySettings, device: str) -> Codebook:
-    """The codebook then encodes on the same device."""
-    device = chosen(device)
-    if isinstance(settings, Settings):
-        sample = sample_patches(images, settings)
-        return codebook_from_sample(sample, settings, images.band_names, device)
-    return learn_moments(images, settings).on(device)
+def learn_word_codebook(images: ImageCollection, settings: Parameters, device: str) -> WordCodebook:
+    return codebook_from_sample(
+        sample_patches(images, settings), settings, images.band_names, device
+    )

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from qfl_dask.errors import InputError, require_integer
-from qfl_dask.features.quaternion.codebook import Codebook, common_parts
-from qfl_dask.features.quaternion.settings import MomentSettings
+from qfl_dask.features.quaternion.codebook import Codebook, stored_layout
+from qfl_dask.features.quaternion.parameters import moment_parameters
 from qfl_dask.io.images.collection import Tile
 from qfl_dask.io.model_store import ModelData
 from qfl_dask.jobs.threads import one_blas_thread
@@ -18,6 +18,7 @@ from qfl_dask.kernels.equivariant.encoder import MomentEncoder
 from qfl_dask.kernels.equivariant.harmonics import PARTS, Harmonics
 from qfl_dask.kernels.equivariant.symmetry import DISC, N_POSES, PATCH_SIDE, ring_points
 from qfl_dask.kernels.equivariant.words import Lattice, Words
+from qfl_dask.kernels.value_range import ValueRange
 
 MAX_PIXELS = 1 << 26
 
@@ -34,10 +35,9 @@ def _read_harmonics(data: ModelData, name: str, n_inputs: int) -> Harmonics:
 
 @dataclass(frozen=True, eq=False)
 class MomentCodebook(Codebook):
-    settings: MomentSettings
-    encoder: MomentEncoder
+    """What `QuaternionMoments` learns. It takes whole images, as float sums round by chunk."""
 
-    is_histogram = False
+    encoder: MomentEncoder
 
     @property
     def n_features(self) -> int:
@@ -47,15 +47,17 @@ class MomentCodebook(Codebook):
     def least_size(self) -> int:
         return self.encoder.least_size
 
-    @property
-    def halo(self) -> None:
-        """Sums of floats would round by the chunks."""
+    def feature_names(self) -> list[str]:
+        widths = self.encoder.map_harmonics.widths
+        n_of_maps = int(np.sum(widths * (widths + 1) // 2))
+        counts = {"map": n_of_maps, "ring": self.n_features - n_of_maps}
+        return [f"{layer}_moment{i}" for layer, count in counts.items() for i in range(count)]
 
     def usable_pixels(self, tile: Tile) -> Array:
         if tile.image_size[0] * tile.image_size[1] > MAX_PIXELS:
             raise InputError(
                 f"{tile.name} has over {MAX_PIXELS:,} pixels, the limit for one image. Cut it into "
-                "tiles, or map it with `qfl predict --window`."
+                "tiles, or map it as a raster, with a `window`."
             )
         return super().usable_pixels(tile)
 
@@ -76,12 +78,12 @@ class MomentCodebook(Codebook):
         return map(self.encoder.descriptors, maps, rings)
 
     @one_blas_thread
-    def tallies(self, like: Tile, pixels: Sequence[Array]) -> Array:
+    def pooled(self, like: Tile, pixels: Sequence[Array]) -> Array:
         layers = zip(*self._sums(pixels, _CORNER, _CORNER, like.image_size), strict=True)
         return self.encoder.descriptors(*(np.vstack(sums)[:, 0] for sums in layers))
 
     def word_patches(self) -> Array:
-        """The texture words, in their first pose."""
+        """The texture words in their first pose, as (words, y, x, band) patches."""
         filters, axes = self.encoder.words.filters, self.encoder.band_axes
         patches = np.zeros((len(filters) // N_POSES, PATCH_SIDE, PATCH_SIDE, self.bands))
         patches[:, *DISC.T] = filters[: len(patches)].reshape(len(patches), len(DISC), -1) @ axes
@@ -103,8 +105,8 @@ class MomentCodebook(Codebook):
 
     @classmethod
     def from_data(cls, data: ModelData) -> "MomentCodebook":
-        settings = MomentSettings(**data.fields["settings"])
-        bands, names, values = common_parts(data)
+        settings, layout = moment_parameters(data.fields["settings"]), stored_layout(data)
+        bands, values = layout.count, ValueRange(**data.fields["value_range"])
         lattice, radii = Lattice(*data.fields["lattice"]), sorted(data.fields["radii"])
         for length in *lattice, *radii:
             require_integer("a stride, cell or radius", length, 1, 32)
@@ -135,4 +137,4 @@ class MomentCodebook(Codebook):
             ],
             settings.n_levels,
         )
-        return cls(settings, bands, names, values, encoder)
+        return cls(bands, layout.names, values, settings, encoder)

@@ -1,6 +1,7 @@
 """Learning the default method's codebook, from crops of the images."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from dask.base import tokenize
@@ -9,13 +10,12 @@ from dask.task_spec import Task
 from qfl_dask.errors import InputError
 from qfl_dask.features.quaternion.codebook import require_size
 from qfl_dask.features.quaternion.moment_codebook import MomentCodebook
+from qfl_dask.features.quaternion.parameters import Parameters
 from qfl_dask.features.quaternion.sampling import sampled_images
-from qfl_dask.features.quaternion.settings import MomentSettings
 from qfl_dask.io.images.collection import ImageCollection, Tile, Tiles
 from qfl_dask.io.images.file_collection import require_one_format
-from qfl_dask.jobs.collections import compute
-from qfl_dask.jobs.graphs import array_of_boxes
-from qfl_dask.jobs.progress import progress_bar
+from qfl_dask.jobs.blocks import Blocks
+from qfl_dask.jobs.runner import compute_tasks
 from qfl_dask.jobs.threads import one_blas_thread
 from qfl_dask.kernels.equivariant.learning import Sizes, learn_encoder, sample_pixels
 from qfl_dask.kernels.value_range import ValueRange
@@ -39,7 +39,7 @@ def _crops(tiles: Tiles, quota: int, least: int, seed: int) -> list[Tile]:
     return crops
 
 
-def _sample_crops(images: ImageCollection, sizes: Sizes, seed: int) -> list[Tile]:
+def _sample_crops(images: ImageCollection, sizes: Sizes, seed: int) -> Blocks:
     side, bands = images.usual_shape
     area = min(side, _CROP_SIDE) ** 2
     count = int(np.clip(min(_SAMPLED_PIXELS, _SAMPLED_VALUES // bands) // area, 8, _MOST_CROPS))
@@ -47,25 +47,32 @@ def _sample_crops(images: ImageCollection, sizes: Sizes, seed: int) -> list[Tile
     images = images.take(np.sort(rows))
     details = -(-count // len(images)), sizes.lattice.reach(2 * sizes.radii[-1]), seed
     tasks = [Task(None, _crops, *part.tasks, *details) for part in images.partitions(None)]
-    boxes = array_of_boxes(
-        f"crops-{tokenize(images.token(), details)}", tasks, images.dependencies()
-    )
-    return [crop for crops in compute(boxes, "Sampling") for crop in crops]
+    name = f"crops-{tokenize(images.token(), details)}"
+    return Blocks(name, (len(tasks),), tasks.__getitem__, images.dependencies())
 
 
 @one_blas_thread
-def learn_moments(images: ImageCollection, settings: MomentSettings) -> MomentCodebook:
-    """The sample is small and bounded, so the client learns from it."""
-    sizes = Sizes.for_side(images.usual_shape[0])
-    sizes = sizes._replace(n_textures=settings.n_textures or sizes.n_textures)
-    tiles = _sample_crops(images, sizes, settings.random_state)
+def _learn(
+    source: str, names: list[str] | None, settings: Parameters, sizes: Sizes, *parts: list[Tile]
+) -> MomentCodebook:
+    tiles = [tile for part in parts for tile in part]
     bands, dtype, _ = require_one_format({tile.name: tile.format for tile in tiles})
     crops = [np.broadcast_to(tile.pixels, (*tile.pixels.shape[:2], bands)) for tile in tiles]
     random = np.random.default_rng(settings.random_state)
     if not len(pixels := sample_pixels(crops, random)):
-        raise InputError(f"{images.source} is all nodata.")
+        raise InputError(f"{source} is all nodata.")
     values = ValueRange.of(pixels, dtype)
     choices = settings.n_colours, settings.n_levels, settings.basis == "qpca"
-    with progress_bar("Learning words"):
-        encoder = learn_encoder(crops, pixels, values, sizes, *choices, random)
-    return MomentCodebook(settings, bands, images.band_names, values, encoder)
+    encoder = learn_encoder(crops, pixels, values, sizes, *choices, random)
+    return MomentCodebook(bands, names, values, settings, encoder)
+
+
+def learn_moments(images: ImageCollection, settings: Parameters) -> MomentCodebook:
+    """Learn a codebook in one task, from a bounded sample of crops of the images."""
+    sizes = Sizes.for_side(images.usual_shape[0])
+    sizes = sizes._replace(n_textures=settings.n_textures or sizes.n_textures)
+    crops = _sample_crops(images, sizes, settings.random_state)
+    learn = partial(_learn, images.source, images.band_names, settings, sizes)
+    task = Task(None, learn, *map(crops.ref, range(len(crops))))
+    codebook: MomentCodebook = compute_tasks([task], [crops], "Learning words")[0]
+    return codebook

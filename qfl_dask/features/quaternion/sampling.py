@@ -1,21 +1,21 @@
 """Random patches from a collection: the same ones for every chunking, in one read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
-import dask.array as da
 import numpy as np
 from dask.base import tokenize
-from dask.delayed import delayed
 from dask.task_spec import Task
 
 from qfl_dask.errors import InputError
 from qfl_dask.features.quaternion.codebook import require_size
-from qfl_dask.features.quaternion.settings import Settings
+from qfl_dask.features.quaternion.parameters import Parameters, patch_length
 from qfl_dask.io.images.collection import ImageCollection, Tile, Tiles
 from qfl_dask.io.images.decoding import Format
 from qfl_dask.io.images.file_collection import require_one_format
-from qfl_dask.jobs.collections import persist
-from qfl_dask.jobs.graphs import array_of_boxes
+from qfl_dask.jobs.blocks import Blocks, blocks_of
+from qfl_dask.jobs.progress import reporting_to
+from qfl_dask.jobs.runner import compute_tasks, persist_array
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.convolution import patch_offsets
 from qfl_dask.kernels.encoder import normalise_patches
@@ -30,7 +30,7 @@ _BLOCK_VALUES, _BLOCKS_IN_STEPS_OF, _LEAST_BLOCK = 5_000_000, 4, 2048
 
 @dataclass(frozen=True)
 class PatchSample:
-    patches: da.Array  # (patches, values) float32, normalised, shuffled and persisted
+    patches: Any  # (patches, values), shuffled: in the end a persisted Dask array, normalised
     bands: int
     value_range: ValueRange
 
@@ -47,6 +47,7 @@ class _Draw:
 
 
 def sampled_images(n_images: int, seed: int) -> Array:
+    """The ascending indices of the images that learning reads: all, or 4,096 of them."""
     if n_images <= _N_RUNS * _RUN_LENGTH:
         return np.arange(n_images)
     edges = np.arange(_N_RUNS + 1) * n_images // _N_RUNS
@@ -54,11 +55,11 @@ def sampled_images(n_images: int, seed: int) -> Array:
     return np.ravel(starts[:, None] + np.arange(_RUN_LENGTH))
 
 
-def _draw(tile: Tile, quota: int, settings: Settings) -> _Draw:
+def _draw(tile: Tile, quota: int, settings: Parameters) -> _Draw:
     """Choose positions in the whole image, and keep those whose patch lies in this tile."""
     size, bands = settings.patch_size, tile.pixels.shape[2]
     require_size(tile, size)
-    settings.n_values(bands)  # refuses a patch that is too long
+    patch_length(settings, bands)  # refuses a patch that is too long
     n_rows, n_columns = (length - size + 1 for length in tile.image_size)
     random = np.random.default_rng([settings.random_state, tile.image])
     positions = random.choice(n_rows * n_columns, min(quota, n_rows * n_columns), replace=False)
@@ -72,7 +73,7 @@ def _draw(tile: Tile, quota: int, settings: Settings) -> _Draw:
     return _Draw(tile.image, tile.name, tile.format, positions[here][whole], patches[whole])
 
 
-def _draw_all(tiles: Tiles, quota: int, settings: Settings) -> list[_Draw]:
+def _draw_all(tiles: Tiles, quota: int, settings: Parameters) -> list[_Draw]:
     return [_draw(tile, quota, settings) for tile in tiles if not tile.note.problem]
 
 
@@ -80,39 +81,57 @@ def _in_colour(draw: _Draw, bands: int) -> Array:
     return draw.patches if draw.format.bands == bands else draw.patches.repeat(bands, axis=1)
 
 
-def _shuffle(parts: Array, source: str, settings: Settings) -> tuple[Array, int, ValueRange]:
+def _shuffle(source: str, settings: Parameters, *parts: list[_Draw]) -> PatchSample:
     draws = [draw for part in parts for draw in part]
     bands, dtype, _ = require_one_format({draw.name: draw.format for draw in draws})
     keys = np.concatenate([(draw.image << 40) + draw.positions for draw in draws])
     if len(keys) < settings.n_words:
         raise InputError(
             f"{source} gave {len(keys):,} patches, fewer than the {settings.n_words:,} words. "
-            "Add images, or ask for fewer words."
+            "Add images, or lower `n_words`."
         )
     order = np.random.default_rng(settings.random_state).permutation(np.argsort(keys))
-    patches = np.concatenate([_in_colour(draw, bands) for draw in draws]).take(
-        order[: settings.n_patches], 0
-    )
-    return patches, bands, ValueRange.of(patches, dtype)
+    patches = np.concatenate([_in_colour(draw, bands) for draw in draws])
+    patches = patches.take(order[: settings.n_patches], 0)
+    return PatchSample(patches, bands, ValueRange.of(patches, dtype))
 
 
-def sample_patches(images: ImageCollection, settings: Settings) -> PatchSample:
-    """An equal share of `settings.n_patches` from each image, or all that a small one has."""
+def _outline(sample: PatchSample) -> PatchSample:
+    """The sample with only the shape of its patches, which is all that the client needs."""
+    return replace(sample, patches=sample.patches.shape)
+
+
+def _rows_of(sample: PatchSample, first: int, count: int) -> Any:
+    return sample.patches[first : first + count]
+
+
+def _shuffled_sample(images: ImageCollection, settings: Parameters) -> Blocks:
+    """One block, a `PatchSample` of the values as stored, left on the worker that made it."""
     images = images.take(sampled_images(len(images), settings.random_state))
-    quota = -(-settings.n_patches // len(images))
-    name = f"sample-patches-{tokenize(images.token(), settings.to_json())}"
+    quota, token = -(-settings.n_patches // len(images)), tokenize(images.token(), vars(settings))
     reads = [task for part in images.partitions(settings.patch_size - 1) for task in part.tasks]
     tasks = [Task(None, _draw_all, tiles, quota, settings) for tiles in reads]
-    draws = array_of_boxes(name, tasks, images.dependencies())
-    parts = persist(draws, "Sampling patches")
+    draws = Blocks(f"draw-{token}", (len(tasks),), tasks.__getitem__, images.dependencies())
+    shuffle = Task(None, _shuffle, images.source, settings, *map(draws.ref, range(len(draws))))
+    sample = Blocks(f"shuffle-{token}", (1,), lambda _: shuffle, [draws])
+    return blocks_of(persist_array(sample.as_array([[1]], object), "Sampling patches"))
 
-    sample = delayed(_shuffle, pure=True)(parts, images.source, settings).persist()
-    (n_patches, n_values), bands, value_range = delayed(
-        (sample[0].shape, sample[1], sample[2])
-    ).compute()
-    raw = da.from_delayed(sample[0], (n_patches, n_values), meta=np.empty((0, 0)))
+
+def sample_patches(images: ImageCollection, settings: Parameters) -> PatchSample:
+    """`n_patches` normalised patches: equally many of each image, or all that a small one has."""
+    raw = _shuffled_sample(images, settings)
+    with reporting_to(None):
+        [outline] = compute_tasks([Task(None, _outline, raw.ref(0))], [raw], "Sampling patches")
+    n_patches, n_values = outline.patches
     n_blocks = round_up(-(-n_patches * n_values // _BLOCK_VALUES), _BLOCKS_IN_STEPS_OF)
-    patches = raw.rechunk((max(-(-n_patches // n_blocks), _LEAST_BLOCK), -1)).map_blocks(
-        normalise_patches, value_range.floor(settings.variance_floor), meta=np.empty((0, 0), "f4")
-    )
-    return PatchSample(persist(patches, "Normalising patches"), bands, value_range)
+    size = max(-(-n_patches // n_blocks), _LEAST_BLOCK)
+    sizes = [min(size, n_patches - first) for first in range(0, n_patches, size)]
+
+    def cut(i: int, _: int) -> Task:
+        return Task(None, _rows_of, raw.ref(0), i * size, size)
+
+    blocks = Blocks(f"rows-{raw.name}", (len(sizes), 1), cut, [raw])
+    floor = outline.value_range.floor(settings.variance_floor)
+    patches = blocks.as_array((sizes, [n_values]), np.float32)
+    patches = patches.map_blocks(normalise_patches, floor, meta=np.empty((0, 0), np.float32))
+    return PatchSample(persist_array(patches, "Normalising"), outline.bands, outline.value_range)

@@ -8,19 +8,21 @@ from typing import Any
 import numpy as np
 
 from qfl_dask.errors import require_integer, require_positive
-from qfl_dask.features.quaternion.codebook import Codebook, common_parts
-from qfl_dask.features.quaternion.settings import Settings
+from qfl_dask.features.quaternion.codebook import Codebook, stored_layout
+from qfl_dask.features.quaternion.parameters import cells_of, patch_length, word_parameters
 from qfl_dask.io.images.collection import Tile
 from qfl_dask.io.model_store import ModelData
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.encoder import pool_words, word_strips
 from qfl_dask.kernels.patch_basis import Projection
 from qfl_dask.kernels.shortlist import FilterBank, SearchHint
+from qfl_dask.kernels.value_range import ValueRange
 
 
 @dataclass(frozen=True, eq=False)
 class WordCodebook(Codebook):
-    settings: Settings
+    """What `QuaternionFeatures` learns: a basis, the projection onto it, and the words."""
+
     eigenvalues: Array  # (components,)
     components: Array  # (components, entries, parts): basis vectors, with 4 parts in QPCA
     projection: Projection
@@ -30,16 +32,25 @@ class WordCodebook(Codebook):
     is_histogram = True
 
     @property
+    def cells(self) -> tuple[int, ...]:
+        return cells_of(self.settings.grid)
+
+    @property
     def n_features(self) -> int:
-        return self.settings.n_features
+        return len(self.words) * self.cells[0] * self.cells[1]
+
+    def feature_names(self) -> list[str]:
+        cells = [f"cell{y}_{x}_" for y, x in np.ndindex(self.cells)]
+        prefixes = cells if len(cells) > 1 else [""]
+        return [f"{prefix}word{i}" for prefix in prefixes for i in range(len(self.words))]
 
     @property
     def least_size(self) -> int:
-        return self.settings.patch_size
+        return int(self.settings.patch_size)
 
     @property
     def halo(self) -> int:
-        return self.settings.patch_size - 1
+        return self.least_size - 1
 
     @property
     def floor(self) -> float:
@@ -61,15 +72,15 @@ class WordCodebook(Codebook):
         return self.settings.patch_size, self.settings.stride, self.floor, bank
 
     def words_of(self, pixels: Array) -> Array:
-        """(rows, columns) for the patches of (y, x, band)."""
+        """The nearest word of each patch of a (y, x, band) image, as (rows, columns)."""
         if self.device == "cuda":
             from qfl_dask.kernels.cuda.words import encode
 
             return np.asarray(encode([pixels], *self._search)[0])
         return np.concatenate([words for _, words in word_strips(pixels, *self._search)])
 
-    def tallies(self, like: Tile, pixels: Sequence[Array]) -> Array:
-        size, stride, grid = self.settings.patch_size, self.settings.stride, self.settings.cells
+    def pooled(self, like: Tile, pixels: Sequence[Array]) -> Array:
+        size, stride, grid = self.settings.patch_size, self.settings.stride, self.cells
         skips, cells = [], []
         for origin, length, n_cells in zip(like.origin, like.image_size, grid, strict=True):
             n_patches = (length - size) // stride + 1
@@ -106,20 +117,20 @@ class WordCodebook(Codebook):
 
     @classmethod
     def from_data(cls, data: ModelData) -> "WordCodebook":
-        settings = Settings(**data.fields["settings"])
-        (bands, names, value_range), rank = common_parts(data), data.fields["search_rank"]
-        n_values = settings.n_values(bands)
+        settings, layout = word_parameters(data.fields["settings"]), stored_layout(data)
+        value_range, rank = ValueRange(**data.fields["value_range"]), data.fields["search_rank"]
+        n_values = patch_length(settings, layout.count)
         require_integer("search_rank", rank, 1, n_values)
         require_positive("the variance floor", value_range.floor(settings.variance_floor))
 
         parts = 4 if settings.basis == "qpca" else 1
-        size = settings.patch_size**2 * -(-bands // parts)
+        size = settings.patch_size**2 * -(-layout.count // parts)
         dimensions = (settings.n_components or size) * parts
         return cls(
-            settings,
-            bands,
-            names,
+            layout.count,
+            layout.names,
             value_range,
+            settings,
             data.array("eigenvalues", np.float64, size),
             data.array("components", np.float64, size, size, parts),
             Projection(

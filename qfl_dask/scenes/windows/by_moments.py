@@ -3,13 +3,13 @@
 import numpy as np
 from dask.task_spec import Task
 
-from qfl_dask.estimators.linear_svm import LinearHead
 from qfl_dask.features.quaternion.moment_codebook import MomentCodebook
 from qfl_dask.jobs.threads import one_blas_thread
 from qfl_dask.jobs.tiling import Tile, Tiling
 from qfl_dask.jobs.windows import Windows
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.value_range import LARGEST_VALUE
+from qfl_dask.scenes.parts import Head
 from qfl_dask.scenes.windows.layout import Layout, WindowTasks, as_image
 
 _WINDOWS_A_SIDE, _PIXELS_A_SIDE = 24, 2048  # at most, in a block
@@ -23,7 +23,7 @@ def _moment_probabilities(
     lefts: Array,
     window: int,
     codebook: MomentCodebook,
-    head: LinearHead,
+    head: Head,
 ) -> Array:
     pixels = as_image(planes, nodata)
     has_data = (

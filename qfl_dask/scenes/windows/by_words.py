@@ -6,7 +6,6 @@ from dask.base import tokenize
 from dask.task_spec import Task
 
 from qfl_dask.errors import InputError
-from qfl_dask.estimators.linear_svm import LinearHead
 from qfl_dask.features.quaternion.word_codebook import WordCodebook
 from qfl_dask.jobs.blocks import Constant, Stage
 from qfl_dask.jobs.tiling import TILE_SIZE, Tile, Tiling
@@ -14,6 +13,7 @@ from qfl_dask.jobs.windows import Windows
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.encoder import pool_windows
 from qfl_dask.kernels.search import NO_WORD
+from qfl_dask.scenes.parts import Head
 from qfl_dask.scenes.windows.layout import Layout, WindowTasks, as_image
 
 _WORDS_A_SIDE = 4 * TILE_SIZE
@@ -46,16 +46,14 @@ def _word_plane(
     return stage.as_array(tiling.chunks, _word_dtype(codebook))
 
 
-def _probabilities(
-    words: Array, span: int, hop: int, codebook: WordCodebook, head: LinearHead
-) -> Array:
+def _probabilities(words: Array, span: int, hop: int, codebook: WordCodebook, head: Head) -> Array:
     """(class, y, x) for windows of `span` words a side, `hop` words apart."""
     settings, words = codebook.settings, np.ascontiguousarray(words)
-    cells = [np.arange(span) * n_cells // span for n_cells in settings.cells]
+    cells = [np.arange(span) * n_cells // span for n_cells in codebook.cells]
     n_rows, n_columns = ((length - span) // hop + 1 for length in words.shape)
     probabilities = np.full((n_rows, n_columns, len(head.classes)), np.nan, np.float32)
     for row in range(n_rows):
-        counts = np.zeros((n_columns, *settings.cells, settings.n_words), np.int32)
+        counts = np.zeros((n_columns, *codebook.cells, settings.n_words), np.int32)
         pool_windows(words[row * hop :][:span], hop, cells[0], cells[1], counts)
         has_data = words[row * hop + span // 2, span // 2 :: hop][:n_columns] != NO_WORD
         counts = counts.reshape(n_columns, -1)[has_data]
@@ -67,7 +65,7 @@ def _probabilities(
 def word_blocks(layout: Layout, codebook: WordCodebook, shared: Constant) -> WindowTasks:
     size, stride = codebook.settings.patch_size, codebook.settings.stride
     if layout.step % stride:
-        raise InputError(f"The step must be a multiple of the model's stride, {stride}.")
+        raise InputError(f"`step` must be a multiple of the model's stride, {stride}.")
     words = _word_plane(layout.planes, layout.nodata, codebook, shared)
     span, hop, windows = (layout.window - size) // stride + 1, layout.step // stride, Windows(words)
 

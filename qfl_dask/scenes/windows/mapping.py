@@ -7,10 +7,11 @@ import numpy as np
 import xarray as xr
 from affine import Affine
 from dask.base import tokenize
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import Task
 
 from qfl_dask.errors import InputError, require_integer
-from qfl_dask.features.quaternion.codebook import Codebook
+from qfl_dask.features.quaternion.codebook import Encoder
+from qfl_dask.features.quaternion.moment_codebook import MomentCodebook
 from qfl_dask.features.quaternion.scale_check import scale_check
 from qfl_dask.features.quaternion.word_codebook import WordCodebook
 from qfl_dask.io.band_layouts import BandLayout
@@ -18,10 +19,11 @@ from qfl_dask.io.classes import map_of
 from qfl_dask.io.images.opening import as_collection
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.values import nodata_of
-from qfl_dask.jobs.blocks import Blocks, Constant, Stage
+from qfl_dask.jobs.blocks import Blocks, Stage
 from qfl_dask.jobs.inputs import in_tiles
 from qfl_dask.jobs.tiling import TILE_SIZE
-from qfl_dask.scenes.model import SceneModel
+from qfl_dask.scenes.parts import Head, head_constant, require_takes_images
+from qfl_dask.scenes.windows.by_images import image_blocks
 from qfl_dask.scenes.windows.by_moments import moment_blocks
 from qfl_dask.scenes.windows.by_words import word_blocks
 from qfl_dask.scenes.windows.layout import Layout
@@ -30,8 +32,8 @@ MAX_WINDOW = 8192
 _PROBES_A_SIDE = 3
 
 
-def _check(cube: xr.DataArray, codebook: Codebook) -> Stage:
-    """A stage that fails unless squares from all over the raster suit the codebook."""
+def _check(cube: xr.DataArray, encoder: Encoder) -> Stage:
+    """A stage that fails unless squares from all over the raster suit the encoder."""
     sides = [min(length, TILE_SIZE) for length in cube.shape[1:]]
     ys, xs = (
         np.linspace(0, length - side, _PROBES_A_SIDE + 2, dtype=int)[1:-1]
@@ -43,13 +45,8 @@ def _check(cube: xr.DataArray, codebook: Codebook) -> Stage:
     coords = {"file": ("image", [cube.encoding["source"]] * len(squares))}
     attrs = {"nodata": nodata_of(cube)}
     probes = xr.DataArray(da.stack(squares), coords, ("image", *cube.dims), attrs=attrs)
-    check = scale_check(as_collection(probes), codebook)
-    task = Task(None, _passed, TaskRef((check.name, 0)))
-    return Stage(f"passed-{check.name}", (1,), lambda _: task, [check], title="Checking")
-
-
-def _passed(check: object) -> dict[str, Any]:
-    return {}
+    check = scale_check(as_collection(probes), encoder)
+    return Stage(f"passed-{check.name}", (1,), check.ref, [check], title="Checking")
 
 
 def _once_checked(check: object, block: Any) -> Any:
@@ -57,34 +54,43 @@ def _once_checked(check: object, block: Any) -> Any:
 
 
 def map_windows(
-    model: SceneModel, cube: xr.DataArray, window: int, step: int, min_confidence: float | None
+    encoder: Encoder,
+    head: Head,
+    cube: xr.DataArray,
+    window: int,
+    step: int,
+    min_confidence: float | None,
 ) -> xr.Dataset:
     """A cell for each whole window, centred on it, and `step` pixels wide."""
-    codebook, classes, source = model.codebook, model.head.classes, cube.encoding["source"]
-    require_integer("window", window, codebook.least_size, MAX_WINDOW)
+    require_takes_images(encoder)
+    classes, source = head.classes, cube.encoding["source"]
+    require_integer("window", window, encoder.least_size, MAX_WINDOW)
     require_integer("step", step, 1, MAX_WINDOW)
     if window > min(cube.shape[1:]):
         raise InputError(
             "{} has {}×{} pixels, too few for the window.".format(source, *cube.shape[1:])
         )
-    places = codebook.layout.places_in(BandLayout.of(cube), range(codebook.bands), source)
-    cube = cube if np.array_equal(places, np.arange(len(cube))) else cube[places]
-    check, planes = _check(cube, codebook), in_tiles(cube.data)
+    indices = encoder.layout.places_in(BandLayout.of(cube), range(encoder.bands), source)
+    cube = cube if np.array_equal(indices, np.arange(len(cube))) else cube[indices]
+    check, planes = _check(cube, encoder), in_tiles(cube.data)
     layout = Layout(planes, nodata_of(cube), window, step)
-    learned = Constant.of(f"window-codebook-{codebook.device}-{codebook.fingerprint}", codebook)
-    head = Constant.of(f"window-head-{model.head.to_data().checksum()}", model.head)
-    if isinstance(codebook, WordCodebook):
-        tiling, task_for, read = word_blocks(layout, codebook, learned)
+    learned, trained = encoder.as_constant(), head_constant(head)
+    if isinstance(encoder, WordCodebook):
+        tiling, task_for, read = word_blocks(layout, encoder, learned)
+    elif isinstance(encoder, MomentCodebook):
+        tiling, task_for, read = moment_blocks(layout, encoder)
     else:
-        tiling, task_for, read = moment_blocks(layout, codebook)
+        tiling, task_for, read = image_blocks(layout)
 
     def task(_: int, row: int, column: int) -> Task:
-        tile = tiling[row * tiling.n_columns + column]
-        return Task(None, _once_checked, check.ref(0), task_for(tile, learned.ref(), head.ref()))
+        tile = tiling.at(row, column)
+        return Task(None, _once_checked, check.ref(0), task_for(tile, learned.ref(), trained.ref()))
 
-    name = f"windows-{tokenize(planes.name, layout.nodata, learned.name, head.name, window, step)}"
+    token = tokenize(planes.name, layout.nodata, learned.name, trained.name, window, step)
     chunks = (len(classes),), *tiling.chunks
-    blocks = Blocks(name, tuple(map(len, chunks)), task, [check, read, learned, head])
+    blocks = Blocks(
+        f"windows-{token}", tuple(map(len, chunks)), task, [check, read, learned, trained]
+    )
     data = blocks.as_array(chunks, np.float32)
     names = dict(enumerate(classes.tolist(), 1)) if classes.dtype.kind == "U" else {}
     probabilities = xr.DataArray(data, {"class": list(names) or classes}, ("class", "y", "x"))

@@ -1,0 +1,135 @@
+"""Codebooks and feature stores on disk, and the resumable jobs that write them."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from qfl_dask.errors import AlreadyFinished, InputError
+from qfl_dask.features.quaternion.codebook import Codebook, Encoder
+from qfl_dask.features.quaternion.encoding import Encoded, encoded_blocks
+from qfl_dask.features.quaternion.moment_codebook import MomentCodebook
+from qfl_dask.features.quaternion.sampling import sampled_images
+from qfl_dask.features.quaternion.scale_check import scale_check
+from qfl_dask.features.quaternion.word_codebook import WordCodebook
+from qfl_dask.io.classes import NO_CLASS
+from qfl_dask.io.images.collection import ImageCollection
+from qfl_dask.io.images.opening import as_paths
+from qfl_dask.io.model_store import ModelData, read_model, write_model
+from qfl_dask.io.outputs.archive_stores import archive_store_job, row_coords, write_rows
+from qfl_dask.io.outputs.archives import (
+    BULK,
+    NOTES,
+    Archive,
+    Ledger,
+    Parts,
+    Summary,
+    note_columns,
+    stored_notes,
+    work_through,
+)
+from qfl_dask.io.outputs.staging import Inputs, Job, Output, Plan, facts_of, writing
+from qfl_dask.io.stores import Kind, read_record, reading
+from qfl_dask.jobs.runner import compute_blocks
+from qfl_dask.jobs.scratch import Columns
+from qfl_dask.kernels import Array
+from qfl_dask.kernels.devices import chosen
+from qfl_dask.locations import Location, PathLike, locate
+
+_VALUES_A_CHUNK, _VALUES_A_TASK, _MOST_ROWS = 1 << 20, 1 << 22, 1024
+
+
+def codebook_from(data: ModelData) -> Codebook:
+    methods: Any = {"words": WordCodebook, "moments": MomentCodebook}
+    codebook: Codebook = methods[data.fields.get("method", "words")].from_data(data)
+    return codebook
+
+
+def read_codebook(path: Location) -> Codebook:
+    """The codebook in a saved codebook, a scene model or a feature store."""
+    if read_record(path, "codebook", "scene model", "features")["kind"] == "features":
+        path = path / "codebook"
+    data = read_model(path, "codebook", "scene model")
+    if data.fields.get("method") in ("embeddings", "transformer"):
+        raise InputError(f"{path} has no codebook: its features are not qfl's own.")
+    with reading(path):
+        return codebook_from(data)
+
+
+def training_facts(
+    scenes: Any, labels: Any, seed: int, device: str, *settings: object
+) -> dict[str, int]:
+    """What training depends on. Only the files that are sampled or have a label are looked at."""
+    labelled = np.flatnonzero(np.asarray(labels, object) != NO_CLASS)
+    contents = Archive.of(scenes).contents(np.union1d(labelled, sampled_images(len(scenes), seed)))
+    inputs = contents, labelled.tolist(), [str(labels[row]) for row in labelled]
+    return facts_of(input=inputs, setting=settings, device=chosen(device))
+
+
+def write_once(
+    output: Output, kind: Kind, facts: dict[str, int] | None, train: Callable[[], ModelData]
+) -> bool:
+    """Save what `train` gives; or return False if the output is there, from the same facts."""
+    try:
+        with writing(output, Plan(kind, facts)) as job:
+            write_model(job.target, kind, train())
+    except AlreadyFinished:
+        return False
+    return True
+
+
+def archive_output(
+    images: object, path: PathLike, overwrite: bool, update: bool, scratch: "PathLike | None"
+) -> Output:
+    """The output of a job with a row for each image, whose inputs must be other paths."""
+    if not (sources := as_paths(images)):
+        raise InputError("A job that resumes knows images by their files. Give paths, not arrays.")
+    Inputs(sources).require_apart(locate(path))
+    return Output.at(path, overwrite, update, scratch)
+
+
+class Work(NamedTuple):
+    for_rows: Callable[[Array], Parts]  # the descriptors of these rows, and the notes on them
+    per_task: int  # rows
+
+
+def _rows_in(n_values: int, encoder: Encoder) -> int:
+    return int(np.clip(n_values // encoder.n_features, 1, _MOST_ROWS))
+
+
+def _as_columns(encoded: Encoded) -> Columns:
+    return note_columns(encoded.notes) | {BULK: encoded.rows}
+
+
+def encoding_work(images: ImageCollection, encoder: Encoder) -> Work:
+    """How to encode an archive past any bad file. Its scale is checked now."""
+    compute_blocks(scale_check(images, encoder), "Checking")
+    noting = images.taking_notes(_rows_in(_VALUES_A_TASK, encoder))
+
+    def for_rows(rows: Array) -> Parts:
+        blocks, sizes = encoded_blocks(noting.take(rows), encoder, _as_columns)
+        return Parts(sizes, blocks)
+
+    return Work(for_rows, noting.per_task)
+
+
+def encode_archive(images: ImageCollection, codebook: Codebook, output: Output) -> Summary:
+    """Write a feature store: the descriptor of each image, and the codebook that made them."""
+    archive, n_features = Archive.of(images), codebook.n_features
+
+    def make(job: Job) -> Ledger:
+        earlier = stored_notes(job.previous) if job.previous else None
+        ledger = work_through(archive, *encoding_work(images, codebook), job, earlier, "Encoding")
+        size = min(_rows_in(_VALUES_A_CHUNK, codebook), len(images))
+        data = ledger.bulk(job, "features", (n_features,), np.float32, size)
+        coords, attrs = row_coords(archive, ledger), {"codebook": codebook.fingerprint}
+        array = xr.DataArray(data, coords, ("image", "feature"), "features", attrs)
+        notes = {name: ledger.columns[name] for name in NOTES}
+        add = partial(write_model, job.target / "codebook", "codebook", codebook.to_data())
+        write_rows(job, "features", array, (size, n_features), notes, ledger.token, add)
+        return ledger
+
+    facts = {"codebook": codebook.fingerprint, "device": codebook.device}
+    return archive_store_job(archive, output, "features", make, **facts)
