@@ -1,6 +1,8 @@
 import uuid
+from contextlib import nullcontext
 from pathlib import Path
 
+import dask
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ import xarray as xr
 
 import qfl_dask as qfl
 from qfl_dask.io.outputs import publishing
+from qfl_dask.jobs.progress import reporting_to
 from qfl_dask.locations import files_under, locate, names_in, remove
 from tests.support import GRID, fields, ground_box, write_shapes, write_tiff
 
@@ -78,6 +81,22 @@ def test_a_store_half_copied_into_place_is_unfinished_and_then_resumed(
     np.testing.assert_array_equal(qfl.open_raster(f"{bucket}/map.zarr")[0], expected)
     with pytest.raises(SystemExit, match="is not a qfl images store, so it stays"):
         qfl_command(f"ingest images -o {bucket}/images --overwrite")
+
+
+def test_an_interrupted_store_in_a_bucket_keeps_its_blocks(s3_server, here):
+    def stop(done, total):
+        if done == 3:
+            raise KeyboardInterrupt
+
+    path, counts = locate(f"s3://bucket/{uuid.uuid4().hex}/cube.zarr"), []
+    with pytest.raises(KeyboardInterrupt), reporting_to(lambda title: nullcontext(stop)):
+        with dask.config.set(scheduler="synchronous"):
+            qfl.ingest("cube.tif", path)
+    with reporting_to(lambda title: nullcontext(lambda done, total: counts.append(done))):
+        qfl.ingest("cube.tif", path)
+    assert counts == [4, 5, 6, 7, 8, 9]
+    np.testing.assert_array_equal(qfl.open_raster(path), qfl.open_raster("cube.tif"))
+    assert names_in(path.parent) == ["cube.zarr"]
 
 
 @pytest.mark.parametrize("protocol", ["s3", "memory"])

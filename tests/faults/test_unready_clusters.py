@@ -51,7 +51,7 @@ def test_a_first_worker_without_this_version_is_named(qfl_command, here, text, m
 
 
 def test_a_task_checks_the_version_too(client, monkeypatch):
-    monkeypatch.setattr("qfl_dask.jobs.graphs.__version__", "9.9")
+    monkeypatch.setattr("qfl_dask.jobs.blocks.__version__", "9.9")
     with pytest.raises(OSError, match=r"has qfl-dask .*, and the client has 9\.9"):
         client.compute(qfl.load("scenes").predict("images").data, sync=True)
 
