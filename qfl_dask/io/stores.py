@@ -125,7 +125,7 @@ def new_store(
 def write_small(path: Location, dataset: xr.Dataset) -> None:
     """Write coordinates, and other variables that fit in memory."""
     group = open_group(path, "r+")
-    dataset = dataset.drop_encoding().assign_attrs(group.attrs)
+    dataset = dataset.drop_encoding().assign_attrs(qfl=group.attrs["qfl"])
     encoding = {
         name: {"chunks": (min(len(x), _ROWS_A_CHUNK), *x.shape[1:])}
         for name, x in dataset.variables.items()

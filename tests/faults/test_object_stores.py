@@ -89,9 +89,12 @@ def test_an_interrupted_store_in_a_bucket_keeps_its_blocks(s3_server, here):
             raise KeyboardInterrupt
 
     path, counts = locate(f"s3://bucket/{uuid.uuid4().hex}/cube.zarr"), []
-    with pytest.raises(KeyboardInterrupt), reporting_to(lambda title: nullcontext(stop)):
-        with dask.config.set(scheduler="synchronous"):
-            qfl.ingest("cube.tif", path)
+    with (
+        pytest.raises(KeyboardInterrupt),
+        reporting_to(lambda title: nullcontext(stop)),
+        dask.config.set(scheduler="synchronous"),
+    ):
+        qfl.ingest("cube.tif", path)
     with reporting_to(lambda title: nullcontext(lambda done, total: counts.append(done))):
         qfl.ingest("cube.tif", path)
     assert counts == [4, 5, 6, 7, 8, 9]
