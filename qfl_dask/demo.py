@@ -11,9 +11,11 @@ from qfl_dask.errors import AlreadyFinished
 from qfl_dask.evaluation.metrics import confusion_matrix, summarise
 from qfl_dask.evaluation.pixels import nearest_by_position
 from qfl_dask.evaluation.splits import draw_per_class
+from qfl_dask.features.quaternion.extractors import QuaternionFeatures
 from qfl_dask.io.outputs.geotiff import tiff_receipt
 from qfl_dask.io.outputs.maps import Origin, map_job
-from qfl_dask.io.outputs.staging import Output, facts_of, staged
+from qfl_dask.io.outputs.receipts import facts_of
+from qfl_dask.io.outputs.staging import Output, staged
 from qfl_dask.io.samples import CLASS_NAMES, false_colour, indian_pines
 from qfl_dask.io.stores import reading
 from qfl_dask.kernels import Array
@@ -22,7 +24,6 @@ from qfl_dask.pixels.classifier import PixelClassifier
 from qfl_dask.reports import accuracy, pictures
 from qfl_dask.reports.plates import confusion_plate
 from qfl_dask.reports.report import Plate, Plates, Report, as_json
-from qfl_dask.scenes.classifier import QuaternionFeatures
 from qfl_dask.version import __version__
 
 _TITLE = "Indian Pines"

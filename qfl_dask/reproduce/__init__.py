@@ -4,8 +4,8 @@ from functools import partial
 from typing import Any, Literal
 
 from qfl_dask.errors import InputError, require_choice, require_integer
-from qfl_dask.features.quaternion.settings import Settings
-from qfl_dask.io.outputs.staging import facts_of
+from qfl_dask.features.quaternion.extractors import QuaternionFeatures
+from qfl_dask.io.outputs.receipts import facts_of
 from qfl_dask.kernels.devices import Device, chosen
 from qfl_dask.locations import PathLike, existing, stamp
 from qfl_dask.presets import ProfileName
@@ -56,9 +56,9 @@ def reproduce_paper(
     if source and data_set in scenes.TITLES:
         if profile != "reconstruction":
             raise InputError(f"`profile` is for cubes, and {data_set} is images.")
-        settings = Settings(random_state=random_state, **sizes)
+        features = QuaternionFeatures(random_state=random_state, **sizes)
         run = partial(
-            scenes.reproduce_scenes, data_set, source, settings, repeats, parts, chosen(device)
+            scenes.reproduce_scenes, data_set, source, features, repeats, parts, chosen(device)
         )
     elif sizes:
         raise InputError(f"`n_words` and `n_patches` are for images, and {data_set} is a cube.")
