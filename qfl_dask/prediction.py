@@ -180,7 +180,7 @@ def predict(
     Inputs(sources).require_apart(output.path)
     if is_path(model):
         read_record(locate(model), "scene model", "pixel model")
-        model = load(model)
+        model = load(model, trusted=trusted)
     if not hasattr(model, "classify") or not hasattr(model, "classes_"):
         raise InputError(f"model must be a fitted classifier of qfl, not {type(model).__name__}.")
     if not hasattr(model, "classify_windows"):

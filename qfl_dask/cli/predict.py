@@ -1,7 +1,7 @@
 """`qfl predict`"""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
 from cyclopts import Parameter
 
@@ -32,6 +32,14 @@ class ResultFlags:
 
 DEFAULT_RESULTS = ResultFlags()
 
+Trusted: TypeAlias = Annotated[
+    str,
+    Parameter(
+        help="The foreign types that the model may load, such as a.B,c.D. They run code.",
+        show_default=False,
+    ),
+]
+
 
 def predict(
     model: Annotated[str, Parameter(help="What `scenes train` or `pixels train` wrote.")],
@@ -42,6 +50,7 @@ def predict(
     *,
     destination: Destination,
     update: Update = False,
+    trusted: Trusted = "",
     results: ResultFlags = DEFAULT_RESULTS,
     reading: Reading = DEFAULT_READING,
     computing: Computing = DEFAULT_COMPUTING,
@@ -57,7 +66,7 @@ def predict(
     options: dict[str, Any] = vars(results) | vars(destination) | {"update": update}
     options |= {"device": computing.device, "scratch": computing.scratch}
     with computing.session():
-        done = prediction.predict(model, sources, **options)
+        done = prediction.predict(model, sources, trusted=trusted.split(","), **options)
     if done.table:
         return report_archive(done.table, destination.path)
     for path, shape in done.written.items():

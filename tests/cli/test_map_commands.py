@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -7,6 +9,7 @@ import numpy as np
 import pytest
 import rasterio.shutil
 import xarray as xr
+from sklearn.tree import DecisionTreeClassifier
 
 import qfl_dask as qfl
 from qfl_dask.io.outputs import maps
@@ -163,6 +166,26 @@ def test_python_maps_an_opened_cube(scene, model):
         qfl.predict(model, cube, "c.tif", window=8)
     with pytest.raises(qfl.InputError, match="must be a fitted classifier"):
         qfl.predict(qfl.PixelClassifier(), cube, "c.tif")
+
+
+class OwnTree(DecisionTreeClassifier):
+    pass
+
+
+def test_a_foreign_type_maps_only_once_it_is_trusted(qfl_command):
+    write_tiff(Path("cube.tif"), CUBE[:45, :50], **GRID)
+    own = qfl.PixelClassifier(ensemble=OwnTree()).fit("cube.tif", LABELS[:45, :50]).save("own")
+    flag = f"--trusted {__name__}.OwnTree"
+    with pytest.raises(SystemExit, match=flag):
+        qfl_command("predict own cube.tif -o map.tif")
+    qfl_command("predict own cube.tif -o map.tif", flag)
+    np.testing.assert_array_equal(qfl.open_raster("map.tif")[0], own.predict("cube.tif"))
+
+
+def test_mapping_pixels_imports_nothing_of_the_scene_method(scene):
+    code = "import sys, qfl_dask as q; q.predict('model', 'cube.tif', 'a.tif'); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"qfl_dask.scenes", "geopandas"} & set(modules)
 
 
 def test_training_on_several_scenes_by_flags_or_manifest(qfl_command):

@@ -17,13 +17,14 @@ from pathlib import Path
 from time import monotonic, sleep
 from typing import Any
 
-import psutil
+import psutil  # type: ignore[import-untyped]
 
 from qfl_dask.jobs.progress import progress_bar
 from qfl_dask.locations import Location, make_folder, names_in, remove, write_whole
 
 LEASE_SECONDS = 30.0
 _BEATS_A_LEASE, _POLL_SECONDS = 10, 0.5
+_DEAD, _PAUSED = ("dead", "zombie"), ("stopped", "tracing-stop")
 
 
 def _machine() -> str:
@@ -35,13 +36,13 @@ def _machine() -> str:
 
 
 def _process_status(holder: dict[str, Any]) -> str | None:
-    """As psutil names it, or None if this machine cannot tell."""
-    try:
-        return psutil.Process(holder["pid"]).status() if holder["machine"] == _machine() else None
-    except psutil.NoSuchProcess:
-        return psutil.STATUS_DEAD
-    except psutil.AccessDenied:
+    """The state of a claim's process in psutil's words, or None if this machine cannot tell."""
+    if holder["machine"] != _machine():
         return None
+    try:
+        return str(psutil.Process(holder["pid"]).status())
+    except psutil.Error as error:
+        return "dead" if isinstance(error, psutil.NoSuchProcess) else None
 
 
 class Claim:
@@ -55,6 +56,7 @@ class Claim:
         self._heart = threading.Thread(target=self._beat, daemon=True)
 
     def _is_silent(self, rival: Location, is_paused: bool) -> bool:
+        """Whether a whole lease has passed, on this run's clock, with no new heartbeat."""
         beat = b""
         with suppress(FileNotFoundError):
             beat = rival.with_suffix(".beat").read_bytes()
@@ -73,8 +75,7 @@ class Claim:
                 except FileNotFoundError:
                     continue
                 status = _process_status(holder)
-                is_dead = status in (psutil.STATUS_DEAD, psutil.STATUS_ZOMBIE)
-                is_paused = status in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+                is_dead, is_paused = status in _DEAD, status in _PAUSED
                 if not is_dead and not self._is_silent(self.folder / name, is_paused):
                     return f"process {holder['pid']} on {holder['host']}"
                 remove(self.folder / name)

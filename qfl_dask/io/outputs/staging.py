@@ -121,7 +121,7 @@ def _differences(ours: Facts, theirs: Facts) -> list[str]:
 
 
 class _Staging:
-    """The steps of `writing`."""
+    """One run's dealings with its output, and with what earlier runs left beside it."""
 
     def __init__(self, output: Output, plan: Plan) -> None:
         self.output, self.plan = output, plan
@@ -239,7 +239,9 @@ class _Staging:
                 if note.scratch != self.note.scratch:
                     self.discard_scratch(note)
                 # Under a new name, the folder is out of reach of a run that lost its claim.
-                self.folder = folder.rename(self.folder) if isinstance(folder, Path) else folder
+                self.folder = (
+                    folder.rename(str(self.folder)) if isinstance(folder, Path) else folder
+                )
                 continue
             if note.identity and note.identity != self.note.identity:
                 self.require_replaceable(note.identity)

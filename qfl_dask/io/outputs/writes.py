@@ -4,7 +4,7 @@ Every chunk is written, even one of fill values, and none appears in part. So th
 are the record of what is done.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +21,7 @@ from qfl_dask.locations import Location, files_under
 
 
 def _chunk_of(array: Any, index: Index) -> Index:
-    return (0,) * (array.ndim - len(index)) + index
+    return (0,) * (int(array.ndim) - len(index)) + index
 
 
 @dataclass(frozen=True)
@@ -36,16 +36,16 @@ class ZarrBlocks:
         return str(self.store)
 
     def finished(self) -> set[Index]:
-        indices = np.ndindex(self.shape)
+        indices: Iterable[Index] = np.ndindex(self.shape)
         for array in self.arrays:
             present = {x for x, (size, _) in files_under(self.store / array.path).items() if size}
             key_of = array.metadata.encode_chunk_key
-            indices = [at for at in indices if present and key_of(_chunk_of(array, at)) in present]  # type: ignore[assignment]
+            indices = [at for at in indices if present and key_of(_chunk_of(array, at)) in present]
         return set(indices)
 
     def write(self, index: Index, blocks: list[Array]) -> None:
         root = "zarr.json" if self.arrays[0].metadata.zarr_format == 3 else ".zgroup"
-        if not (self.store / root).exists():  # nor may a task that outlives its job bring it back
+        if not (self.store / root).exists():  # on a worker that cannot see it, or after the job
             raise out_of_reach(self.store)
         for array, block in zip(self.arrays, blocks, strict=True):
             array.with_config({"write_empty_chunks": True}).blocks[_chunk_of(array, index)] = block
