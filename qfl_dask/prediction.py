@@ -81,7 +81,8 @@ class _Mapper:
         self.facts = {"setting": results, "model": model.fingerprint}
         self.classify: Callable[..., xr.Dataset] = model.classify
         if results.window is not None:
-            self.facts["device"] = chosen(model.get_params()["device"])
+            own = getattr(model.features, "device", "auto")
+            self.facts["device"] = chosen(own if model.device == "auto" else model.device)
             self.classify = partial(
                 model.classify_windows, window=results.window, step=results.step
             )

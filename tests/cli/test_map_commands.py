@@ -13,7 +13,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import qfl_dask as qfl
 from qfl_dask.io.outputs import maps
-from qfl_dask.jobs import passes
+from qfl_dask.jobs import inputs
 from tests.support import GRID, fields, ground_box, small_recipe, write_shapes, write_tiff
 
 FLAGS = "--trees 9"
@@ -207,7 +207,7 @@ def test_training_on_several_scenes_by_flags_or_manifest(qfl_command):
 
 
 def test_compressed_strips_are_cut_into_tiles_once(qfl_command, model, where, monkeypatch):
-    monkeypatch.setattr(passes, "_ROW_OF_TILES_BYTES", 1 << 20)
+    monkeypatch.setattr(inputs, "_ROW_OF_TILES_BYTES", 1 << 20)
     model.save("model")
     wide = np.tile(CUBE, (1, 4, 1))
     write_tiff(Path("strips.tif"), wide, compress="deflate", **GRID)

@@ -67,9 +67,12 @@ def publish_files(
     """Move the `written` files from the folder `new`. Old `companions` go before any arrives."""
     left = [name for name in written if (new / name).exists()]
     for name in companions:
-        if (name in left or name not in written) and final.with_name(name).is_file():
+        if (name in left or name not in written) and (old := final.with_name(name)).is_file():
             claim.require()
-            remove(final.with_name(name))
+            if isinstance(old, Path):  # unlike deleting, this fails once another run has taken over
+                old.replace(str(new.with_name("old")))
+            else:
+                remove(old)
     # The main file goes last, as the sign that all are there, unless an old one is in its place.
     is_replacing = final.exists()
     for name in sorted(left, key=lambda name: (name == final.name) != is_replacing):
