@@ -5,7 +5,6 @@ python benchmarks/codebook.py IMAGES [--passes N...]
 
 import argparse
 import itertools
-from dataclasses import replace
 
 import harness  # isort: split
 
@@ -13,10 +12,10 @@ import dask.array as da
 import faiss
 import numpy as np
 
+import qfl_dask as qfl
 from qfl_dask.features.quaternion.kmeans import learn_words
 from qfl_dask.features.quaternion.learning import learn_projection
 from qfl_dask.features.quaternion.sampling import sample_patches
-from qfl_dask.features.quaternion.settings import preset_settings
 from qfl_dask.io.images.opening import as_collection
 from qfl_dask.jobs.threads import one_blas_thread
 
@@ -47,14 +46,14 @@ def faiss_words(points, n_words):
 
 
 def main():
-    settings = preset_settings("paper")
+    settings = qfl.QuaternionFeatures().checked_params()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images")
     parser.add_argument("--passes", type=int, nargs="+", default=[settings.n_passes, 0])
     arguments = parser.parse_args()
     harness.describe_machine()
 
-    larger = replace(settings, n_patches=settings.n_patches + HELD_OUT)
+    larger = qfl.QuaternionFeatures(n_patches=settings.n_patches + HELD_OUT).checked_params()
     sample = sample_patches(as_collection(arguments.images), larger)
     patches = da.from_array(sample.patches[:-HELD_OUT].compute(), sample.patches.chunksize)
     _, projection = learn_projection(patches, sample.bands, settings)
@@ -67,7 +66,7 @@ def main():
     peer_inertia = inertia(held_out, words)
     print(f"faiss, 25 iterations: {peer_seconds:.1f} s, held-out inertia {peer_inertia:.4f}")
     for n_passes in arguments.passes:  # the first also pays for importing dask-ml
-        chosen = replace(settings, n_passes=n_passes)
+        chosen = qfl.QuaternionFeatures(n_passes=n_passes).checked_params()
         (words, _), seconds = harness.timed(
             one_blas_thread(learn_words), patches, projection, chosen
         )

@@ -12,7 +12,6 @@ import argparse
 import tempfile
 from collections import defaultdict
 
-import dask.array as da
 import harness  # isort: split
 
 import numpy as np
@@ -23,7 +22,6 @@ from sklearn.preprocessing import scale
 from sklearn.svm import SVC
 
 import qfl_dask as qfl
-from qfl_dask.estimators.linear_svm import train_head
 from qfl_dask.evaluation.scenes import stratified_splits
 from qfl_dask.evaluation.splits import draw_per_class
 from qfl_dask.io.images.decoding import read_image
@@ -40,13 +38,11 @@ ABLATIONS = {
 
 
 def encoded(features, learning, images):
-    return features.fit(learning).transform(images).values, features.codebook_
+    return features.fit(learning).transform(images).values
 
 
-def our_answers(table, codebook, targets, training):
-    classes = np.unique(targets)
-    head = train_head(da.from_array(table[training]), codebook, targets[training], classes, None, 0)
-    return head.scores(table[~training]).argmax(axis=1)
+def our_answers(table, targets, training):
+    return qfl.LinearSVM().fit(table[training], targets[training]).predict(table[~training])
 
 
 def plain_answers(table, targets, training):
@@ -87,8 +83,8 @@ def on_test_splits(images, targets):
     scores = defaultdict(list)
     for training in stratified_splits(targets, 0.8, 5, seed=0):
         learning = images.take(np.flatnonzero(training))
-        table, codebook = encoded(qfl.QuaternionMoments(), learning, images)
-        answers = {"default": our_answers(table, codebook, targets, training)}
+        table = encoded(qfl.QuaternionMoments(), learning, images)
+        answers = {"default": our_answers(table, targets, training)}
         for name, columns in ("band deciles", spectra), ("our features", table):
             answers |= {f"{x} on {name}": y for x, y in plain_answers(columns, targets, training)}
         for name, answer in answers.items():
@@ -97,9 +93,9 @@ def on_test_splits(images, targets):
         print(f"{name}: {np.mean(values):.2f} ± {np.std(values, ddof=1):.2f}")
 
 
-def validate(name, table, codebook, targets):
+def validate(name, table, targets):
     splits = stratified_splits(targets, 0.8, 20, seed=1)
-    right = [our_answers(table, codebook, targets, x) == targets[~x] for x in splits]
+    right = [our_answers(table, targets, x) == targets[~x] for x in splits]
     print(f"{name}: {100 * np.mean(right):.1f}", flush=True)
 
 
@@ -107,16 +103,15 @@ def ablations(images, targets):
     rows = np.flatnonzero(np.all(list(stratified_splits(targets, 0.8, 5, seed=0)), axis=0))
     images, targets = images.take(rows), targets[rows]
     for name, changes in ABLATIONS.items():
-        table, codebook = encoded(qfl.QuaternionMoments(**changes), images, images)
-        validate(name, table, codebook, targets)
+        table = encoded(features := qfl.QuaternionMoments(**changes), images, images)
+        validate(name, table, targets)
         if name == "default":
-            widths = codebook.encoder.map_harmonics.widths
-            is_map = np.arange(table.shape[1]) < np.sum(widths * (widths + 1) // 2)
-            validate("no rings", table * is_map, codebook, targets)
-            validate("only rings", table * ~is_map, codebook, targets)
+            is_map = np.array([x.startswith("map") for x in features.get_feature_names_out()])
+            validate("no rings", table * is_map, targets)
+            validate("only rings", table * ~is_map, targets)
     colour = images.to_array()
     grey = colour.astype("f4").mean("band", keepdims=True)
-    validate("grey", *encoded(qfl.QuaternionMoments(), grey, grey), targets)
+    validate("grey", encoded(qfl.QuaternionMoments(), grey, grey), targets)
 
 
 def many_bands():
@@ -134,7 +129,7 @@ def many_bands():
         for basis in "qpca", "rgb":
             features = qfl.QuaternionMoments(basis=basis)
             validate(
-                f"{name}, {basis}", *encoded(features, *[tiles[..., bands]] * 2), targets[drawn]
+                f"{name}, {basis}", encoded(features, *[tiles[..., bands]] * 2), targets[drawn]
             )
 
 

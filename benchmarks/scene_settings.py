@@ -11,12 +11,10 @@ import ast
 
 import numpy as np
 
-from qfl_dask.evaluation.scenes import evaluate_scenes, stratified_splits
-from qfl_dask.features.quaternion.learning import learn_codebook
-from qfl_dask.features.quaternion.settings import preset_settings
+import qfl_dask as qfl
+from qfl_dask.evaluation.scenes import stratified_splits
 from qfl_dask.io.images.opening import as_collection
 from qfl_dask.scenes.labels import find_labelled
-from qfl_dask.scenes.model import Recipe
 
 READINGS = [
     *(f"variance_floor=10,epsilon={epsilon}" for epsilon in (0.01, 0.1, 1, 3, 10)),
@@ -44,8 +42,9 @@ def main():
     validation = images.take(np.flatnonzero(never_tested))
     print(f"{len(validation)} validation images")
     for reading in arguments.readings:
-        codebook = learn_codebook(validation, preset_settings("paper", **parse(reading)), "cpu")
-        result = evaluate_scenes(validation, Recipe(codebook, seed=1), 0.8, repeats=20)
+        features = qfl.QuaternionFeatures(**parse(reading)).fit(validation)
+        model = qfl.SceneClassifier(features, random_state=1)
+        result = qfl.evaluate_scenes(validation, model=model, repeats=20)
         print(f"{reading:<50} {100 * result['overall_accuracy']['mean']:.1f}%", flush=True)
 
 

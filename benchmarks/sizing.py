@@ -29,11 +29,11 @@ def skip_images():
     from qfl_dask.features.quaternion import encoding
     from qfl_dask.io.images.collection import Note
 
-    def tally(tiles, images, codebook):
+    def pool(tiles, images, codebook):
         counts = np.ones((len(images), codebook.n_features), np.float32)
-        return encoding._Tally(counts, [Note(1)] * len(images))
+        return encoding.Encoded(counts, [Note(1)] * len(images))
 
-    encoding._tally = tally
+    encoding._pool = pool
 
 
 def serial_costs(model, images, manifest, output):

@@ -24,6 +24,7 @@ Kernel: TypeAlias = Literal["linear", "chi2"]
 COSTS = (1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)  # for rows of about unit length
 MAX_TABLE_BYTES = 768 << 20
 
+_LEAST_VARIANCE = 1e-4  # normalised rows that vary less would need a cost beyond `COSTS`
 _N_FOLDS, _CLEARLY_WORSE, _ROWS_AT_A_TIME = 5, 1.02, 256
 # With one row a class nothing can be held out. These are typical of what cross-validation finds.
 _UNTESTED_COST, _UNTESTED_INVERSE_TEMPERATURE = 100.0, 3.0
@@ -105,8 +106,10 @@ def _finite_rows(table: Any) -> Iterator[Array]:
             yield rows
 
 
-def _have_unit_length(rows: Array) -> bool:
-    return bool(np.allclose(np.linalg.norm(rows, axis=1), 1, atol=1e-2))
+def _are_normalised(rows: Array) -> bool:
+    """Whether each row's length is from 1 to 1.5. That of `QuaternionMoments` is √2."""
+    lengths = np.linalg.norm(rows, axis=1)
+    return bool(np.all((lengths > 0.99) & (lengths < 1.5)))
 
 
 def _fill(target: SpilledTable, table: Any, kernel: str) -> Array | None:
@@ -116,19 +119,20 @@ def _fill(target: SpilledTable, table: Any, kernel: str) -> Array | None:
     """
     origin, is_suited, sums = None, True, np.zeros((2, target.shape[1]))
     for rows in _finite_rows(table):
-        if kernel == "linear" and not target.shape[0] and not _have_unit_length(rows[:1]):
+        if kernel == "linear" and not target.shape[0] and not _are_normalised(rows[:1]):
             origin = rows[0].astype(np.float64)
         target.append(mapped := _mapped(rows, kernel, origin))
         if kernel == "linear":
-            is_suited = is_suited and _have_unit_length(rows)
+            is_suited = is_suited and _are_normalised(rows)
             sums += (
                 mapped.sum(axis=0, dtype=float),
                 np.einsum("ij,ij->j", mapped, mapped, dtype=float),
             )
-    if is_suited:
-        return None
     means, squares = sums / len(table)
-    varies = (variances := squares - means**2) > 1e-12 * squares
+    variances = squares - means**2
+    if kernel == "chi2" or (is_suited and variances.sum() > _LEAST_VARIANCE):
+        return None
+    varies = variances > 1e-12 * squares
     gains = np.where(varies, variances * varies.sum(), np.inf) ** -0.5
     target.gains = gains.astype(np.float32)
     return origin

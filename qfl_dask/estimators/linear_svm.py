@@ -27,7 +27,8 @@ class LinearSVM(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """One-against-all linear SVMs on a (row, feature) table, with calibrated probabilities.
 
     A lazy table is read a batch at a time, and one too large for memory is kept in a temporary
-    file. With the linear kernel the columns are standardised, unless every row has unit length.
+    file. With the linear kernel the columns are standardised, unless the rows are normalised:
+    all of a length from 1 to 1.5.
 
     Parameters
     ----------

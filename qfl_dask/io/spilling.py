@@ -16,8 +16,8 @@ from qfl_dask.kernels import Array
 _BATCH_BYTES = 128 << 20
 
 
-def row_batches(table: "Array | da.Array", title: str) -> Iterator[Array]:
-    """The rows of a table in order. Of a lazy one, only a bounded number are computed at a time."""
+def row_batches(table: Any, title: str) -> Iterator[Array]:
+    """A NumPy or Dask table's rows in order. Of a lazy one, a bounded number at a time."""
     if not isinstance(table, da.Array):
         yield table
         return

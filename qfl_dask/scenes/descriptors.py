@@ -127,7 +127,7 @@ def as_scenes(source: "Images | Descriptors", fold: int | None = None) -> Scenes
     if isinstance(source, Descriptors):
         return source
     if _is_table(source):
-        origin = getattr(source, "encoding", {}).get("source")
+        origin = getattr(source, "encoding", {}).get("source", "")
         is_ours = origin and kind_of(locate(origin)) == "features"
         codebook = read_codebook(locate(origin)) if is_ours else None
         return Descriptors("The table", _as_table(source), codebook)

@@ -161,7 +161,7 @@ class ForeignHead:
             return np.asarray(self.estimator.predict_proba(rows), float)
         if hasattr(self.estimator, "decision_function"):
             return probabilities(self.scores(rows), 1)
-        return np.equal.outer(self.estimator.predict(rows), self.classes).astype(float)
+        return np.asarray(self.estimator.predict(rows)[:, None] == self.classes, float)
 
     @cached_property
     def fingerprint(self) -> str:

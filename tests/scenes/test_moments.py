@@ -28,6 +28,13 @@ def test_any_number_of_bands_on_any_scale(bands):
     assert qfl.SceneClassifier(features).fit(mixed[::2], KINDS[::2]).score(mixed, KINDS) == 1
 
 
+def test_the_features_are_named_and_reach_the_svms_unscaled(model):
+    descriptors = model.features_.transform(TILES)
+    of_maps = descriptors.sel(feature=descriptors.feature.str.startswith("map_moment"))
+    np.testing.assert_allclose(np.linalg.norm(of_maps, axis=1), 1, rtol=1e-5)
+    assert "origin" not in model.to_data().arrays
+
+
 def test_a_class_is_known_in_poses_that_training_never_showed(model):
     assert model.predict(texture("columns", random, 40, 35)[None]).values.tolist() == ["rows"]
 

@@ -84,6 +84,7 @@ def _finished(pooled: Encoded, names: Array, encoder: Encoder) -> Encoded:
     """Descriptors from the sums over whole images, with NaN for an image that has a problem."""
     sums, notes = pooled.rows, list(pooled.notes)
     totals = sums.sum(axis=1, keepdims=True) if encoder.is_histogram else np.ones((len(names), 1))
+    is_usable: Any
     if isinstance(encoder, Codebook):
         is_usable, lack = sums.any(axis=1), "has no patch that is free of nodata, or too few"
     else:

@@ -1,7 +1,7 @@
 """The quaternion features as scikit-learn transformers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -45,7 +45,7 @@ class QuaternionExtractor(Summarised, TransformerMixin, BaseEstimator, ABC):  # 
     Images are anything that `open_images` takes or returns, or an (image, y, x, band) array.
     """
 
-    _check: ClassVar[Callable[[Mapping[str, Any]], Parameters]]
+    _check: ClassVar[Any]  # the function that holds the parameters to their limits
     device: Device
     random_state: int
 
@@ -54,7 +54,7 @@ class QuaternionExtractor(Summarised, TransformerMixin, BaseEstimator, ABC):  # 
 
     def checked_params(self) -> Parameters:
         """The parameters that a codebook depends on. One out of its range is an InputError."""
-        return type(self)._check({k: v for k, v in self.get_params().items() if k != "device"})
+        return self._check({k: v for k, v in self.get_params().items() if k != "device"})
 
     def fit(self, images: Images, y: object = None) -> Self:
         """Learn the codebook from a bounded sample of the images. `y` is not used."""
