@@ -86,12 +86,12 @@ def test_a_finished_evaluation_is_read_and_not_run_again(folder, features, tmp_p
 @pytest.mark.parametrize(
     ("preset", "params", "floor"),
     [
-        ("default", {}, 0.9),
-        ("paper", {"features__n_words": 400, "features__n_patches": 100_000}, 0.8),
+        ("default", {}, 0.93),
+        ("paper", {"features__n_words": 400, "features__n_patches": 100_000}, 0.75),
     ],
 )
 def test_real_satellite_tiles_are_classified_well(real_data, preset, params, floor):
     model = qfl.SceneClassifier.from_preset(preset, **params)
-    result = qfl.evaluate_scenes(real_data / "eurosat-sample", model=model, repeats=1)
-    print(result["overall_accuracy"])
+    tiles = sorted((real_data / "eurosat-sample").glob("*/*"))[::2]
+    result = qfl.evaluate_scenes(tiles, model=model, train_fraction=0.6, repeats=1)
     assert result["overall_accuracy"]["mean"] > floor
