@@ -54,7 +54,9 @@ class QuaternionExtractor(Summarised, TransformerMixin, BaseEstimator, ABC):  # 
 
     def checked_params(self) -> Parameters:
         """The parameters that a codebook depends on. One out of its range is an InputError."""
-        return self._check({k: v for k, v in self.get_params().items() if k != "device"})
+        given = {name: x for name, x in self.get_params().items() if name != "device"}
+        checked: Parameters = self._check(given)
+        return checked
 
     def fit(self, images: Images, y: object = None) -> Self:
         """Learn the codebook from a bounded sample of the images. `y` is not used."""
