@@ -58,7 +58,7 @@ def test_info_describes_rasters_and_pixel_models(qfl_command, scene):
         ("pixels train cube.tif --labels cube.tif -o new", "cube.tif has 12 bands, but labels"),
         ("pixels train none.tif --labels labels.tif -o new", "none.tif does not exist"),
         ("pixels train cube.tif --labels labels.tif -o new --radii x", "Write --radii like"),
-        ("pixels train cube.tif --labels labels.tif -o new --weights 1,2", "as many weights"),
+        ("pixels train cube.tif --labels labels.tif -o new --weights 1,2", "as many --weights"),
         ("predict model labels.tif -o new.tif", "labels.tif has 1 band.* trained on 12"),
         ("info cube.tif --json cube.tif --overwrite", "a name that ends in .json"),
         ("predict model cube.tif -o new.csv", "must end in .tif or .zarr"),
