@@ -117,14 +117,13 @@ class Cube:
 
     def blocks(self, name: str, planes: TilePlanes) -> Blocks:
         """A block for each tile, on a grid of (1, rows, columns)."""
-        n_columns = self.tiling.n_columns
         # Neighbours share a few dozen components at most, and a chunk should be read only once.
         panel = max(_SHARED_PLANES_A_ROW // len(self.bands), _NARROWEST_PANEL)
         panel = max(panel, -(-self.data.chunksize[2] // self.tiling.size))
         return Blocks(
             name,
-            (1, len(self.tiling) // n_columns, n_columns),
-            lambda _, row, column: planes.task_for(self.tiling[row * n_columns + column]),
+            (1, *self.tiling.shape),
+            lambda _, row, column: planes.task_for(self.tiling.at(row, column)),
             planes.needs,
             columns_a_batch=panel,
         )

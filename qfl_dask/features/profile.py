@@ -96,7 +96,7 @@ class MorphologicalProfile(ComponentKind):
         arguments = self._arguments(cube, levels)
 
         def rim_task(row: int, column: int) -> Task:
-            tile = cube.tiling[row * n_columns + column]
+            tile = cube.tiling.at(row, column)
             return Task(None, rim_columns, Task(None, rims, *arguments(tile)))
 
         name = f"rims-{tokenize(levels.name, self.radii)}"

@@ -6,7 +6,9 @@ built a batch of blocks at a time, so neither client nor scheduler ever holds th
 
 import dataclasses
 import itertools
+import math
 import uuid
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -21,7 +23,7 @@ from qfl_dask.jobs.scheduling import current_client, n_threads, run_batches
 from qfl_dask.jobs.scratch import Scratch, ScratchBlocks, out_of_reach
 
 _FEWEST_BLOCKS, _BLOCKS_A_THREAD = 256, 4
-_BLOCKS_A_COMMON_TASK = 16
+_FEW_COMMON_TASKS, _BLOCKS_A_COMMON_TASK = 16, 16
 
 
 def _blocks_under(needs: Needs) -> list[Blocks]:
@@ -37,15 +39,22 @@ def stages_of(*needs: Blocks | da.Array) -> list[Stage]:
 def _batches(
     source: TaskSource, blocks: Blocks, indices: Sequence[Index]
 ) -> Iterator[tuple[Graph, list[Any]]]:
-    keys = [(blocks.name, *index) for index in indices]
-    if widths := [x.columns_a_batch for x in _blocks_under([blocks]) if x.columns_a_batch]:
-        width = max(widths)
-        keys.sort(key=lambda key: key[-1] // width)
+    if not (keys := [(blocks.name, *index) for index in indices]):
+        return
     size = max(_FEWEST_BLOCKS, _BLOCKS_A_THREAD * n_threads())
-    if len(keys) > size:  # each batch redoes what all blocks need, so that must be a small part
-        size = max(size, _BLOCKS_A_COMMON_TASK * len(source.common_to(keys[0], keys[-1])))
-    for first in range(0, len(keys), size):
-        yield source.graph_for(keys[first : first + size]), keys[first : first + size]
+    alike = (x for x in _blocks_under([blocks]) if x.shape[-2:] == blocks.shape[-2:])
+    widths = [x.columns_a_batch for x in alike if x.columns_a_batch]
+    # A large cluster has the memory for a wider panel, and needs one to keep its threads busy.
+    width = max(*widths, math.isqrt(_BLOCKS_A_THREAD * n_threads())) if widths else blocks.shape[-1]
+    n_common = len(source.common_to(keys[0], keys[-1])) if len(keys) > min(size, width) else 0
+    if n_common > _FEW_COMMON_TASKS:  # each batch redoes those, so that must be a small part of it
+        size, width = max(size, _BLOCKS_A_COMMON_TASK * n_common), blocks.shape[-1]
+    panels = defaultdict(list)
+    for key in keys:
+        panels[key[-1] // width].append(key)
+    for panel in panels.values():
+        for first in range(0, len(panel), size):
+            yield source.graph_for(panel[first : first + size]), panel[first : first + size]
 
 
 def _results(

@@ -19,7 +19,7 @@ from qfl_dask.kernels import Array
 from qfl_dask.kernels.forest import Forest
 from qfl_dask.kernels.predictor import Predictor, count_votes
 
-_VALUES_AT_A_TIME = 1 << 22
+_VALUES_AT_A_TIME, _ROWS_AT_A_TIME = 1 << 22, 32
 
 
 def class_probabilities(estimator: Any, table: Array) -> Array:
@@ -41,8 +41,13 @@ class ForestVoter:
         return Predictor.of(self.forest)
 
     def __call__(self, valid: Array, bands: Array, *spatial: Array) -> Array:
-        extras = [np.concatenate(spatial)] if len(spatial) > 1 else spatial
-        votes = count_votes(self._predictor, self.n_classes, bands, *extras)
+        votes = np.empty((self.n_classes, *valid.shape), np.uint16)
+        # The kernel takes two arrays. More are joined a few rows at a time, to spare the memory.
+        step = _ROWS_AT_A_TIME if len(spatial) > 1 else len(valid)
+        for top in range(0, len(valid), step):
+            own, *others = (planes[:, top : top + step] for planes in (bands, *spatial))
+            extras = [np.concatenate(others)] if len(others) > 1 else others
+            votes[:, top : top + step] = count_votes(self._predictor, self.n_classes, own, *extras)
         return votes / np.where(valid, np.float32(len(self.forest.roots)), np.nan)
 
 

@@ -44,7 +44,7 @@ def as_json(figures: Mapping[str, Any]) -> str:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Report(Mapping[str, Any]):
-    """Index it as the JSON of `--json`, print it, show it in Jupyter, or `save` it."""
+    """A result. Index it for its figures, print it, show it in Jupyter, or `save` it."""
 
     title: str
     figures: dict[str, Any]

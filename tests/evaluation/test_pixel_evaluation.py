@@ -1,3 +1,4 @@
+import distributed
 import numpy as np
 import pytest
 
@@ -41,3 +42,25 @@ def test_indian_pines_gives_the_papers_pattern():
     accuracy = {name: x["overall_accuracy"]["mean"] for name, x in result["baselines"].items()}
     assert accuracy["SpectralGradient"] < accuracy["Spectrum"] < accuracy["MorphologicalProfile"]
     assert result["mean_member_accuracy"]["mean"] < 0.75 < result["overall_accuracy"]["mean"]
+
+
+def test_the_default_keeps_its_accuracy_on_indian_pines():
+    result = qfl.evaluate_pixels(*indian_pines(), per_class=10, repeats=4)
+    assert result["overall_accuracy"]["mean"] > 0.895
+
+
+def test_the_default_keeps_its_accuracy_on_new_ground(real_data):
+    files = (real_data / f"salinas-a/SalinasA_{name}.mat" for name in ("corrected", "gt"))
+    result = qfl.evaluate_pixels(*files, split="spatial", per_class=10, repeats=1)
+    assert result["overall_accuracy"]["mean"] > 0.97
+
+
+def test_folds_run_side_by_side_on_a_cluster_with_the_same_result(cluster):
+    cube, _, labels = fields()
+    noisy = np.random.default_rng(0).integers(1, 4, labels.shape) * (labels > 0)
+    expected = evaluate(cube, noisy, None, repeats=2, rotation="pca", n_estimators=2)
+    with distributed.Client(cluster), distributed.get_task_stream() as stream:
+        found = evaluate(cube, noisy, None, repeats=2, rotation="pca", n_estimators=2)
+    assert found.figures == expected.figures
+    folds = [task for task in stream.data if task["key"][0].startswith("training-and-testing")]
+    assert (len(folds), len({task["worker"] for task in folds})) == (10, 2)

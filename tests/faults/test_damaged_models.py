@@ -1,4 +1,4 @@
-"""Damage is always reported. Even with the checksum redone to hide it, nothing crashes."""
+"""Damage is always reported. If the checksum is redone to hide it, no other result comes of it."""
 
 import copy
 import json
@@ -17,6 +17,7 @@ from tests.support import fields, small_recipe
 
 CUBE, _, LABELS = fields(20, 30, 5)
 WRONG = [None, "3", -1, 2.5, True, [], {}, [[1]], 10**30, float("nan")]
+PLAUSIBLE = [-1, 2.5, True, 10**30]  # for some field, such as a class or a scale
 
 
 @pytest.fixture(
@@ -28,20 +29,22 @@ def saved(request, tmp_path_factory, classifier, images):
     if request.param == "scene default":
         classifier = qfl.SceneClassifier(qfl.QuaternionMoments(n_textures=2)).fit(images[::4])
     (classifier if is_scene else small_recipe(request.param).fit(CUBE, LABELS)).save(path)
-    return path, lambda model: qfl.load(model).predict(images[:2] if is_scene else CUBE).values
+    given = images[:2] if is_scene else CUBE
+    return path, lambda model: qfl.load(model).predict_proba(given).values
 
 
-def places(node, path=()):
+def paths_in(node, path=()):
     keys = node if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ()
-    return [x for key in keys for x in ((*path, key), *places(node[key], (*path, key)))]
+    return [x for key in keys for x in ((*path, key), *paths_in(node[key], (*path, key)))]
 
 
 def damaged(model, draw):
+    """A damaged copy, and whether it might still be a sound model with other parameters."""
     fields, arrays = copy.deepcopy(model.fields), dict(model.arrays)
     name = draw(st.sampled_from(sorted(arrays)))
-    match draw(st.sampled_from(["json", "json", "short", "range", "dtype", "absent"])):
+    match how := draw(st.sampled_from(["json", "json", "short", "range", "dtype", "absent"])):
         case "json":
-            *parents, key = draw(st.sampled_from(places(fields)))
+            *parents, key = draw(st.sampled_from(paths_in(fields)))
             node = fields
             for parent in parents:
                 node = node[parent]
@@ -56,7 +59,8 @@ def damaged(model, draw):
             arrays[name] = arrays[name].astype(np.int8)
         case "absent":
             del arrays[name]
-    return ModelData(fields, arrays)
+    is_plausible = how == "json" and node[key] in PLAUSIBLE
+    return ModelData(fields, arrays), is_plausible
 
 
 @pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
@@ -65,13 +69,31 @@ def damaged(model, draw):
 def test_damage_gives_a_clear_error_and_never_another_result(saved, tmp_path_factory, data):
     path, predict = saved
     model, target = read_model(path, kind_of(path)), tmp_path_factory.mktemp("damaged") / "model"
-    write_model(target, kind_of(path), damaged(model, data.draw))
+    changed, is_plausible = damaged(model, data.draw)
+    write_model(target, kind_of(path), changed)
     with suppress(qfl.InputError):
-        assert predict(target).shape == predict(path).shape
+        found = predict(target)
+        np.testing.assert_allclose(found.sum(axis=1 if found.ndim == 2 else 0), 1, rtol=1e-5)
+        if not is_plausible:
+            np.testing.assert_array_equal(found, predict(path))
     group = open_group(target, "r+")
     group.attrs["qfl"] = group.attrs["qfl"] | {"checksum": model.checksum()}
     with pytest.raises(qfl.InputError, match="is damaged"):
         predict(target)
+
+
+@settings(max_examples=15)
+@given(data=st.data())
+def test_a_damaged_file_gives_an_error_or_the_same_values(saved, tmp_path_factory, data):
+    path, predict = saved
+    model = shutil.copytree(path, tmp_path_factory.mktemp("damaged") / "model")
+    file = data.draw(st.sampled_from(sorted(x for x in model.rglob("*") if x.is_file())))
+    content = bytearray(file.read_bytes())
+    at = data.draw(st.integers(0, len(content) - 1))
+    content[at] ^= 1 << data.draw(st.integers(0, 7))
+    file.write_bytes(content[: data.draw(st.sampled_from([at, None]))])
+    with suppress(qfl.InputError):
+        np.testing.assert_array_equal(predict(model), predict(path))
 
 
 @pytest.mark.parametrize("field", ["shape", "chunk_shape"])

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
+from scipy import ndimage
 
-from qfl_dask.kernels import edge_smoothing
 from qfl_dask.kernels.edge_smoothing import SCALES, smoothed_scales
 
 WHOLE = slice(0, 40), slice(0, 50)
@@ -13,27 +13,40 @@ def smoothed(planes, core=WHOLE):
     return smoothed_scales(levels, np.full(len(planes), 0.01), core)
 
 
+def unit_links(planes, axis):
+    """The weight from each pixel to the next along an axis, by the formula, and 0 at the end."""
+    jumps, pairs = np.zeros((2, 2, *planes.shape[1:]))
+    for way, inner in enumerate((np.s_[:-1], np.s_[:, :-1])):
+        jumps[way][inner] = np.linalg.norm(np.diff(planes[:8], axis=way + 1), axis=0)
+        pairs[way][inner] = 1
+    nearby = (ndimage.correlate(x.sum(0), np.ones((9, 9)), mode="constant") for x in (jumps, pairs))
+    usual = 0.9 * next(nearby) / next(nearby)
+    return 5 * np.exp(-np.clip((jumps[axis] / usual) ** 2 - 1, 0, 4)) * pairs[axis]
+
+
+def plain_scales(planes):
+    """Each step is a weighted mean of three pixels. A long link is its weakest unit link."""
+    links, scales = [unit_links(planes, axis) for axis in (0, 1)], []
+    for steps in SCALES:
+        for distance in steps:
+            for axis in 1, 0:
+                ahead = np.min([np.roll(links[axis], -i, axis) for i in range(distance)], axis=0)
+                behind = np.roll(ahead, distance, axis)
+                after, before = (np.roll(planes, way * distance, axis + 1) for way in (-1, 1))
+                planes = (planes + ahead * after + behind * before) / (1 + ahead + behind)
+        scales.append(planes)
+    return np.concatenate(scales)
+
+
 @pytest.mark.parametrize(
     ("shape", "core"),
     [((2, 40, 50), WHOLE), ((5, 150, 9), np.s_[60:90, 2:7]), ((9, 1, 3), np.s_[0:1, 0:3])],
 )
-def test_each_step_is_a_weighted_mean_of_three_pixels(monkeypatch, shape, core):
-    found, links = [], edge_smoothing._links
-    monkeypatch.setattr(edge_smoothing, "_links", lambda *x: found.append(links(*x)) or found[0])
+def test_the_scales_follow_their_formula(shape, core):
     planes = np.random.default_rng(0).normal(size=shape).round(2)
-    scales = smoothed(planes, core)
-    for scale, steps in enumerate(SCALES):
-        for distance in steps:
-            for axis in 1, 0:
-                ahead = found[0][distance][axis]
-                behind = np.roll(ahead, distance, axis)
-                others = (np.roll(planes, way * distance, axis + 1) for way in (-1, 1))
-                planes = (planes + ahead * next(others) + behind * next(others)) / (
-                    1 + ahead + behind
-                )
-        np.testing.assert_allclose(
-            np.split(scales, len(planes) * np.r_[1:4])[scale], planes[:, *core], atol=1e-5
-        )
+    planes[:, :, shape[2] // 2 :] += 6  # an edge, which the weights must see
+    expected = plain_scales(planes)[:, *core]
+    np.testing.assert_allclose(smoothed(planes, core)[: len(expected)], expected, atol=1e-4)
 
 
 def test_noise_fades_and_a_road_stays():

@@ -1,0 +1,133 @@
+"""Rasters and labels that are far larger than what a job may hold."""
+
+import tracemalloc
+from collections import Counter
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+
+import qfl_dask as qfl
+from qfl_dask.features import profile, reconstruction, statistics
+from qfl_dask.jobs import runner, tiling
+from qfl_dask.jobs.blocks import blocks_of
+from qfl_dask.jobs.culling import TaskSource
+from qfl_dask.jobs.scratch import Scratch
+from qfl_dask.pixels import label_sample
+from qfl_dask.pixels.labelled import read_training_set
+from tests.support import fields, small_recipe
+
+CUBE, TRUTH, LABELS = fields(bands=4)
+
+
+def peak_mebibytes(function):
+    tracemalloc.start()
+    try:
+        function()
+        return tracemalloc.get_traced_memory()[1] / 2**20
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("preset", ["default", "reconstruction"])
+def test_no_graph_grows_with_the_raster(preset, monkeypatch):
+    model, sizes = small_recipe(preset).fit(CUBE, LABELS), []
+    monkeypatch.setattr(tiling, "TILE_SIZE", 256)
+
+    def plan():
+        huge = qfl.open_raster(da.zeros((4, 100_000, 100_000), "i2", chunks=(4, 256, 256)))
+        last = blocks_of(model.predict(huge).data)
+        source = TaskSource([last])
+        for blocks in *runner.stages_of(last), last:
+            first = [index for index, _ in zip(blocks.indices(), range(2000), strict=False)]
+            sizes.append(len(next(runner._batches(source, blocks, first))[0]))
+            source.layers[blocks.name] = [dict.fromkeys([])]  # as if it were stored
+
+    assert peak_mebibytes(plan) < 50
+    assert max(sizes) < 20 * max(runner._FEWEST_BLOCKS, 4 * runner.n_threads())
+
+
+@pytest.mark.parametrize("preset", ["default", "reconstruction"])
+def test_the_memory_of_a_map_does_not_follow_the_raster(preset, monkeypatch, tmp_path):
+    model = small_recipe(preset).fit(CUBE, LABELS)
+    monkeypatch.setattr(tiling, "TILE_SIZE", 256)
+    block = np.moveaxis(np.tile(CUBE, (6, 6, 1))[:256, :256], 2, 0).astype("f8")
+
+    def peak(n_rows):
+        cube = da.zeros((4, 256 * n_rows, 512), chunks=(4, 256, 256)).map_blocks(np.add, block)
+        path = tmp_path / f"{n_rows}.zarr"
+        with dask.config.set(scheduler="sync"):
+            return peak_mebibytes(lambda: qfl.write_map(model.predict(qfl.open_raster(cube)), path))
+
+    peak(1)  # loads the kernels
+    assert peak(16) < peak(4) + 12 * 2 * block.nbytes / 2**20 / 4
+
+
+def test_the_default_keeps_no_pixels_in_scratch(monkeypatch, tmp_path):
+    model, saved, save = small_recipe("default").fit(CUBE, LABELS), [], Scratch.save
+    monkeypatch.setattr(Scratch, "save", lambda *x: saved.extend(x[3].values()) or save(*x))
+    qfl.write_map(model.predict(CUBE), tmp_path / "map.zarr")
+    assert not saved
+    qfl.write_map(small_recipe().fit(CUBE, LABELS).predict(CUBE), tmp_path / "other.zarr")
+    assert saved
+
+
+@pytest.mark.parametrize("group_side", [2, 4])
+def test_borders_are_joined_in_a_tree_with_the_result_of_one_tile(
+    group_side, monkeypatch, tmp_path
+):
+    kind, sizes = qfl.MorphologicalProfile(1, [1, 2, 5]).fit(CUBE), []
+    monkeypatch.setattr(tiling, "TILE_SIZE", 64)
+    expected = kind.transform(CUBE).values
+    monkeypatch.setattr(tiling, "TILE_SIZE", 5)
+    monkeypatch.setattr(reconstruction, "GROUP_SIDE", group_side)
+    group = reconstruction.FloodedGroup
+    monkeypatch.setattr(
+        reconstruction, "FloodedGroup", lambda *x: sizes.append(len(x[0])) or group(*x)
+    )
+    np.testing.assert_array_equal(kind.transform(CUBE), expected)
+    assert max(sizes) == group_side**2
+
+
+@pytest.mark.parametrize("preset", ["default", "reconstruction"])
+def test_training_reads_a_bounded_part_of_a_large_raster(preset, monkeypatch):
+    monkeypatch.setattr("qfl_dask.jobs.inputs._SMALL_BYTES", 0)
+    monkeypatch.setattr(statistics, "MOST_TILES", 16)
+    monkeypatch.setattr(profile, "MOST_TILES_TO_TRAIN_ON", 16)
+    margins, reads = [(0, 1000)] * 2, set()
+
+    def read(block, block_id):
+        reads.add(block_id)
+        return block
+
+    cube = da.from_array(np.pad(CUBE, [*margins, (0, 0)]), (16, 16, 4))
+    model = small_recipe(preset).fit(cube.map_blocks(read, meta=CUBE[:0]), np.pad(LABELS, margins))
+    assert len(reads) <= 8 * 8 + 16  # of 4,356
+    assert np.mean(model.predict(CUBE).values == TRUTH) > 0.95
+
+
+def test_large_classes_are_subsampled_alike_for_any_chunks(monkeypatch):
+    monkeypatch.setattr(label_sample, "SAMPLE_SIZE", 2000)
+    monkeypatch.setattr(label_sample, "LEAST_A_CLASS", 100)
+    labels = np.where(np.arange(200) < 150, 1, 2) * np.ones((100, 1), int)
+    labels[50, :30] = 3
+    cube = qfl.open_raster(labels[..., None] + np.zeros(2))
+    sets = [
+        read_training_set([(cube, qfl.open_labels(da.from_array(labels, chunks)))], 0)
+        for chunks in (37, 200)
+    ]
+    np.testing.assert_array_equal(*(x.pixels.positions for x in sets))
+    pixels, counts = sets[0].pixels, Counter(sets[0].pixels.classes.tolist())
+    assert counts == {1: pytest.approx(1500, 0.1), 2: pytest.approx(500, 0.15), 3: 30}
+    assert sum(sets[0].left_out.values()) == labels.size - len(pixels)
+    assert len(set(pixels.regions())) <= 5
+
+
+def test_millions_of_labels_train_with_a_cap_on_each_class(monkeypatch):
+    monkeypatch.setattr(tiling, "TILE_SIZE", 256)
+    labels = da.broadcast_to(da.arange(1500, chunks=256) // 750 + 1, (1500, 1500)).rechunk(256)
+    model = qfl.PixelClassifier([qfl.Spectrum()], qfl.RotationEnsemble(n_estimators=2))
+    cube = labels[..., None].astype("u1")
+    assert peak_mebibytes(lambda: model.fit(cube, labels, per_class=1000)) < 100
+    assert model.class_counts_.tolist() == [1000, 1000]

@@ -1,0 +1,128 @@
+"""The pixel classifier with other parts than its own, and its parts on their own."""
+
+import dask
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import qfl_dask as qfl
+from tests.support import fields, refuse_to_compute, small_recipe
+
+CUBE, TRUTH, LABELS = fields()
+HOLED = np.where((np.arange(45) == 20)[:, None, None], np.nan, CUBE).astype(np.float32)
+
+
+def table_of(features):
+    return features.values.reshape(len(features), -1).T
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        RandomForestClassifier(9, random_state=0),
+        make_pipeline(StandardScaler(), LogisticRegression()),
+    ],
+    ids=["forest", "pipeline"],
+)
+def test_any_classifier_maps_as_it_would_on_the_table_of_features(estimator, tmp_path):
+    model = qfl.PixelClassifier(ensemble=estimator).fit(HOLED, LABELS)
+    with dask.config.set(scheduler=refuse_to_compute):
+        features, result = model.transform(HOLED), model.classify(HOLED)
+    table = table_of(features)
+    valid = np.isfinite(table).all(axis=1)
+    labelled = valid & (LABELS.ravel() > 0)
+    by_hand = clone(estimator).fit(table[labelled], LABELS.ravel()[labelled])
+    found = table_of(result["probability"])
+    np.testing.assert_allclose(found[valid], by_hand.predict_proba(table[valid]), atol=1e-4)
+    assert valid.sum() == 44 * 50 == (result["map"] != 0).sum()
+    assert not hasattr(estimator, "classes_")
+    model.save(tmp_path / "model")
+    loaded = qfl.load(tmp_path / "model")
+    np.testing.assert_array_equal(loaded.predict_proba(HOLED), result["probability"])
+
+
+def test_a_classifier_with_no_probabilities_maps_and_claims_no_confidence(tmp_path):
+    model = qfl.PixelClassifier([qfl.Spectrum()], RidgeClassifier()).fit(CUBE, LABELS)
+    assert list(model.classify(CUBE)) == ["map"]
+    np.testing.assert_array_equal(model.predict(CUBE), TRUTH)
+    with pytest.raises(qfl.InputError, match="RidgeClassifier gives no probabilities"):
+        model.predict_proba(CUBE)
+    with pytest.raises(qfl.InputError, match="RidgeClassifier gives no probabilities"):
+        qfl.predict(model, CUBE, tmp_path / "map.tif", confidence=True)
+    report = qfl.evaluate_pixels(CUBE, LABELS, model=model)
+    assert (report["overall_accuracy"]["mean"], report["calibration"]) == (1, None)
+
+
+def test_features_are_named_and_hold_what_their_names_say():
+    cube = qfl.open_raster(CUBE[..., :3], band_names=["blue", "green", "red"])
+    features = small_recipe("plain").fit(cube, LABELS).transform(cube[::-1])
+    assert features.dims == ("feature", "y", "x")
+    np.testing.assert_array_equal(features.sel(feature="green"), CUBE[..., 1])
+    gradient = features.sel(feature="red_minus_green")
+    np.testing.assert_array_equal(gradient, CUBE[..., 2] - CUBE[..., 1])
+    opened, plain, closed = (
+        features.sel(feature=f"pc2{x}") for x in ("_opening_3", "", "_closing_3")
+    )
+    assert (opened <= plain).all() & (plain <= closed).all() & (opened < closed).any()
+
+
+@pytest.mark.parametrize("kind", [qfl.EdgeAwareScales(2), qfl.MorphologicalProfile(2, [1, 4])])
+def test_a_kind_fits_and_transforms_on_its_own_as_it_does_in_a_model(kind):
+    inside = qfl.PixelClassifier([kind], qfl.RotationEnsemble(n_estimators=1)).fit(CUBE, LABELS)
+    with pytest.raises(qfl.InputError, match="was not fitted"):
+        kind.transform(CUBE)
+    alone = clone(kind)
+    assert alone.fit(CUBE) is alone
+    assert alone.transform(CUBE).identical(inside.transform(CUBE))
+
+
+def test_changing_one_parameter_changes_only_that():
+    usual = qfl.PixelClassifier().get_params()
+    given = qfl.PixelClassifier(ensemble=qfl.RotationEnsemble(random_state=1))
+    nested = qfl.PixelClassifier().set_params(ensemble__random_state=1)
+    for model in given, nested:
+        changed = {k: x for k, x in model.get_params().items() if "__" in k and x != usual[k]}
+        assert changed == {"ensemble__random_state": 1}
+    preset = qfl.PixelClassifier.from_preset("default", random_state=1)
+    assert len({x.fit(CUBE, LABELS).fingerprint for x in (given, nested, preset)}) == 1
+
+
+def test_the_parameters_of_a_kind_are_set_by_its_name():
+    model = qfl.PixelClassifier().set_params(kinds__morphologicalprofile__radii=[3, 1])
+    assert clone(model).kinds[2].radii == (1, 3)
+    assert qfl.PixelClassifier().get_params()["kinds__morphologicalprofile__radii"][-1] == 12
+    with pytest.raises(ValueError, match="has no parameter radius"):
+        model.set_params(kinds__morphologicalprofile__radius=2)
+    with pytest.raises(ValueError, match="Invalid parameter"):
+        model.set_params(kinds__texture__radius=2)
+
+
+@pytest.mark.parametrize("ensemble", [None, RandomForestClassifier(20, random_state=0)])
+def test_a_label_of_weight_zero_is_as_good_as_none(ensemble):
+    is_wrong = (LABELS == 0) & (np.random.default_rng(1).random(TRUTH.shape) < 0.3)
+    model = qfl.PixelClassifier([qfl.Spectrum()], ensemble)
+    weighted = clone(model).fit(CUBE, LABELS + 3 * is_wrong, sample_weight=1.0 - is_wrong)
+    assert weighted.left_out_ == {"pixel(s) of weight 0": is_wrong.sum()}
+    np.testing.assert_array_equal(weighted.predict(CUBE), TRUTH)
+    assert np.mean(model.fit(CUBE, LABELS + 3 * is_wrong).predict(CUBE) == TRUTH) < 0.9
+
+
+@pytest.mark.parametrize("heavy", [3, 7])
+def test_the_heavier_of_two_labels_for_one_spectrum_wins(heavy):
+    cube = np.array([[[1, 2], [1, 2], [9, 5], [0, 7]]] * 2, "f4")
+    labels = np.array([[3, 7, 3, 7]] * 2)
+    model = qfl.PixelClassifier([qfl.Spectrum()]).fit(cube, labels, 0.1 + (labels == heavy))
+    assert model.predict(cube).values[0].tolist() == [heavy, heavy, 3, 7]
+
+
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [(np.ones(7), "must be a raster like the labels"), (-np.ones(TRUTH.shape), "not negative")],
+)
+def test_bad_weights_are_explained(weights, message):
+    with pytest.raises(qfl.InputError, match=message):
+        qfl.PixelClassifier().fit(CUBE, LABELS, weights)
