@@ -4,7 +4,6 @@ import io
 import os
 import signal
 import sys
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -107,16 +106,13 @@ def ingest(
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
     """Copy a raster or images into a chunked zarr store. Optional: commands read files too."""
-    from qfl_dask.io.outputs.ingesting import ingest_image_files, ingest_raster_files, is_one_raster
-
-    output = destination.output(computing, update)
+    options: dict[str, Any] = {"update": update, "scratch": computing.scratch} | reading.options
     with computing.session():
-        if reading.stack or is_one_raster(sources):
-            cube = ingest_raster_files(sources, partial(reading.open_one, sources), output)
-            print("Wrote {}: {} band(s) of {:,}×{:,} pixels.".format(output.path, *cube.shape))
-        else:
-            reading.require_unused("without --stack these are images")
-            report_archive(ingest_image_files(sources, output), output.path)
+        summary = qfl.ingest(sources, **vars(destination), **options)
+    if summary.shape:
+        print("Wrote {}: {} band(s) of {:,}×{:,} pixels.".format(destination.path, *summary.shape))
+    else:
+        report_archive(summary, destination.path)
 
 
 def main() -> None:

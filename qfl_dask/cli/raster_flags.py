@@ -10,8 +10,6 @@ import qfl_dask as qfl
 from qfl_dask.errors import InputError
 
 if TYPE_CHECKING:
-    import xarray as xr
-
     from qfl_dask.io.rasters.raster_lists import RasterList
 
 
@@ -92,9 +90,6 @@ class Reading:
 
     def rasters(self, sources: Sequence[str], **labelling: Any) -> "RasterList":
         return qfl.open_rasters(sources, **self.options, **labelling)
-
-    def open_one(self, sources: Sequence[str]) -> "xr.DataArray":
-        return self.rasters(sources).only()
 
     def require_unused(self, why: str) -> None:
         if given := list(self.options):

@@ -319,6 +319,7 @@ class Summary:
     n_new: int | None  # None if the output was finished already
     problems: list[str]
     n_dropped: int = 0
+    shape: tuple[int, ...] | None = None  # (band, y, x), if a raster was written
 
     @classmethod
     def of(cls, columns: Columns, n_new: int | None, n_dropped: int = 0) -> "Summary":

@@ -1,7 +1,7 @@
 """Copying a raster, or a collection of images, into a chunked store."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from typing import Any
 
 import xarray as xr
 
@@ -12,25 +12,12 @@ from qfl_dask.io.outputs.archives import Summary
 from qfl_dask.io.outputs.maps import Origin, ingest_raster
 from qfl_dask.io.outputs.staging import Inputs, Output
 from qfl_dask.io.rasters.opening import is_raster, open_raster
-from qfl_dask.io.rasters.raster_lists import require_not_bands
+from qfl_dask.io.rasters.raster_lists import open_rasters, require_not_bands
 from qfl_dask.io.tables import is_table
 from qfl_dask.locations import PathLike, locate
 
 
-def is_one_raster(sources: Sequence[str]) -> bool:
-    return len(sources) == 1 and is_raster(locate(sources[0]))
-
-
-def ingest_raster_files(
-    sources: Sequence[str], open_cube: Callable[[], xr.DataArray], output: Output
-) -> xr.DataArray:
-    Inputs(sources).require_apart(output.path)
-    ingest_raster(cube := open_cube(), output, Origin.of(sources, cube, open_cube))
-    return cube
-
-
-def ingest_image_files(sources: Sequence[str], output: Output) -> Summary:
-    Inputs(sources).require_apart(output.path)
+def _ingest_image_files(sources: Sequence[str], output: Output) -> Summary:
     images = as_collection(sources)
     if not is_table(sources[0]):
         require_not_bands(images.files[:2].tolist(), must_be_placed=True)
@@ -44,23 +31,32 @@ def ingest(
     overwrite: bool = False,
     update: bool = False,
     scratch: "PathLike | None" = None,
+    **reading: Any,
 ) -> Summary:
     """Copy one raster, or images, into a store. The result lists bad images in `problems`.
 
-    For band files, a mask or other ways of reading, pass the cube that `open_raster` returns.
-    Only a job that is given paths resumes.
+    For a raster, `reading` holds arguments of `open_rasters`, such as `stack` or `mask`. Only a
+    job that is given paths resumes.
     """
     output = Output.at(path, overwrite, update, scratch)
+    if isinstance(source, xr.DataArray) and "image" not in source.dims:
+        cube, origin = open_raster(source, **reading), Origin()
+        Inputs([cube.encoding["source"]]).require_apart(output.path)
+    elif sources := as_paths(source):
+        Inputs(sources).require_apart(output.path)
+        if not (reading.get("stack") or (len(sources) == 1 and is_raster(locate(sources[0])))):
+            if given := [name for name in reading if name != "stack"]:
+                raise InputError(
+                    f"`{given[0]}` is for rasters, but without `stack=True` these are images."
+                )
+            return _ingest_image_files(sources, output)
+        rasters = open_rasters(sources, **reading)
+        cube = rasters.only()
+        origin = Origin.of(sources, cube, rasters.only)
+    else:
+        raise InputError("Give the paths of images, not an array of them; or give a raster.")
     try:
-        if isinstance(source, xr.DataArray) and "image" not in source.dims:
-            Inputs([(cube := open_raster(source)).encoding["source"]]).require_apart(output.path)
-            ingest_raster(cube, output, Origin())
-        elif not (sources := as_paths(source)):
-            raise InputError("Give the paths of images, not an array of them; or give a raster.")
-        elif is_one_raster(sources):
-            ingest_raster_files(sources, partial(open_raster, sources[0]), output)
-        else:
-            return ingest_image_files(sources, output)
+        ingest_raster(cube, output, origin)
     except AlreadyFinished:
         return Summary(1, None, [])
-    return Summary(1, 1, [])
+    return Summary(1, 1, [], shape=cube.shape)
