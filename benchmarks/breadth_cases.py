@@ -229,7 +229,11 @@ def rotating():
     table, labels = CUBE[TRUTH > 0].astype("f4"), TRUTH[TRUTH > 0]
     return Case(
         None,
-        lambda: qfl.RotationEnsemble("pca").fit(table[::5], labels[::5]).predict(table),
+        lambda: (
+            qfl.RotationEnsemble("pca", n_estimators=20, n_subsets=5, n_components=10)
+            .fit(table[::5], labels[::5])
+            .predict(table)
+        ),
         partial(peers.rotation_forest, table, labels),
         "aeon's RotationForest",
         "",

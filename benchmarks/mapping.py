@@ -54,7 +54,7 @@ def train(work):
         used = np.unique(tree.tree_.feature[tree.tree_.feature >= 0])
         trees.append((tree, slice(len(rows), len(rows) + len(used)), used))
         rows += list(rotation[used])
-    profile = model.model_.kinds[2]
+    profile = model.kinds_[2]
     numbers = {"centre": centre, "rotation": np.transpose(rows), "axes": profile.axes}
     numbers = {
         name: x.astype("f4") for name, x in (numbers | {"band_means": profile.centre}).items()

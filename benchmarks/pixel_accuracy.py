@@ -5,35 +5,63 @@ python benchmarks/pixel_accuracy.py DATA [NAME...]      (DATA is the folder of Q
 
 import sys
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import harness  # noqa: F401 (it sets up BLAS)  # isort: split
 import numpy as np
 import pandas as pd
-from qfl_dask.pixels.training import preset_recipe
 from scipy.io import loadmat
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import qfl_dask as qfl
-from qfl_dask.evaluation.pixels import evaluate_table
-from qfl_dask.evaluation.splits import Protocol
 from qfl_dask.io.samples import indian_pines
-from qfl_dask.pixels.labelled import read_labelled
-from qfl_dask.pixels.table import gather_table
 
-DEFAULT = preset_recipe("default")
-RECIPES = {
-    "default": DEFAULT,
-    "paper": preset_recipe("paper"),
-    "no spectrum": replace(DEFAULT, kinds=DEFAULT.kinds[1:]),
-    "no edge-aware scales": replace(DEFAULT, kinds=DEFAULT.kinds[::2]),
-    "no profile": replace(DEFAULT, kinds=DEFAULT.kinds[:2]),
-    "no choice of scale": preset_recipe("default", weights=[1] * 6),
-    "PCA rotations": preset_recipe("default", rotation="pca"),
+KINDS = qfl.PixelClassifier.from_preset("default").kinds
+
+
+class TunedSVM(ClassifierMixin, BaseEstimator):
+    """An RBF SVM on scaled columns, with C and gamma chosen on at most 600 of the rows."""
+
+    def __init__(self, random_state=0):
+        self.random_state = random_state
+
+    def fit(self, table, classes):
+        self.scaler_ = StandardScaler().fit(table)
+        table = self.scaler_.transform(table)
+        rows = np.random.default_rng(self.random_state).permutation(len(table))[:600]
+        grid = {"C": [1, 30, 1000], "gamma": np.array([0.1, 1, 4]) / table.shape[1]}
+        search = GridSearchCV(SVC(), grid, cv=KFold(3), refit=False).fit(table[rows], classes[rows])
+        self.svm_ = SVC(**search.best_params_).fit(table, classes)
+        self.classes_ = self.svm_.classes_
+        return self
+
+    def predict(self, table):
+        return self.svm_.predict(self.scaler_.transform(table))
+
+
+COMPARED = {
+    "default": qfl.PixelClassifier(),
+    "random forest on spectra": qfl.PixelClassifier([qfl.Spectrum()], RandomForestClassifier()),
+    "RBF SVM on spectra": qfl.PixelClassifier([qfl.Spectrum()], TunedSVM()),
+    "random forest on our features": qfl.PixelClassifier(ensemble=RandomForestClassifier()),
+    "RBF SVM on our features": qfl.PixelClassifier(ensemble=TunedSVM()),
+}
+VARIANTS = {
+    "paper": qfl.PixelClassifier.from_preset("paper"),
+    "no spectrum": qfl.PixelClassifier(KINDS[1:]),
+    "no edge-aware scales": qfl.PixelClassifier(KINDS[::2]),
+    "no profile": qfl.PixelClassifier(KINDS[:2]),
+    "no choice of scale": qfl.PixelClassifier.from_preset("default", weights=[1] * 6),
+    "PCA rotations": qfl.PixelClassifier.from_preset("default", rotation="pca"),
+}
+PROTOCOLS = {
+    "random": {"split": "random", "per_class": 10},
+    "spatial": {"split": "spatial", "per_class": 10, "repeats": 3},
+    "spatial, all labels": {"split": "spatial"},
 }
 
 
@@ -56,56 +84,19 @@ def data_sets(folder):
     )
 
 
-def plain_baselines(table, targets, training, tested, seed):
-    rows = np.random.default_rng(seed).permutation(np.flatnonzero(training))
-    for name, planes in (
-        ("spectra", np.concatenate(table.labelled.spectra)),
-        ("our features", table.planes),
-    ):
-        forest = RandomForestClassifier(100, random_state=seed).fit(planes[rows], targets[rows])
-        yield f"random forest on {name}", forest.predict(planes[tested])
-        planes = StandardScaler().fit(planes[rows]).transform(planes)
-        grid = {"C": [1, 30, 1000], "gamma": np.array([0.1, 1, 4]) / planes.shape[1]}
-        search = GridSearchCV(SVC(), grid, cv=KFold(3), refit=False)
-        best = search.fit(planes[rows[:600]], targets[rows[:600]]).best_params_
-        yield (
-            f"RBF SVM on {name}",
-            SVC(**best).fit(planes[rows], targets[rows]).predict(planes[tested]),
-        )
-
-
 def main():
-    results = {}
-    for name, source, labels in data_sets(Path(sys.argv[1])):
+    for name, cube, labels in data_sets(Path(sys.argv[1])):
         if sys.argv[2:] and name not in sys.argv[2:]:
             continue
-        cube = qfl.open_raster(source)
-        labelled = read_labelled([(cube, qfl.open_labels(labels, like=cube))])
-        protocols = {"random": Protocol("random", 10), "spatial": Protocol("spatial", 10, 3)}
-        protocols["spatial, all labels"] = Protocol("spatial")
-        for method, recipe in RECIPES.items():
-            table = gather_table(labelled, recipe.kinds)
-            for split, protocol in protocols.items():
-                if method != "default" and not protocol.per_class:
-                    continue
-                baselines = plain_baselines if method == "default" else lambda *_: ()
-                found = evaluate_table(table, recipe, protocol, baselines)
-                column = results.setdefault((name, split), {})
+        results = {}
+        for split, protocol in PROTOCOLS.items():
+            column = results[split] = {}
+            for method, model in (COMPARED | (VARIANTS if "per_class" in protocol else {})).items():
+                found = qfl.evaluate_pixels(cube, labels, model=model, **protocol)
                 column[method] = 100 * found["overall_accuracy"]["mean"]
-                if method == "default":
-                    each = found["baselines"].items()
-                    column |= {x: 100 * y["overall_accuracy"]["mean"] for x, y in each}
-                    error, spread = (
-                        found["calibration"]["expected_error"],
-                        found["overall_accuracy"]["std"],
-                    )
-                    print(
-                        name,
-                        split,
-                        f"± {100 * spread:.1f}; calibration {error:.3f};",
-                        found["not_assessed"],
-                    )
-        print(pd.DataFrame(results)[name].round(1).to_string(), flush=True)
+            by_position = found["baselines"]["position only"]
+            column["position only"] = 100 * by_position["overall_accuracy"]["mean"]
+        print(name, pd.DataFrame(results).round(1).to_string(), sep="\n", flush=True)
 
 
 if __name__ == "__main__":

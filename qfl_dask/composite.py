@@ -6,6 +6,7 @@ from typing import Any, Self
 from sklearn.base import BaseEstimator
 
 from qfl_dask.display import Summarised
+from qfl_dask.errors import InputError
 
 
 class Composite(Summarised, BaseEstimator, ABC):  # type: ignore[misc]
@@ -43,4 +44,6 @@ class Composite(Summarised, BaseEstimator, ABC):  # type: ignore[misc]
                 for prefix, member in self._members(name).items():
                     own = [key for key in params if key.startswith(prefix)]
                     member.set_params(**{key.removeprefix(prefix): params.pop(key) for key in own})
-        return super().set_params(**params)  # type: ignore[no-any-return]  # which names any left
+        if params:
+            raise InputError(f"Invalid parameter {next(iter(params))!r} for {type(self).__name__}.")
+        return self

@@ -13,7 +13,7 @@ from qfl_dask.evaluation.pixels import nearest_by_position
 from qfl_dask.evaluation.splits import draw_per_class
 from qfl_dask.features.quaternion.extractors import QuaternionFeatures
 from qfl_dask.io.outputs.geotiff import tiff_receipt
-from qfl_dask.io.outputs.maps import Origin, map_job
+from qfl_dask.io.outputs.maps import Origin, write_map_from
 from qfl_dask.io.outputs.receipts import facts_of
 from qfl_dask.io.outputs.staging import Output, staged
 from qfl_dask.io.samples import CLASS_NAMES, false_colour, indian_pines
@@ -82,7 +82,7 @@ def run_demo(path: PathLike = "qfl-demo", *, overwrite: bool = False) -> Report:
             stack.enter_context(staged(folder / name, None, overwrite)) for name in FILES
         )
         mapped, report = _map_and_report()
-        map_job(mapped, Output(tiff), 3, Origin(facts))
+        write_map_from(mapped, Output(tiff), 3, Origin(facts))
         figures.write_text(as_json(report.figures))
         page.write_text(report.page(), "utf-8")
         for png, title in (maps, "Map"), (filters, "Filters"):

@@ -1,19 +1,19 @@
 """Applying a fitted model to files: rasters become maps, and images become a table."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
 import xarray as xr
+from dask.base import tokenize
 
 from qfl_dask.errors import AlreadyFinished, InputError, require_choice
 from qfl_dask.io.images.opening import as_paths
 from qfl_dask.io.outputs.archives import Summary
-from qfl_dask.io.outputs.concurrent_jobs import run_each
-from qfl_dask.io.outputs.maps import MAP_SUFFIXES, Origin, layer_files, map_job
+from qfl_dask.io.outputs.maps import MAP_SUFFIXES, Origin, layer_files, write_map_from
 from qfl_dask.io.outputs.result_tables import TABLE_SUFFIXES
 from qfl_dask.io.outputs.staging import Inputs, Output
 from qfl_dask.io.rasters.gdal_rasters import files_behind
@@ -21,9 +21,12 @@ from qfl_dask.io.rasters.opening import Raster, open_raster
 from qfl_dask.io.rasters.raster_lists import RasterList, open_rasters, require_own_names
 from qfl_dask.io.stores import ZarrFormat, read_record
 from qfl_dask.jobs.progress import section
+from qfl_dask.jobs.side_by_side import run_each
 from qfl_dask.kernels.devices import Device, chosen
 from qfl_dask.loading import load
 from qfl_dask.locations import Location, PathLike, is_path, locate, make_folder, stamp, suffix_of
+
+Layer = Callable[[xr.Dataset], xr.DataArray]
 
 
 @dataclass(frozen=True)
@@ -76,9 +79,14 @@ def _map_paths(rasters: RasterList, path: Location, map_format: str) -> list[Loc
 class _Mapper:
     """Writes the maps of one model, and notes in `done` what became of each."""
 
-    def __init__(self, model: Any, results: Results) -> None:
+    def __init__(self, model: Any, results: Results, layers: Mapping[str, Layer]) -> None:
+        self.own_layers, self.layers = layers, [*results.layers, *layers]
         self.results, self.done = results, Prediction()
         self.facts = {"setting": results, "model": model.fingerprint}
+        if layers:
+            self.facts["layer"] = tokenize(layers)
+        if results.layers != ["map"] and hasattr(model, "require_probabilities"):
+            model.require_probabilities()
         self.classify: Callable[..., xr.Dataset] = model.classify
         if results.window is not None:
             own = getattr(model.features, "device", "auto")
@@ -89,8 +97,9 @@ class _Mapper:
 
     def _write(self, cube: xr.DataArray, output: Output, origin: Origin) -> None:
         mapped = self.classify(cube, min_confidence=self.results.min_confidence)
+        mapped = mapped.assign({name: layer(mapped) for name, layer in self.own_layers.items()})
         try:
-            map_job(mapped[self.results.layers], output, self.results.zarr_format, origin)
+            write_map_from(mapped[self.layers], output, self.results.zarr_format, origin)
             self.done.written[output.path] = mapped["map"].shape
         except AlreadyFinished:
             self.done.finished.append(output.path)
@@ -98,7 +107,7 @@ class _Mapper:
     def map_cube(self, cube: xr.DataArray, output: Output) -> Prediction:
         """The job resumes only if the cube names the file that it is read from."""
         source, origin = cube.encoding["source"], Origin()
-        Inputs(files_behind(source)).require_apart(*layer_files(output.path, self.results.layers))
+        Inputs(files_behind(source)).require_apart(*layer_files(output.path, self.layers))
         if locate(source).exists():
             origin = Origin.of(
                 [source], cube, lambda: cube, file=stamp(locate(source)), **self.facts
@@ -117,7 +126,7 @@ class _Mapper:
             raster, reopen = rasters.files[number], partial(rasters.__getitem__, number)
             is_in_folder = paths[number] != output.path
             try:
-                inputs.require_apart(*layer_files(paths[number], self.results.layers))
+                inputs.require_apart(*layer_files(paths[number], self.layers))
                 cube = reopen()
                 origin = Origin.of(raster.files, cube, reopen, **self.facts)
                 with section(raster.name) if is_in_folder else nullcontext():
@@ -144,6 +153,7 @@ def predict(
     *,
     confidence: bool = False,
     probabilities: bool = False,
+    layers: Mapping[str, Layer] | None = None,
     min_confidence: float | None = None,
     window: int | None = None,
     step: int | None = None,
@@ -164,6 +174,7 @@ def predict(
         returns. On a cluster, several rasters are mapped side by side.
     path : `.tif` or `.zarr` for a map, a folder for several, or `.csv`, `.gpkg` or `.parquet`.
     confidence, probabilities : also write these, as `write_map` does or as a table's columns.
+    layers : more layers for each map, by name. Each is a function of what `classify` gives.
     min_confidence : below this probability, the result is "unclassified".
     window, step : map rasters with a scene model, in windows of this side and this far apart.
     zarr_format : of a map. GDAL before 3.11 needs 2.
@@ -183,7 +194,7 @@ def predict(
         read_record(locate(model), "scene model", "pixel model")
         model = load(model, trusted=trusted)
     if not hasattr(model, "classify") or not hasattr(model, "classes_"):
-        raise InputError(f"model must be a fitted classifier of qfl, not {type(model).__name__}.")
+        raise InputError(f"`model` must be a fitted classifier of qfl, not {type(model).__name__}.")
     if not hasattr(model, "classify_windows"):
         if window is not None or step is not None:
             raise InputError("This model maps each pixel, so it takes no `window` or `step`.")
@@ -191,7 +202,7 @@ def predict(
         model = copy.copy(model).set_params(device=device)
 
     if hasattr(model, "classify_windows") and window is None:
-        if step is not None or not sources or suffix_of(path) not in TABLE_SUFFIXES:
+        if step is not None or layers or not sources or suffix_of(path) not in TABLE_SUFFIXES:
             raise InputError(
                 f"{path} must end in .csv, .gpkg or .parquet, and the inputs be files: the labels "
                 "of images are a table. To map a raster with this model, give `window`."
@@ -204,6 +215,7 @@ def predict(
     mapper = _Mapper(
         model,
         Results(confidence, probabilities, min_confidence, window, step, zarr_format, map_format),
+        layers or {},
     )
     if isinstance(inputs, RasterList):
         return mapper.map_rasters(inputs, output)

@@ -1,12 +1,9 @@
 """Presets: names for a feature extractor and an estimator that go together."""
 
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
+from qfl_dask.choices import PresetName
 from qfl_dask.errors import require_choice
-
-PresetName: TypeAlias = Literal["default", "paper"]
-RotationName: TypeAlias = Literal["pca", "lpp", "npe", "lltsa", "mlpa", "discriminant"]
-ProfileName: TypeAlias = Literal["reconstruction", "plain"]
 
 
 class Preset(NamedTuple):

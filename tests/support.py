@@ -46,18 +46,6 @@ def plain_patches(pixels, size, stride, floor):
     return patches / np.sqrt(patches.var(axis=2, keepdims=True) + floor)
 
 
-def plain_descriptor(pixels, codebook):
-    settings = codebook.settings
-    patches = plain_patches(pixels, settings.patch_size, settings.stride, codebook.floor)
-    projected = patches @ codebook.projection.matrix.T - codebook.projection.offset
-    distances = np.sum((projected[:, :, None] - codebook.words) ** 2, axis=3)
-    counts = np.zeros((*settings.cells, settings.n_words))
-    for y, x in np.argwhere(np.isfinite(distances).all(axis=2)):
-        cell = y * counts.shape[0] // patches.shape[0], x * counts.shape[1] // patches.shape[1]
-        counts[cell][distances[y, x].argmin()] += 1
-    return (counts / counts.sum()).ravel().astype(np.float32)
-
-
 def refuse_to_compute(*args, **kwargs):
     raise AssertionError("something was computed")
 

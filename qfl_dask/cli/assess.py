@@ -27,8 +27,9 @@ def assess(
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
     """Score a finished map against labels that did not train it, and measure its classes' areas."""
-    if len(labelling.labels or ()) != 1:
+    if not labelling.labels or len(labelling.labels) > 1:
         raise InputError("Name one file of labels with --labels.")
-    options = labelling.options | vars(findings) | {"probability_sample": probability_sample}
+    options = labelling.options | vars(findings)
+    options["probability_sample"] = probability_sample
     with computing.session():
-        print(qfl.assess(map_file, *labelling.labels or (), **options))
+        print(qfl.assess(map_file, labelling.labels[0], **options))

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from cyclopts import App, Parameter
 
 import qfl_dask as qfl
+from qfl_dask.choices import PresetName, ProfileName, RotationName
 from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing
 from qfl_dask.cli.outputs import DEFAULT_FINDINGS, Destination, Findings
 from qfl_dask.cli.raster_flags import (
@@ -15,7 +16,6 @@ from qfl_dask.cli.raster_flags import (
     Reading,
 )
 from qfl_dask.errors import AlreadyFinished, InputError, few
-from qfl_dask.presets import PresetName, ProfileName, RotationName
 
 app = App(name="pixels", help="Map multi- and hyperspectral rasters with rotation ensembles.")
 
@@ -94,7 +94,7 @@ def train(
     model, inputs, path = method.model(), labelling.rasters(rasters, reading), destination.path
     options: dict[str, Any] = {"overwrite": destination.overwrite, "scratch": computing.scratch}
     with computing.session():
-        if not model.fit_to(inputs, None, path, per_class=per_class, **options):
+        if not model.fit_to(inputs, path, per_class=per_class, **options):
             raise AlreadyFinished(path)
     counts, bands = model.class_counts_, model.bands_
     print(f"Wrote {path}: {len(counts)} classes, from {counts.sum():,} pixels.")

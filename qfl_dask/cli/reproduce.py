@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 import qfl_dask as qfl
+from qfl_dask.choices import ProfileName
 from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing
 from qfl_dask.cli.outputs import DEFAULT_FINDINGS, Findings
-from qfl_dask.presets import ProfileName
 
 
 def reproduce(

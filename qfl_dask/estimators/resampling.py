@@ -18,8 +18,8 @@ def checked_weights(sample_weight: npt.ArrayLike, n_rows: int) -> Array:
     return weights
 
 
-def repeats_for(sample_weight: npt.ArrayLike, n_rows: int) -> Array:
-    """How often to take each row: its weight, if the weights are small whole numbers.
+def repeated_rows(sample_weight: npt.ArrayLike, n_rows: int) -> Array:
+    """The index of each row as many times as its weight, if the weights are small whole numbers.
 
     Others are scaled and rounded, and a row of any weight above zero is taken at least once.
     """
@@ -27,7 +27,7 @@ def repeats_for(sample_weight: npt.ArrayLike, n_rows: int) -> Array:
     most_rows = max(_GROWTH * n_rows, _HARMLESS_ROWS)
     if np.any(weights % 1) or weights.sum() > most_rows:
         weights = weights * min(1 / weights[weights > 0].min(), most_rows / weights.sum())
-    return np.where(weights > 0, np.rint(weights).clip(1), 0).astype(np.int64)
+    return np.repeat(np.arange(n_rows), np.rint(weights).clip(1).astype(int) * (weights > 0))
 
 
 def canonical_order(table: Array, targets: Array) -> tuple[Array, Array]:

@@ -14,6 +14,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from qfl_dask.choices import RotationName
 from qfl_dask.errors import (
     MAX_CLASSES,
     MAX_SEED,
@@ -23,7 +24,7 @@ from qfl_dask.errors import (
     require_positive,
 )
 from qfl_dask.estimators import members
-from qfl_dask.estimators.resampling import canonical_order, repeats_for
+from qfl_dask.estimators.resampling import canonical_order, repeated_rows
 from qfl_dask.jobs.blocks import Constant
 from qfl_dask.jobs.runner import compute_tasks
 from qfl_dask.jobs.threads import one_blas_thread
@@ -34,7 +35,6 @@ from qfl_dask.kernels.forest import Forest
 from qfl_dask.kernels.kind_weights import weigh_kinds
 from qfl_dask.kernels.predictor import Predictor, count_votes, member_choices
 from qfl_dask.kernels.rotations import Rotation
-from qfl_dask.presets import RotationName
 
 Weights: TypeAlias = Sequence[float] | Literal["auto"]
 
@@ -142,9 +142,7 @@ class RotationEnsemble(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if groups.shape != table.shape[1:]:
             raise InputError(f"`groups` must name the group of each of {table.shape[1]} columns.")
         self.validate(len(groups.categories))
-        rows: Any = slice(None)
-        if sample_weight is not None:
-            rows = np.repeat(np.arange(len(table)), repeats_for(sample_weight, len(table)))
+        rows = slice(None) if sample_weight is None else repeated_rows(sample_weight, len(table))
         table, labels = table[rows], labels[rows]
         self.classes_, targets = np.unique(labels, return_inverse=True)
         require_integer("the number of classes", len(self.classes_), 1, MAX_CLASSES)

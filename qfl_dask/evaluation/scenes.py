@@ -10,15 +10,15 @@ from dask.task_spec import Task, TaskRef
 from qfl_dask.errors import InputError, require_integer
 from qfl_dask.evaluation.metrics import Answers, summarise
 from qfl_dask.features.quaternion.codebook import Encoder
-from qfl_dask.io.outputs.concurrent_jobs import run_each
 from qfl_dask.io.spilling import row_batches
 from qfl_dask.jobs.progress import section
 from qfl_dask.jobs.runner import compute_tasks, persist_array
 from qfl_dask.jobs.scheduling import as_one_task, current_client
+from qfl_dask.jobs.side_by_side import run_each
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.strata import rank_in_class
 from qfl_dask.scenes.classifier import SceneClassifier
-from qfl_dask.scenes.descriptors import Descriptors, Scenes, describe
+from qfl_dask.scenes.descriptors import Descriptors, ImageRows, describe
 from qfl_dask.scenes.labels import Labelled, find_labelled
 from qfl_dask.scenes.parts import Head, usual_kernel
 
@@ -68,7 +68,7 @@ def whole_table(table: da.Array) -> Task:
 
 
 def _test_splits(
-    scenes: Scenes, labelled: Labelled, model: SceneClassifier, masks: list[Array]
+    scenes: ImageRows, labelled: Labelled, model: SceneClassifier, masks: list[Array]
 ) -> tuple[list[Tested], Encoder]:
     """What each split found, and the first one's encoder. Every image here has a label."""
 
@@ -106,7 +106,7 @@ def _test_splits(
 
 
 def evaluate_splits(
-    scenes: Scenes, labels: Array, model: SceneClassifier, train_fraction: float, repeats: int
+    scenes: ImageRows, labels: Array, model: SceneClassifier, train_fraction: float, repeats: int
 ) -> dict[str, Any]:
     """The accuracy of a model's parameters over random splits, as JSON.
 

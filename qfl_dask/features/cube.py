@@ -119,7 +119,7 @@ class Cube:
         """A block for each tile, on a grid of (1, rows, columns)."""
         # Neighbours share a few dozen components at most, and a chunk should be read only once.
         panel = max(_SHARED_PLANES_A_ROW // len(self.bands), _NARROWEST_PANEL)
-        panel = max(panel, -(-self.data.chunksize[2] // self.tiling.size))
+        panel = max(panel, -(-int(self.data.chunksize[2]) // self.tiling.size))
         return Blocks(
             name,
             (1, *self.tiling.shape),

@@ -67,7 +67,8 @@ class FeatureStack:
     def __init__(self, kinds: Sequence[FeatureKind], bands: list[str]) -> None:
         self.kinds = list(kinds)
         self.spatial = [kind for kind in kinds if not isinstance(kind, BandMixture)]
-        names, groups, rows, owners, n_planes = [], [], [], [], len(bands)
+        names, groups, rows, n_planes = [], [], [], len(bands)
+        owners: list[int] = []
         for index, kind in enumerate(kinds):
             names += (own := kind.feature_names(bands))
             groups.append(kind.groups(len(own)) + len(owners))

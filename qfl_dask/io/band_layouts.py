@@ -77,7 +77,7 @@ class BandLayout:
             return f" ({few(f'{self.wavelengths[band]:g}' for band in bands)} nm)"
         return f" ({few(self.names[band] for band in bands)})" if self.names else ""
 
-    def places_in(
+    def indices_in(
         self,
         theirs: "BandLayout",
         used: Sequence[int],

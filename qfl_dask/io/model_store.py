@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from qfl_dask.errors import ReadError, require_classes
-from qfl_dask.io.stores import Kind, new_store, open_group, read_record, reading
+from qfl_dask.io.stores import StoreType, new_store, open_group, read_record, reading
 from qfl_dask.kernels import Array
 from qfl_dask.locations import Location
 
@@ -33,7 +33,9 @@ class ModelData:
 
     def classes(self, *types: type) -> Array:
         listed = self.fields["classes"]
-        if {type(x) for x in listed} not in [{kind} for kind in types] or len(listed) < 2:
+        if {type(x) for x in listed} not in [{store_type} for store_type in types] or len(
+            listed
+        ) < 2:
             raise ValueError("its classes are not a list of names or of whole numbers")
         if listed != sorted(set(listed)) or (classes := np.array(listed)).dtype.kind not in "iU":
             raise ValueError("its classes are not distinct and in order")
@@ -52,16 +54,16 @@ class ModelData:
         return array
 
 
-def write_model(path: Location, kind: Kind, model: ModelData) -> None:
-    with new_store(path, kind) as (group, record):
+def write_model(path: Location, store_type: StoreType, model: ModelData) -> None:
+    with new_store(path, store_type) as (group, record):
         for name, array in model.arrays.items():
             is_dense = array.dtype.kind == "f"  # learned numbers hardly compress
             group.create_array(name, data=array, compressors=None if is_dense else "auto")
         record |= {"fields": model.fields, "checksum": model.checksum()}
 
 
-def read_model(path: Location, *kinds: Kind) -> ModelData:
-    record = read_record(path, *kinds)
+def read_model(path: Location, *store_types: StoreType) -> ModelData:
+    record = read_record(path, *store_types)
     with reading(path):
         stored = dict(open_group(path).arrays())
         # Reading decodes whole chunks, which may be larger than their array.

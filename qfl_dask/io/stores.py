@@ -30,8 +30,8 @@ from qfl_dask.locations import (
 
 FORMAT_VERSION = 3
 
-Kind: TypeAlias = Literal[
-    "images", "features", "codebook", "scene model", "cube", "map", "pixel model"
+StoreType: TypeAlias = Literal[
+    "images", "features", "codebook", "scene model", "cube", "map", "pixel model", "pixel features"
 ]
 ZarrFormat: TypeAlias = Literal[2, 3]
 
@@ -79,17 +79,17 @@ def record_of(path: Location) -> dict[str, Any]:
         return dict(metadata.get("attributes", metadata).get("qfl", {}))
 
 
-def kind_of(path: Location) -> str | None:
+def store_type_of(path: Location) -> str | None:
     return str(record.get("kind")) if (record := record_of(path)) else None
 
 
-def read_record(path: Location, *kinds: Kind) -> dict[str, Any]:
-    """The record of a complete store of one of these kinds."""
+def read_record(path: Location, *store_types: StoreType) -> dict[str, Any]:
+    """The record of a complete store of one of these types."""
     record = record_of(path)
-    if record.get("kind") not in kinds:
+    if record.get("kind") not in store_types:
         existing(path)
         found = f"holds {record.get('kind')}" if record else "is not a store that qfl wrote"
-        raise InputError(f"{path} {found}. Needed here: {' or '.join(kinds)}.")
+        raise InputError(f"{path} {found}. Needed here: {' or '.join(store_types)}.")
     if record.get("format") not in range(1, FORMAT_VERSION + 1):
         raise InputError(
             f"{path} has format {record.get('format')!r}, and this qfl reads up to format "
@@ -104,16 +104,16 @@ def open_group(path: Location, mode: Literal["r", "r+"] = "r") -> zarr.Group:
     return zarr.open_group(zarr_store(path, mode == "r"), mode=mode, use_consolidated=False)
 
 
-def unfinished_record(kind: str) -> dict[str, Any]:
-    return {"kind": kind, "format": FORMAT_VERSION, "complete": False}
+def unfinished_record(store_type: str) -> dict[str, Any]:
+    return {"kind": store_type, "format": FORMAT_VERSION, "complete": False}
 
 
 @contextmanager
 def new_store(
-    path: Location, kind: Kind, zarr_format: ZarrFormat = 3, plan: int = 0
+    path: Location, store_type: StoreType, zarr_format: ZarrFormat = 3, plan: int = 0
 ) -> Iterator[tuple[zarr.Group, dict[str, Any]]]:
     """A group to fill, and its record to add to. One begun with the same `plan` is continued."""
-    record = unfinished_record(kind)
+    record = unfinished_record(store_type)
     if record_of(path).get("plan") != plan:
         remove(path)
     group = zarr.open_group(zarr_store(path, False), mode="a", zarr_format=zarr_format)

@@ -56,7 +56,7 @@ class TaskSource:
         """The tasks of these keys, and all that those need short of the keys in `without`."""
         graph: Graph = {}
         while wanted := [key for key in keys if key not in graph and key not in without]:
-            by_name, found = defaultdict(set), {}
+            by_name, found = defaultdict(set), Graph()
             for key in wanted:
                 by_name[_name_of(key)].add(key)
             for name, some in by_name.items():

@@ -39,7 +39,8 @@ def stages_of(*needs: Blocks | da.Array) -> list[Stage]:
 def _batches(
     source: TaskSource, blocks: Blocks, indices: Sequence[Index]
 ) -> Iterator[tuple[Graph, list[Any]]]:
-    if not (keys := [(blocks.name, *index) for index in indices]):
+    keys: list[Any] = [(blocks.name, *index) for index in indices]
+    if not keys:
         return
     size = max(_FEWEST_BLOCKS, _BLOCKS_A_THREAD * n_threads())
     alike = (x for x in _blocks_under([blocks]) if x.shape[-2:] == blocks.shape[-2:])

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
@@ -20,6 +21,7 @@ from qfl_dask.jobs.workers import on_cluster
 _FEWEST_THREADS = 2  # a cluster may have no worker yet
 _ANY_GRAPH_SIZE = {"distributed.admin.large-graph-warning-threshold": "1 TB"}  # models are large
 
+_configuring = threading.Lock()  # Dask's settings are shared by all threads
 _is_in_task: ContextVar[bool] = ContextVar("is_in_task", default=False)
 
 
@@ -98,7 +100,7 @@ def _run_on_cluster(
 
     try:
         for graph, keys in batches:
-            with dask.config.set(_ANY_GRAPH_SIZE):
+            with _configuring, dask.config.set(_ANY_GRAPH_SIZE):
                 running.update(client.get(graph, keys, sync=False))
             yield from until(len(keys))
         yield from until(0)

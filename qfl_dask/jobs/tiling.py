@@ -1,11 +1,10 @@
 """A raster cut into tiles of a fixed size, so that no result can depend on its chunks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
-from dask.task_spec import Task
 from odc.geo.roi import Tiles
 
 TILE_SIZE = 256
@@ -65,6 +64,3 @@ class Tiling:
 
     def __iter__(self) -> Iterator[Tile]:
         return map(self.__getitem__, range(len(self)))
-
-    def tasks(self, task_for: Callable[[Tile], Task]) -> list[Task]:
-        return [task_for(tile) for tile in self]

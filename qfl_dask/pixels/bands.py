@@ -107,7 +107,7 @@ class Bands:
 
     def _indices_in(self, cube: xr.DataArray) -> Array:
         source = cube.encoding["source"]
-        indices = self.layout.places_in(BandLayout.of(cube), self.used, source)
+        indices = self.layout.indices_in(BandLayout.of(cube), self.used, source)
         if len(bad := indices[~good_bands(cube)[indices]]):
             raise InputError(
                 f"{source} flags band(s) {few(bad + 1)} as bad, but the model needs them. Train "

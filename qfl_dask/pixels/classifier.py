@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,16 +13,19 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from qfl_dask import presets
+from qfl_dask.choices import PresetName, ProfileName
 from qfl_dask.composite import Composite
-from qfl_dask.errors import AlreadyFinished, InputError, require_choice, require_integer
+from qfl_dask.errors import InputError, require_choice, require_integer
 from qfl_dask.estimators.resampling import checked_weights
 from qfl_dask.features.cube import coords_of
 from qfl_dask.features.kinds import FeatureKind
 from qfl_dask.features.stack import FeatureStack
 from qfl_dask.io.classes import map_of
 from qfl_dask.io.labels.opening import Rasters, as_examples, examples_identity
-from qfl_dask.io.model_store import ModelData, read_model, write_model
-from qfl_dask.io.outputs.staging import Output, model_job, staged
+from qfl_dask.io.model_store import ModelData, read_model
+from qfl_dask.io.outputs.models import write_once
+from qfl_dask.io.outputs.receipts import facts_of
+from qfl_dask.io.outputs.staging import Output
 from qfl_dask.io.rasters.opening import Raster, open_raster
 from qfl_dask.io.stores import reading
 from qfl_dask.kernels import Array
@@ -32,7 +36,6 @@ from qfl_dask.pixels.bands import Bands
 from qfl_dask.pixels.labelled import Examples, TrainingSet, read_training_set, weights_at_labels
 from qfl_dask.pixels.mapping import ForestVoter, TableVoter, map_probabilities
 from qfl_dask.pixels.table import FeatureTable, feature_table, is_foldable
-from qfl_dask.presets import PresetName, ProfileName
 
 
 class PixelClassifier(Composite):
@@ -156,8 +159,8 @@ class PixelClassifier(Composite):
     def fit_to(
         self,
         cube: Rasters,
-        labels: "Raster | Sequence[Raster] | None",
         path: PathLike,
+        labels: "Raster | Sequence[Raster] | None" = None,
         *,
         per_class: int | None = None,
         overwrite: bool = False,
@@ -168,16 +171,13 @@ class PixelClassifier(Composite):
         If `path` holds a model from the same inputs and parameters, that is loaded instead.
         """
         examples, output = as_examples(cube, labels), Output.at(path, overwrite, scratch=scratch)
-        facts = {"input": examples_identity(examples), "setting": (self.setting_id, per_class)}
-        try:
-            with model_job(output, "pixel model", **facts) as job:
-                self._fit(examples, None, per_class)
-                write_model(job.target, "pixel model", self.to_data())
-        except AlreadyFinished:
-            fitted = vars(self.read(output.path))
-            vars(self).update({k: v for k, v in fitted.items() if k not in ("kinds", "ensemble")})
-            return False
-        return True
+        facts = facts_of(input=examples_identity(examples), setting=(self.setting_id, per_class))
+        train = partial(self._fit, examples, None, per_class)
+        if write_once(output, "pixel model", facts, lambda: train().to_data()):
+            return True
+        saved = self.read(output.path).set_params(**self.get_params(deep=False))
+        self.__dict__ = vars(saved)
+        return False
 
     @property
     def setting_id(self) -> str:
@@ -291,9 +291,7 @@ class PixelClassifier(Composite):
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> Self:
         """Store the model as data. An estimator other than ours needs the `skops` extra."""
-        data = self.to_data()
-        with staged(path, "pixel model", overwrite) as target:
-            write_model(target, "pixel model", data)
+        write_once(Output.at(path, overwrite), "pixel model", None, self.to_data)
         return self
 
     @classmethod

@@ -10,8 +10,13 @@ import xarray as xr
 from qfl_dask.errors import AlreadyFinished, InputError
 from qfl_dask.features.cube import Cube, gather
 from qfl_dask.io.labels.opening import Rasters, as_examples
-from qfl_dask.io.outputs.staging import Output
+from qfl_dask.io.outputs.maps import Origin, write_feature_store
+from qfl_dask.io.outputs.receipts import facts_of
+from qfl_dask.io.outputs.staging import Inputs, Output, Plan, writing
 from qfl_dask.io.rasters.grids import Grid
+from qfl_dask.io.rasters.opening import identity_of, open_raster
+from qfl_dask.io.rasters.raster_lists import RasterList
+from qfl_dask.io.tables import write_csv
 from qfl_dask.locations import suffix_of
 from qfl_dask.pixels.label_sample import read_all_labels
 from qfl_dask.pixels.labelled import Examples
@@ -32,9 +37,10 @@ def labelled_features(transform: Transform, examples: Examples) -> pd.DataFrame:
         columns: dict[str, Any] = {"raster": raster.encoding["source"]}
         columns |= {"row": pixels.y, "col": pixels.x}
         if grid := Grid.of(raster):
-            columns["x"], columns["y"] = grid.transform @ (pixels.x + 0.5, pixels.y + 0.5)
+            columns["x"], columns["y"] = grid.centres(pixels.y, pixels.x)
         columns["class"] = [names.get(number, number) for number in pixels.classes.tolist()]
-        parts = pd.DataFrame(columns), pd.DataFrame(values, columns=features["feature"].values)
+        titles = [f"{x}_" if x in columns else x for x in features["feature"].values]
+        parts = pd.DataFrame(columns), pd.DataFrame(values, columns=titles)
         tables.append(pd.concat(parts, axis=1)[np.isfinite(values).all(axis=1)])
     if not sum(map(len, tables)):
         raise InputError(f"{examples[0][1].encoding['source']} has no label where there is data.")
@@ -44,4 +50,27 @@ def labelled_features(transform: Transform, examples: Examples) -> pd.DataFrame:
 def write_features(
     transform: Transform, model: str, cube: Rasters, labels: Any, output: Output
 ) -> bool:
-    raise NotImplementedError(AlreadyFinished, as_examples, suffix_of)
+    """Write a store or a table, unless it is there already. `model` is the model's fingerprint."""
+    suffix = suffix_of(output.path)
+    has_labels = labels is not None or (
+        isinstance(cube, RasterList) and any(raster.labels for raster in cube.files)
+    )
+    if suffix not in (".zarr", ".csv") or (suffix == ".zarr" and has_labels):
+        raise InputError(
+            f"{output.path} must end in .zarr for a whole raster, or in .csv with `labels`."
+        )
+    if suffix == ".csv":
+        examples = as_examples(cube, labels)
+        Inputs(x.encoding["source"] for pair in examples for x in pair).require_apart(output.path)
+        with writing(output, Plan(None)) as job:
+            table = labelled_features(transform, examples)
+            write_csv(job.target, [{name: table[name].to_numpy() for name in table}])
+        return True
+    raster = cube.only() if isinstance(cube, RasterList) else open_raster(cube)
+    Inputs([raster.encoding["source"]]).require_apart(output.path)
+    origin = Origin(facts_of(input=identity_of(raster), model=model))
+    try:
+        write_feature_store(transform(raster), output, origin)
+    except AlreadyFinished:
+        return False
+    return True

@@ -86,7 +86,7 @@ def _common_bands(cubes: Sequence[xr.DataArray]) -> list[Array]:
     layout, wanted = BandLayout.of(cubes[0]), np.flatnonzero(good_bands(cubes[0])).tolist()
     owner = f"{cubes[0].encoding['source']} has"
     indices = [
-        layout.places_in(BandLayout.of(x), wanted, x.encoding["source"], owner) for x in cubes
+        layout.indices_in(BandLayout.of(x), wanted, x.encoding["source"], owner) for x in cubes
     ]
     good = np.all([good_bands(cube)[at] for cube, at in zip(cubes, indices, strict=True)], axis=0)
     if not good.any():
@@ -99,7 +99,7 @@ def _in_frame(y: Array, x: Array, grid: Grid | None, frame: Grid | None) -> Arra
     if not (grid and grid.crs and frame) or grid is frame:
         return np.column_stack([y, x])
     to_frame = transformer(grid.crs.to_wkt(), frame.crs.to_wkt())
-    ground = to_frame.transform(*grid.transform @ (x + 0.5, y + 0.5))
+    ground = to_frame.transform(*grid.centres(y, x))
     x, y = np.nan_to_num(~frame.transform @ ground, posinf=0, neginf=0)
     return np.asarray(np.floor(np.column_stack([y, x])), np.int64)
 

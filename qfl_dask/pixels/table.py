@@ -9,6 +9,7 @@ import pandas as pd
 from sklearn.base import clone
 
 from qfl_dask.errors import InputError, few
+from qfl_dask.estimators.resampling import repeated_rows
 from qfl_dask.estimators.rotation_ensemble import RotationEnsemble
 from qfl_dask.features.cube import gather
 from qfl_dask.features.kinds import FeatureKind
@@ -48,7 +49,8 @@ class FeatureTable:
         estimator.set_params(groups=pd.Categorical(stack.groups, range(len(stack.owners))))
         layout = {"regions": self.pixels.regions(), "is_spectral": stack.is_spectral}
         estimator.fit(self.features(), classes, **weighted, **layout).set_params(groups=None)
-        return estimator.folded(stack.mixing, self.planes.mean(axis=0, dtype=np.float64))
+        rows = slice(None) if sample_weight is None else repeated_rows(sample_weight, len(classes))
+        return estimator.folded(stack.mixing, self.planes[rows].mean(axis=0, dtype=np.float64))
 
 
 @one_blas_thread

@@ -17,10 +17,10 @@ from qfl_dask.reports.plates import MISTAKES, confusion_plate, titled, verdict
 from qfl_dask.reports.report import Plate, Plates, Report
 from qfl_dask.reports.views import short_name, thumbnail
 from qfl_dask.scenes.classifier import SceneClassifier
-from qfl_dask.scenes.descriptors import Scenes, as_scenes, labels_of
+from qfl_dask.scenes.descriptors import ImageRows, as_scenes, labels_of
 
 
-def _report(scenes: Scenes, result: dict[str, Any]) -> Report:
+def _report(scenes: ImageRows, result: dict[str, Any]) -> Report:
     what = "The features were" if "method" in result["settings"] else "The codebook was"
     parts = [
         "{repeats} split(s) of {n_train:,} training and {n_test:,} test images. ".format(**result)

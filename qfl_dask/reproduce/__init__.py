@@ -3,12 +3,12 @@
 from functools import partial
 from typing import Any, Literal
 
+from qfl_dask.choices import ProfileName
 from qfl_dask.errors import InputError, require_choice, require_integer
 from qfl_dask.features.quaternion.extractors import QuaternionFeatures
 from qfl_dask.io.outputs.receipts import facts_of
 from qfl_dask.kernels.devices import Device, chosen
 from qfl_dask.locations import PathLike, existing, stamp
-from qfl_dask.presets import ProfileName
 from qfl_dask.reports.delivery import deliver
 from qfl_dask.reports.report import Report
 from qfl_dask.reproduce import pixels, scenes

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from qfl_dask.choices import ProfileName
 from qfl_dask.errors import InputError, few
 from qfl_dask.evaluation.metrics import MEASURES
 from qfl_dask.evaluation.pixels import Trial, measures_of, run_trials
@@ -19,7 +20,6 @@ from qfl_dask.locations import existing
 from qfl_dask.pixels.classifier import PixelClassifier
 from qfl_dask.pixels.labelled import LabelledPixels, read_training_set
 from qfl_dask.pixels.table import feature_table
-from qfl_dask.presets import ProfileName
 from qfl_dask.reports.report import Part, Plate, Plates, Report, Table
 from qfl_dask.reproduce import published
 

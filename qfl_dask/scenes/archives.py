@@ -27,7 +27,7 @@ from qfl_dask.jobs.blocks import Blocks, blocks_of
 from qfl_dask.jobs.scratch import Columns
 from qfl_dask.kernels import Array
 from qfl_dask.locations import suffix_of
-from qfl_dask.scenes.descriptors import Descriptors, Scenes, require_suitable
+from qfl_dask.scenes.descriptors import Descriptors, ImageRows, require_suitable
 from qfl_dask.scenes.parts import Head, head_constant
 
 
@@ -51,7 +51,7 @@ def _stored_parts(descriptors: Descriptors, rows: Array) -> Parts:
     return Parts(data.chunks[0], Blocks(f"stored-{data.name}", (len(names),), task, [data]))
 
 
-def _describing(scenes: Scenes, encoder: Encoder) -> Work:
+def _describing(scenes: ImageRows, encoder: Encoder) -> Work:
     require_suitable(scenes, encoder)
     if isinstance(scenes, Descriptors):
         return Work(partial(_stored_parts, scenes), scenes.array.data.chunksize[0])
@@ -84,7 +84,7 @@ def _shown(classes: Array, least: float | None, rows: Columns) -> dict[str, Any]
 
 
 def label_archive(
-    scenes: Scenes,
+    scenes: ImageRows,
     encoder: Encoder,
     head: Head,
     checksum: str,

@@ -12,26 +12,28 @@ from dask.task_spec import Task
 from sklearn.base import ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
+from qfl_dask.choices import PresetName
 from qfl_dask.composite import Composite
 from qfl_dask.errors import MAX_SEED, InputError, require_integer
 from qfl_dask.estimators.linear_head import LinearHead
 from qfl_dask.estimators.linear_svm import LinearSVM
 from qfl_dask.features.quaternion.codebook import Codebook, Encoder
 from qfl_dask.features.quaternion.extractors import QuaternionExtractor, extractor_of
-from qfl_dask.features.quaternion.stores import archive_output, training_facts, write_once
+from qfl_dask.features.quaternion.stores import archive_output, training_facts
 from qfl_dask.io.images.opening import Images, as_paths
-from qfl_dask.io.model_store import ModelData, read_model, write_model
+from qfl_dask.io.model_store import ModelData, read_model
 from qfl_dask.io.outputs.archives import Summary
-from qfl_dask.io.outputs.staging import Output, staged
+from qfl_dask.io.outputs.models import write_once
+from qfl_dask.io.outputs.staging import Output
 from qfl_dask.io.rasters.opening import Raster, open_raster
 from qfl_dask.io.stores import reading
 from qfl_dask.jobs.blocks import Blocks, blocks_of
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.devices import Device
 from qfl_dask.locations import Location, PathLike
-from qfl_dask.presets import PresetName, preset
+from qfl_dask.presets import preset
 from qfl_dask.scenes.archives import label_archive
-from qfl_dask.scenes.descriptors import Descriptors, Scenes, as_scenes, describe, labels_of
+from qfl_dask.scenes.descriptors import Descriptors, ImageRows, as_scenes, describe, labels_of
 from qfl_dask.scenes.fitting import fit_encoder, is_fitted
 from qfl_dask.scenes.labels import Labelled, find_labelled
 from qfl_dask.scenes.parts import (
@@ -112,11 +114,11 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
         is_ours = isinstance(self.features, QuaternionExtractor)
         return self.features.device if is_ours and self.device == "auto" else self.device
 
-    def learns_features(self, scenes: Scenes) -> bool:
+    def learns_features(self, scenes: ImageRows) -> bool:
         """Whether `fit` would learn its features from these images, and not take them as given."""
         return not isinstance(scenes, Descriptors) and not is_fitted(self._part("features"))
 
-    def fit_encoder(self, scenes: Scenes, labelled: Labelled) -> Encoder:
+    def fit_encoder(self, scenes: ImageRows, labelled: Labelled) -> Encoder:
         """The first half of `fit`. It leaves this estimator as it is."""
         if isinstance(scenes, Descriptors) and self.features is None:
             return scenes.encoder()
@@ -157,7 +159,7 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
         self.n_labelled_, self.n_unlabelled_ = len(table), len(scenes) - len(table)
         return self
 
-    def training_facts(self, scenes: Scenes, labels: Array, *settings: object) -> dict[str, int]:
+    def training_facts(self, scenes: ImageRows, labels: Array, *settings: object) -> dict[str, int]:
         """Digests of all that training on these files depends on, to know a finished output by."""
         self.head_trainer()  # which checks the parameters
         features = self._part("features")
@@ -302,9 +304,7 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> Self:
         """Write the model, for `load`. A part that is not qfl's own needs the extra `skops`."""
-        data = self.to_data()
-        with staged(path, "scene model", overwrite) as target:
-            write_model(target, "scene model", data)
+        write_once(Output.at(path, overwrite), "scene model", None, self.to_data)
         return self
 
     @classmethod

@@ -20,7 +20,7 @@ from qfl_dask.io.images.opening import Images, as_collection, as_paths
 from qfl_dask.io.labels.image_tables import labels_from_table
 from qfl_dask.io.outputs.archives import as_slice
 from qfl_dask.io.rasters.datasets import open_zarr_dataset
-from qfl_dask.io.stores import is_zarr, kind_of, read_chunk, read_record, read_variable
+from qfl_dask.io.stores import is_zarr, read_chunk, read_record, read_variable, store_type_of
 from qfl_dask.kernels import Array
 from qfl_dask.locations import Location, PathLike, absolute, is_path, locate, stamp
 from qfl_dask.scenes.parts import GivenEmbeddings, require_takes_images
@@ -59,7 +59,7 @@ class Descriptors:
         return self.codebook or GivenEmbeddings(0, None, self.array.shape[1], made_by)
 
 
-Scenes: TypeAlias = ImageCollection | Descriptors
+ImageRows: TypeAlias = ImageCollection | Descriptors
 
 
 def _is_table(array: Any) -> bool:
@@ -114,7 +114,7 @@ def _foreign_table(path: Location) -> xr.DataArray | None:
 def open_features(path: PathLike) -> xr.DataArray:
     """Open a feature store, or any zarr store of one table, as lazy (image, feature)."""
     store = locate(path)
-    if is_zarr(store) and not kind_of(store) and (table := _foreign_table(store)) is not None:
+    if is_zarr(store) and not store_type_of(store) and (table := _foreign_table(store)) is not None:
         return table
     read_record(store, "features")
     descriptors = read_variable(store, "features")
@@ -122,25 +122,25 @@ def open_features(path: PathLike) -> xr.DataArray:
     return descriptors
 
 
-def as_scenes(source: "Images | Descriptors", fold: int | None = None) -> Scenes:
+def as_scenes(source: "Images | Descriptors", fold: int | None = None) -> ImageRows:
     """Descriptors, if the source is a table or a store of one; and else images."""
     if isinstance(source, Descriptors):
         return source
     if _is_table(source):
         origin = getattr(source, "encoding", {}).get("source", "")
-        is_ours = origin and kind_of(locate(origin)) == "features"
+        is_ours = origin and store_type_of(locate(origin)) == "features"
         codebook = read_codebook(locate(origin)) if is_ours else None
         return Descriptors("The table", _as_table(source), codebook)
     paths = as_paths(source)
     if len(paths) == 1 and fold is None and is_zarr(store := locate(paths[0])):
-        if kind_of(store) == "features":
+        if store_type_of(store) == "features":
             return Descriptors(paths[0], open_features(store), read_codebook(store))
-        if not kind_of(store) and (table := _foreign_table(store)) is not None:
+        if not store_type_of(store) and (table := _foreign_table(store)) is not None:
             return Descriptors(paths[0], table, None)
     return as_collection(source, fold)
 
 
-def labels_of(scenes: Scenes, given: object = None, field: str | None = None) -> Array:
+def labels_of(scenes: ImageRows, given: object = None, field: str | None = None) -> Array:
     """The images' own labels, or those of a CSV or an array. A row marked `missing` has none."""
     labels: Any = scenes.labels if given is None else given
     if is_path(given):
@@ -152,7 +152,7 @@ def labels_of(scenes: Scenes, given: object = None, field: str | None = None) ->
     return np.asarray(labels)
 
 
-def require_suitable(scenes: Scenes, encoder: Encoder) -> None:
+def require_suitable(scenes: ImageRows, encoder: Encoder) -> None:
     """Refuse images that this encoder cannot describe, and descriptors that another one made."""
     if isinstance(scenes, ImageCollection):
         require_takes_images(encoder)
@@ -182,7 +182,7 @@ def _checked(block: Array, source: str, lowest: int | None, dtype: type) -> Arra
     return block.astype(dtype, copy=False)
 
 
-def describe(scenes: Scenes, encoder: Encoder) -> xr.DataArray:
+def describe(scenes: ImageRows, encoder: Encoder) -> xr.DataArray:
     """Lazy descriptors under this encoder, whether or not the images are encoded already."""
     require_suitable(scenes, encoder)
     if isinstance(scenes, ImageCollection):

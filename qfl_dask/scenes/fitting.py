@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from qfl_dask.errors import InputError
 from qfl_dask.features.quaternion.codebook import Encoder
 from qfl_dask.features.quaternion.extractors import QuaternionExtractor
-from qfl_dask.scenes.descriptors import Descriptors, Scenes
+from qfl_dask.scenes.descriptors import Descriptors, ImageRows
 from qfl_dask.scenes.labels import Labelled
 from qfl_dask.scenes.parts import fit_foreign_encoder
 
@@ -30,7 +30,7 @@ def is_fitted(features: Any) -> bool:
 
 
 def fit_encoder(
-    features: Any, scenes: Scenes, labelled: Labelled | None, seed: int, device: str
+    features: Any, scenes: ImageRows, labelled: Labelled | None, seed: int, device: str
 ) -> Encoder:
     """Fit a copy of `features`, unless it is fitted. Only a foreign transformer sees the labels."""
     if isinstance(features, QuaternionExtractor):

@@ -15,7 +15,7 @@ from qfl_dask.estimators.linear_head import LinearHead
 from qfl_dask.features.quaternion.codebook import Encoder, require_size, stored_layout
 from qfl_dask.features.quaternion.stores import codebook_from
 from qfl_dask.io.foreign_parts import foreign_data, foreign_part
-from qfl_dask.io.images.collection import ImageCollection, Tile
+from qfl_dask.io.images.collection import ImageCollection, ImagePart
 from qfl_dask.io.images.file_collection import require_one_format
 from qfl_dask.io.model_store import ModelData
 from qfl_dask.io.spilling import row_batches
@@ -41,7 +41,7 @@ class GivenEmbeddings(Encoder):
     def n_features(self) -> int:
         return self.width
 
-    def pooled(self, like: Tile, pixels: Sequence[Array]) -> Array:
+    def pooled(self, like: ImagePart, pixels: Sequence[Array]) -> Array:
         raise NotImplementedError
 
     def summary(self) -> dict[str, Any]:
@@ -70,7 +70,7 @@ class ForeignEncoder(GivenEmbeddings):
 
     transformer: Any = None
 
-    def pooled(self, like: Tile, pixels: Sequence[Array]) -> Array:
+    def pooled(self, like: ImagePart, pixels: Sequence[Array]) -> Array:
         return self.rows_of(np.stack(pixels), like.name)
 
     def rows_of(self, batch: Array, name: str) -> Array:
@@ -104,7 +104,7 @@ def require_takes_images(encoder: Encoder) -> None:
         )
 
 
-def _whole_images(images: ImageCollection) -> list[Tile]:
+def _whole_images(images: ImageCollection) -> list[ImagePart]:
     tasks = [Task(None, list, *part.tasks) for part in images.partitions(None)]
     return [x for tiles in compute_tasks(tasks, images.dependencies(), "Sampling") for x in tiles]
 

@@ -2,8 +2,10 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import rasterio
+import xarray as xr
 
 import qfl_dask as qfl
 from tests.support import GRID, fields, small_recipe, write_tiff
@@ -78,3 +80,27 @@ def test_the_demo_writes_a_map_pictures_and_its_accuracy(qfl_command):
     assert all(f"out/{name}" in printed for name in written)
     assert np.unique(qfl.open_raster("out/map.tif")).tolist() == list(range(1, 17))
     assert json.loads(Path("out/accuracy.json").read_text())["overall_accuracy"]["mean"] > 0.72
+
+
+def test_features_are_written_as_a_store_or_as_a_table_of_the_labels(qfl_command):
+    cube, _, labels = fields(bands=3)
+    write_tiff(Path("cube.tif"), cube, **GRID)
+    write_tiff(Path("labels.tif"), labels[..., None], **GRID)
+    qfl_command("pixels train cube.tif --labels labels.tif -o model --trees 2")
+    expected = qfl.load("model").transform("cube.tif").compute()
+
+    qfl_command(command := "pixels features model cube.tif -o features.zarr")
+    assert "already finished" in qfl_command(command).out
+    stored = xr.open_zarr("features.zarr", consolidated=False, decode_coords="all")["features"]
+    np.testing.assert_array_equal(stored, expected)
+    assert stored["feature"].values.tolist() == expected["feature"].values.tolist()
+    assert stored.rio.crs == qfl.open_raster("features.zarr").rio.crs == GRID["crs"]
+
+    qfl_command("pixels features model cube.tif --labels labels.tif -o table.csv")
+    table = pd.read_csv("table.csv")
+    np.testing.assert_array_equal(table["class"], labels[labels > 0])
+    np.testing.assert_array_equal(table["x"], expected["x"][table["col"].to_numpy()])
+    found = table[expected["feature"].values].to_numpy("f4")
+    np.testing.assert_array_equal(found, expected.values[:, labels > 0].T)
+    with pytest.raises(SystemExit, match=r"in \.csv with --labels"):
+        qfl_command("pixels features model cube.tif --labels labels.tif -o other.zarr")

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import qfl_dask as qfl
 from qfl_dask.io.model_store import ModelData, read_model, write_model
-from qfl_dask.io.stores import kind_of, open_group
+from qfl_dask.io.stores import open_group, store_type_of
 from tests.support import fields, small_recipe
 
 CUBE, _, LABELS = fields(20, 30, 5)
@@ -68,9 +68,12 @@ def damaged(model, draw):
 @given(data=st.data())
 def test_damage_gives_a_clear_error_and_never_another_result(saved, tmp_path_factory, data):
     path, predict = saved
-    model, target = read_model(path, kind_of(path)), tmp_path_factory.mktemp("damaged") / "model"
+    model, target = (
+        read_model(path, store_type_of(path)),
+        tmp_path_factory.mktemp("damaged") / "model",
+    )
     changed, is_plausible = damaged(model, data.draw)
-    write_model(target, kind_of(path), changed)
+    write_model(target, store_type_of(path), changed)
     with suppress(qfl.InputError):
         found = predict(target)
         np.testing.assert_allclose(found.sum(axis=1 if found.ndim == 2 else 0), 1, rtol=1e-5)

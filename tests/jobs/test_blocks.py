@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from qfl_dask.jobs.collections import compute
 from qfl_dask.jobs.progress import reporting_to, section
 from qfl_dask.jobs.reductions import moments
+from qfl_dask.jobs.runner import compute_blocks, persist_array
 from qfl_dask.jobs.windows import Windows
 
 spans = st.tuples(st.integers(-3, 9), st.integers(1, 15)).map(lambda x: (x[0], max(x[0], 0) + x[1]))
@@ -28,7 +28,7 @@ def test_a_window_is_the_slice_whatever_blocks_it_spans(rows, columns, down, acr
 @given(st.integers(2, 200), st.integers(1, 4))
 def test_moments_keep_float64_precision_far_from_zero(rows, columns):
     table = (np.random.default_rng(0).normal(size=(200, 4)) + 1e6).astype(np.float32)
-    found = moments(da.from_array(table, chunks=(rows, columns))).compute()
+    [found] = compute_blocks(moments(da.from_array(table, chunks=(rows, columns))), "")
     np.testing.assert_allclose(found.mean, table.mean(axis=0, dtype=float), rtol=1e-14)
     np.testing.assert_allclose(found.covariance, np.cov(table.T, bias=True), atol=1e-9)
 
@@ -45,5 +45,5 @@ def test_progress_rises_to_the_total(on_cluster, request):
         client = distributed.Client(request.getfixturevalue("cluster"))
         request.addfinalizer(client.close)
     with reporting_to(listener), section("Outer"):
-        np.testing.assert_array_equal(compute(da.arange(4, chunks=1), "inner"), range(4))
+        np.testing.assert_array_equal(persist_array(da.arange(4, chunks=1), "inner"), range(4))
     assert updates == [("Outer: inner", share) for share in (0.25, 0.5, 0.75, 1)]

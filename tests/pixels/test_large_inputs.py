@@ -56,9 +56,10 @@ def test_the_memory_of_a_map_does_not_follow_the_raster(preset, monkeypatch, tmp
 
     def peak(n_rows):
         cube = da.zeros((4, 256 * n_rows, 512), chunks=(4, 256, 256)).map_blocks(np.add, block)
+        cube = qfl.open_raster(cube, band_axis="first")
         path = tmp_path / f"{n_rows}.zarr"
         with dask.config.set(scheduler="sync"):
-            return peak_mebibytes(lambda: qfl.write_map(model.predict(qfl.open_raster(cube)), path))
+            return peak_mebibytes(lambda: qfl.write_map(model.predict(cube), path))
 
     peak(1)  # loads the kernels
     assert peak(16) < peak(4) + 12 * 2 * block.nbytes / 2**20 / 4

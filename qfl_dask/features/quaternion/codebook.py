@@ -11,7 +11,7 @@ import numpy as np
 from qfl_dask.errors import InputError
 from qfl_dask.features.quaternion.parameters import Parameters
 from qfl_dask.io.band_layouts import BandLayout
-from qfl_dask.io.images.collection import Tile
+from qfl_dask.io.images.collection import ImagePart
 from qfl_dask.io.model_store import ModelData
 from qfl_dask.jobs.blocks import Constant
 from qfl_dask.kernels import Array
@@ -19,7 +19,7 @@ from qfl_dask.kernels.devices import chosen
 from qfl_dask.kernels.value_range import ValueRange
 
 
-def require_size(tile: Tile, least: int) -> None:
+def require_size(tile: ImagePart, least: int) -> None:
     """Refuse an image that could not be read, or that has a side of under `least` pixels."""
     height, width = tile.image_size
     if tile.note.problem:
@@ -47,7 +47,7 @@ class Encoder(ABC):
     def n_features(self) -> int: ...
 
     @abstractmethod
-    def pooled(self, like: Tile, pixels: Sequence[Array]) -> Array:
+    def pooled(self, like: ImagePart, pixels: Sequence[Array]) -> Array:
         """(tiles, features) for tiles shaped and placed as `like`. An image's tiles add up."""
 
     @abstractmethod
@@ -80,7 +80,7 @@ class Encoder(ABC):
     def on(self, device: str) -> Self:
         return self
 
-    def usable_pixels(self, tile: Tile) -> Array:
+    def usable_pixels(self, tile: ImagePart) -> Array:
         """A tile's (y, x, band) pixels, with grey spread to colour. Other bands are refused."""
         require_size(tile, self.least_size)
         if tile.format.bands != self.bands and not (tile.format.is_grey and self.bands == 3):
@@ -121,7 +121,7 @@ class Codebook(Encoder):
         """What is sent to workers: not the tables that this process has put on its GPU."""
         return {name: value for name, value in vars(self).items() if name != "on_gpu"}
 
-    def usable_pixels(self, tile: Tile) -> Array:
+    def usable_pixels(self, tile: ImagePart) -> Array:
         pixels = super().usable_pixels(tile)
         self.value_range.require_dtype_fits(tile.name, tile.format.dtype, tile.pixels)
         return pixels

@@ -14,7 +14,7 @@ from dask.task_spec import Task
 from qfl_dask.errors import InputError
 from qfl_dask.features.quaternion.codebook import Codebook, Encoder
 from qfl_dask.features.quaternion.scale_check import scale_check
-from qfl_dask.io.images.collection import ImageCollection, Note, Tile, Tiles
+from qfl_dask.io.images.collection import ImageCollection, ImagePart, ImageParts, Note
 from qfl_dask.jobs.blocks import Blocks
 from qfl_dask.jobs.reductions import summed
 from qfl_dask.kernels import Array
@@ -53,7 +53,7 @@ def _batch_bytes(encoder: Encoder) -> int:
     return min(batch_bytes() // 4, _MOST_BATCH_BYTES)
 
 
-def _batches(tiles: Tiles, most_bytes: int) -> Iterator[list[Tile]]:
+def _batches(tiles: ImageParts, most_bytes: int) -> Iterator[list[ImagePart]]:
     """Runs of tiles that have the same shape, dtype and position in their images."""
     for _, run in itertools.groupby(
         tiles, lambda x: (x.pixels.shape, x.pixels.dtype, x.origin, x.image_size)
@@ -62,11 +62,11 @@ def _batches(tiles: Tiles, most_bytes: int) -> Iterator[list[Tile]]:
             yield [first, *itertools.islice(run, most_bytes // max(first.pixels.nbytes, 1))]  # noqa: B031
 
 
-def _pool(tiles: Tiles, images: range, encoder: Encoder) -> Encoded:
+def _pool(tiles: ImageParts, images: range, encoder: Encoder) -> Encoded:
     sums = np.zeros((len(images), encoder.n_features))
     notes = [Note()] * len(images)
 
-    def usable() -> Iterator[Tile]:
+    def usable() -> Iterator[ImagePart]:
         for tile in tiles:
             notes[row := tile.image - images.start] = tile.note
             try:
@@ -102,7 +102,7 @@ def _descriptors(encoded: Encoded, scale_is_checked: object) -> Array:
     return encoded.rows
 
 
-def _strip(tiles: list[Tile], number: int, count: int, halo: int) -> Iterator[Tile]:
+def _strip(tiles: list[ImagePart], number: int, count: int, halo: int) -> Iterator[ImagePart]:
     for tile in tiles:
         top, bottom = (max(len(tile.pixels) - halo, 0) * i // count for i in (number, number + 1))
         origin = tile.origin[0] + top, tile.origin[1]

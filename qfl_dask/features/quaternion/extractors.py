@@ -26,13 +26,13 @@ from qfl_dask.features.quaternion.stores import (
     encode_archive,
     read_codebook,
     training_facts,
-    write_once,
 )
 from qfl_dask.features.quaternion.word_codebook import WordCodebook
 from qfl_dask.io.images.collection import ImageCollection
 from qfl_dask.io.images.opening import Images, as_collection, as_paths
 from qfl_dask.io.model_store import write_model
 from qfl_dask.io.outputs.archives import Summary
+from qfl_dask.io.outputs.models import write_once
 from qfl_dask.io.outputs.staging import Output, staged
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.devices import Device, chosen

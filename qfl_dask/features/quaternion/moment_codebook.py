@@ -10,7 +10,7 @@ import numpy as np
 from qfl_dask.errors import InputError, require_integer
 from qfl_dask.features.quaternion.codebook import Codebook, stored_layout
 from qfl_dask.features.quaternion.parameters import moment_parameters
-from qfl_dask.io.images.collection import Tile
+from qfl_dask.io.images.collection import ImagePart
 from qfl_dask.io.model_store import ModelData
 from qfl_dask.jobs.threads import one_blas_thread
 from qfl_dask.kernels import Array
@@ -53,7 +53,7 @@ class MomentCodebook(Codebook):
         counts = {"map": n_of_maps, "ring": self.n_features - n_of_maps}
         return [f"{layer}_moment{i}" for layer, count in counts.items() for i in range(count)]
 
-    def usable_pixels(self, tile: Tile) -> Array:
+    def usable_pixels(self, tile: ImagePart) -> Array:
         if tile.image_size[0] * tile.image_size[1] > MAX_PIXELS:
             raise InputError(
                 f"{tile.name} has over {MAX_PIXELS:,} pixels, the limit for one image. Cut it into "
@@ -78,7 +78,7 @@ class MomentCodebook(Codebook):
         return map(self.encoder.descriptors, maps, rings)
 
     @one_blas_thread
-    def pooled(self, like: Tile, pixels: Sequence[Array]) -> Array:
+    def pooled(self, like: ImagePart, pixels: Sequence[Array]) -> Array:
         layers = zip(*self._sums(pixels, _CORNER, _CORNER, like.image_size), strict=True)
         return self.encoder.descriptors(*(np.vstack(sums)[:, 0] for sums in layers))
 

@@ -12,7 +12,7 @@ from qfl_dask.features.quaternion.codebook import require_size
 from qfl_dask.features.quaternion.moment_codebook import MomentCodebook
 from qfl_dask.features.quaternion.parameters import Parameters
 from qfl_dask.features.quaternion.sampling import sampled_images
-from qfl_dask.io.images.collection import ImageCollection, Tile, Tiles
+from qfl_dask.io.images.collection import ImageCollection, ImagePart, ImageParts
 from qfl_dask.io.images.file_collection import require_one_format
 from qfl_dask.jobs.blocks import Blocks
 from qfl_dask.jobs.runner import compute_tasks
@@ -25,7 +25,7 @@ _SAMPLED_PIXELS, _SAMPLED_VALUES = 1 << 23, 1 << 26
 _MOST_CROPS = 1024
 
 
-def _crops(tiles: Tiles, quota: int, least: int, seed: int) -> list[Tile]:
+def _crops(tiles: ImageParts, quota: int, least: int, seed: int) -> list[ImagePart]:
     crops = []
     for tile in (tile for tile in tiles if not tile.note.problem):
         require_size(tile, least)
@@ -53,7 +53,11 @@ def _sample_crops(images: ImageCollection, sizes: Sizes, seed: int) -> Blocks:
 
 @one_blas_thread
 def _learn(
-    source: str, names: list[str] | None, settings: Parameters, sizes: Sizes, *parts: list[Tile]
+    source: str,
+    names: list[str] | None,
+    settings: Parameters,
+    sizes: Sizes,
+    *parts: list[ImagePart],
 ) -> MomentCodebook:
     tiles = [tile for part in parts for tile in part]
     bands, dtype, _ = require_one_format({tile.name: tile.format for tile in tiles})

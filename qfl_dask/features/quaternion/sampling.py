@@ -10,7 +10,7 @@ from dask.task_spec import Task
 from qfl_dask.errors import InputError
 from qfl_dask.features.quaternion.codebook import require_size
 from qfl_dask.features.quaternion.parameters import Parameters, patch_length
-from qfl_dask.io.images.collection import ImageCollection, Tile, Tiles
+from qfl_dask.io.images.collection import ImageCollection, ImagePart, ImageParts
 from qfl_dask.io.images.decoding import Format
 from qfl_dask.io.images.file_collection import require_one_format
 from qfl_dask.jobs.blocks import Blocks, blocks_of
@@ -55,7 +55,7 @@ def sampled_images(n_images: int, seed: int) -> Array:
     return np.ravel(starts[:, None] + np.arange(_RUN_LENGTH))
 
 
-def _draw(tile: Tile, quota: int, settings: Parameters) -> _Draw:
+def _draw(tile: ImagePart, quota: int, settings: Parameters) -> _Draw:
     """Choose positions in the whole image, and keep those whose patch lies in this tile."""
     size, bands = settings.patch_size, tile.pixels.shape[2]
     require_size(tile, size)
@@ -73,7 +73,7 @@ def _draw(tile: Tile, quota: int, settings: Parameters) -> _Draw:
     return _Draw(tile.image, tile.name, tile.format, positions[here][whole], patches[whole])
 
 
-def _draw_all(tiles: Tiles, quota: int, settings: Parameters) -> list[_Draw]:
+def _draw_all(tiles: ImageParts, quota: int, settings: Parameters) -> list[_Draw]:
     return [_draw(tile, quota, settings) for tile in tiles if not tile.note.problem]
 
 

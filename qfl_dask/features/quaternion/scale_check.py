@@ -8,20 +8,20 @@ from dask.task_spec import Task
 
 from qfl_dask.errors import InputError
 from qfl_dask.features.quaternion.codebook import Codebook, Encoder
-from qfl_dask.io.images.collection import ImageCollection, Note, Tile, Tiles, spread_over
+from qfl_dask.io.images.collection import ImageCollection, ImagePart, ImageParts, Note, spread_over
 from qfl_dask.jobs.blocks import Blocks, Constant
 
 _SAMPLED_VALUES = 10_000  # of each image
 
 
-def _sample_values(codebook: Codebook, *probes: Tiles) -> list[Tile]:
+def _sample_values(codebook: Codebook, *probes: ImageParts) -> list[ImagePart]:
     """Each tile with only a few of its values, or else with its problem."""
     samples = []
     for tile in itertools.chain(*probes):
         try:
             pixels = codebook.usable_pixels(tile)
         except InputError as error:
-            samples.append(Tile.missing(tile.image, tile.name, Note(problem=str(error))))
+            samples.append(ImagePart.missing(tile.image, tile.name, Note(problem=str(error))))
             continue
         samples.append(replace(tile, pixels=pixels.flat[:: 1 + pixels.size // _SAMPLED_VALUES]))
         if codebook.value_range.is_sure_of(tile.format.dtype):
@@ -29,7 +29,7 @@ def _sample_values(codebook: Codebook, *probes: Tiles) -> list[Tile]:
     return samples
 
 
-def _check(codebook: Codebook, *groups: list[Tile]) -> dict[str, object]:
+def _check(codebook: Codebook, *groups: list[ImagePart]) -> dict[str, object]:
     samples, values = list(itertools.chain(*groups)), codebook.value_range
     if not (usable := [tile for tile in samples if not tile.note.problem]):
         raise InputError(samples[0].note.problem)

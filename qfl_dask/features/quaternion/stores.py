@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from qfl_dask.errors import AlreadyFinished, InputError
+from qfl_dask.errors import InputError
 from qfl_dask.features.quaternion.codebook import Codebook, Encoder
 from qfl_dask.features.quaternion.encoding import Encoded, encoded_blocks
 from qfl_dask.features.quaternion.moment_codebook import MomentCodebook
@@ -30,8 +30,8 @@ from qfl_dask.io.outputs.archives import (
     stored_notes,
     work_through,
 )
-from qfl_dask.io.outputs.staging import Inputs, Job, Output, Plan, facts_of, writing
-from qfl_dask.io.stores import Kind, read_record, reading
+from qfl_dask.io.outputs.staging import Inputs, Job, Output, facts_of
+from qfl_dask.io.stores import read_record, reading
 from qfl_dask.jobs.runner import compute_blocks
 from qfl_dask.jobs.scratch import Columns
 from qfl_dask.kernels import Array
@@ -66,18 +66,6 @@ def training_facts(
     contents = Archive.of(scenes).contents(np.union1d(labelled, sampled_images(len(scenes), seed)))
     inputs = contents, labelled.tolist(), [str(labels[row]) for row in labelled]
     return facts_of(input=inputs, setting=settings, device=chosen(device))
-
-
-def write_once(
-    output: Output, kind: Kind, facts: dict[str, int] | None, train: Callable[[], ModelData]
-) -> bool:
-    """Save what `train` gives; or return False if the output is there, from the same facts."""
-    try:
-        with writing(output, Plan(kind, facts)) as job:
-            write_model(job.target, kind, train())
-    except AlreadyFinished:
-        return False
-    return True
 
 
 def archive_output(

@@ -10,7 +10,7 @@ import numpy as np
 from qfl_dask.errors import require_integer, require_positive
 from qfl_dask.features.quaternion.codebook import Codebook, stored_layout
 from qfl_dask.features.quaternion.parameters import cells_of, patch_length, word_parameters
-from qfl_dask.io.images.collection import Tile
+from qfl_dask.io.images.collection import ImagePart
 from qfl_dask.io.model_store import ModelData
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.encoder import pool_words, word_strips
@@ -79,7 +79,7 @@ class WordCodebook(Codebook):
             return np.asarray(encode([pixels], *self._search)[0])
         return np.concatenate([words for _, words in word_strips(pixels, *self._search)])
 
-    def pooled(self, like: Tile, pixels: Sequence[Array]) -> Array:
+    def pooled(self, like: ImagePart, pixels: Sequence[Array]) -> Array:
         size, stride, grid = self.settings.patch_size, self.settings.stride, self.cells
         skips, cells = [], []
         for origin, length, n_cells in zip(like.origin, like.image_size, grid, strict=True):

@@ -17,9 +17,9 @@ from qfl_dask.io.classes import NO_CLASS, typed_classes
 from qfl_dask.io.images.collection import (
     DIMS,
     ImageCollection,
+    ImagePart,
     Note,
     Partition,
-    Tile,
     images_per_task,
     spread_over,
 )
@@ -41,18 +41,18 @@ def _cut_tiles(
     names: Array,
     first: int,
     nodata: float | None,
-) -> Iterator[Tile]:
+) -> Iterator[ImagePart]:
     """Yield the part of each image that lies in a window whose top left pixel is `corner`."""
     for i, (top, bottom, left, right) in enumerate(boxes.tolist()):
         if top == bottom or left == right:
-            yield Tile.missing(first + i, names[i], missing_note(names[i]))
+            yield ImagePart.missing(first + i, names[i], missing_note(names[i]))
             continue
         y, x = max(top, corner[0]), max(left, corner[1])
         down = slice(y - corner[0], max(bottom - corner[0], 0))
         across = slice(x - corner[1], max(right - corner[1], 0))
         pixels = with_nan_for(nodata, window[rows[i], down, across])
         size = (bottom - top, right - left)
-        yield Tile(
+        yield ImagePart(
             first + i,
             names[i],
             Format(window.shape[3], window.dtype.name),
@@ -121,7 +121,7 @@ class ArrayCollection(ImageCollection):
     def with_bands(self, layout: BandLayout) -> Self:
         if not (layout.names and self.band_names):
             return self
-        indices = layout.places_in(BandLayout.of(self.array), range(layout.count), self.source)
+        indices = layout.indices_in(BandLayout.of(self.array), range(layout.count), self.source)
         is_same = np.array_equal(indices, np.arange(self.array.sizes["band"]))
         return self if is_same else replace(self, array=self.array.isel(band=indices))
 

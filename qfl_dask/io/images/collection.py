@@ -30,7 +30,7 @@ class Note:
 
 
 @dataclass(frozen=True)
-class Tile:
+class ImagePart:
     """An image, or the part of it in one spatial chunk."""
 
     image: int  # position in the collection
@@ -42,11 +42,11 @@ class Tile:
     note: Note = field(default_factory=Note)
 
     @classmethod
-    def missing(cls, image: int, name: str, note: Note) -> "Tile":
+    def missing(cls, image: int, name: str, note: Note) -> "ImagePart":
         return cls(image, name, Format(1, "uint8"), np.empty((0, 0, 1), "u1"), (0, 0), (0, 0), note)
 
 
-Tiles: TypeAlias = Iterable[Tile]
+ImageParts: TypeAlias = Iterable[ImagePart]
 
 
 @dataclass(frozen=True)

@@ -19,9 +19,9 @@ from qfl_dask.errors import InputError
 from qfl_dask.io.images.collection import (
     DIMS,
     ImageCollection,
+    ImagePart,
     Note,
     Partition,
-    Tile,
     images_per_task,
     spread_over,
 )
@@ -68,7 +68,7 @@ def paths_of(origin: str, names: Array) -> list[str]:
     return [absolute(beside(origin, name)) for name in names]
 
 
-def _read_tiles(paths: list[str], first: int, takes_notes: bool = False) -> Iterator[Tile]:
+def _read_tiles(paths: list[str], first: int, takes_notes: bool = False) -> Iterator[ImagePart]:
     def get(path: str) -> tuple[int, bytes | InputError | None]:
         stamp = stamp_or_zero(path) if takes_notes else 0  # first, so a later change shows
         try:
@@ -85,10 +85,10 @@ def _read_tiles(paths: list[str], first: int, takes_notes: bool = False) -> Iter
         except InputError as error:
             if not takes_notes:
                 raise
-            yield Tile.missing(position, path, Note(stamp, str(error)))
+            yield ImagePart.missing(position, path, Note(stamp, str(error)))
         else:
             size, note = image.pixels.shape[:2], Note(stamp, "", image.footprint)
-            yield Tile(position, path, image.format, image.pixels, (0, 0), size, note)
+            yield ImagePart(position, path, image.format, image.pixels, (0, 0), size, note)
 
 
 def _read_padded(paths: Array, shape: tuple[int, int, int], storage: np.dtype) -> Array:

@@ -19,7 +19,7 @@ from qfl_dask.io.labels.image_tables import labels_from_table
 from qfl_dask.io.rasters.array_files import Wanted
 from qfl_dask.io.rasters.datasets import open_zarr_dataset
 from qfl_dask.io.rasters.lazy_files import lazy_array
-from qfl_dask.io.stores import is_zarr, kind_of, read_chunk, read_record, read_variable
+from qfl_dask.io.stores import is_zarr, read_chunk, read_record, read_variable, store_type_of
 from qfl_dask.io.tables import is_table
 from qfl_dask.kernels import Array
 from qfl_dask.locations import Location, PathLike, absolute, is_path, locate, stamp
@@ -30,7 +30,7 @@ Images: TypeAlias = (
 
 
 def _open_zarr(path: Location) -> xr.DataArray | da.Array:
-    if kind_of(path):
+    if store_type_of(path):
         read_record(path, "images")
         return read_variable(path, "images")
 

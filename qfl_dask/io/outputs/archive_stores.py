@@ -11,7 +11,7 @@ from dask.base import tokenize
 from dask.task_spec import Task
 
 from qfl_dask.errors import AlreadyFinished, InputError
-from qfl_dask.io.images.collection import DIMS, ImageCollection, Tiles, images_per_task
+from qfl_dask.io.images.collection import DIMS, ImageCollection, ImageParts, images_per_task
 from qfl_dask.io.images.decoding import Format
 from qfl_dask.io.images.file_collection import (
     FileCollection,
@@ -33,7 +33,7 @@ from qfl_dask.io.outputs.archives import (
 )
 from qfl_dask.io.outputs.staging import Job, Output, Plan, facts_of, writing
 from qfl_dask.io.outputs.writes import write_blocks
-from qfl_dask.io.stores import Kind, create_variable, new_store, write_small
+from qfl_dask.io.stores import StoreType, create_variable, new_store, write_small
 from qfl_dask.jobs.blocks import Blocks
 from qfl_dask.jobs.scratch import Columns
 from qfl_dask.kernels import Array
@@ -45,14 +45,18 @@ _MOST_PER_TASK = 1024
 
 
 def archive_store_job(
-    archive: Archive, output: Output, kind: Kind, make: Callable[[Job], Ledger], **facts: object
+    archive: Archive,
+    output: Output,
+    store_type: StoreType,
+    make: Callable[[Job], Ledger],
+    **facts: object,
 ) -> Summary:
-    """Have `make` write a store of this kind, unless it is there and up to date."""
+    """Have `make` write a store of this type, unless it is there and up to date."""
 
     def changes() -> str | None:
         return archive.changes(stored_notes(output.path), output.update or output.overwrite)
 
-    plan = Plan(kind, facts_of(input=archive.identity, **facts), "rows", changes=changes)
+    plan = Plan(store_type, facts_of(input=archive.identity, **facts), "rows", changes=changes)
     try:
         with writing(output, plan) as job:
             ledger = make(job)
@@ -74,7 +78,7 @@ def row_coords(archive: Archive, ledger: Ledger) -> dict[str, Any]:
 
 def write_rows(
     job: Job,
-    kind: Kind,
+    store_type: StoreType,
     array: xr.DataArray,
     chunks: tuple[int, ...],
     notes: Columns,
@@ -84,7 +88,7 @@ def write_rows(
     """Write a lazy array, its coordinates and the notes on its rows; then call `add`."""
     variables = {name: (("image", "corner_xy")[: x.ndim], x) for name, x in notes.items()}
     job.claim.require()
-    with new_store(job.target, kind, plan=digest(plan, job.facts)) as (group, _):
+    with new_store(job.target, store_type, plan=digest(plan, job.facts)) as (group, _):
         write_small(job.target, xr.Dataset(variables, array.coords))
         create_variable(group, array, chunks)
         write_blocks(job.target, {str(array.name): array.data}, job.scratch, "Writing")
@@ -99,7 +103,7 @@ def _write_images(job: Job, images: xr.DataArray, notes: Columns, plan: int) -> 
     write_rows(job, "images", images.rename("images"), chunks, notes, plan)
 
 
-def _pixel_columns(tiles: Tiles, usual: Format) -> Columns:
+def _pixel_columns(tiles: ImageParts, usual: Format) -> Columns:
     checked = []
     for tile in tiles:
         try:

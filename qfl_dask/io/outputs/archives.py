@@ -22,7 +22,7 @@ from qfl_dask.errors import InputError
 from qfl_dask.io.images.collection import Note
 from qfl_dask.io.images.file_collection import FileCollection, for_each, paths_of, stamp_or_zero
 from qfl_dask.io.outputs.staging import RECORDS, Job
-from qfl_dask.io.stores import kind_of, open_group, read_chunk, read_small
+from qfl_dask.io.stores import open_group, read_chunk, read_small, store_type_of
 from qfl_dask.jobs.blocks import Blocks, Index, Stage
 from qfl_dask.jobs.runner import run_job, stages_of
 from qfl_dask.jobs.scheduling import n_threads
@@ -81,7 +81,7 @@ class Archive:
                 files, labels, identity, known, partial(_of_paths, _stamps, images.origin, files)
             )
         store = locate(images.source)
-        version, notes = stamp(store), read_small(store, *NOTES) if kind_of(store) else {}
+        version, notes = stamp(store), read_small(store, *NOTES) if store_type_of(store) else {}
         notes = {"key": np.arange(len(files)), "stamp": np.full(len(files), version), **notes}
 
         def stored(rows: Array) -> Task:

@@ -17,7 +17,7 @@ from pathlib import Path
 from time import monotonic, sleep
 from typing import Any
 
-import psutil  # type: ignore[import-untyped]
+import psutil
 
 from qfl_dask.jobs.progress import progress_bar
 from qfl_dask.locations import Location, make_folder, names_in, remove, write_whole

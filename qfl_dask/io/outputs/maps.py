@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -21,6 +21,7 @@ from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.opening import identity_of
 from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.io.stores import (
+    StoreType,
     ZarrFormat,
     create_array,
     create_variable,
@@ -33,7 +34,7 @@ from qfl_dask.jobs.tiling import TILE_SIZE
 from qfl_dask.locations import Location, PathLike, absolute, suffix_of
 
 MAP_SUFFIXES = (".tif", ".tiff", ".zarr")
-EXTRAS = ("confidence", "probability")
+_USUAL_EXTRAS = ("confidence", "probability")  # which older receipts do not list
 
 Layers = Mapping[str, xr.DataArray]
 
@@ -57,8 +58,8 @@ class Origin:
         facts = facts_of(raster=list(map(absolute, files)), input=identity, **more)
         return cls(facts, lambda: identity_of(reopen()) == identity)
 
-    def plan(self, kind: Literal["cube", "map"]) -> Plan:
-        return Plan(kind, self.facts, "blocks", is_input_same=self.is_input_same)
+    def plan(self, store_type: StoreType) -> Plan:
+        return Plan(store_type, self.facts, "blocks", is_input_same=self.is_input_same)
 
 
 def _chunks(layer: xr.DataArray, layers: Layers) -> tuple[int, ...]:
@@ -88,10 +89,10 @@ def _stored(layer: xr.DataArray, name: str, zarr_format: ZarrFormat) -> xr.DataA
 
 
 def _write_store(
-    job: Job, kind: Literal["cube", "map"], layers: Layers, zarr_format: ZarrFormat, title: str
+    job: Job, store_type: StoreType, layers: Layers, zarr_format: ZarrFormat, title: str
 ) -> None:
     stored = {name: _stored(layer, name, zarr_format) for name, layer in layers.items()}
-    with new_store(job.target, kind, zarr_format) as (group, _):
+    with new_store(job.target, store_type, zarr_format) as (group, _):
         write_small(job.target, xr.Dataset(stored).coords.to_dataset())
         for layer in stored.values():
             create_variable(group, layer, _chunks(layer, layers))
@@ -112,7 +113,7 @@ def _write_tiffs(job: Job, layers: Layers) -> None:
             create_array(group, name, layer, _chunks(layer, layers))
         write_blocks(store, {name: x.data for name, x in layers.items()}, job.scratch, "Mapping")
     job.claim.require()
-    receipt = Receipt(job.facts)
+    receipt = Receipt(job.facts, layers=list(layers)[1:] or None)
     for (name, layer), target in zip(layers.items(), layer_files(job.target, layers), strict=True):
         assert isinstance(target, Path)
         read = partial(read_chunk, str(store), group[name])
@@ -124,7 +125,9 @@ def _write_tiffs(job: Job, layers: Layers) -> None:
 def _companions(output: Output, layers: Layers, facts: Facts | None) -> list[str]:
     """The files that go with a GeoTIFF map: those of the new one, and those of the old."""
     path, names, old_map = output.path, [], TIFF.receipt(output.path)
-    for extra, file in zip(EXTRAS, layer_files(path, EXTRAS), strict=True):
+    extras = {*_USUAL_EXTRAS, *layers, *((old_map and old_map.layers) or ())} - {"map"}
+    for extra in sorted(filter(str.isidentifier, extras)):
+        [file] = layer_files(path, [extra])
         theirs = TIFF.receipt(file)
         is_of_old_map = theirs and old_map and theirs.goes_with == old_map.contents
         is_ours = is_of_old_map or (theirs and facts and theirs.facts == facts)
@@ -147,12 +150,13 @@ def _tiff_plan(output: Output, layers: Layers, plan: Plan) -> Plan:
         return found if is_whole or (found and found.facts != plan.facts) else None
 
     companions = partial(_companions, output, layers, plan.facts)
-    return replace(plan, kind=None, receipt=receipt, companions=companions)
+    return replace(plan, store_type=None, receipt=receipt, companions=companions)
 
 
 def _as_layers(result: xr.DataArray | xr.Dataset) -> Layers:
-    if isinstance(result, xr.Dataset) and not {"map"} <= set(result) <= {"map", *EXTRAS}:
-        raise InputError(f"A map's dataset holds 'map' and any of {EXTRAS}, not {list(result)}.")
+    extras = [name for name in result if name != "map"] if isinstance(result, xr.Dataset) else []
+    if isinstance(result, xr.Dataset) and "map" not in result:
+        raise InputError(f"A map's dataset must hold 'map', and this has only {extras}.")
     classes = result["map"] if isinstance(result, xr.Dataset) else result
     if classes.ndim != 2:
         raise InputError(f"A map has the dimensions ('y', 'x'), not the shape {classes.shape}.")
@@ -167,17 +171,18 @@ def _as_layers(result: xr.DataArray | xr.Dataset) -> Layers:
     layers = {"map": with_usual_names(classes, "The map", Wanted(2)).transpose("y", "x")}
     if layers["map"].chunks is None:
         layers["map"] = layers["map"].chunk(TILE_SIZE)
-    if isinstance(result, xr.Dataset):
-        layers |= {
-            name: result[name].transpose(..., "y", "x").chunk() for name in EXTRAS if name in result
-        }
+    for name in map(str, extras):
+        layer = result[name].astype("uint8") if result[name].dtype == bool else result[name]
+        if not name.isidentifier() or not {"y", "x"} <= set(layer.dims) or layer.ndim > 3:
+            raise InputError(f"The layer {name!r} needs a plain name, and the map's y and x.")
+        layers[name] = layer.transpose(..., "y", "x").chunk()
     if "probability" in layers:
         titles = [names.get(number, str(number)) for number in result["class"].values.tolist()]
         layers["probability"] = layers["probability"].assign_attrs(band_names=titles)
     return layers
 
 
-def map_job(
+def write_map_from(
     result: xr.DataArray | xr.Dataset, output: Output, zarr_format: ZarrFormat, origin: Origin
 ) -> None:
     """Write a map as `write_map` does. If `origin` has facts, the job resumes."""
@@ -202,15 +207,21 @@ def write_map(
 ) -> None:
     """Compute a (y, x) map block by block into `.tif` or `.zarr`, with its CRS, nodata and legend.
 
-    A dataset from `classify` also writes its `confidence` and `probability`: into the same store,
-    or beside `NAME.tif` as `NAME.confidence.tif` and `NAME.probability.tif`. `scratch` is a folder
-    or URL that all workers can write to, if that of `path` is not.
+    A dataset, as from `classify`, also writes its other layers: into the same store, or beside
+    `NAME.tif` as `NAME.confidence.tif` and so on. `scratch` is a folder or URL that all workers can
+    write to, if that of `path` is not.
     """
     output = Output.at(path, overwrite, scratch=scratch)
-    map_job(classes, output, zarr_format, Origin())
+    write_map_from(classes, output, zarr_format, Origin())
 
 
 def ingest_raster(cube: xr.DataArray, output: Output, origin: Origin) -> None:
     with writing(output, origin.plan("cube")) as job:
         tiled = cube.copy(deep=False, data=in_tiles(cube.data).rechunk((-1, TILE_SIZE, TILE_SIZE)))
         _write_store(job, "cube", {"cube": tiled}, 3, "Ingesting")
+
+
+def write_feature_store(features: xr.DataArray, output: Output, origin: Origin) -> None:
+    """Compute a model's (feature, y, x) into a store."""
+    with writing(output, origin.plan("pixel features")) as job:
+        _write_store(job, "pixel features", {"features": features}, 3, "Computing features")

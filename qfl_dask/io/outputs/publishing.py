@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from qfl_dask.io.outputs.claims import Claim
-from qfl_dask.io.stores import kind_of, unfinished_record
+from qfl_dask.io.stores import store_type_of, unfinished_record
 from qfl_dask.locations import Location, copy_file, files_under, remove, side_by_side, write_whole
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
@@ -31,7 +31,7 @@ def _swapped(first: Location, second: Location) -> bool:
 
 def _copy_store(new: Any, final: Any, claim: Claim) -> None:
     """There is no rename: the old store is marked unfinished first, and the root goes last."""
-    attributes = {"qfl": unfinished_record(str(kind_of(new)))}
+    attributes = {"qfl": unfinished_record(str(store_type_of(new)))}
     root = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
     write_whole(final / "zarr.json", json.dumps(root).encode())
     files = files_under(new)

@@ -30,6 +30,7 @@ class Receipt:
     facts: Facts | None
     contents: object = None  # the output's checksum
     goes_with: object = None  # for a file beside a map, the map's checksum
+    layers: list[str] | None = None  # for a map, the files beside it
 
     def __str__(self) -> str:
         return json.dumps({name: x for name, x in vars(self).items() if x is not None})

@@ -7,7 +7,7 @@ what the work is for, so a later run either takes it over or clears it away.
 import json
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -17,7 +17,7 @@ from qfl_dask.io.outputs.claims import Claim
 from qfl_dask.io.outputs.publishing import publish_files, publish_store, successor_of
 from qfl_dask.io.outputs.receipts import STORE, Facts, Receipt, seal
 from qfl_dask.io.outputs.receipts import facts_of as facts_of
-from qfl_dask.io.stores import Kind, kind_of, record_of
+from qfl_dask.io.stores import StoreType, record_of, store_type_of
 from qfl_dask.jobs.scratch import Scratch
 from qfl_dask.locations import (
     Location,
@@ -65,7 +65,7 @@ class Output:
 class Plan:
     """What a job makes, and how to tell whether an existing output is that already."""
 
-    kind: Kind | None  # None for a file
+    store_type: StoreType | None  # None for a file
     facts: Facts | None = None  # without them, a job is never resumed or found finished
     resumes: Literal["never", "blocks", "rows"] = "never"  # rows: whatever the input is by then
     receipt: Callable[[Location], Receipt | None] = STORE.checked
@@ -138,13 +138,15 @@ class _Staging:
 
     def existing(self) -> int | None:
         """The stamp of the result that is there. What is not ours to replace is an error."""
-        path, kind = self.output.path, self.plan.kind
-        if not path.exists() or (kind and path.is_dir() and not any(path.iterdir())):
+        path, store_type = self.output.path, self.plan.store_type
+        if not path.exists() or (store_type and path.is_dir() and not any(path.iterdir())):
             return None
-        if kind_of(path) != kind or path.is_dir() != bool(kind):
-            what = f"a qfl {kind} store" if kind else "a file"
+        if store_type_of(path) != store_type or path.is_dir() != bool(store_type):
+            what = f"a qfl {store_type} store" if store_type else "a file"
             raise InputError(f"{path} exists and is not {what}, so it stays. Choose another name.")
-        return stamp(self.final) if not kind or record_of(path).get("complete") is True else None
+        return (
+            stamp(self.final) if not store_type or record_of(path).get("complete") is True else None
+        )
 
     def earlier_work(self) -> dict[Location, _Note]:
         """The folders that killed runs left. Whatever else they left is removed."""
@@ -173,8 +175,8 @@ class _Staging:
     def finish_publishing(self, earlier: dict[Location, _Note]) -> None:
         """Move into place what a killed run had made whole, and drop its folder from `earlier`."""
         stores = [x / "new" / self.final.name for x in earlier if earlier[x].old == self.existing()]
-        for store in [successor_of(self.final), *stores] if self.plan.kind else ():
-            if kind_of(store) == self.plan.kind and STORE.checked(store):
+        for store in [successor_of(self.final), *stores] if self.plan.store_type else ():
+            if store_type_of(store) == self.plan.store_type and STORE.checked(store):
                 self.was_absent = self.existing() is None
                 make_folder(self.folder)
                 publish_store(store, self.final, self.folder, self.claim)
@@ -250,7 +252,10 @@ class _Staging:
             self.discard_successor()
 
     def discard_successor(self) -> None:
-        if self.plan.kind and kind_of(successor_of(self.final)) in (self.plan.kind, None):
+        if self.plan.store_type and store_type_of(successor_of(self.final)) in (
+            self.plan.store_type,
+            None,
+        ):
             self.claim.require()
             remove(successor_of(self.final))
 
@@ -262,9 +267,9 @@ class _Staging:
     def target(self, stack: ExitStack) -> Location:
         """Where the job writes. A file is written on the client's disk."""
         new = self.folder / "new"
-        if self.plan.kind and not isinstance(new, Path):
+        if self.plan.store_type and not isinstance(new, Path):
             return successor_of(self.final)
-        if not self.plan.kind:
+        if not self.plan.store_type:
             remove(new)
         if not isinstance(new, Path):
             new = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="qfl-")))
@@ -273,7 +278,7 @@ class _Staging:
 
     def publish(self, target: Location) -> None:
         self.claim.require()
-        if self.plan.kind:
+        if self.plan.store_type:
             seal(target, self.plan.facts)
             publish_store(target, self.final, self.folder, self.claim)
         else:
@@ -288,7 +293,7 @@ class _Staging:
 
     def begin(self) -> bool:
         """Claim the output and make the work folder. Returns whether this is an update."""
-        if store := next((parent for parent in self.final.parents if kind_of(parent)), None):
+        if store := next((parent for parent in self.final.parents if store_type_of(parent)), None):
             raise InputError(f"{self.output.path} lies inside the store {store}. Write elsewhere.")
         try:
             self.claim.acquire()
@@ -338,13 +343,8 @@ def writing(output: Output, plan: Plan) -> Iterator[Job]:
         staging.publish(target)
 
 
-def model_job(output: Output, kind: Kind, **facts: object) -> AbstractContextManager[Job]:
-    """Write a model, unless the one that is there was made from the same `facts`."""
-    return writing(output, Plan(kind, facts_of(**facts)))
-
-
 @contextmanager
-def staged(path: PathLike, kind: Kind | None, overwrite: bool) -> Iterator[Location]:
-    """Where to write a store of this kind, or a file, in one go."""
-    with writing(Output.at(path, overwrite), Plan(kind)) as job:
+def staged(path: PathLike, store_type: StoreType | None, overwrite: bool) -> Iterator[Location]:
+    """Where to write a store of this type, or a file, in one go."""
+    with writing(Output.at(path, overwrite), Plan(store_type)) as job:
         yield job.target

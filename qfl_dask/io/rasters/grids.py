@@ -133,6 +133,10 @@ class Grid:
             return None
         return (int(rows[0]), int(rows[1])), (int(columns[0]), int(columns[1]))
 
+    def centres(self, rows: Any, columns: Any) -> Any:
+        """The x and the y, in the CRS, of the centres of these pixels."""
+        return self.transform @ (columns + 0.5, rows + 0.5)
+
     def __str__(self) -> str:
         first, _, last = (f"({x:.8g}, {y:.8g})" for x, y in self.corners)
         return f"{first} to {last} in {self.crs or 'no CRS'}"

@@ -18,7 +18,7 @@ from qfl_dask.io.rasters.gdal_rasters import open_gdal_raster
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.lazy_files import require_within_limits
 from qfl_dask.io.rasters.reshaping import with_band_axis
-from qfl_dask.io.stores import is_zarr, kind_of, read_record, read_variable
+from qfl_dask.io.stores import is_zarr, read_record, read_variable, store_type_of
 from qfl_dask.io.tables import is_table
 from qfl_dask.jobs.tiling import TILE_SIZE
 from qfl_dask.kernels import Array
@@ -35,6 +35,9 @@ from qfl_dask.locations import (
 )
 
 Raster: TypeAlias = "PathLike | xr.DataArray | xr.Dataset | da.Array | Array"
+
+# The variable that holds the raster, in each type of store that has one.
+_VARIABLES: dict[Any, str] = {"cube": "cube", "map": "map", "pixel features": "features"}
 
 CONTAINER_SUFFIXES = (".mat", ".nc", ".nc4", ".cdf", ".h5", ".hdf5", ".he5")
 VECTOR_SUFFIXES = (".gpkg", ".shp", ".geojson", ".json", ".fgb", ".kml", ".gml", ".zip")
@@ -54,8 +57,8 @@ def _open_container(path: str, wanted: Wanted) -> xr.DataArray:
 
 def _read(location: Location, wanted: Wanted) -> xr.DataArray:
     path, suffix = absolute(str(location)), suffix_of(location)
-    if kind_of(location):
-        return read_variable(location, read_record(location, "cube", "map")["kind"])
+    if store_type_of(location):
+        return read_variable(location, _VARIABLES[read_record(location, *_VARIABLES)["kind"]])
     if is_zarr(location):
         return open_foreign_zarr(location, wanted)
     existing(location)
@@ -109,8 +112,8 @@ def open_planes(source: Any, wanted: Wanted) -> xr.DataArray:
 
 def is_raster(path: Location) -> bool:
     """Whether a path holds one raster, rather than a collection of images or a table."""
-    if kind := kind_of(path):
-        return kind in ("cube", "map")
+    if kind := store_type_of(path):
+        return kind in _VARIABLES
     if is_zarr(path):
         node = zarr.open(zarr_store(path), mode="r")
         arrays = [node] if isinstance(node, zarr.Array) else node.array_values()

@@ -70,7 +70,7 @@ def map_windows(
         raise InputError(
             "{} has {}×{} pixels, too few for the window.".format(source, *cube.shape[1:])
         )
-    indices = encoder.layout.places_in(BandLayout.of(cube), range(encoder.bands), source)
+    indices = encoder.layout.indices_in(BandLayout.of(cube), range(encoder.bands), source)
     cube = cube if np.array_equal(indices, np.arange(len(cube))) else cube[indices]
     check, planes = _check(cube, encoder), in_tiles(cube.data)
     layout = Layout(planes, nodata_of(cube), window, step)
