@@ -29,9 +29,13 @@ class ComponentKind(FeatureKind):
 
     def n_learned(self, n_bands: int) -> int:
         """The number of components. It is an error if they were not fitted to so many bands."""
-        centre, axes = np.asarray(self.centre, float), np.asarray(self.axes, float)
+        centre, axes = np.asarray(self.centre), np.asarray(self.axes)
         fits = centre.shape == axes.shape[1:] == (n_bands,) and 0 < len(axes) <= self.n_components
-        if not fits or not np.isfinite(axes + centre).all():
+        if (
+            not fits
+            or {centre.dtype.kind, axes.dtype.kind} != {"f"}
+            or not np.isfinite(axes + centre).all()
+        ):
             raise InputError(f"This {type(self).__name__} was not fitted on {n_bands} bands.")
         return len(axes)
 

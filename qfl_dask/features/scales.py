@@ -56,8 +56,8 @@ class EdgeAwareScales(ComponentKind):
         return replace(self, centre=spectra.mean, axes=axes, gains=gains)
 
     def feature_names(self, bands: list[str]) -> list[str]:
-        count, gains = self.n_learned(len(bands)), np.asarray(self.gains, float)
-        if gains.shape != (count,) or not np.isfinite(gains).all():
+        count, gains = self.n_learned(len(bands)), np.asarray(self.gains)
+        if gains.shape != (count,) or gains.dtype.kind != "f" or not np.isfinite(gains).all():
             raise InputError(f"{type(self).__name__} needs a gain for each of its components.")
         smoothed = [f"mnf{i + 1}_{scale}" for scale in _SCALE_NAMES for i in range(count)]
         textured = range(min(count, N_TEXTURES))

@@ -176,7 +176,7 @@ class PixelClassifier(Composite):
         if write_once(output, "pixel model", facts, lambda: train().to_data()):
             return True
         saved = self.read(output.path).set_params(**self.get_params(deep=False))
-        self.__dict__ = vars(saved)
+        self.__dict__ = dict(vars(saved))
         return False
 
     @property
