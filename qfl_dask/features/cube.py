@@ -43,6 +43,7 @@ class TilePlanes:
 
     task_for: TileTask
     needs: Needs  # what those tasks refer to
+    needs_whole_tiles: bool = False  # else `task_for` takes any rectangle within a tile
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,7 +158,7 @@ def gather(
 ) -> list[Array]:
     """For each cube, its planes at some rows and columns, as (pixels, planes).
 
-    Only the tiles that hold one of those pixels are computed.
+    Of each tile, only the rectangle that holds its share of those pixels is computed.
     """
     parts, orders = [], []
     for number, (cube, _, y, x) in enumerate(wanted):
@@ -170,8 +171,11 @@ def gather(
     def task(part: int) -> Task:
         number, tile, rows = parts[part]
         _, planes, y, x = wanted[number]
+        y, x = y[rows], x[rows]
+        if not any(some.needs_whole_tiles for some in planes):
+            tile = Tile(tile.number, *((int(at.min()), int(at.max()) + 1) for at in (y, x)))
         tasks = (some.task_for(tile) for some in planes)
-        return Task(None, _pick, y[rows] - tile.y[0], x[rows] - tile.x[0], *tasks)
+        return Task(None, _pick, y - tile.y[0], x - tile.x[0], *tasks)
 
     needs = [needed for _, planes, *_ in wanted for some in planes for needed in some.needs]
     found = compute_blocks(Blocks(f"gather-{uuid.uuid4().hex}", (len(parts),), task, needs), title)

@@ -89,7 +89,11 @@ class MorphologicalProfile(ComponentKind):
         levels, n_columns = self.tile_levels(cube), cube.tiling.n_columns
         if not self.by_reconstruction or len(cube.tiling) == 1:
             local = self._arguments(cube, levels)
-            return TilePlanes(lambda x: Task(None, profile, *local(x), *self._variant), [levels])
+            return TilePlanes(
+                lambda tile: Task(None, profile, *local(tile), *self._variant),
+                [levels],
+                needs_whole_tiles=self.by_reconstruction,
+            )
 
         name = f"stored-{levels.name}"
         levels = Stage(name, levels.shape, levels.task_for, levels.needs, title="Components")
@@ -107,10 +111,10 @@ class MorphologicalProfile(ComponentKind):
             border = border_of(*divmod(tile.number, n_columns))
             return Task(None, profile, *arguments(tile), *self._variant, border)
 
-        return TilePlanes(task, [levels, settled])
+        return TilePlanes(task, [levels, settled], needs_whole_tiles=True)
 
     def training_planes(self, cube: Cube) -> TilePlanes:
-        """In a huge raster, a labelled tile is reconstructed from the eight around it alone."""
+        """In a huge raster, labels are reconstructed from the ground within a tile's side alone."""
         if not self.by_reconstruction or len(cube.tiling) <= MOST_TILES_TO_TRAIN_ON:
             return self.tile_planes(cube)
         window, halo = self.level_windows(cube, levels := self.tile_levels(cube)), cube.tiling.size

@@ -65,6 +65,8 @@ def read_estimator(
     forest.validate(len(classes))
     if len(forest.centre) != stack.mixing.shape[1]:
         raise ValueError("its trees do not read the planes that its kinds of feature make")
+    if len(forest.roots) != fitted.n_estimators:
+        raise ValueError(f"it does not have its {fitted.n_estimators} trees")
     for weight in data.fields["weights"]:
         require_positive("a weight", weight)
     fitted.classes_, fitted.weights_ = classes, np.array(data.fields["weights"], float)
