@@ -13,9 +13,8 @@ import faiss
 import numpy as np
 
 import qfl_dask as qfl
-from qfl_dask.features.quaternion.kmeans import learn_words
-from qfl_dask.features.quaternion.learning import learn_projection
 from qfl_dask.features.quaternion.sampling import sample_patches
+from qfl_dask.features.quaternion.word_learning import learn_projection, learn_words
 from qfl_dask.io.images.opening import as_collection
 from qfl_dask.jobs.threads import one_blas_thread
 

@@ -14,8 +14,8 @@ import torch
 from encoding import check_words
 
 import qfl_dask as qfl
-from qfl_dask.features.quaternion.kmeans import Refinement
 from qfl_dask.features.quaternion.sampling import sample_patches
+from qfl_dask.features.quaternion.word_learning import mean_patches
 from qfl_dask.io.images.opening import as_collection
 from qfl_dask.kernels.cuda import words
 from qfl_dask.kernels.cuda.transfers import resident
@@ -50,8 +50,7 @@ def on_the_device(images, codebook):
     )
     print(f"on the device: {ours:,.0f} images/s, {ours / theirs:.1f}x plain PyTorch")
     patches = sample_patches(images, codebook.settings).patches
-    passes = Refinement(patches, codebook.projection, codebook.hint, "cuda")
-    rate = per_second(1, lambda: [passes.means(codebook.words) for _ in range(25)])
+    rate = per_second(1, lambda: [mean_patches(patches, codebook.bank, "cuda") for _ in range(25)])
     print(f"25 passes over {len(patches):,} patches: {1 / rate:.2f} s")
 
 

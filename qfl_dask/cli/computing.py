@@ -52,10 +52,6 @@ class Computing:
         if self.scheduler_file and not self.scheduler_file.is_file():
             raise InputError(f"{self.scheduler_file} does not exist. Start the scheduler first.")
 
-    @property
-    def encoder(self) -> str:
-        return chosen(self.device)
-
     @contextmanager
     def session(self) -> Iterator[None]:
         """Compute where the flags say, with progress. On leaving, no local task still runs."""
@@ -67,7 +63,7 @@ class Computing:
         workers, address = self.workers or CPU_COUNT, self.scheduler
         if not (address or self.workers or self.processes or self.scheduler_file):
             address = dask.config.get("scheduler-address", None)
-        if self.encoder == "cuda" and not (address or self.scheduler_file):
+        if chosen(self.device) == "cuda" and not (address or self.scheduler_file):
             require_gpu()  # on a cluster, the workers say what they lack
         with ExitStack() as stack:
             stack.enter_context(reporting_to(_progress_bar))

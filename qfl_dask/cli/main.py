@@ -4,20 +4,28 @@ import io
 import os
 import signal
 import sys
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, TypeAlias
 
 from cyclopts import App, Parameter
 
 import qfl_dask as qfl
+from qfl_dask.choices import ProfileName
 from qfl_dask.cli import pixels, scenes
-from qfl_dask.cli.assess import assess
 from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing
 from qfl_dask.cli.messages import with_flags
-from qfl_dask.cli.outputs import Destination, JsonFile, Overwrite, Update, report_archive
-from qfl_dask.cli.predict import predict
-from qfl_dask.cli.raster_flags import DEFAULT_READING, Reading
-from qfl_dask.cli.reproduce import reproduce
+from qfl_dask.cli.outputs import (
+    DEFAULT_FINDINGS,
+    Destination,
+    Findings,
+    JsonFile,
+    Overwrite,
+    Update,
+    fail_if_any,
+    report_archive,
+)
+from qfl_dask.cli.raster_flags import DEFAULT_LABELS, DEFAULT_READING, LabelFlags, Reading
 from qfl_dask.cli.startup import start_quickly
 from qfl_dask.errors import AlreadyFinished, InputError
 from qfl_dask.version import __version__
@@ -34,17 +42,144 @@ app = App(
 )
 app.command(scenes.app)
 app.command(pixels.app)
-app.command(predict)
-app.command(assess)
-app.command(reproduce)
+
+
+@Parameter(name="*", group="Results")
+@dataclass(frozen=True, kw_only=True)
+class ResultFlags:
+    confidence: bool = False
+    """Also map the confidence: NAME.confidence.tif, or a variable in zarr."""
+    probabilities: bool = False
+    """Also write each class's probability: NAME.probability.tif, a variable, or columns."""
+    min_confidence: float | None = None
+    """Below this probability, from 0 to 1, the result is 'unclassified'."""
+    window: int | None = None
+    """Map rasters with a scene model, in windows of this many pixels a side."""
+    step: int | None = None
+    """The pixels between windows, and the side of a cell of the map. Default: the window."""
+    zarr_format: Literal[2, 3] = 3
+    """Of a map. GDAL before 3.11 needs 2."""
+    map_format: Literal["tif", "zarr"] = "tif"
+    """Of the maps in a folder."""
+
+
+DEFAULT_RESULTS = ResultFlags()
+
+Folder: TypeAlias = Annotated[Path, Parameter(name=["--output", "-o"], help="A folder.")]
+Trusted: TypeAlias = Annotated[
+    str,
+    Parameter(
+        help="The foreign types that the model may load, such as a.B,c.D. They run code.",
+        show_default=False,
+    ),
+]
+
+
+@app.command
+def predict(
+    model: Annotated[str, Parameter(help="What `scenes train` or `pixels train` wrote.")],
+    inputs: Annotated[
+        list[str], Parameter(help="Images, rasters, folders of them, a store or a CSV manifest.")
+    ],
+    /,
+    *,
+    destination: Destination,
+    update: Update = False,
+    trusted: Trusted = "",
+    results: ResultFlags = DEFAULT_RESULTS,
+    reading: Reading = DEFAULT_READING,
+    computing: Computing = DEFAULT_COMPUTING,
+) -> None:
+    """Label images into a .csv, .gpkg or .parquet; or map rasters into a .tif, .zarr or folder."""
+    from qfl_dask.io.outputs.result_tables import TABLE_SUFFIXES
+    from qfl_dask.locations import suffix_of
+
+    if results.window is None and suffix_of(destination.path) in TABLE_SUFFIXES:
+        reading.require_unused("without --window a table is made of images")
+    sources = inputs if reading == DEFAULT_READING else reading.rasters(inputs)
+    options: dict[str, Any] = vars(results) | vars(destination) | {"update": update}
+    options |= {"device": computing.device, "scratch": computing.scratch}
+    with computing.session():
+        done = qfl.predict(model, sources, trusted=trusted.split(","), **options)
+    if done.table:
+        return report_archive(done.table, destination.path)
+    for path, shape in done.written.items():
+        print("Wrote {}: {:,}×{:,} pixels.".format(path, *shape))
+    for path in done.finished:
+        print(AlreadyFinished(path))
+    total = len(done.written) + len(done.finished) + len(done.problems)
+    return fail_if_any(done.problems, total, "rasters have no new map", "The others are finished.")
+
+
+@app.command
+def assess(
+    map_file: Annotated[str, Parameter(name="MAP", help="A raster of classes.")],
+    /,
+    *,
+    labelling: LabelFlags = DEFAULT_LABELS,
+    probability_sample: Annotated[
+        bool,
+        Parameter(
+            help="The labels are points drawn at random, over the map or within its classes. "
+            "Adds error-adjusted areas."
+        ),
+    ] = False,
+    findings: Findings = DEFAULT_FINDINGS,
+    computing: Computing = DEFAULT_COMPUTING,
+) -> None:
+    """Score a finished map against labels that did not train it, and measure its classes' areas."""
+    if not labelling.labels or len(labelling.labels) > 1:
+        raise InputError("Name one file of labels with --labels.")
+    options = labelling.options | vars(findings)
+    options["probability_sample"] = probability_sample
+    with computing.session():
+        print(qfl.assess(map_file, labelling.labels[0], **options))
+
+
+@app.command
+def reproduce(
+    data_set: Annotated[
+        Literal["ucmerced", "stl10", "indian-pines", "salinas"], Parameter(help="The experiment.")
+    ],
+    folder: Annotated[
+        str | None, Parameter(help="The data set as distributed. Indian Pines needs none.")
+    ] = None,
+    /,
+    *,
+    only: Annotated[
+        Literal["tables", "sweeps"] | None, Parameter(help="Leave out the other.")
+    ] = None,
+    repeats: Annotated[
+        int | None, Parameter(help="Default: the paper's 5 splits, 10 folds or 10 draws.")
+    ] = None,
+    seed: Annotated[int, Parameter(help="The seed of every random choice.")] = 0,
+    words: Annotated[int | None, Parameter(help="For images. Default: the paper's 1,600.")] = None,
+    patches: Annotated[int | None, Parameter(help="For images. Default: 1,000,000.")] = None,
+    profile: Annotated[ProfileName, Parameter(help="For cubes: its filters.")] = "reconstruction",
+    findings: Findings = DEFAULT_FINDINGS,
+    computing: Computing = DEFAULT_COMPUTING,
+) -> None:
+    """Rerun a paper's tables and figures, with our results beside the published ones."""
+    with computing.session():
+        result = qfl.reproduce_paper(
+            data_set,
+            folder,
+            only=only,
+            repeats=repeats,
+            random_state=seed,
+            n_words=words,
+            n_patches=patches,
+            profile=profile,
+            device=computing.device,
+            **vars(findings),
+        )
+    print(result)
 
 
 @app.command
 def demo(
     *,
-    output: Annotated[Path, Parameter(name=["--output", "-o"], help="A folder.")] = Path(
-        "qfl-demo"
-    ),
+    output: Folder = Path("qfl-demo"),
     overwrite: Overwrite = False,
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:

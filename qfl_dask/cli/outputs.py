@@ -1,10 +1,8 @@
 """The flags and plumbing that commands share for what they write."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 from cyclopts import Parameter
 
@@ -12,9 +10,7 @@ from qfl_dask.cli.messages import with_flags
 from qfl_dask.errors import AlreadyFinished
 
 if TYPE_CHECKING:
-    from qfl_dask.cli.computing import Computing
     from qfl_dask.io.outputs.archives import Summary
-    from qfl_dask.io.outputs.staging import Output
 
 SOME_INPUTS_FAILED = 3  # an exit status
 
@@ -38,11 +34,6 @@ class Destination:
     """Where to write: a path or a URL."""
     overwrite: Overwrite = False
 
-    def output(self, computing: "Computing", update: bool = False) -> "Output":
-        from qfl_dask.io.outputs.staging import Output
-
-        return Output.at(self.path, self.overwrite, update, computing.scratch)
-
 
 def fail_if_any(problems: list[str], total: int, what: str, where: str) -> None:
     """List the inputs that failed, if any did, and exit with the status that says so."""
@@ -57,31 +48,17 @@ def fail_if_any(problems: list[str], total: int, what: str, where: str) -> None:
 
 
 def report_archive(summary: "Summary", path: object, detail: str = "") -> None:
+    """Say what a job on an archive wrote, and fail if it marked any image as missing."""
     if summary.n_new is None:
         print(AlreadyFinished(path))
     else:
         kept = summary.n_rows - summary.n_new
-        reused = f" {summary.n_new:,} were processed, and {kept:,} were done before." * bool(kept)
-        print(f"Wrote {path}: {summary.n_rows:,} images{detail}.{reused}")
+        reused = f" {summary.n_new:,} were processed, and {kept:,} were done before."
+        print(f"Wrote {path}: {summary.n_rows:,} images{detail}.{reused if kept else ''}")
         if summary.n_dropped:
             print(f"Dropped {summary.n_dropped:,} that the input no longer has.")
     where = f"{path} has each cause under 'problem'. Repair the files, then pass --update."
     fail_if_any(summary.problems, summary.n_rows, "images are marked missing", where)
-
-
-@contextmanager
-def picture_output(path: str | None, overwrite: bool) -> Iterator[Callable[[Any], object]]:
-    """A function that saves a picture, if one was asked for. It is given the plotting module."""
-    if path is None:
-        yield lambda draw: None
-        return
-    from qfl_dask.io.outputs.staging import staged
-    from qfl_dask.reports import pictures
-    from qfl_dask.reports.delivery import require_suffix
-
-    require_suffix(path, ".png", "A picture")
-    with staged(path, None, overwrite) as target:
-        yield lambda draw: target.write_bytes(draw(pictures).rendered("png"))
 
 
 @Parameter(name="*", group="Output")

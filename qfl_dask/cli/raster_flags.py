@@ -34,10 +34,9 @@ def _bands(text: str | None) -> list[Any] | None:
 
 
 def _four_numbers(hint: Any, tokens: Sequence[Any]) -> tuple[float, ...]:
+    text = " ".join(token.value for token in tokens)
     try:
-        left, bottom, right, top = map(
-            float, " ".join(x.value for x in tokens).replace(",", " ").split()
-        )
+        left, bottom, right, top = map(float, text.replace(",", " ").split())
     except ValueError:
         raise InputError("Write --bounds as four numbers: LEFT BOTTOM RIGHT TOP.") from None
     return left, bottom, right, top

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+import qfl_dask as qfl
 from qfl_dask.choices import PresetName
 from qfl_dask.errors import InputError
 from qfl_dask.features.quaternion.parameters import Basis, ZScore
@@ -84,12 +85,11 @@ class FeatureFlags:
         """The `SceneClassifier` for these inputs, on the given codebook or a store's own."""
         from qfl_dask.io.stores import store_type_of
         from qfl_dask.locations import locate
-        from qfl_dask.scenes.classifier import SceneClassifier
 
         features = self.features() if self.preset or self._changes() else None
         if codebook or (features is not None and store_type_of(locate(images[0])) == "features"):
             features = self._fitted_features(codebook or images[0])
-        return SceneClassifier(features, random_state=self.seed, **params)
+        return qfl.SceneClassifier(features, random_state=self.seed, **params)
 
 
 DEFAULT_FLAGS = FeatureFlags()

@@ -1,5 +1,6 @@
 """The commands that learn from, encode, evaluate and search collections of images."""
 
+from contextlib import ExitStack
 from typing import Annotated, TypeAlias
 
 from cyclopts import App, Parameter
@@ -13,7 +14,6 @@ from qfl_dask.cli.outputs import (
     JsonFile,
     Overwrite,
     Update,
-    picture_output,
     report_archive,
 )
 from qfl_dask.cli.scene_flags import DEFAULT_FLAGS, FeatureFlags
@@ -154,19 +154,24 @@ def search(
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
     """List the images of a feature store that are most like the query."""
-    from qfl_dask.reports.delivery import json_output
+    from qfl_dask.io.outputs.staging import staged
+    from qfl_dask.reports.delivery import json_output, require_suffix
 
-    with json_output(json_file, overwrite) as save, picture_output(sheet, overwrite) as draw:
+    with json_output(json_file, overwrite) as save, ExitStack() as stack:
+        if sheet is not None:
+            require_suffix(sheet, ".png", "A picture")
+            png = stack.enter_context(staged(sheet, None, overwrite))
         with computing.session():
             found = qfl.search(features, query, top)
         if len(found) > 1:
             raise InputError(f"{query} is {len(found):,} images, and a search takes one.")
         columns = (x.values[0].tolist() for x in (found, found.file, found.label))
         rows = [
-            dict(zip(("similarity", "file", "label"), x, strict=True))
-            for x in zip(*columns, strict=True)
+            {"similarity": similarity, "file": file, "label": label}
+            for similarity, file, label in zip(*columns, strict=True)
         ]
         save({"query": found["query"].item(), "results": rows})
-        draw(lambda pictures: pictures.similar(found))
+        if sheet is not None:
+            png.write_bytes(qfl.pictures.similar(found).rendered("png"))
     for row in rows:
         print(f"{row['similarity']:.4f}  {row['file']}")

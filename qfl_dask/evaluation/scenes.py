@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import List, Task, TaskRef
 
 from qfl_dask.errors import InputError, require_integer
 from qfl_dask.evaluation.metrics import Answers, summarise
@@ -58,32 +58,29 @@ def train_and_test(
     return Tested(answers, head.summary().get("C"))
 
 
-def _stacked(*blocks: Array) -> Array:
-    return np.vstack(blocks)
-
-
 def whole_table(table: da.Array) -> Task:
     """The task that gathers a lazy table, chunked by rows, into one NumPy array."""
-    return Task(None, _stacked, *(TaskRef((table.name, i, 0)) for i in range(table.npartitions)))
+    blocks = (TaskRef((table.name, i, 0)) for i in range(table.npartitions))
+    return Task(None, np.vstack, List(*blocks))
 
 
 def _test_splits(
-    scenes: ImageRows, labelled: Labelled, model: SceneClassifier, masks: list[Array]
+    images: ImageRows, labelled: Labelled, model: SceneClassifier, masks: list[Array]
 ) -> tuple[list[Tested], Encoder]:
     """What each split found, and the first one's encoder. Every image here has a label."""
 
     def encoder_for(training: Array) -> Encoder:
         rows = np.flatnonzero(training)
         own = Labelled(np.arange(len(rows)), labelled.targets[rows], labelled.classes)
-        return model.fit_encoder(scenes.take(rows), own)
+        return model.fit_encoder(images.take(rows), own)
 
     def table_for(encoder: Encoder) -> da.Array:
-        table: da.Array = describe(scenes, encoder).data
-        return table if isinstance(scenes, Descriptors) else persist_array(table, "Encoding")
+        table: da.Array = describe(images, encoder).data
+        return table if isinstance(images, Descriptors) else persist_array(table, "Encoding")
 
     first, found = encoder_for(masks[0]), {}
-    shared = None if model.learns_features(scenes) else table_for(first)
-    in_tasks = current_client() and 4 * len(scenes) * first.n_features <= _MOST_TASK_BYTES
+    shared = None if model.learns_features(images) else table_for(first)
+    in_tasks = current_client() and 4 * len(images) * first.n_features <= _MOST_TASK_BYTES
 
     def run(split: int) -> None:
         table, training = shared, masks[split]
@@ -106,7 +103,7 @@ def _test_splits(
 
 
 def evaluate_splits(
-    scenes: ImageRows, labels: Array, model: SceneClassifier, train_fraction: float, repeats: int
+    images: ImageRows, labels: Array, model: SceneClassifier, train_fraction: float, repeats: int
 ) -> dict[str, Any]:
     """The accuracy of a model's parameters over random splits, as JSON.
 
@@ -116,17 +113,17 @@ def evaluate_splits(
         raise InputError(f"`train_fraction` must lie between 0 and 1, not {train_fraction}.")
     require_integer("repeats", repeats, 1, 1000)
     model.head_trainer()  # so that a bad parameter is refused before the long part
-    labelled = find_labelled(labels, len(scenes), scenes.source)
+    labelled = find_labelled(labels, len(images), images.source)
     targets, classes = labelled.targets, labelled.classes
     if len(targets) == len(classes):
-        raise InputError(f"{scenes.source} has one image a class, which leaves none to test.")
-    n_unlabelled = len(scenes) - len(targets)
-    scenes = scenes.take(labelled.rows)
+        raise InputError(f"{images.source} has one image a class, which leaves none to test.")
+    n_unlabelled = len(images) - len(targets)
+    images = images.take(labelled.rows)
     masks = list(stratified_splits(targets, train_fraction, repeats, model.random_state))
-    splits, encoder = _test_splits(scenes, labelled, model, masks)
+    splits, encoder = _test_splits(images, labelled, model, masks)
 
-    pooled, files = Answers.joined(split.answers for split in splits), scenes.files
-    is_learned = model.learns_features(scenes)
+    pooled, files = Answers.joined(split.answers for split in splits), images.files
+    is_learned = model.learns_features(images)
     return summarise([split.answers.confusion(len(classes)) for split in splits], classes) | {
         "calibration": pooled.calibration(),
         "mistakes": [

@@ -10,6 +10,7 @@ _MOST_IN_A_MATRIX, _FEW_POINTS = 30, 50
 
 
 def percent(measure: Mapping[str, Any] | None, sign: str = "%") -> str:
+    """A measure's mean in percent, with its deviation if it was measured more than once."""
     if measure is None:
         return "-"
     deviation = f" ± {100 * measure['std']:.2f}" if len(measure["values"]) > 1 else ""
@@ -17,6 +18,7 @@ def percent(measure: Mapping[str, Any] | None, sign: str = "%") -> str:
 
 
 def headline(result: Mapping[str, Any]) -> dict[str, str]:
+    """The few figures at the top of a page, by title."""
     shown = {title: result[name] for name, title in MEASURES.items()}
     if by_position := result.get("baselines", {}).get("position only"):
         shown["By position alone"] = by_position["overall_accuracy"]
@@ -60,9 +62,8 @@ def left_out_parts(left_out: Mapping[str, int]) -> list[str]:
 
 
 def unlabelled_parts(count: int) -> list[str]:
-    return [f"{count:,} other image(s) have no label or no features, and are left out."] * bool(
-        count
-    )
+    sentence = f"{count:,} other image(s) have no label or no features, and are left out."
+    return [sentence] if count else []
 
 
 def _area(value: float) -> str:

@@ -96,10 +96,6 @@ def _basis_panels(codebook: Codebook) -> dict[str, Array]:
     return {f"Basis: {name} part": _mosaic(part) for name, part in parts.items()}
 
 
-def _word_panels(codebook: Codebook) -> dict[str, Array]:
-    return {"Words": _mosaic(codebook.word_patches())}
-
-
 def basis(fitted: Any) -> Picture:
     """The scalar and vector parts of the quaternion basis of fitted `QuaternionFeatures`."""
     if not (panels := _basis_panels(_codebook_of(fitted))):
@@ -109,13 +105,13 @@ def basis(fitted: Any) -> Picture:
 
 def words(fitted: Any) -> Picture:
     """The first hundred words of fitted features or of a scene model, as patches."""
-    return _panels(_word_panels(_codebook_of(fitted)))
+    return _panels({"Words": _mosaic(_codebook_of(fitted).word_patches())})
 
 
 def filters(fitted: Any) -> Picture:
     """The words of fitted features or of a scene model, beside their basis if they keep one."""
     codebook = _codebook_of(fitted)
-    return _panels(_basis_panels(codebook) | _word_panels(codebook))
+    return _panels(_basis_panels(codebook) | {"Words": _mosaic(codebook.word_patches())})
 
 
 def imagery(cube: Raster) -> Picture:
@@ -153,10 +149,8 @@ def maps(classes: Any, cube: "Raster | None" = None, truth: Any = None) -> Pictu
     found = np.unique(plane[is_data(plane, nodata_of(mapped))])
     if len(mapped) > 1 or np.any(found % 1):
         raise InputError(f"{mapped.encoding['source']} is no map of classes. Try `imagery`.")
-    planes, listed = (
-        {"Map": plane},
-        mapped.attrs.get("classes", mapped.attrs.get("flag_values", ())),
-    )
+    planes = {"Map": plane}
+    listed = mapped.attrs.get("classes", mapped.attrs.get("flag_values", ()))
     ids = sorted({*listed, *names, *map(int, found)})
     if truth is not None:
         planes["Labels"] = _visible_labels(truth, mapped, names)

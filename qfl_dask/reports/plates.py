@@ -20,6 +20,6 @@ def verdict(mistake: Mapping[str, Any]) -> list[str]:
 
 
 def titled(subject: str, source: str) -> str:
-    """An array's stand-in for a name, or a glob, makes no title."""
+    """A report's title: the subject, and the source's name unless that is a glob or an array."""
     name = source.partition("?")[0].rstrip("/").rpartition("/")[2]
     return subject if name.startswith("The ") or "*" in name or not name else f"{subject}: {name}"

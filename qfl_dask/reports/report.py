@@ -86,7 +86,7 @@ class Report(Mapping[str, Any]):
         return self.page(whole=False)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> Self:
-        """As `.html` or as `.json`."""
+        """Write the page to a path that ends in `.html`, or the figures to one in `.json`."""
         if (suffix := suffix_of(path)) not in (".html", ".json"):
             raise InputError(f"A report needs a name that ends in .html or .json, not {path}.")
         with staged(path, None, overwrite) as target:

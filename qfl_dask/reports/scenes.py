@@ -17,10 +17,10 @@ from qfl_dask.reports.plates import MISTAKES, confusion_plate, titled, verdict
 from qfl_dask.reports.report import Plate, Plates, Report
 from qfl_dask.reports.views import short_name, thumbnail
 from qfl_dask.scenes.classifier import SceneClassifier
-from qfl_dask.scenes.descriptors import ImageRows, as_scenes, labels_of
+from qfl_dask.scenes.descriptors import ImageRows, as_image_rows, labels_of
 
 
-def _report(scenes: ImageRows, result: dict[str, Any]) -> Report:
+def _report(images: ImageRows, result: dict[str, Any]) -> Report:
     what = "The features were" if "method" in result["settings"] else "The codebook was"
     parts = [
         "{repeats} split(s) of {n_train:,} training and {n_test:,} test images. ".format(**result)
@@ -30,8 +30,8 @@ def _report(scenes: ImageRows, result: dict[str, Any]) -> Report:
     ]
 
     def view(mistake: Mapping[str, Any]) -> Any:
-        if isinstance(scenes, ImageCollection):
-            return thumbnail(scenes.take(np.array([mistake["row"]])))
+        if isinstance(images, ImageCollection):
+            return thumbnail(images.take(np.array([mistake["row"]])))
         return thumbnail(mistake["file"])
 
     def draw() -> Plates:
@@ -41,7 +41,7 @@ def _report(scenes: ImageRows, result: dict[str, Any]) -> Report:
         if wrong := [(view(x), [*verdict(x), short_name(x["file"])]) for x in result["mistakes"]]:
             yield MISTAKES, Plate(pictures.sheet(wrong), "Some may be mistakes in the labels.")
 
-    title = titled("Accuracy of image labels", scenes.source)
+    title = titled("Accuracy of image labels", images.source)
     return Report(title, result, parts, draw, accuracy.headline(result))
 
 
@@ -71,11 +71,11 @@ def evaluate_scenes(
     classifier = SceneClassifier() if model is None else model
     if not isinstance(classifier, SceneClassifier):
         raise InputError(f"model must be a SceneClassifier, not a {type(model).__name__}.")
-    scenes = as_scenes(images)
-    known, protocol = labels_of(scenes, labels, field), (train_fraction, repeats)
+    opened = as_image_rows(images)
+    known, protocol = labels_of(opened, labels, field), (train_fraction, repeats)
     return deliver(
-        lambda: _report(scenes, evaluate_splits(scenes, known, classifier, *protocol)),
-        lambda: classifier.training_facts(scenes, known, *protocol) if as_paths(images) else None,
+        lambda: _report(opened, evaluate_splits(opened, known, classifier, *protocol)),
+        lambda: classifier.training_facts(opened, known, *protocol) if as_paths(images) else None,
         json_file,
         report,
         overwrite,

@@ -22,6 +22,7 @@ _FALSE_COLOUR = (0.245, 0.13, 0.08)  # of a long spectrum: near infrared, red an
 
 
 def thinning(array: xr.DataArray, most: int = MOST_PIXELS_A_SIDE) -> int:
+    """The step between pixels that leaves at most `most` of them a side."""
     return math.ceil(max(array.sizes["y"], array.sizes["x"]) / most)
 
 
@@ -30,17 +31,18 @@ def thinned(array: xr.DataArray, most: int = MOST_PIXELS_A_SIDE) -> xr.DataArray
 
 
 def shown_bands(array: xr.DataArray) -> list[int]:
+    """The bands to show as red, green and blue: by name, by wavelength, or else by position."""
     layout, good = BandLayout.of(array), np.flatnonzero(good_bands(array.transpose("band", ...)))
     keys = list(map(band_key, layout.names or ()))
     if _COLOURS.keys() <= set(keys):
         return list(map(keys.index, _COLOURS))
     if len(good) < 3:
         return [0, 0, 0]
-    places = np.multiply(_FALSE_COLOUR, len(good)).astype(int) if len(good) > 20 else np.arange(3)
+    indices = np.multiply(_FALSE_COLOUR, len(good)).astype(int) if len(good) > 20 else np.arange(3)
     if layout.wavelengths:
         gaps = np.subtract.outer(list(_COLOURS.values()), np.array(layout.wavelengths)[good])
-        places = nearest if len(set(nearest := np.abs(gaps).argmin(axis=1))) == 3 else places
-    return list(good[places].tolist())
+        indices = nearest if len(set(nearest := np.abs(gaps).argmin(axis=1))) == 3 else indices
+    return list(good[indices].tolist())
 
 
 def colour_view(array: xr.DataArray) -> Array:
@@ -49,12 +51,12 @@ def colour_view(array: xr.DataArray) -> Array:
     known = valid_pixels(np.moveaxis(pixels, 2, 0), nodata_of(array))
     is_stretched = pixels.dtype != np.uint8 and known.any()
     low, high = np.quantile(pixels[known] * 1.0, [0.01, 0.99], 0) if is_stretched else (0, 255)
-    shares = (pixels.astype(float) - low) / np.where(high > low, np.subtract(high, low), 1)
-    return np.where(known[..., None], shares.clip(0, 1), 1)
+    stretched = (pixels.astype(float) - low) / np.where(high > low, np.subtract(high, low), 1)
+    return np.where(known[..., None], stretched.clip(0, 1), 1)
 
 
 def thumbnail(image: ImageCollection | str) -> Array | None:
-    """Of a collection's only image, or of a file. None if that is no longer at its path."""
+    """A small view of a collection's only image, or of a file. None if it cannot be read."""
     try:
         array = as_collection(image).to_array()[0]
         if "height" in array.coords:
@@ -65,5 +67,5 @@ def thumbnail(image: ImageCollection | str) -> Array | None:
 
 
 def short_name(file: str) -> str:
-    """Enough to find a file by, and nothing of the machine that it is on."""
+    """A file's folder and name: enough to find it by, and nothing of the machine it is on."""
     return "/".join(file.partition("?")[0].split("/")[-2:]) if "/" in file else file

@@ -121,9 +121,8 @@ def reproduce_pixels(
     """The features are computed once. Each repeat of each distinct point is then one task."""
     fixed: dict[str, Any] = _PROFILES[data_set] | {"profile": profile, "random_state": seed}
     training, repeats = read_training_set(as_examples(*files), seed), repeats or 10
-    table = feature_table(
-        training, PixelClassifier.from_preset("paper", **fixed).checked_parts()[0]
-    )
+    kinds, _ = PixelClassifier.from_preset("paper", **fixed).checked_parts()
+    table = feature_table(training, kinds)
     classes = np.unique(training.pixels.classes)
     usual = {name: _Point(name.lower()) for name in published.ROTATIONS}
     sweeps = {
@@ -165,7 +164,7 @@ def reproduce_pixels(
         f"{len(training.bands.used)} bands, {len(training.pixels):,} labelled pixels in "
         f"{len(classes)} classes, {repeats} draw(s), and the {profile} profile. Position alone, "
         f"with no imagery, gets {by_position['overall_accuracy']['mean']:.2%}.",
-        published.KEY + f" {published.NOT_ALIKE}" * (len(classes) != _N_CLASSES),
+        published.KEY if len(classes) == _N_CLASSES else f"{published.KEY} {published.NOT_ALIKE}",
         *([*_tables(data_set, methods), _WHY_PARALLEL_IS_LOW] if "tables" in only else ()),
         *(_sweep_table(_SWEEPS[field][0], lines) for field, lines in curves.items()),
     ]

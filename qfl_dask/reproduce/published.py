@@ -53,7 +53,7 @@ _SALINAS = {
 
 
 def pixel_figures(data_set: str, measure: str) -> dict[str, str]:
-    """By method. A measure is a key of an evaluation's JSON, or the number of a class."""
+    """Each method's published figure for a key of an evaluation's JSON, or a class's number."""
     row = {"indian-pines": _INDIAN_PINES, "salinas": _SALINAS}[data_set].get(measure, "").split()
     return dict(zip([*BASELINES.values(), *ROTATIONS][::-1], row[::-1], strict=False))
 

@@ -16,9 +16,9 @@ from qfl_dask.evaluation.metrics import spread
 from qfl_dask.evaluation.scenes import stratified_splits, train_and_test, whole_table
 from qfl_dask.features.quaternion.encoding import encode
 from qfl_dask.features.quaternion.extractors import QuaternionFeatures
-from qfl_dask.features.quaternion.learning import codebook_from_sample
 from qfl_dask.features.quaternion.parameters import Parameters
 from qfl_dask.features.quaternion.sampling import sample_patches
+from qfl_dask.features.quaternion.word_learning import codebook_from_sample
 from qfl_dask.io.images.collection import ImageCollection
 from qfl_dask.io.images.opening import as_collection
 from qfl_dask.io.images.stl10 import stl10_folds

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from dask.base import tokenize
-from dask.task_spec import Task
+from dask.task_spec import Task, TaskRef
 
 from qfl_dask.features.quaternion.codebook import Encoder
 from qfl_dask.features.quaternion.stores import Work, encoding_work
@@ -23,7 +23,7 @@ from qfl_dask.io.outputs.archives import (
 )
 from qfl_dask.io.outputs.result_tables import table_job
 from qfl_dask.io.outputs.staging import Job, Output
-from qfl_dask.jobs.blocks import Blocks, blocks_of
+from qfl_dask.jobs.blocks import Blocks
 from qfl_dask.jobs.scratch import Columns
 from qfl_dask.kernels import Array
 from qfl_dask.locations import suffix_of
@@ -43,19 +43,11 @@ def _stored_parts(descriptors: Descriptors, rows: Array) -> Parts:
     some = descriptors.take(rows)
     data = some.array.data.rechunk({1: -1})
     names = np.split(some.files, np.cumsum(data.chunks[0])[:-1])
-    chunks = blocks_of(data)
 
     def task(number: int) -> Task:
-        return Task(None, _stored_rows, chunks.task_for(number, 0), names[number])
+        return Task(None, _stored_rows, TaskRef((data.name, number, 0)), names[number])
 
     return Parts(data.chunks[0], Blocks(f"stored-{data.name}", (len(names),), task, [data]))
-
-
-def _describing(scenes: ImageRows, encoder: Encoder) -> Work:
-    require_suitable(scenes, encoder)
-    if isinstance(scenes, Descriptors):
-        return Work(partial(_stored_parts, scenes), scenes.array.data.chunksize[0])
-    return encoding_work(scenes, encoder)
 
 
 def _classified(block: Columns, head: Head, keeps_all: bool) -> Columns:
@@ -70,6 +62,7 @@ def _classified(block: Columns, head: Head, keeps_all: bool) -> Columns:
 
 
 def _shown(classes: Array, least: float | None, rows: Columns) -> dict[str, Any]:
+    """The columns of the table that is written. Below `least` confidence, a label is withheld."""
     is_missing, labels = rows["problem"] != "", classes[rows["choice"]]
     if least is not None:
         labels = np.where(rows["confidence"] < np.float32(least), UNCLASSIFIED, labels.astype(str))
@@ -84,7 +77,7 @@ def _shown(classes: Array, least: float | None, rows: Columns) -> dict[str, Any]
 
 
 def label_archive(
-    scenes: ImageRows,
+    images: ImageRows,
     encoder: Encoder,
     head: Head,
     checksum: str,
@@ -94,13 +87,17 @@ def label_archive(
 ) -> Summary:
     """Write each image's label into a table. `checksum` identifies the model to a later run."""
     require_min_confidence(min_confidence, head.classes)
-    archive, model = Archive.of(scenes), head_constant(head)
+    archive, model = Archive.of(images), head_constant(head)
 
     def make(job: Job, earlier: Columns | None) -> Ledger:
-        describe, per_task = _describing(scenes, encoder)
+        require_suitable(images, encoder)
+        if isinstance(images, Descriptors):
+            describing = Work(partial(_stored_parts, images), images.array.data.chunksize[0])
+        else:
+            describing = encoding_work(images, encoder)
 
         def work(rows: Array) -> Parts:
-            parts = describe(rows)
+            parts = describing.for_rows(rows)
 
             def task(number: int) -> Task:
                 described = parts.blocks.task_for(number)
@@ -109,7 +106,7 @@ def label_archive(
             name = f"labels-{tokenize(parts.blocks.name, checksum, with_probabilities)}"
             return Parts(parts.sizes, Blocks(name, parts.blocks.shape, task, [parts.blocks, model]))
 
-        return work_through(archive, work, per_task, job, earlier, "Predicting")
+        return work_through(archive, work, describing.per_task, job, earlier, "Predicting")
 
     settings = min_confidence, with_probabilities, suffix_of(output.path)
     show = partial(_shown, head.classes, min_confidence)

@@ -10,6 +10,7 @@ import xarray as xr
 from dask.base import tokenize
 from dask.task_spec import Task
 from sklearn.base import ClassifierMixin, clone
+from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from qfl_dask.choices import PresetName
@@ -33,19 +34,33 @@ from qfl_dask.kernels.devices import Device
 from qfl_dask.locations import Location, PathLike
 from qfl_dask.presets import preset
 from qfl_dask.scenes.archives import label_archive
-from qfl_dask.scenes.descriptors import Descriptors, ImageRows, as_scenes, describe, labels_of
-from qfl_dask.scenes.fitting import fit_encoder, is_fitted
+from qfl_dask.scenes.descriptors import Descriptors, ImageRows, as_image_rows, describe, labels_of
 from qfl_dask.scenes.labels import Labelled, find_labelled
 from qfl_dask.scenes.parts import (
     ForeignHead,
     Head,
     encoder_from,
+    fit_foreign_encoder,
     head_constant,
     head_from,
     train_foreign_head,
     usual_kernel,
 )
-from qfl_dask.scenes.windows.mapping import map_windows
+from qfl_dask.scenes.windows import map_windows
+
+
+def _is_fitted(features: Any) -> bool:
+    """Whether a transformer has nothing left to learn under its present parameters."""
+    if isinstance(features, QuaternionExtractor):
+        codebook = getattr(features, "codebook_", None)
+        return codebook is not None and codebook.settings == features.checked_params()
+    if hasattr(features, "steps"):  # a Pipeline asks only its last step, which may be stateless
+        return all(_is_fitted(step) for _, step in features.steps)
+    try:
+        check_is_fitted(features)
+    except (NotFittedError, TypeError, AttributeError):
+        return not hasattr(features, "fit")
+    return True
 
 
 class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
@@ -114,19 +129,44 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
         is_ours = isinstance(self.features, QuaternionExtractor)
         return self.features.device if is_ours and self.device == "auto" else self.device
 
-    def learns_features(self, scenes: ImageRows) -> bool:
+    def learns_features(self, images: ImageRows) -> bool:
         """Whether `fit` would learn its features from these images, and not take them as given."""
-        return not isinstance(scenes, Descriptors) and not is_fitted(self._part("features"))
+        return not isinstance(images, Descriptors) and not _is_fitted(self._part("features"))
 
-    def fit_encoder(self, scenes: ImageRows, labelled: Labelled) -> Encoder:
-        """The first half of `fit`. It leaves this estimator as it is."""
-        if isinstance(scenes, Descriptors) and self.features is None:
-            return scenes.encoder()
+    def fit_encoder(self, images: ImageRows, labelled: Labelled | None) -> Encoder:
+        """Fit a copy of `features`, unless it is fitted. Only a foreign one sees the labels."""
+        if isinstance(images, Descriptors) and self.features is None:
+            return images.encoder()
         features = self._part("features")
-        return fit_encoder(features, scenes, labelled, self.random_state, self._device())
+        if isinstance(features, QuaternionExtractor):
+            if _is_fitted(features):
+                return features.codebook_.on(self._device())
+            if not isinstance(images, Descriptors):
+                unfitted = clone(features).set_params(device=self._device())
+                return unfitted.fit(images).codebook_  # type: ignore[no-any-return]
+            if images.codebook:
+                return images.codebook
+            raise InputError(
+                f"{images.source} is encoded already. As `features`, pass the fitted features that "
+                "made it, or nothing."
+            )
+        if not hasattr(features, "transform"):
+            raise InputError(
+                f"`features` needs a method `transform`, which {features!r:.60} lacks."
+            )
+        if isinstance(images, Descriptors):
+            raise InputError(
+                f"{images.source} is encoded already, and `features` is for images. To transform "
+                "embeddings, give a Pipeline as `classifier`."
+            )
+        sample = images.take(labelled.rows) if labelled else images
+        labels = labelled.classes[labelled.targets] if labelled else None
+        return fit_foreign_encoder(
+            copy.deepcopy(features), sample, labels, self.random_state, _is_fitted(features)
+        )
 
     def head_trainer(self, kernel: str = "linear") -> Callable[[Any, Array, Array], Head]:
-        """The second half of `fit`, as a function of a table, class indices and the classes."""
+        """A function that trains a copy of `classifier` on a table, class indices and classes."""
         require_integer("random_state", self.random_state, 0, MAX_SEED)
         classifier = clone(self._part("classifier"), safe=False)
         if not hasattr(classifier, "fit") or not hasattr(classifier, "predict"):
@@ -149,25 +189,25 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
         `y` may be a CSV of file and class, with the classes in the column `field`. Empty text, None
         or NaN means no label: such images help to learn a codebook, and are not encoded.
         """
-        scenes = as_scenes(images)
-        labelled = find_labelled(labels_of(scenes, y, field), len(scenes), scenes.source)
+        opened = as_image_rows(images)
+        labelled = find_labelled(labels_of(opened, y, field), len(opened), opened.source)
         self.head_trainer()  # so that a bad parameter is refused before the long part
-        encoder = self.fit_encoder(scenes, labelled)
-        table = describe(scenes.take(labelled.rows), encoder).data
+        encoder = self.fit_encoder(opened, labelled)
+        table = describe(opened.take(labelled.rows), encoder).data
         train = self.head_trainer(usual_kernel(encoder))
         self.encoder_, self.head_ = encoder, train(table, labelled.targets, labelled.classes)
-        self.n_labelled_, self.n_unlabelled_ = len(table), len(scenes) - len(table)
+        self.n_labelled_, self.n_unlabelled_ = len(table), len(opened) - len(table)
         return self
 
-    def training_facts(self, scenes: ImageRows, labels: Array, *settings: object) -> dict[str, int]:
+    def training_facts(self, images: ImageRows, labels: Array, *settings: object) -> dict[str, int]:
         """Digests of all that training on these files depends on, to know a finished output by."""
         self.head_trainer()  # which checks the parameters
         features = self._part("features")
         if isinstance(features, QuaternionExtractor):
-            is_given = is_fitted(features)
+            is_given = _is_fitted(features)
             features = features.codebook_.fingerprint if is_given else features.checked_params()
         own = tokenize(features, self._part("classifier")), self.C, self.random_state
-        return training_facts(scenes, labels, self.random_state, self._device(), *own, *settings)
+        return training_facts(images, labels, self.random_state, self._device(), *own, *settings)
 
     def fit_to(
         self,
@@ -186,12 +226,12 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
         If the model is there already, from the same files, labels and parameters, load it (with
         `trusted`, as `load` does) and return False.
         """
-        scenes: Any = as_scenes(images, fold)
-        labels = labels_of(scenes, y, field)
-        find_labelled(labels, len(scenes), scenes.source)
-        facts = self.training_facts(scenes, labels, fold) if as_paths(images) else None
+        opened: Any = as_image_rows(images, fold)
+        labels = labels_of(opened, y, field)
+        find_labelled(labels, len(opened), opened.source)
+        facts = self.training_facts(opened, labels, fold) if as_paths(images) else None
         output = Output.at(path, overwrite, scratch=scratch)
-        if write_once(output, "scene model", facts, lambda: self.fit(scenes, labels).to_data()):
+        if write_once(output, "scene model", facts, lambda: self.fit(opened, labels).to_data()):
             return True
         saved = self.read(output.path, trusted)
         self.encoder_, self.head_ = saved.encoder_, saved.head_
@@ -225,7 +265,7 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
 
     def _per_class(self, images: Images, method: str) -> xr.DataArray:
         encoder = self._encoder()
-        descriptors, head = describe(as_scenes(images), encoder), head_constant(self.head_)
+        descriptors, head = describe(as_image_rows(images), encoder), head_constant(self.head_)
         table, function = blocks_of(descriptors.data), getattr(type(self.head_), method)
 
         def task(*index: int) -> Task:
@@ -283,7 +323,7 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
         """Label files or a store into a table, resumably. Bad files are listed in `problems`."""
         model = self._encoder(), self.head_, self.fingerprint
         output = archive_output(images, path, overwrite, update, scratch)
-        return label_archive(as_scenes(images), *model, output, min_confidence, probabilities)
+        return label_archive(as_image_rows(images), *model, output, min_confidence, probabilities)
 
     def summary(self) -> dict[str, Any]:
         """What `info` says of the saved model. Empty before `fit`."""

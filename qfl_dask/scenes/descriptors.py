@@ -65,12 +65,10 @@ ImageRows: TypeAlias = ImageCollection | Descriptors
 def _is_table(array: Any) -> bool:
     if isinstance(array, pd.DataFrame):
         return all(dtype.kind in "biuf" for dtype in array.dtypes)
-    if (
-        not isinstance(array, xr.DataArray | da.Array | np.ndarray)
-        or array.dtype.kind not in "biuf"
-    ):
+    if not isinstance(array, xr.DataArray | da.Array | np.ndarray):
         return False
-    return array.ndim in (1, 2) and set(getattr(array, "dims", ())) != {"y", "x"}
+    is_plane = set(getattr(array, "dims", ())) == {"y", "x"}
+    return array.dtype.kind in "biuf" and array.ndim in (1, 2) and not is_plane
 
 
 def _as_table(table: Any) -> xr.DataArray:
@@ -89,7 +87,9 @@ def _as_table(table: Any) -> xr.DataArray:
 
 
 def _foreign_table(path: Location) -> xr.DataArray | None:
-    """The table in someone else's zarr store; or None if it holds something else."""
+    """The table in someone else's zarr store; or None if the path holds anything else."""
+    if not is_zarr(path) or store_type_of(path):
+        return None
     node = open_zarr_dataset(path, mask_and_scale=True)
     if isinstance(node, xr.Dataset):
         tables = [name for name, x in node.data_vars.items() if x.ndim == 2 and _is_table(x)]
@@ -114,7 +114,7 @@ def _foreign_table(path: Location) -> xr.DataArray | None:
 def open_features(path: PathLike) -> xr.DataArray:
     """Open a feature store, or any zarr store of one table, as lazy (image, feature)."""
     store = locate(path)
-    if is_zarr(store) and not store_type_of(store) and (table := _foreign_table(store)) is not None:
+    if (table := _foreign_table(store)) is not None:
         return table
     read_record(store, "features")
     descriptors = read_variable(store, "features")
@@ -122,7 +122,7 @@ def open_features(path: PathLike) -> xr.DataArray:
     return descriptors
 
 
-def as_scenes(source: "Images | Descriptors", fold: int | None = None) -> ImageRows:
+def as_image_rows(source: "Images | Descriptors", fold: int | None = None) -> ImageRows:
     """Descriptors, if the source is a table or a store of one; and else images."""
     if isinstance(source, Descriptors):
         return source
@@ -135,38 +135,38 @@ def as_scenes(source: "Images | Descriptors", fold: int | None = None) -> ImageR
     if len(paths) == 1 and fold is None and is_zarr(store := locate(paths[0])):
         if store_type_of(store) == "features":
             return Descriptors(paths[0], open_features(store), read_codebook(store))
-        if not store_type_of(store) and (table := _foreign_table(store)) is not None:
+        if (table := _foreign_table(store)) is not None:
             return Descriptors(paths[0], table, None)
     return as_collection(source, fold)
 
 
-def labels_of(scenes: ImageRows, given: object = None, field: str | None = None) -> Array:
+def labels_of(images: ImageRows, given: object = None, field: str | None = None) -> Array:
     """The images' own labels, or those of a CSV or an array. A row marked `missing` has none."""
-    labels: Any = scenes.labels if given is None else given
+    labels: Any = images.labels if given is None else given
     if is_path(given):
-        labels = labels_from_table(str(given), scenes.files, field)
+        labels = labels_from_table(str(given), images.files, field)
     labels = np.ma.filled(np.ma.asarray(labels, object), NO_CLASS)
-    array = getattr(scenes, "array", None)
+    array = getattr(images, "array", None)
     if array is not None and "missing" in array.coords and labels.shape == (len(array),):
         return np.where(array["missing"], NO_CLASS, labels)
     return np.asarray(labels)
 
 
-def require_suitable(scenes: ImageRows, encoder: Encoder) -> None:
+def require_suitable(images: ImageRows, encoder: Encoder) -> None:
     """Refuse images that this encoder cannot describe, and descriptors that another one made."""
-    if isinstance(scenes, ImageCollection):
+    if isinstance(images, ImageCollection):
         require_takes_images(encoder)
         return
-    width = scenes.array.sizes["feature"]
+    width = images.array.sizes["feature"]
     if isinstance(encoder, GivenEmbeddings) and width != encoder.n_features:
         raise InputError(
-            f"{scenes.source} has {width:,} features, but the model was trained on "
+            f"{images.source} has {width:,} features, but the model was trained on "
             f"{encoder.n_features:,}."
         )
     ours = encoder.made_by if isinstance(encoder, GivenEmbeddings) else encoder.fingerprint
-    if width != encoder.n_features or (ours and scenes.array.attrs.get("codebook", ours) != ours):
+    if width != encoder.n_features or (ours and images.array.attrs.get("codebook", ours) != ours):
         raise InputError(
-            f"{scenes.source} was encoded with another codebook. Encode it with this one."
+            f"{images.source} was encoded with another codebook. Encode it with this one."
         )
 
 
@@ -182,14 +182,14 @@ def _checked(block: Array, source: str, lowest: int | None, dtype: type) -> Arra
     return block.astype(dtype, copy=False)
 
 
-def describe(scenes: ImageRows, encoder: Encoder) -> xr.DataArray:
+def describe(images: ImageRows, encoder: Encoder) -> xr.DataArray:
     """Lazy descriptors under this encoder, whether or not the images are encoded already."""
-    require_suitable(scenes, encoder)
-    if isinstance(scenes, ImageCollection):
-        return encode(scenes, encoder)
-    lowest, dtype = None, np.result_type(scenes.array.dtype, np.float32).type
+    require_suitable(images, encoder)
+    if isinstance(images, ImageCollection):
+        return encode(images, encoder)
+    lowest, dtype = None, np.result_type(images.array.dtype, np.float32).type
     if isinstance(encoder, Codebook):
         lowest, dtype = 0 if encoder.is_histogram else -1, np.float32
-    data = scenes.array.data.rechunk({1: -1})
-    checked = data.map_blocks(_checked, scenes.source, lowest, dtype, meta=np.empty((0, 0), dtype))
-    return scenes.array.copy(data=checked)
+    data = images.array.data.rechunk({1: -1})
+    checked = data.map_blocks(_checked, images.source, lowest, dtype, meta=np.empty((0, 0), dtype))
+    return images.array.copy(data=checked)

@@ -104,11 +104,6 @@ def require_takes_images(encoder: Encoder) -> None:
         )
 
 
-def _whole_images(images: ImageCollection) -> list[ImagePart]:
-    tasks = [Task(None, list, *part.tasks) for part in images.partitions(None)]
-    return [x for tiles in compute_tasks(tasks, images.dependencies(), "Sampling") for x in tiles]
-
-
 def fit_foreign_encoder(
     transformer: Any, images: ImageCollection, labels: Array | None, seed: int, is_fitted: bool
 ) -> ForeignEncoder:
@@ -117,11 +112,14 @@ def fit_foreign_encoder(
     count = 1 if is_fitted else max(_SAMPLED_VALUES // (side**2 * bands), 2)
     groups = np.zeros(len(images)) if labels is None else labels
     rows = np.sort(np.argsort(rank_in_class(groups, np.random.default_rng(seed)))[:count])
-    for tile in (tiles := _whole_images(images.take(rows))):
-        require_size(tile, 1)
-    bands = require_one_format({tile.name: tile.format for tile in tiles}).bands
-    height, width = np.min([tile.image_size for tile in tiles], axis=0)
-    crops = [np.broadcast_to(x.pixels[:height, :width], (height, width, bands)) for x in tiles]
+    sample = images.take(rows)
+    tasks = [Task(None, list, *partition.tasks) for partition in sample.partitions(None)]
+    parts = [x for group in compute_tasks(tasks, sample.dependencies(), "Sampling") for x in group]
+    for part in parts:
+        require_size(part, 1)
+    bands = require_one_format({part.name: part.format for part in parts}).bands
+    height, width = np.min([part.image_size for part in parts], axis=0)
+    crops = [np.broadcast_to(x.pixels[:height, :width], (height, width, bands)) for x in parts]
     if not is_fitted:
         transformer.fit(np.stack(crops), None if labels is None else labels[rows])
     n_features = _transformed(transformer, np.stack(crops[:2])).shape[1]
@@ -185,6 +183,7 @@ def train_foreign_head(estimator: Any, table: Any, targets: Array, classes: Arra
 
 
 def usual_kernel(encoder: Encoder) -> str:
+    """The SVM kernel that suits an encoder's descriptors."""
     return "chi2" if encoder.is_histogram else "linear"
 
 

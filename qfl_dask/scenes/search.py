@@ -18,7 +18,7 @@ from qfl_dask.jobs.threads import one_blas_thread
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.chi2 import chi2_map
 from qfl_dask.locations import is_path, locate
-from qfl_dask.scenes.descriptors import Descriptors, as_scenes, describe
+from qfl_dask.scenes.descriptors import Descriptors, as_image_rows, describe
 from qfl_dask.scenes.parts import GivenEmbeddings
 
 MAX_TOP = 10_000
@@ -58,17 +58,17 @@ def _nearest(rows: Array, centre: Array, queries: Array, is_histogram: bool, top
 
 def _encoded(features: Images, transformer: Any) -> tuple[Descriptors, Encoder]:
     """The rows to search, and the encoder that a query goes through."""
-    scenes = as_scenes(features)
+    images = as_image_rows(features)
     if transformer is None:
-        if isinstance(scenes, Descriptors):
-            return scenes, scenes.encoder()
+        if isinstance(images, Descriptors):
+            return images, images.encoder()
         raise InputError(
-            f"{scenes.source} is not a feature store. Encode it into one, or give a `transformer`."
+            f"{images.source} is not a feature store. Encode it into one, or give a `transformer`."
         )
-    from qfl_dask.scenes.fitting import fit_encoder  # late, as it imports scikit-learn
+    from qfl_dask.scenes.classifier import SceneClassifier  # late, as it imports scikit-learn
 
-    encoder = fit_encoder(transformer, scenes, None, 0, getattr(transformer, "device", "cpu"))
-    return Descriptors(scenes.source, describe(scenes, encoder), None), encoder
+    encoder = SceneClassifier(transformer).fit_encoder(images, None)
+    return Descriptors(images.source, describe(images, encoder), None), encoder
 
 
 def _query_descriptors(store: Descriptors, encoder: Encoder, query: Images) -> xr.DataArray:
@@ -83,7 +83,7 @@ def _query_descriptors(store: Descriptors, encoder: Encoder, query: Images) -> x
         if rows:
             found = describe(store.take(np.array(rows[:1])), encoder)
             return found.assign_coords(file=("image", store.files[rows[:1]]))
-    asked = as_scenes(query)
+    asked = as_image_rows(query)
     if not takes_images and (
         not isinstance(asked, Descriptors) or asked.array.shape[1] != encoder.n_features
     ):

@@ -39,9 +39,9 @@ def evaluate(images, features, repeats, labels=None, **params):
 
 
 def test_no_test_image_reaches_the_codebook(folder, monkeypatch):
-    seen, learn = [], extractors.learn_word_codebook
+    seen, learn = [], extractors.sample_patches
     monkeypatch.setattr(
-        extractors, "learn_word_codebook", lambda x, *how: seen.append(x.rows) or learn(x, *how)
+        extractors, "sample_patches", lambda x, *how: seen.append(x.rows) or learn(x, *how)
     )
     result = evaluate(folder, qfl.QuaternionFeatures(**SMALL), 2)
     splits = stratified_splits(np.repeat(range(3), 8), 0.5, 2, seed=0)

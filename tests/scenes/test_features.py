@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from sklearn.cluster import KMeans, MiniBatchKMeans
 
 import qfl_dask as qfl
-from qfl_dask.features.quaternion.kmeans import learn_words
 from qfl_dask.features.quaternion.sampling import sample_patches
+from qfl_dask.features.quaternion.word_learning import learn_words
 from qfl_dask.io.images.collection import DIMS
 from qfl_dask.io.images.opening import as_collection
 from qfl_dask.kernels.patch_basis import Projection

@@ -8,7 +8,7 @@ from PIL import Image
 
 import qfl_dask as qfl
 from qfl_dask.estimators import linear_head
-from qfl_dask.scenes.windows import by_moments
+from qfl_dask.scenes import windows
 from tests.support import CLASSES, texture, write_tiff
 
 random = np.random.default_rng(0)
@@ -62,7 +62,7 @@ def test_what_cannot_be_described_is_named(model):
 
 
 def test_each_cell_of_a_map_is_what_its_window_gets_as_an_image(model, monkeypatch):
-    monkeypatch.setattr(by_moments, "_WINDOWS_A_SIDE", 3)
+    monkeypatch.setattr(windows, "_WINDOWS_A_SIDE", 3)
     mosaic = np.hstack([texture(kind, random, 72, 30) for kind in CLASSES])
     crops = np.lib.stride_tricks.sliding_window_view(mosaic, (38, 38, 3))[::8, ::8, 0]
     expected = model.predict_proba(crops.reshape(-1, 38, 38, 3)).values

@@ -4,7 +4,7 @@ import xarray as xr
 from rasterio import Affine
 
 import qfl_dask as qfl
-from qfl_dask.scenes.windows import by_words
+from qfl_dask.scenes import windows
 from tests.support import CLASSES, GRID, SMALL, texture, write_tiff
 
 random = np.random.default_rng(0)
@@ -13,7 +13,7 @@ MOSAIC = np.hstack([texture(kind, random, 61, 30) for kind in CLASSES])
 
 @pytest.fixture(autouse=True)
 def small_tiles(monkeypatch):
-    monkeypatch.setattr(by_words, "_WORDS_A_SIDE", 14)
+    monkeypatch.setattr(windows, "_WORDS_A_SIDE", 14)
 
 
 @pytest.mark.parametrize(
@@ -29,8 +29,8 @@ def test_each_cell_is_what_its_window_gets_as_an_image(images, window, step, set
 
 
 def test_each_patch_is_encoded_once(classifier, monkeypatch):
-    counts, encode = [], by_words._words
-    monkeypatch.setattr(by_words, "_words", lambda *x: counts.append((w := encode(*x)).size) or w)
+    counts, encode = [], windows._words
+    monkeypatch.setattr(windows, "_words", lambda *x: counts.append((w := encode(*x)).size) or w)
     classifier.classify_windows(MOSAIC, 21, 1).compute()
     assert sum(counts) == (61 - 4) * (90 - 4)
 

@@ -19,14 +19,14 @@ from qfl_dask.kernels.devices import chosen
 from qfl_dask.kernels.value_range import ValueRange
 
 
-def require_size(tile: ImagePart, least: int) -> None:
+def require_size(part: ImagePart, least: int) -> None:
     """Refuse an image that could not be read, or that has a side of under `least` pixels."""
-    height, width = tile.image_size
-    if tile.note.problem:
-        raise InputError(tile.note.problem)
+    height, width = part.image_size
+    if part.note.problem:
+        raise InputError(part.note.problem)
     if min(height, width) < least:
         raise InputError(
-            f"{tile.name} is {height}×{width} pixels, smaller than a {least}×{least} patch. "
+            f"{part.name} is {height}×{width} pixels, smaller than a {least}×{least} patch. "
             "Remove it, or use the paper's features with a smaller `patch_size`."
         )
 
@@ -48,7 +48,7 @@ class Encoder(ABC):
 
     @abstractmethod
     def pooled(self, like: ImagePart, pixels: Sequence[Array]) -> Array:
-        """(tiles, features) for tiles shaped and placed as `like`. An image's tiles add up."""
+        """(parts, features) for image parts shaped and placed as `like`. An image's rows add up."""
 
     @abstractmethod
     def to_data(self) -> ModelData: ...
@@ -63,7 +63,7 @@ class Encoder(ABC):
 
     @property
     def halo(self) -> int | None:
-        """How far past a tile `pooled` reads. None if it takes only whole images."""
+        """How far past an image part `pooled` reads. None if it takes only whole images."""
         return None
 
     @property
@@ -80,15 +80,15 @@ class Encoder(ABC):
     def on(self, device: str) -> Self:
         return self
 
-    def usable_pixels(self, tile: ImagePart) -> Array:
-        """A tile's (y, x, band) pixels, with grey spread to colour. Other bands are refused."""
-        require_size(tile, self.least_size)
-        if tile.format.bands != self.bands and not (tile.format.is_grey and self.bands == 3):
+    def usable_pixels(self, part: ImagePart) -> Array:
+        """A part's (y, x, band) pixels, with grey spread to colour. Other bands are refused."""
+        require_size(part, self.least_size)
+        if part.format.bands != self.bands and not (part.format.is_grey and self.bands == 3):
             raise InputError(
-                f"{tile.name} has {tile.format.bands} band(s), but the features were learned on "
+                f"{part.name} has {part.format.bands} band(s), but the features were learned on "
                 f"{self.bands}. Use a model for these bands."
             )
-        return np.broadcast_to(tile.pixels, (*tile.pixels.shape[:2], self.bands))
+        return np.broadcast_to(part.pixels, (*part.pixels.shape[:2], self.bands))
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,9 +121,9 @@ class Codebook(Encoder):
         """What is sent to workers: not the tables that this process has put on its GPU."""
         return {name: value for name, value in vars(self).items() if name != "on_gpu"}
 
-    def usable_pixels(self, tile: ImagePart) -> Array:
-        pixels = super().usable_pixels(tile)
-        self.value_range.require_dtype_fits(tile.name, tile.format.dtype, tile.pixels)
+    def usable_pixels(self, part: ImagePart) -> Array:
+        pixels = super().usable_pixels(part)
+        self.value_range.require_dtype_fits(part.name, part.format.dtype, part.pixels)
         return pixels
 
     def _common_fields(self) -> dict[str, Any]:

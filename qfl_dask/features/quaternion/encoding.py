@@ -1,10 +1,10 @@
-"""Images to descriptors, block by block."""
+"""Images to descriptors, block by block, after a check that their values suit the codebook."""
 
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -13,15 +13,16 @@ from dask.task_spec import Task
 
 from qfl_dask.errors import InputError
 from qfl_dask.features.quaternion.codebook import Codebook, Encoder
-from qfl_dask.features.quaternion.scale_check import scale_check
-from qfl_dask.io.images.collection import ImageCollection, ImagePart, ImageParts, Note
-from qfl_dask.jobs.blocks import Blocks
+from qfl_dask.io.images.collection import ImageCollection, ImagePart, ImageParts, Note, spread_over
+from qfl_dask.io.outputs.archives import Parts
+from qfl_dask.jobs.blocks import Blocks, Constant
 from qfl_dask.jobs.reductions import summed
 from qfl_dask.kernels import Array
 
 _FEW_IMAGES, _STRIP_ROWS = 16, 512
 _CPU_BATCH_BYTES = 96 << 10
 _MOST_BATCH_BYTES = 32 << 20  # of pixels, which wait in pinned memory
+_SAMPLED_VALUES = 10_000  # of each image whose scale is checked
 
 
 @dataclass(frozen=True)
@@ -32,51 +33,85 @@ class Encoded:
     notes: list[Note]
 
     def __add__(self, other: "Encoded") -> "Encoded":
-        """Join the sums over different tiles of the same images."""
+        """Join the sums over different parts of the same images."""
         notes = [a if a.problem else b for a, b in zip(self.notes, other.notes, strict=True)]
         return Encoded(self.rows + other.rows, notes)
 
 
-class EncodedBlocks(NamedTuple):
-    blocks: Blocks  # one for each run of consecutive images
-    sizes: list[int]  # the images in each
+def _sample_values(codebook: Codebook, *probes: ImageParts) -> list[ImagePart]:
+    """Each part with only a few of its values, or else with its problem."""
+    samples = []
+    for part in itertools.chain(*probes):
+        try:
+            pixels = codebook.usable_pixels(part)
+        except InputError as error:
+            samples.append(ImagePart.missing(part.image, part.name, Note(problem=str(error))))
+            continue
+        samples.append(replace(part, pixels=pixels.flat[:: 1 + pixels.size // _SAMPLED_VALUES]))
+        if codebook.value_range.is_sure_of(part.format.dtype):
+            break
+    return samples
+
+
+def _check_scale(codebook: Codebook, *groups: list[ImagePart]) -> dict[str, object]:
+    samples, values = list(itertools.chain(*groups)), codebook.value_range
+    if not (usable := [part for part in samples if not part.note.problem]):
+        raise InputError(samples[0].note.problem)
+    if not values.is_sure_of(dtype := usable[-1].format.dtype):
+        values.require_same_scale(usable[-1].name, dtype, [part.pixels for part in usable])
+    return {}
+
+
+def scale_check(images: ImageCollection, encoder: Encoder) -> Blocks:
+    """One empty block, whose task fails if images from all over the collection do not suit."""
+    if not isinstance(encoder, Codebook):  # only a codebook knows the scale it was learned on
+        return Constant.of("no-scale-check", {})
+    probed = images.with_bands(encoder.layout).take(spread_over(len(images))).taking_notes(1)
+    probes = [task for partition in probed.partitions(0) for task in partition.tasks]
+    model, values = encoder.as_constant(), encoder.value_range
+    token = tokenize(probed.token(), model.name)
+    # With bytes the first image settles it, as a rule, so the others wait in line.
+    groups = [probes] if values.is_sure_of(values.dtype) else [[probe] for probe in probes]
+    tasks = [Task(None, _sample_values, model.ref(), *group) for group in groups]
+    needs = [model, *probed.dependencies()]
+    samples = Blocks(f"sample-values-{token}", (len(tasks),), tasks.__getitem__, needs)
+    check = Task(None, _check_scale, model.ref(), *map(samples.ref, range(len(samples))))
+    return Blocks(f"check-scale-{token}", (1,), lambda _: check, [model, samples])
 
 
 def _batch_bytes(encoder: Encoder) -> int:
     """The bytes of pixels to encode at once. Small images share their calls of NumPy."""
-    if isinstance(encoder, Codebook) and encoder.device == "cpu":
-        return _CPU_BATCH_BYTES
     if encoder.device == "cpu":
-        return _MOST_BATCH_BYTES
+        return _CPU_BATCH_BYTES if isinstance(encoder, Codebook) else _MOST_BATCH_BYTES
     from qfl_dask.kernels.cuda.transfers import batch_bytes
 
     return min(batch_bytes() // 4, _MOST_BATCH_BYTES)
 
 
-def _batches(tiles: ImageParts, most_bytes: int) -> Iterator[list[ImagePart]]:
-    """Runs of tiles that have the same shape, dtype and position in their images."""
+def _batches(parts: ImageParts, most_bytes: int) -> Iterator[list[ImagePart]]:
+    """Runs of parts that have the same shape, dtype and position in their images."""
     for _, run in itertools.groupby(
-        tiles, lambda x: (x.pixels.shape, x.pixels.dtype, x.origin, x.image_size)
+        parts, lambda x: (x.pixels.shape, x.pixels.dtype, x.origin, x.image_size)
     ):
         for first in run:
             yield [first, *itertools.islice(run, most_bytes // max(first.pixels.nbytes, 1))]  # noqa: B031
 
 
-def _pool(tiles: ImageParts, images: range, encoder: Encoder) -> Encoded:
+def _pool(parts: ImageParts, images: range, encoder: Encoder) -> Encoded:
     sums = np.zeros((len(images), encoder.n_features))
     notes = [Note()] * len(images)
 
     def usable() -> Iterator[ImagePart]:
-        for tile in tiles:
-            notes[row := tile.image - images.start] = tile.note
+        for part in parts:
+            notes[row := part.image - images.start] = part.note
             try:
-                yield replace(tile, pixels=encoder.usable_pixels(tile))
+                yield replace(part, pixels=encoder.usable_pixels(part))
             except InputError as error:
-                notes[row] = replace(tile.note, problem=str(error))
+                notes[row] = replace(part.note, problem=str(error))
 
     for batch in _batches(usable(), _batch_bytes(encoder)):
-        rows = [tile.image - images.start for tile in batch]
-        sums[rows] = encoder.pooled(batch[0], [tile.pixels for tile in batch])
+        rows = [part.image - images.start for part in batch]
+        sums[rows] = encoder.pooled(batch[0], [part.pixels for part in batch])
     return Encoded(sums, notes)
 
 
@@ -102,11 +137,11 @@ def _descriptors(encoded: Encoded, scale_is_checked: object) -> Array:
     return encoded.rows
 
 
-def _strip(tiles: list[ImagePart], number: int, count: int, halo: int) -> Iterator[ImagePart]:
-    for tile in tiles:
-        top, bottom = (max(len(tile.pixels) - halo, 0) * i // count for i in (number, number + 1))
-        origin = tile.origin[0] + top, tile.origin[1]
-        yield replace(tile, pixels=tile.pixels[top : bottom + halo], origin=origin)
+def _strip(parts: list[ImagePart], number: int, count: int, halo: int) -> Iterator[ImagePart]:
+    for part in parts:
+        top, bottom = (max(len(part.pixels) - halo, 0) * i // count for i in (number, number + 1))
+        origin = part.origin[0] + top, part.origin[1]
+        yield replace(part, pixels=part.pixels[top : bottom + halo], origin=origin)
 
 
 def _n_strips(images: ImageCollection, encoder: Encoder) -> int:
@@ -120,27 +155,26 @@ def _n_strips(images: ImageCollection, encoder: Encoder) -> int:
 
 def encoded_blocks(
     images: ImageCollection, encoder: Encoder, finish: Callable[..., Any], *also: Blocks
-) -> EncodedBlocks:
+) -> Parts:
     """Lazily, what `finish` makes of each run of `Encoded` images and of the results in `also`."""
     images, model = images.with_bands(encoder.layout), encoder.as_constant()
     token, partitions = tokenize(images.token(), model.name), images.partitions(encoder.halo)
-    needs, n_tiles = [model, *images.dependencies()], len(partitions[0].tasks)
-    n_strips = _n_strips(images, encoder) if n_tiles == 1 else 1
-    wholes = Blocks(
-        f"images-{token}",
-        (len(partitions),),
-        lambda i: Task(None, list, *partitions[i].tasks),
-        needs,
-    )
+    needs, n_parts = [model, *images.dependencies()], len(partitions[0].tasks)
+    n_strips = _n_strips(images, encoder) if n_parts == 1 else 1
+
+    def read(i: int) -> Task:
+        return Task(None, list, *partitions[i].tasks)
+
+    wholes = Blocks(f"images-{token}", (len(partitions),), read, needs)
 
     def pool(i: int, piece: int) -> Task:
         if n_strips > 1:
-            tiles = Task(None, _strip, wholes.ref(i), piece, n_strips, encoder.halo)
+            parts = Task(None, _strip, wholes.ref(i), piece, n_strips, encoder.halo)
         else:
-            tiles = partitions[i].tasks[piece]
-        return Task(None, _pool, tiles, partitions[i].images, model.ref())
+            parts = partitions[i].tasks[piece]
+        return Task(None, _pool, parts, partitions[i].images, model.ref())
 
-    shape = len(partitions), n_tiles * n_strips
+    shape = len(partitions), n_parts * n_strips
     sums = summed(Blocks(f"pool-{token}", shape, pool, [wholes] if n_strips > 1 else needs))
 
     def task(i: int, *_: int) -> Task:
@@ -150,13 +184,13 @@ def encoded_blocks(
 
     name = f"descriptors-{tokenize(token, finish.__name__)}"
     blocks = Blocks(name, (len(partitions),), task, [*sums.needs, *also])
-    return EncodedBlocks(blocks, [len(partition.images) for partition in partitions])
+    return Parts([len(partition.images) for partition in partitions], blocks)
 
 
 def encode(images: ImageCollection, encoder: Encoder) -> xr.DataArray:
     """The lazy (image, feature) descriptors. Computing them fails at the first bad image."""
-    blocks, sizes = encoded_blocks(images, encoder, _descriptors, scale_check(images, encoder))
-    table = replace(blocks, shape=(len(sizes), 1))
-    data = table.as_array((sizes, (encoder.n_features,)), encoder.dtype)
+    encoded = encoded_blocks(images, encoder, _descriptors, scale_check(images, encoder))
+    table = replace(encoded.blocks, shape=(len(encoded.sizes), 1))
+    data = table.as_array((encoded.sizes, (encoder.n_features,)), encoder.dtype)
     attrs = {"codebook": encoder.fingerprint}
     return xr.DataArray(data, images.coords, ("image", "feature"), "features", attrs)

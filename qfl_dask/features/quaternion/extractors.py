@@ -1,7 +1,7 @@
 """The quaternion features as scikit-learn transformers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,7 +12,6 @@ from sklearn.utils.validation import check_is_fitted
 from qfl_dask.display import Summarised
 from qfl_dask.features.quaternion.codebook import Codebook
 from qfl_dask.features.quaternion.encoding import encode
-from qfl_dask.features.quaternion.learning import learn_word_codebook
 from qfl_dask.features.quaternion.moment_learning import learn_moments
 from qfl_dask.features.quaternion.parameters import (
     Basis,
@@ -21,6 +20,7 @@ from qfl_dask.features.quaternion.parameters import (
     moment_parameters,
     word_parameters,
 )
+from qfl_dask.features.quaternion.sampling import sample_patches
 from qfl_dask.features.quaternion.stores import (
     archive_output,
     encode_archive,
@@ -28,12 +28,12 @@ from qfl_dask.features.quaternion.stores import (
     training_facts,
 )
 from qfl_dask.features.quaternion.word_codebook import WordCodebook
+from qfl_dask.features.quaternion.word_learning import codebook_from_sample
 from qfl_dask.io.images.collection import ImageCollection
 from qfl_dask.io.images.opening import Images, as_collection, as_paths
-from qfl_dask.io.model_store import write_model
 from qfl_dask.io.outputs.archives import Summary
 from qfl_dask.io.outputs.models import write_once
-from qfl_dask.io.outputs.staging import Output, staged
+from qfl_dask.io.outputs.staging import Output
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.devices import Device, chosen
 from qfl_dask.locations import PathLike, locate
@@ -45,7 +45,9 @@ class QuaternionExtractor(Summarised, TransformerMixin, BaseEstimator, ABC):  # 
     Images are anything that `open_images` takes or returns, or an (image, y, x, band) array.
     """
 
-    _check: ClassVar[Any]  # the function that holds the parameters to their limits
+    _check: ClassVar[
+        Callable[[Any], Parameters]
+    ]  # the function that holds the parameters to their limits
     device: Device
     random_state: int
 
@@ -55,8 +57,7 @@ class QuaternionExtractor(Summarised, TransformerMixin, BaseEstimator, ABC):  # 
     def checked_params(self) -> Parameters:
         """The parameters that a codebook depends on. One out of its range is an InputError."""
         given = {name: x for name, x in self.get_params().items() if name != "device"}
-        checked: Parameters = self._check(given)
-        return checked
+        return type(self)._check(given)
 
     def fit(self, images: Images, y: object = None) -> Self:
         """Learn the codebook from a bounded sample of the images. `y` is not used."""
@@ -117,8 +118,7 @@ class QuaternionExtractor(Summarised, TransformerMixin, BaseEstimator, ABC):  # 
     def save(self, path: PathLike, *, overwrite: bool = False) -> Self:
         """Write the codebook, for `load`."""
         check_is_fitted(self)
-        with staged(path, "codebook", overwrite) as target:
-            write_model(target, "codebook", self.codebook_.to_data())
+        write_once(Output.at(path, overwrite), "codebook", None, self.codebook_.to_data)
         return self
 
 
@@ -186,10 +186,12 @@ class QuaternionFeatures(QuaternionExtractor):
         self.random_state = random_state
         self.device = device
 
-    _check = staticmethod(word_parameters)
+    _check = word_parameters
 
     def _learn(self, images: ImageCollection) -> Codebook:
-        return learn_word_codebook(images, self.checked_params(), chosen(self.device))
+        settings, device = self.checked_params(), chosen(self.device)
+        sample = sample_patches(images, settings)
+        return codebook_from_sample(sample, settings, images.band_names, device)
 
 
 class QuaternionMoments(QuaternionExtractor):
@@ -228,7 +230,7 @@ class QuaternionMoments(QuaternionExtractor):
         self.random_state = random_state
         self.device = device
 
-    _check = staticmethod(moment_parameters)
+    _check = moment_parameters
 
     def _learn(self, images: ImageCollection) -> Codebook:
         return learn_moments(images, self.checked_params()).on(self.device)
@@ -236,9 +238,9 @@ class QuaternionMoments(QuaternionExtractor):
 
 def extractor_of(codebook: Codebook) -> QuaternionExtractor:
     """The fitted extractor that has this codebook."""
-    kind = QuaternionFeatures if isinstance(codebook, WordCodebook) else QuaternionMoments
+    method = QuaternionFeatures if isinstance(codebook, WordCodebook) else QuaternionMoments
     params = {k: tuple(v) if isinstance(v, list) else v for k, v in vars(codebook.settings).items()}
-    extractor = kind(**params, device="cuda" if codebook.device == "cuda" else "auto")  # type: ignore[arg-type]
+    extractor = method(**params, device="cuda" if codebook.device == "cuda" else "auto")  # type: ignore[arg-type]
     extractor.codebook_ = codebook
     return extractor
 

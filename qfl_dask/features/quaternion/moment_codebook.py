@@ -53,13 +53,13 @@ class MomentCodebook(Codebook):
         counts = {"map": n_of_maps, "ring": self.n_features - n_of_maps}
         return [f"{layer}_moment{i}" for layer, count in counts.items() for i in range(count)]
 
-    def usable_pixels(self, tile: ImagePart) -> Array:
-        if tile.image_size[0] * tile.image_size[1] > MAX_PIXELS:
+    def usable_pixels(self, part: ImagePart) -> Array:
+        if part.image_size[0] * part.image_size[1] > MAX_PIXELS:
             raise InputError(
-                f"{tile.name} has over {MAX_PIXELS:,} pixels, the limit for one image. Cut it into "
+                f"{part.name} has over {MAX_PIXELS:,} pixels, the limit for one image. Cut it into "
                 "tiles, or map it as a raster, with a `window`."
             )
-        return super().usable_pixels(tile)
+        return super().usable_pixels(part)
 
     @cached_property
     def on_gpu(self) -> Any:
@@ -91,15 +91,11 @@ class MomentCodebook(Codebook):
 
     def to_data(self) -> ModelData:
         encoder = self.encoder
-        arrays = {
-            name: getattr(encoder, name)
-            for name in ("band_centre", "band_axes", "map_centre", "map_axes")
-        }
-        arrays |= encoder.words._asdict() | {
-            f"ring_axes{i}": x for i, x in enumerate(encoder.ring_axes)
-        }
+        names = "band_centre", "band_axes", "map_centre", "map_axes"
+        arrays = {name: getattr(encoder, name) for name in names} | encoder.words._asdict()
+        arrays |= {f"ring_axes{i}": x for i, x in enumerate(encoder.ring_axes)}
         for name, harmonics in ("map", encoder.map_harmonics), ("ring", encoder.ring_harmonics):
-            arrays |= {f"{name}_{part}": array for part, array in harmonics._asdict().items()}
+            arrays |= {f"{name}_{key}": array for key, array in harmonics._asdict().items()}
         fields = {"method": "moments", "lattice": list(encoder.lattice), "radii": encoder.radii}
         return ModelData(self._common_fields() | fields, arrays)
 

@@ -25,17 +25,17 @@ _SAMPLED_PIXELS, _SAMPLED_VALUES = 1 << 23, 1 << 26
 _MOST_CROPS = 1024
 
 
-def _crops(tiles: ImageParts, quota: int, least: int, seed: int) -> list[ImagePart]:
+def _crops(parts: ImageParts, quota: int, least: int, seed: int) -> list[ImagePart]:
+    """Up to `quota` random crops of each image that could be read."""
     crops = []
-    for tile in (tile for tile in tiles if not tile.note.problem):
-        require_size(tile, least)
-        size = np.minimum(tile.image_size, _CROP_SIDE)
-        random = np.random.default_rng([seed, tile.image])
-        count = min(quota, int(np.prod(np.ceil(tile.image_size / size))))
-        for y, x in random.integers(
-            np.subtract(tile.image_size, size) + 1, size=(count, 2)
-        ).tolist():
-            crops.append(replace(tile, pixels=tile.pixels[y : y + size[0], x : x + size[1]].copy()))
+    for part in (part for part in parts if not part.note.problem):
+        require_size(part, least)
+        size = np.minimum(part.image_size, _CROP_SIDE)
+        random = np.random.default_rng([seed, part.image])
+        count = min(quota, int(np.prod(np.ceil(part.image_size / size))))
+        corners = random.integers(np.subtract(part.image_size, size) + 1, size=(count, 2))
+        for y, x in corners.tolist():
+            crops.append(replace(part, pixels=part.pixels[y : y + size[0], x : x + size[1]].copy()))
     return crops
 
 
@@ -46,7 +46,7 @@ def _sample_crops(images: ImageCollection, sizes: Sizes, seed: int) -> Blocks:
     rows = np.random.default_rng(seed).permutation(sampled_images(len(images), seed))[:count]
     images = images.take(np.sort(rows))
     details = -(-count // len(images)), sizes.lattice.reach(2 * sizes.radii[-1]), seed
-    tasks = [Task(None, _crops, *part.tasks, *details) for part in images.partitions(None)]
+    tasks = [Task(None, _crops, *x.tasks, *details) for x in images.partitions(None)]
     name = f"crops-{tokenize(images.token(), details)}"
     return Blocks(name, (len(tasks),), tasks.__getitem__, images.dependencies())
 
@@ -57,11 +57,11 @@ def _learn(
     names: list[str] | None,
     settings: Parameters,
     sizes: Sizes,
-    *parts: list[ImagePart],
+    *groups: list[ImagePart],
 ) -> MomentCodebook:
-    tiles = [tile for part in parts for tile in part]
-    bands, dtype, _ = require_one_format({tile.name: tile.format for tile in tiles})
-    crops = [np.broadcast_to(tile.pixels, (*tile.pixels.shape[:2], bands)) for tile in tiles]
+    parts = [part for group in groups for part in group]
+    bands, dtype, _ = require_one_format({part.name: part.format for part in parts})
+    crops = [np.broadcast_to(part.pixels, (*part.pixels.shape[:2], bands)) for part in parts]
     random = np.random.default_rng(settings.random_state)
     if not len(pixels := sample_pixels(crops, random)):
         raise InputError(f"{source} is all nodata.")

@@ -37,7 +37,7 @@ class PatchSample:
 
 @dataclass(frozen=True)
 class _Draw:
-    """The patches of one tile."""
+    """The patches drawn from one image, or from one part of it."""
 
     image: int
     name: str
@@ -55,34 +55,30 @@ def sampled_images(n_images: int, seed: int) -> Array:
     return np.ravel(starts[:, None] + np.arange(_RUN_LENGTH))
 
 
-def _draw(tile: ImagePart, quota: int, settings: Parameters) -> _Draw:
-    """Choose positions in the whole image, and keep those whose patch lies in this tile."""
-    size, bands = settings.patch_size, tile.pixels.shape[2]
-    require_size(tile, size)
+def _draw(part: ImagePart, quota: int, settings: Parameters) -> _Draw:
+    """Choose positions in the whole image, and keep those whose patch lies in this part."""
+    size, bands = settings.patch_size, part.pixels.shape[2]
+    require_size(part, size)
     patch_length(settings, bands)  # refuses a patch that is too long
-    n_rows, n_columns = (length - size + 1 for length in tile.image_size)
-    random = np.random.default_rng([settings.random_state, tile.image])
+    n_rows, n_columns = (length - size + 1 for length in part.image_size)
+    random = np.random.default_rng([settings.random_state, part.image])
     positions = random.choice(n_rows * n_columns, min(quota, n_rows * n_columns), replace=False)
-    corners = np.column_stack(np.divmod(positions, n_columns)) - tile.origin
-    here = ((corners >= 0) & (corners + size <= tile.pixels.shape[:2])).all(axis=1)
-    planes = np.ascontiguousarray(np.moveaxis(tile.pixels, 2, 0))  # as a file's already are
+    corners = np.column_stack(np.divmod(positions, n_columns)) - part.origin
+    here = ((corners >= 0) & (corners + size <= part.pixels.shape[:2])).all(axis=1)
+    planes = np.ascontiguousarray(np.moveaxis(part.pixels, 2, 0))  # as a file's already are
     starts = corners[here] @ [planes.shape[2], 1]
     patches = planes.take(np.add.outer(starts, patch_offsets(planes, size)))
     is_float = patches.dtype.kind == "f"
     whole = (np.abs(patches) < np.float32(LARGEST_VALUE)).all(axis=1) if is_float else slice(None)
-    return _Draw(tile.image, tile.name, tile.format, positions[here][whole], patches[whole])
+    return _Draw(part.image, part.name, part.format, positions[here][whole], patches[whole])
 
 
-def _draw_all(tiles: ImageParts, quota: int, settings: Parameters) -> list[_Draw]:
-    return [_draw(tile, quota, settings) for tile in tiles if not tile.note.problem]
+def _draw_all(parts: ImageParts, quota: int, settings: Parameters) -> list[_Draw]:
+    return [_draw(part, quota, settings) for part in parts if not part.note.problem]
 
 
-def _in_colour(draw: _Draw, bands: int) -> Array:
-    return draw.patches if draw.format.bands == bands else draw.patches.repeat(bands, axis=1)
-
-
-def _shuffle(source: str, settings: Parameters, *parts: list[_Draw]) -> PatchSample:
-    draws = [draw for part in parts for draw in part]
+def _shuffle(source: str, settings: Parameters, *groups: list[_Draw]) -> PatchSample:
+    draws = [draw for group in groups for draw in group]
     bands, dtype, _ = require_one_format({draw.name: draw.format for draw in draws})
     keys = np.concatenate([(draw.image << 40) + draw.positions for draw in draws])
     if len(keys) < settings.n_words:
@@ -91,8 +87,10 @@ def _shuffle(source: str, settings: Parameters, *parts: list[_Draw]) -> PatchSam
             "Add images, or lower `n_words`."
         )
     order = np.random.default_rng(settings.random_state).permutation(np.argsort(keys))
-    patches = np.concatenate([_in_colour(draw, bands) for draw in draws])
-    patches = patches.take(order[: settings.n_patches], 0)
+    in_colour = [
+        x.patches if x.format.bands == bands else x.patches.repeat(bands, 1) for x in draws
+    ]
+    patches = np.concatenate(in_colour).take(order[: settings.n_patches], 0)
     return PatchSample(patches, bands, ValueRange.of(patches, dtype))
 
 
@@ -109,8 +107,8 @@ def _shuffled_sample(images: ImageCollection, settings: Parameters) -> Blocks:
     """One block, a `PatchSample` of the values as stored, left on the worker that made it."""
     images = images.take(sampled_images(len(images), settings.random_state))
     quota, token = -(-settings.n_patches // len(images)), tokenize(images.token(), vars(settings))
-    reads = [task for part in images.partitions(settings.patch_size - 1) for task in part.tasks]
-    tasks = [Task(None, _draw_all, tiles, quota, settings) for tiles in reads]
+    reads = [task for x in images.partitions(settings.patch_size - 1) for task in x.tasks]
+    tasks = [Task(None, _draw_all, parts, quota, settings) for parts in reads]
     draws = Blocks(f"draw-{token}", (len(tasks),), tasks.__getitem__, images.dependencies())
     shuffle = Task(None, _shuffle, images.source, settings, *map(draws.ref, range(len(draws))))
     sample = Blocks(f"shuffle-{token}", (1,), lambda _: shuffle, [draws])

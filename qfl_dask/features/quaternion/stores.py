@@ -9,10 +9,9 @@ import xarray as xr
 
 from qfl_dask.errors import InputError
 from qfl_dask.features.quaternion.codebook import Codebook, Encoder
-from qfl_dask.features.quaternion.encoding import Encoded, encoded_blocks
+from qfl_dask.features.quaternion.encoding import Encoded, encoded_blocks, scale_check
 from qfl_dask.features.quaternion.moment_codebook import MomentCodebook
 from qfl_dask.features.quaternion.sampling import sampled_images
-from qfl_dask.features.quaternion.scale_check import scale_check
 from qfl_dask.features.quaternion.word_codebook import WordCodebook
 from qfl_dask.io.classes import NO_CLASS
 from qfl_dask.io.images.collection import ImageCollection
@@ -42,9 +41,9 @@ _VALUES_A_CHUNK, _VALUES_A_TASK, _MOST_ROWS = 1 << 20, 1 << 22, 1024
 
 
 def codebook_from(data: ModelData) -> Codebook:
-    methods: Any = {"words": WordCodebook, "moments": MomentCodebook}
-    codebook: Codebook = methods[data.fields.get("method", "words")].from_data(data)
-    return codebook
+    """The codebook of a stored model. The first models named no method, and are the paper's."""
+    readers = {"words": WordCodebook.from_data, "moments": MomentCodebook.from_data}
+    return readers[data.fields.get("method", "words")](data)
 
 
 def read_codebook(path: Location) -> Codebook:
@@ -59,11 +58,11 @@ def read_codebook(path: Location) -> Codebook:
 
 
 def training_facts(
-    scenes: Any, labels: Any, seed: int, device: str, *settings: object
+    images: Any, labels: Any, seed: int, device: str, *settings: object
 ) -> dict[str, int]:
     """What training depends on. Only the files that are sampled or have a label are looked at."""
     labelled = np.flatnonzero(np.asarray(labels, object) != NO_CLASS)
-    contents = Archive.of(scenes).contents(np.union1d(labelled, sampled_images(len(scenes), seed)))
+    contents = Archive.of(images).contents(np.union1d(labelled, sampled_images(len(images), seed)))
     inputs = contents, labelled.tolist(), [str(labels[row]) for row in labelled]
     return facts_of(input=inputs, setting=settings, device=chosen(device))
 
@@ -79,6 +78,8 @@ def archive_output(
 
 
 class Work(NamedTuple):
+    """How a job that resumes gets the descriptors of an archive."""
+
     for_rows: Callable[[Array], Parts]  # the descriptors of these rows, and the notes on them
     per_task: int  # rows
 
@@ -96,11 +97,9 @@ def encoding_work(images: ImageCollection, encoder: Encoder) -> Work:
     compute_blocks(scale_check(images, encoder), "Checking")
     noting = images.taking_notes(_rows_in(_VALUES_A_TASK, encoder))
 
-    def for_rows(rows: Array) -> Parts:
-        blocks, sizes = encoded_blocks(noting.take(rows), encoder, _as_columns)
-        return Parts(sizes, blocks)
-
-    return Work(for_rows, noting.per_task)
+    return Work(
+        lambda rows: encoded_blocks(noting.take(rows), encoder, _as_columns), noting.per_task
+    )
 
 
 def encode_archive(images: ImageCollection, codebook: Codebook, output: Output) -> Summary:

@@ -86,14 +86,14 @@ class WordCodebook(Codebook):
             n_patches = (length - size) // stride + 1
             skips.append(-origin % stride)
             cells.append(np.arange(-(-origin // stride), n_patches) * n_cells // n_patches)
-        pixels = [tile[skips[0] :, skips[1] :] for tile in pixels]
+        pixels = [part[skips[0] :, skips[1] :] for part in pixels]
         if self.device == "cuda":
             from qfl_dask.kernels.cuda.words import encode
 
             return encode(pixels, *self._search, cells, grid)
         counts = np.zeros((len(pixels), *grid, self.settings.n_words))
-        for tile, own in zip(pixels, counts, strict=True):
-            for first, words in word_strips(tile, *self._search):
+        for part, own in zip(pixels, counts, strict=True):
+            for first, words in word_strips(part, *self._search):
                 pool_words(words, cells[0][first:], cells[1], own)
         return counts.reshape(len(pixels), -1)
 
