@@ -228,13 +228,14 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
         """
         opened: Any = as_image_rows(images, fold)
         labels = labels_of(opened, y, field)
-        find_labelled(labels, len(opened), opened.source)
+        n_labelled = len(find_labelled(labels, len(opened), opened.source).rows)
         facts = self.training_facts(opened, labels, fold) if as_paths(images) else None
         output = Output.at(path, overwrite, scratch=scratch)
         if write_once(output, "scene model", facts, lambda: self.fit(opened, labels).to_data()):
             return True
         saved = self.read(output.path, trusted)
         self.encoder_, self.head_ = saved.encoder_, saved.head_
+        self.n_labelled_, self.n_unlabelled_ = n_labelled, len(opened) - n_labelled
         return False
 
     @property

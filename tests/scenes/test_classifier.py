@@ -158,3 +158,10 @@ def test_a_newer_format_asks_for_an_upgrade(saved, tmp_path):
     root.write_text(json.dumps(metadata))
     with pytest.raises(qfl.InputError, match="Upgrade qfl-dask"):
         qfl.load(root.parent)
+
+
+def test_a_model_that_was_there_already_still_counts_its_images(folder, features, tmp_path):
+    first, second = qfl.SceneClassifier(features), qfl.SceneClassifier(features)
+    assert first.fit_to(folder, tmp_path / "model.qfl")
+    assert not second.fit_to(folder, tmp_path / "model.qfl")
+    assert (second.n_labelled_, second.n_unlabelled_) == (first.n_labelled_, first.n_unlabelled_)
