@@ -34,11 +34,8 @@ _WITH_CODEBOOK = ("codebook", "features", "scene model")
 def _label_counts(labels: Array) -> dict[str, Any]:
     counts = Counter(map(str, labels))
     unlabelled = counts.pop(NO_CLASS, 0)
-    return {
-        "images": len(labels),
-        "unlabelled": unlabelled,
-        "classes": dict(sorted(counts.items())),
-    }
+    classes = dict(sorted(counts.items()))
+    return {"images": len(labels), "unlabelled": unlabelled, "classes": classes}
 
 
 def _images(path: str | list[str]) -> dict[str, Any]:

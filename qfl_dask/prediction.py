@@ -105,7 +105,7 @@ class _Mapper:
             self.done.finished.append(output.path)
 
     def map_cube(self, cube: xr.DataArray, output: Output) -> Prediction:
-        """The job resumes only if the cube names the file that it is read from."""
+        """Map one opened cube. The job resumes only if the cube names the file that it is from."""
         source, origin = cube.encoding["source"], Origin()
         Inputs(files_behind(source)).require_apart(*layer_files(output.path, self.layers))
         if locate(source).exists():
@@ -116,7 +116,7 @@ class _Mapper:
         return self.done
 
     def map_rasters(self, rasters: RasterList, output: Output) -> Prediction:
-        """A raster that fails does not stop the others. If all do, that is an error."""
+        """Map each raster. One that fails does not stop the others; if all do, that is an error."""
         paths = _map_paths(rasters, output.path, self.results.map_format)
         files = (name for x in rasters.files for name in (*x.files, x.mask) if name)
         inputs = Inputs(source for name in files for source in files_behind(name))
@@ -212,11 +212,10 @@ def predict(
         if table.n_new is None:
             return Prediction({}, [output.path], table.problems, table)
         return Prediction({output.path: (table.n_rows,)}, [], table.problems, table)
-    mapper = _Mapper(
-        model,
-        Results(confidence, probabilities, min_confidence, window, step, zarr_format, map_format),
-        layers or {},
+    results = Results(
+        confidence, probabilities, min_confidence, window, step, zarr_format, map_format
     )
+    mapper = _Mapper(model, results, layers or {})
     if isinstance(inputs, RasterList):
         return mapper.map_rasters(inputs, output)
     if sources:

@@ -33,9 +33,7 @@ class ModelData:
 
     def classes(self, *types: type) -> Array:
         listed = self.fields["classes"]
-        if {type(x) for x in listed} not in [{store_type} for store_type in types] or len(
-            listed
-        ) < 2:
+        if {type(x) for x in listed} not in [{allowed} for allowed in types] or len(listed) < 2:
             raise ValueError("its classes are not a list of names or of whole numbers")
         if listed != sorted(set(listed)) or (classes := np.array(listed)).dtype.kind not in "iU":
             raise ValueError("its classes are not distinct and in order")

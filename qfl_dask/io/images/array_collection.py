@@ -43,6 +43,7 @@ def _cut_tiles(
     nodata: float | None,
 ) -> Iterator[ImagePart]:
     """Yield the part of each image that lies in a window whose top left pixel is `corner`."""
+    stored = Format(window.shape[3], window.dtype.name)
     for i, (top, bottom, left, right) in enumerate(boxes.tolist()):
         if top == bottom or left == right:
             yield ImagePart.missing(first + i, names[i], missing_note(names[i]))
@@ -52,14 +53,7 @@ def _cut_tiles(
         across = slice(x - corner[1], max(right - corner[1], 0))
         pixels = with_nan_for(nodata, window[rows[i], down, across])
         size = (bottom - top, right - left)
-        yield ImagePart(
-            first + i,
-            names[i],
-            Format(window.shape[3], window.dtype.name),
-            pixels,
-            (y - top, x - left),
-            size,
-        )
+        yield ImagePart(first + i, names[i], stored, pixels, (y - top, x - left), size)
 
 
 def _true_span(array: xr.DataArray, axis: str, counter: str, size: str) -> Array:
@@ -155,16 +149,11 @@ class ArrayCollection(ImageCollection):
         if halo is None:
             ys, xs, halo = [(0, ys[-1][1])], [(0, xs[-1][1])], 0
         bands = (0, self.array.sizes["band"])
-        return [
-            Task(
-                None,
-                _cut_tiles,
-                windows.task(images, (top, bottom + halo), (left, right + halo), bands),
-                (top, left),
-                *details,
-            )
-            for (top, bottom), (left, right) in itertools.product(ys, xs)
-        ]
+        tasks = []
+        for (top, bottom), (left, right) in itertools.product(ys, xs):
+            window = windows.task(images, (top, bottom + halo), (left, right + halo), bands)
+            tasks.append(Task(None, _cut_tiles, window, (top, left), *details))
+        return tasks
 
     def dependencies(self) -> list[da.Array]:
         return [self.array.data]

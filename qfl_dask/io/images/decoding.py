@@ -118,9 +118,8 @@ def read_header(path: str) -> Header:
     def header(dataset: Any) -> Header:
         _require_within_limit(dataset, path)
         height, width = dataset.shape
-        if is_scaled(dataset) or {ColorInterp.palette, ColorInterp.alpha} & set(
-            dataset.colorinterp
-        ):
+        is_converted = {ColorInterp.palette, ColorInterp.alpha} & set(dataset.colorinterp)
+        if is_converted or is_scaled(dataset):
             image = _decode(dataset, path, False)
             return Header(height, width, image.format, bool(np.isnan(image.pixels).any()))
         has_nodata = MaskFlags.all_valid not in dataset.mask_flag_enums[0]

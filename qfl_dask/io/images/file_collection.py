@@ -2,11 +2,12 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import Self, TypeVar
 
 import dask.array as da
@@ -38,14 +39,12 @@ _REQUESTS, _REQUESTS_AHEAD = 16, 256
 _MANY_TASKS = 2048
 
 
-def for_each(function: Callable[[str], Result], paths: Sequence[str]) -> Iterator[Result]:
+def for_each(function: Callable[[str], Result], paths: Iterable[str]) -> Iterator[Result]:
     """The function's result for each path, in order. Requests for remote files overlap."""
-    if len(paths) < 2 or not is_url(paths[0]):
-        yield from map(function, paths)
-        return
+    remaining = iter(paths)
     with ThreadPoolExecutor(_REQUESTS) as pool:
-        for first in range(0, len(paths), _REQUESTS_AHEAD):
-            yield from pool.map(function, paths[first : first + _REQUESTS_AHEAD])
+        while batch := list(islice(remaining, _REQUESTS_AHEAD)):
+            yield from pool.map(function, batch) if is_url(batch[0]) else map(function, batch)
 
 
 def stamp_or_zero(path: str) -> int:
@@ -63,21 +62,20 @@ def stamp_or_zero(path: str) -> int:
     return 0
 
 
-def paths_of(origin: str, names: Array) -> list[str]:
+def paths_of(origin: str, names: Array) -> Iterator[str]:
     """The absolute paths of files whose names are relative to the folder of `origin`."""
-    return [absolute(beside(origin, name)) for name in names]
+    return (absolute(beside(origin, name)) for name in names)
 
 
-def _read_tiles(paths: list[str], first: int, takes_notes: bool = False) -> Iterator[ImagePart]:
-    def get(path: str) -> tuple[int, bytes | InputError | None]:
+def _read_tiles(paths: Iterable[str], first: int, takes_notes: bool) -> Iterator[ImagePart]:
+    def get(path: str) -> tuple[str, int, bytes | InputError | None]:
         stamp = stamp_or_zero(path) if takes_notes else 0  # first, so a later change shows
         try:
-            return stamp, fetch(path)
+            return path, stamp, fetch(path)
         except InputError as error:
-            return stamp, error
+            return path, stamp, error
 
-    for position, (stamp, content) in enumerate(for_each(get, paths), first):
-        path = paths[position - first]
+    for position, (path, stamp, content) in enumerate(for_each(get, paths), first):
         try:
             if isinstance(content, InputError):
                 raise content
@@ -93,7 +91,7 @@ def _read_tiles(paths: list[str], first: int, takes_notes: bool = False) -> Iter
 
 def _read_padded(paths: Array, shape: tuple[int, int, int], storage: np.dtype) -> Array:
     block = np.zeros((len(paths), *shape), storage)
-    for tile in _read_tiles(paths.tolist(), 0):
+    for tile in _read_tiles(paths, 0, takes_notes=False):
         height, width = tile.image_size
         block[tile.image, :height, :width] = tile.pixels
     return block
@@ -132,11 +130,8 @@ def padded_size(names: Sequence[str] | Array, heights: Array, widths: Array) -> 
 
 
 def size_coords(heights: Array, widths: Array) -> dict[str, tuple[str, Array]]:
-    sizes = {"height": ("image", heights), "width": ("image", widths)}
-    return sizes | {
-        "row": ("y", np.arange(heights.max())),
-        "column": ("x", np.arange(widths.max())),
-    }
+    counters = {"row": ("y", np.arange(heights.max())), "column": ("x", np.arange(widths.max()))}
+    return {"height": ("image", heights), "width": ("image", widths)} | counters
 
 
 @dataclass(frozen=True)
@@ -162,7 +157,7 @@ class FileCollection(ImageCollection):
 
     @property
     def paths(self) -> list[str]:
-        return paths_of(self.origin, self.files)
+        return list(paths_of(self.origin, self.files))
 
     def headers(self) -> list[Header]:
         return list(for_each(read_header, self.paths))

@@ -13,7 +13,7 @@ from rasterio.errors import CRSError
 from qfl_dask.errors import Elsewhere, InputError
 from qfl_dask.io.labels.burning import UNLABELLED, burn
 from qfl_dask.io.labels.class_rasters import class_ids, on_grid_of
-from qfl_dask.io.labels.vector_files import name_of_frame, read_shapes, shapes_in
+from qfl_dask.io.labels.vector_files import name_of_frame, read_coordinates, read_layer, shapes_in
 from qfl_dask.io.rasters.array_files import Wanted
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.opening import (
@@ -48,10 +48,6 @@ def _require_north_up(cube: xr.DataArray, labels: str) -> None:
         )
 
 
-def _is_vector_file(source: Any) -> bool:
-    return is_path(source) and (suffix_of(source) in VECTOR_SUFFIXES or is_table(source))
-
-
 def open_labels(
     source: Labels,
     *,
@@ -78,22 +74,22 @@ def open_labels(
         where nothing is marked in these ways, those that hold 0.
     """
     cube, crs = None if like is None else open_raster(like), _as_crs(crs)
-    is_frame = isinstance(source, pd.DataFrame)
-    if is_frame or _is_vector_file(source):
-        name = name_of_frame(source) if is_frame else str(source)
+    is_frame, path = isinstance(source, pd.DataFrame), str(source) if is_path(source) else ""
+    if is_frame or suffix_of(path) in VECTOR_SUFFIXES or is_table(path):
+        name = name_of_frame(source) if is_frame else path
         if cube is None:
             raise InputError(f"{name} holds shapes, which need a raster to lie on. Pass `like`.")
         legend = cube.attrs.get("class_names", {}).values()
-        if is_frame:
-            shapes = shapes_in(source, name, field, legend)
+        if is_table(path):
+            shapes = read_coordinates(path, field, bool(crs and crs.is_projected), legend)
         else:
-            shapes = read_shapes(name, field, layer, bool(crs and crs.is_projected), legend)
+            shapes = shapes_in(source if is_frame else read_layer(path, layer), name, field, legend)
         labels = burn(replace(shapes, crs=crs or shapes.crs), name, cube, unlabelled)
     else:
         planes = open_planes(source, Wanted(2, variable))
         name = planes.encoding["source"]
         labels = class_ids(planes.rio.write_crs(crs) if crs else planes, unlabelled)
-        if is_path(source) and cube is not None and not Grid.of(labels):
+        if path and cube is not None and not Grid.of(labels):
             _require_north_up(cube, name)
         labels = labels if cube is None else on_grid_of(cube, labels, name)
     if cube is not None and (grid := Grid.of(cube)):

@@ -13,7 +13,7 @@ from rasterio.crs import CRS
 
 from qfl_dask.errors import InputError, ReadError, few
 from qfl_dask.io.classes import spelling_key, typed_classes
-from qfl_dask.io.tables import class_column, find_column, is_table, read_table
+from qfl_dask.io.tables import class_column, find_column, read_table
 from qfl_dask.kernels import Array
 from qfl_dask.locations import existing, local_copy
 
@@ -58,7 +58,8 @@ def _numbers(cells: pd.Series, path: str) -> Array:
     return np.asarray(numbers)
 
 
-def _read_coordinates(path: str, field: str | None, is_projected: bool, names: Names) -> Shapes:
+def read_coordinates(path: str, field: str | None, is_projected: bool, names: Names) -> Shapes:
+    """The shapes in a CSV file. `is_projected` prefers its x and y to its lon and lat."""
     pairs = (
         (_PROJECTED, _GEOGRAPHIC, _PIXELS) if is_projected else (_GEOGRAPHIC, _PROJECTED, _PIXELS)
     )
@@ -103,7 +104,8 @@ def describe_vectors(path: str) -> dict[str, Any]:
     }
 
 
-def _read_layer(path: str, layer: str | None) -> Any:
+def read_layer(path: str, layer: str | None) -> Any:
+    """The GeoDataFrame of the named layer of a vector file, or of its only one."""
     import pyogrio
 
     layers = vector_layers(path)
@@ -130,15 +132,6 @@ def shapes_in(frame: Any, source: str, field: str | None, names: Names) -> Shape
     is_known = crs and (crs.is_geographic or crs.is_projected)
     geometries = shapely.force_2d(frame.geometry.to_numpy())
     return Shapes(geometries, typed_classes(cells), crs if is_known else None)
-
-
-def read_shapes(
-    path: str, field: str | None, layer: str | None, is_projected: bool, names: Names
-) -> Shapes:
-    """The shapes in a file. `is_projected` prefers a table's x and y to its lon and lat."""
-    if is_table(path):
-        return _read_coordinates(path, field, is_projected, names)
-    return shapes_in(_read_layer(path, layer), path, field, names)
 
 
 def name_of_frame(frame: pd.DataFrame) -> str:

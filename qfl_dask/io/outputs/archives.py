@@ -5,9 +5,8 @@ stamp, so a resume and an update are alike: a stage gets the rows that no record
 """
 
 import hashlib
-import itertools
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -75,11 +74,12 @@ class Archive:
             def known(rows: Array) -> Task:
                 return Task(None, _keys, images.origin, files[rows])
 
+            def stamps(rows: Array) -> Array:
+                paths = paths_of(images.origin, files[rows])
+                return np.fromiter(for_each(stamp_or_zero, paths), np.int64, len(rows))
+
             ends = images.take(np.array([0, len(files) - 1])).paths  # where relative names lead
-            identity = ends, _digest_of_texts(files, labels)
-            return cls(
-                files, labels, identity, known, partial(_of_paths, _stamps, images.origin, files)
-            )
+            return cls(files, labels, (ends, _digest_of_texts(files, labels)), known, stamps)
         store = locate(images.source)
         version, notes = stamp(store), read_small(store, *NOTES) if store_type_of(store) else {}
         notes = {"key": np.arange(len(files)), "stamp": np.full(len(files), version), **notes}
@@ -94,31 +94,19 @@ class Archive:
         return np.asarray(self.known(np.arange(len(self.files)))()["key"])
 
     def contents(self, rows: Array) -> object:
-        """Changes with the list, and with any of these files on it."""
+        """A value that changes if the list of files does, or the file of any of these rows."""
         return self.identity, tokenize(self.stamps(rows))
 
     def changes(self, earlier: Columns, retries: bool) -> str | None:
-        """Why an output made from this same list is out of date."""
+        """Why an output with these `earlier` notes is out of date; None if it is not."""
         stamps = self.stamps(np.arange(len(self.files)))
         is_stale = (stamps != earlier["stamp"]) & (stamps != 0)
         count = np.sum(is_stale | (retries & (earlier["problem"] != "")))
         return f"{count:,} of its file(s) have changed" if count else None
 
 
-def _of_paths(
-    numbers: Callable[..., Iterator[int]], origin: str, names: Array, rows: Array
-) -> Array:
-    parts = np.split(rows, range(_AT_A_TIME, len(rows), _AT_A_TIME))
-    each = (numbers(paths_of(origin, names[part])) for part in parts)
-    return np.fromiter(itertools.chain.from_iterable(each), np.int64, len(rows))
-
-
 def _keys(origin: str, names: Array) -> Columns:
-    return {"key": _of_paths(partial(map, digest), origin, names, np.arange(len(names)))}
-
-
-def _stamps(paths: list[str]) -> Iterator[int]:
-    return for_each(stamp_or_zero, paths)
+    return {"key": np.fromiter(map(digest, paths_of(origin, names)), np.int64, len(names))}
 
 
 @dataclass(frozen=True)

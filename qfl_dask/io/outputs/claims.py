@@ -28,7 +28,7 @@ _DEAD, _PAUSED = ("dead", "zombie"), ("stopped", "tracing-stop")
 
 
 def _machine() -> str:
-    """Equal for processes that see the same process ids, which containers on one host do not."""
+    """A name shared by processes that see the same process ids; containers each have their own."""
     with suppress(OSError):
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{socket.gethostname()} {boot} {Path('/proc/self/ns/pid').readlink()}"
@@ -120,7 +120,7 @@ class Claim:
                     write_whole(self._file.with_suffix(".beat"), uuid.uuid4().bytes)
 
     def require(self) -> None:
-        """Call this before each step that replaces or deletes something."""
+        """Raise if the claim is lost. Call this before each step that replaces or deletes."""
         if not self._file.exists():
             raise OSError(
                 f"This run has lost its claim on {self.output}: it was silent for so long that "

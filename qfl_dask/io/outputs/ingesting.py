@@ -17,13 +17,6 @@ from qfl_dask.io.tables import is_table
 from qfl_dask.locations import PathLike, locate
 
 
-def _ingest_image_files(sources: Sequence[str], output: Output) -> Summary:
-    images = as_collection(sources)
-    if not is_table(sources[0]):
-        require_not_bands(images.files[:2].tolist(), must_be_placed=True)
-    return ingest_images(images, output)
-
-
 def ingest(
     source: "PathLike | Sequence[PathLike] | xr.DataArray",
     path: PathLike,
@@ -49,7 +42,10 @@ def ingest(
                 raise InputError(
                     f"`{given[0]}` is for rasters, but without `stack=True` these are images."
                 )
-            return _ingest_image_files(sources, output)
+            images = as_collection(sources)
+            if not is_table(sources[0]):
+                require_not_bands(images.files[:2].tolist(), must_be_placed=True)
+            return ingest_images(images, output)
         rasters = open_rasters(sources, **reading)
         cube = rasters.only()
         origin = Origin.of(sources, cube, rasters.only)

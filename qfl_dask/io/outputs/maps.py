@@ -144,7 +144,7 @@ def _companions(output: Output, layers: Layers, facts: Facts | None) -> list[str
 
 def _tiff_plan(output: Output, layers: Layers, plan: Plan) -> Plan:
     def receipt(path: Location) -> Receipt | None:
-        """The map's. It is finished only if its other layers are too."""
+        """The map's receipt; None if it is this job's, but another of its layers is unfinished."""
         found, *others = map(TIFF.checked, layer_files(path, layers))
         is_whole = all(other and other.facts == plan.facts for other in others)
         return found if is_whole or (found and found.facts != plan.facts) else None

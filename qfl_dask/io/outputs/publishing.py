@@ -30,7 +30,7 @@ def _swapped(first: Location, second: Location) -> bool:
 
 
 def _copy_store(new: Any, final: Any, claim: Claim) -> None:
-    """There is no rename: the old store is marked unfinished first, and the root goes last."""
+    """Publish where nothing renames: mark the old store unfinished, and copy the root last."""
     attributes = {"qfl": unfinished_record(str(store_type_of(new)))}
     root = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
     write_whole(final / "zarr.json", json.dumps(root).encode())
@@ -49,7 +49,7 @@ def _copy_store(new: Any, final: Any, claim: Claim) -> None:
 
 
 def publish_store(new: Location, final: Location, folder: Location, claim: Claim) -> None:
-    """A whole copy is outside the work `folder` at all times. The old store ends up inside it."""
+    """Move a store into place, and the old into `folder`. A whole copy is always outside that."""
     claim.require()
     if not isinstance(final, Path):
         _copy_store(new, final, claim)

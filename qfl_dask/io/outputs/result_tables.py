@@ -67,7 +67,7 @@ def _write_geopackage(path: Location, frames: Iterator[Any]) -> None:
 
 
 def _write_geoparquet(path: Location, frames: Iterator[Any]) -> None:
-    """geopandas cannot append, so it gives the schema, and pyarrow writes a part at a time."""
+    """Write GeoDataFrames in turn through pyarrow, since geopandas cannot append."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -106,10 +106,7 @@ def _ledger_of(table: Location) -> Location:
 
 def _checksum(table: Any) -> str:
     with table.open("rb") as file:
-        summary = hashlib.blake2b()
-        while block := file.read(1 << 22):
-            summary.update(block)
-    return summary.hexdigest()
+        return hashlib.file_digest(file, "blake2b").hexdigest()
 
 
 def table_job(
@@ -132,16 +129,14 @@ def table_job(
         earlier.update(unpack(_ledger_of(table).read_bytes()))
         return str(earlier.pop("job")[0])
 
+    companions = [_ledger_of(output.path).name, *(output.path.name + x for x in _JOURNALS)]
     plan = Plan(
         None,
         facts_of(input=archive.identity, **facts),
         "rows",
         Carrier(receipt_in_ledger, _checksum).checked,
         changes=lambda: archive.changes(earlier, output.update or output.overwrite),
-        companions=lambda: [
-            _ledger_of(output.path).name,
-            *(output.path.name + x for x in _JOURNALS),
-        ],
+        companions=lambda: companions,
     )
     try:
         with writing(output, plan) as job:

@@ -87,7 +87,7 @@ class Job:
 
 
 def _file_id(location: Location) -> object:
-    """Equal for two names of one file."""
+    """A value that is equal for two names of one file."""
     if isinstance(location, Path) and location.exists():
         return location.stat().st_dev, location.stat().st_ino
     return absolute(str(location))
@@ -252,12 +252,10 @@ class _Staging:
             self.discard_successor()
 
     def discard_successor(self) -> None:
-        if self.plan.store_type and store_type_of(successor_of(self.final)) in (
-            self.plan.store_type,
-            None,
-        ):
+        successor, store_type = successor_of(self.final), self.plan.store_type
+        if store_type and store_type_of(successor) in (store_type, None):
             self.claim.require()
-            remove(successor_of(self.final))
+            remove(successor)
 
     def save_note(self) -> None:
         self.claim.require()

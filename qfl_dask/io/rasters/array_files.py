@@ -1,7 +1,8 @@
 """Bare arrays in `.npy`, MATLAB and HDF5 files: which one is meant, and where its bands are."""
 
 import math
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, TypeAlias
@@ -91,36 +92,24 @@ class Stored:
     dtype: np.dtype
     block: tuple[int, ...] | None = None  # the least that can be read, if not any part
 
-    def values(self) -> Array:
-        return self.read(tuple(slice(0, length) for length in self.shape))
-
     def lazy(self, source: str, dims: tuple[Any, ...], *identity: object) -> xr.DataArray:
         """The array, read chunk by chunk. `dims` names its axes: y, x and at most one more."""
         names = [dim if dim in DIMS[1:] else "band" for dim in dims]
         sizes = dict(zip(names, self.shape, strict=True))
         least = dict(zip(names, self.block or (1,) * len(names), strict=True))
         shape, block = ([x.get(dim, 1) for dim in DIMS] for x in (sizes, least))
-        chunks = dict(
-            zip(DIMS, chunk_shape(source, shape, block, self.dtype.itemsize), strict=True)
-        )
-        data = lazy_array(
-            source,
-            self.read,
-            self.shape,
-            self.dtype,
-            tuple(chunks[dim] for dim in names),
-            *identity,
-        )
+        in_cube_order = chunk_shape(source, shape, block, self.dtype.itemsize)
+        chunks = tuple(in_cube_order[DIMS.index(dim)] for dim in names)
+        data = lazy_array(source, self.read, self.shape, self.dtype, chunks, *identity)
         return xr.DataArray(data, dims=dims)
 
 
-def _vector(arrays: Mapping[str, Stored], is_named: Callable[[str], Any]) -> Array | None:
-    vectors = [
-        stored
-        for name, stored in arrays.items()
-        if is_named(name.rpartition("/")[2]) and math.prod(stored.shape) in stored.shape
-    ]
-    return vectors[0].values().ravel() if len(vectors) == 1 else None
+def _vector(arrays: Mapping[str, Stored], names: re.Pattern[str]) -> Array | None:
+    """The values of the file's one vector with such a name; None if it has none, or several."""
+    named = (x for name, x in arrays.items() if names.fullmatch(name.rpartition("/")[2]))
+    if len(vectors := [x for x in named if math.prod(x.shape) in x.shape]) != 1:
+        return None
+    return vectors[0].read(tuple(slice(0, length) for length in vectors[0].shape)).ravel()
 
 
 def describe_bands(cube: xr.DataArray, arrays: Mapping[str, Stored]) -> xr.DataArray:
@@ -129,7 +118,7 @@ def describe_bands(cube: xr.DataArray, arrays: Mapping[str, Stored]) -> xr.DataA
         ("wavelength", WAVELENGTH_NAMES, nanometres),
         ("good", GOOD_BAND_NAMES, lambda flags: flags != 0),
     ):
-        values = _vector(arrays, pattern.fullmatch)
+        values = _vector(arrays, pattern)
         if values is not None and len(values) == cube.sizes.get("band"):
             cube.coords[name] = ("band", convert(values))
     return cube
@@ -139,7 +128,7 @@ def open_chosen(
     path: str, arrays: Mapping[str, Stored], wanted: Wanted, is_matlab: bool = False
 ) -> xr.DataArray:
     name = wanted.choose(path, {name: stored.shape for name, stored in arrays.items()})
-    shape, wavelengths = arrays[name].shape, _vector(arrays, WAVELENGTH_NAMES.fullmatch)
+    shape, wavelengths = arrays[name].shape, _vector(arrays, WAVELENGTH_NAMES)
     usual = is_matlab and 4 * shape[0] > min(shape[1:])
     dims = wanted.dims(path, shape, None if wavelengths is None else len(wavelengths), usual)
     cube = arrays[name].lazy(path, dims, file_stamp(path), name)

@@ -81,11 +81,8 @@ def _with_map_axes(array: xr.DataArray) -> xr.DataArray:
     """Take latitudes and longitudes as EPSG:4326, and turn kilometres into the CRS's metres."""
     for axis in "yx":
         along = [k for k, x in array.coords.items() if x.dims == (axis,) and _is_degrees(x, k)]
-        if (
-            along
-            and not array.rio.crs
-            and (axis not in array.coords or array[axis].dtype.kind != "f")
-        ):
+        has_positions = axis in array.coords and array[axis].dtype.kind == "f"
+        if along and not array.rio.crs and not has_positions:
             array = array.assign_coords({axis: (axis, array[along[0]].values, _DEGREES)})
         is_metric = array.rio.crs and array.rio.crs.linear_units == "metre"
         if is_metric and axis in array.coords and array[axis].attrs.get("units") == "km":
@@ -139,15 +136,11 @@ def cube_of(
 ) -> xr.DataArray:
     spectral = re.compile(f"{WAVELENGTH_NAMES.pattern}|{GOOD_BAND_NAMES.pattern}", re.IGNORECASE)
     dataset = dataset.set_coords([name for name in dataset if spectral.fullmatch(str(name))])
-    shapes = {
-        name: tuple(x.sizes[dim] for dim in _long_dims(x))
-        for name, x in dataset.data_vars.items()
-        if x.ndim > 1
-    }
-    if wanted.ndim == 2:
-        shapes = {
-            k: shape[-2:] if np.prod(shape[:-2]) == 1 else shape for k, shape in shapes.items()
-        }
+    shapes = {}
+    for name, array in dataset.data_vars.items():
+        if array.ndim > 1:
+            shape = tuple(array.sizes[dim] for dim in _long_dims(array))
+            shapes[name] = shape[-2:] if wanted.ndim == 2 and np.prod(shape[:-2]) == 1 else shape
     stacked = _planes_to_stack(dataset, wanted)
     if not stacked and wanted.ndim == 3 and {len(shape) for shape in shapes.values()} == {2}:
         if wanted.variable not in shapes:

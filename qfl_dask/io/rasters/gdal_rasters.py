@@ -2,7 +2,6 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,8 +13,9 @@ from rasterio.enums import ColorInterp, Interleaving, MaskFlags
 from qfl_dask.errors import InputError
 from qfl_dask.io.gdal import georeference, is_transparency, read_with, url_of
 from qfl_dask.io.rasters import envi
+from qfl_dask.io.rasters.array_files import DIMS, Stored
 from qfl_dask.io.rasters.grids import Grid
-from qfl_dask.io.rasters.lazy_files import chunk_shape, lazy_array, require_within_limits
+from qfl_dask.io.rasters.lazy_files import require_within_limits
 from qfl_dask.io.rasters.spectra import nanometres
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.transposition import band_by_band, turns_quickly
@@ -32,32 +32,28 @@ def _name_for_gdal(path: str) -> str:
     return path if suffix_of(path) in _HEADERLESS else envi.tidied(path)
 
 
-@dataclass(frozen=True)
-class _Pixels:
-    path: str
-    dtype: np.dtype
-    as_nan: bool  # where one nodata value cannot say it
-    options: dict[str, Any]
+def _read_window(
+    path: str, dtype: np.dtype, as_nan: bool, options: dict[str, Any], where: tuple[slice, ...]
+) -> Array:
+    """Read these (band, y, x). `as_nan` blanks masked pixels, which no one nodata value marks."""
+    window = tuple((span.start, span.stop) for span in where[1:])
 
-    def _window(self, dataset: Any, where: tuple[slice, ...]) -> Array:
+    def read(dataset: Any) -> Array:
         bands = list(dataset.indexes[where[0]])
-        window = tuple((span.start, span.stop) for span in where[1:])
         lies_by_pixel = dataset.interleaving == Interleaving.pixel and not dataset.compression
-        if lies_by_pixel and turns_quickly(self.dtype, len(bands)):
+        if lies_by_pixel and turns_quickly(dtype, len(bands)):
             # GDAL copies pixels as they lie several times faster than it sorts them into bands.
-            pixels = np.empty((*(stop - start for start, stop in window), len(bands)), self.dtype)
+            pixels = np.empty((*(stop - start for start, stop in window), len(bands)), dtype)
             planes = band_by_band(dataset.read(bands, np.moveaxis(pixels, 2, 0), window=window))
         elif len(set(dataset.dtypes)) > 1:
-            planes = np.array([dataset.read(band, window=window) for band in bands], self.dtype)
+            planes = np.array([dataset.read(band, window=window) for band in bands], dtype)
         else:
-            planes = dataset.read(bands, window=window, out_dtype=self.dtype)
-        if self.as_nan:
+            planes = dataset.read(bands, window=window, out_dtype=dtype)
+        if as_nan:
             planes[dataset.read_masks(bands, window=window) == 0] = np.nan
         return planes
 
-    def __call__(self, where: tuple[slice, ...]) -> Array:
-        reader = partial(self._window, where=where)
-        return read_with(_name_for_gdal(self.path), reader, shown=self.path, **self.options)
+    return read_with(_name_for_gdal(path), read, shown=path, **options)
 
 
 def _has_all_strips(dataset: Any) -> bool:
@@ -156,10 +152,9 @@ def _describe(dataset: Any, path: str) -> xr.DataArray:
     as_nan = has_mask or len(set(map(str, dataset.nodatavals))) > 1
     dtype = np.result_type(*set(dataset.dtypes), *[np.float32] * as_nan)
     shape, (block, options) = (len(bands), *dataset.shape), _access(dataset, path)
-    chunks = chunk_shape(path, shape, block, dtype.itemsize)
     identity = _stamps(dataset, path), dataset.tags(ns="ENVI"), str(dataset.nodatavals), shape
-    data = lazy_array(path, _Pixels(path, dtype, as_nan, options), shape, dtype, chunks, *identity)
-    cube = xr.DataArray(data, {"band": bands}, ("band", "y", "x"))
+    stored = Stored(partial(_read_window, path, dtype, as_nan, options), shape, dtype, block)
+    cube = stored.lazy(path, DIMS, *identity).assign_coords(band=bands)
     if as_nan or dataset.nodata is not None:
         cube.attrs["nodata"] = np.nan if as_nan else dataset.nodata
     _describe_bands(cube, dataset, bands)

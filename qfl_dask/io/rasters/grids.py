@@ -1,7 +1,6 @@
 """Where a raster's pixels lie on the ground."""
 
 import functools
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -70,11 +69,8 @@ class Grid:
         if _is_north_up(self.transform):
             array = array.assign_coords(affine_to_coords(self.transform, self.width, self.height))
         else:
-            counters = {
-                "row": ("y", np.arange(self.height)),
-                "column": ("x", np.arange(self.width)),
-            }
-            array = array.assign_coords(counters)
+            rows, columns = np.arange(self.height), np.arange(self.width)
+            array = array.assign_coords(row=("y", rows), column=("x", columns))
         array = array.rio.write_crs(self.crs) if self.crs else array
         placed: xr.DataArray = array.rio.write_transform(self.transform)
         return placed
@@ -91,11 +87,6 @@ class Grid:
     @property
     def size(self) -> int:
         return self.height * self.width
-
-    @property
-    def pixel_size(self) -> tuple[float, float]:
-        a, b, _, d, e, _ = self.transform[:6]
-        return math.hypot(a, d), math.hypot(b, e)
 
     @property
     def identity(self) -> tuple[Any, ...]:

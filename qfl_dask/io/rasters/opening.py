@@ -129,10 +129,6 @@ def identity_of(cube: xr.DataArray) -> str:
     return tokenize(cube.data.name, grid and grid.identity, bands, str(values.nodata_of(cube)))
 
 
-def _is_stac(source: object) -> bool:
-    return is_path(source) and suffix_of(str(source)) == ".json"
-
-
 def open_raster(
     source: "Raster | Sequence[Raster]",
     *,
@@ -166,11 +162,13 @@ def open_raster(
         where it has one of `mask_values`, or one of `mask_bits` set.
     bounds : left, bottom, right and top of the area to keep, in the raster's CRS.
     """
-    wanted, named = Wanted(3, variable, band_axis), {}
+    if isinstance(source, list | tuple) and not source:
+        raise InputError("Name at least one raster.")
+    wanted = Wanted(3, variable, band_axis)
     is_listed = isinstance(source, list | tuple) and not isinstance(source[0], list | tuple)
     sources: list[Any] = list(source) if is_listed else [source]  # type: ignore[arg-type]
     first = sources[0]
-    if _is_stac(first) and len(sources) == 1:
+    if len(sources) == 1 and is_path(first) and suffix_of(first) == ".json":
         parts, bands = stac.open_assets(str(first), bands), None
         if isinstance(mask, str) and not suffix_of(mask):
             [mask] = stac.open_assets(str(first), [mask])
@@ -180,8 +178,6 @@ def open_raster(
         parts = [_as_planes(part, wanted) for part in sources]
         if isinstance(mask, str) and not suffix_of(mask) and not locate(mask).exists():
             mask = _as_planes(first, Wanted(2, mask))
-        if len(sources) > 1 and all(map(is_path, sources)):
-            named = products.describe_files(sources)
     name = str(first) if is_path(first) else parts[0].encoding["source"]
     if is_listed and len(parts) > 1:
         name += " and the other bands"
@@ -190,12 +186,8 @@ def open_raster(
     parts = [values.with_scale_applied(part) for part in parts]
     is_whole = len(parts) == 1 and resolution is None
     cube = _named(parts[0] if is_whole else stacking.stack(parts, resolution), name)
-    if len(cube) == len(parts):
-        cube = cube.assign_coords(
-            {k: v for k, v in named.items() if k != "wavelength" or k not in cube.coords}
-        )
-    if len(sources) > 1 and all(map(is_path, sources)) and not named:
-        cube.attrs[spectra.BAND_FILES] = [locate(str(x).partition("?")[0]).stem for x in sources]
+    if len(sources) > 1 and all(map(is_path, sources)):
+        cube = products.described_by_files(cube, sources)
     if spectra.RAW_SENTINEL in parts[0].attrs:
         cube.attrs[spectra.RAW_SENTINEL] = parts[0].attrs[spectra.RAW_SENTINEL]
     if nodata is not None:

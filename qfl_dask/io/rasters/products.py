@@ -10,7 +10,7 @@ import xarray as xr
 
 from qfl_dask.errors import InputError
 from qfl_dask.io.band_layouts import band_key
-from qfl_dask.io.rasters.spectra import RAW_SENTINEL
+from qfl_dask.io.rasters.spectra import BAND_FILES, RAW_SENTINEL
 from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.io.stores import reading
 from qfl_dask.locations import Location, absolute, files_under, locate, suffix_of
@@ -43,17 +43,21 @@ def band_in(name: str) -> str | None:
     return re.sub("(?i)^band", "B", found[-1]) if found else None
 
 
-def describe_files(paths: Sequence[object]) -> dict[str, Any]:
-    """The coordinates along the bands that the names of their files give."""
+def described_by_files(cube: xr.DataArray, paths: Sequence[object]) -> xr.DataArray:
+    """The cube with the band names and wavelengths that its files' names give, or their stems."""
     stems = [locate(str(path)).stem for path in paths]
     names = list(filter(None, map(band_in, stems)))
     if len(set(map(band_key, names))) < len(paths):
-        return {}
+        unsigned = [locate(str(path).partition("?")[0]).stem for path in paths]
+        return cube.assign_attrs({BAND_FILES: unsigned})
+    if len(cube) != len(paths):
+        return cube
     coords: dict[str, Any] = {"band_name": ("band", np.array(names, object))}
     for sensor, centres in _WAVELENGTHS.items():
-        if all(re.match(sensor, x) for x in stems) and all(band_key(x) in centres for x in names):
+        is_theirs = all(re.match(sensor, x) for x in stems) and "wavelength" not in cube.coords
+        if is_theirs and all(band_key(x) in centres for x in names):
             coords["wavelength"] = ("band", [float(centres[band_key(name)]) for name in names])
-    return coords
+    return cube.assign_coords(coords)
 
 
 def is_sentinel_product(path: object) -> bool:

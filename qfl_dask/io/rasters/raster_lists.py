@@ -5,7 +5,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import xarray as xr
@@ -24,7 +24,7 @@ _RASTER_COLUMNS = (
 _SUFFIXES = (".tif", ".tiff", ".vrt", ".jp2", ".img", ".npy", ".zarr", ".safe", ".png", ".jpg")
 
 
-@dataclass(frozen=True)
+@dataclass
 class RasterFiles:
     """The paths that belong to one raster."""
 
@@ -32,10 +32,6 @@ class RasterFiles:
     files: list[str]  # several are its bands
     mask: str | None = None
     labels: str | None = None
-
-
-def _with(raster: RasterFiles, role: str, file: Any) -> RasterFiles:
-    return replace(raster, **{role: file})
 
 
 def _is_raster_name(name: str, names: set[str]) -> bool:
@@ -84,8 +80,9 @@ def _read_manifest(path: str) -> list[RasterFiles]:
                 file = cell if is_asset else beside(path, cell)
                 if getattr(raster, role) not in (None, file):
                     raise InputError(f"Line {line} of {path} gives {name} a second {column} file.")
-                raster = _with(raster, role, file)
-        found[name or line] = replace(raster, files=raster.files + files)
+                setattr(raster, role, file)
+        raster.files += files
+        found[name or line] = raster
     return list(found.values())
 
 
@@ -106,16 +103,16 @@ def require_not_bands(files: Sequence[str], must_be_placed: bool = False) -> Non
         )
 
 
-def _assigned(rasters: list[RasterFiles], role: str, files: Sequence[str]) -> list[RasterFiles]:
+def _assign(rasters: list[RasterFiles], role: str, files: Sequence[str]) -> None:
     """Give each raster its "mask" or "labels", from one file for all or one for each."""
     if not files:
-        return rasters
+        return
     if len(files) not in (1, len(rasters)):
         raise InputError(f"Give `{role}` once, or once for each of the {len(rasters)} scenes.")
     if all(getattr(raster, role) for raster in rasters):
         raise InputError(f"The manifest gives every scene its {role}, so leave out `{role}`.")
-    pairs = zip(rasters, itertools.cycle(files))
-    return [_with(raster, role, getattr(raster, role) or file) for raster, file in pairs]
+    for raster, file in zip(rasters, itertools.cycle(files)):
+        setattr(raster, role, getattr(raster, role) or file)
 
 
 def _find_rasters(sources: Sequence[str], stack: bool) -> list[RasterFiles]:
@@ -201,8 +198,8 @@ def open_rasters(
     reading : arguments of `open_raster`, such as `bands` or `mask_values`.
     """
     found = _find_rasters(as_texts(sources), stack)
-    found = _assigned(found, "mask", as_texts(mask))
-    found = _assigned(found, "labels", as_texts(labels))
+    _assign(found, "mask", as_texts(mask))
+    _assign(found, "labels", as_texts(labels))
     if (reading.get("mask_values") or reading.get("mask_bits")) and not any(x.mask for x in found):
         raise InputError("Mask values and bits need a mask. Name it with `mask`.")
     return RasterList(found, reading, label_options or {})

@@ -1,5 +1,6 @@
 """Bringing a raster onto another grid, tile by tile."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -79,7 +80,7 @@ def regrid(
 
 def at_resolution(grid: Grid, resolution: float, source: str) -> Grid:
     """The same ground, with square pixels of this side in the units of the CRS."""
-    across, down = (resolution / length for length in grid.pixel_size)
+    across, down = (resolution / math.hypot(*step) for step in grid.transform.column_vectors[:2])
     if across > grid.width or down > grid.height:
         raise InputError(f"A pixel of {resolution:g} is larger than {source}, which covers {grid}.")
     height, width = (int(np.ceil(x - 1e-6)) for x in (grid.height / down, grid.width / across))

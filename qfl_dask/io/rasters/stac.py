@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import xarray as xr
 from dask.base import tokenize
 from rasterio.crs import CRS
@@ -17,10 +18,10 @@ from qfl_dask.io.rasters.spectra import nanometres
 from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.io.stores import reading
 from qfl_dask.jobs.tiling import TILE_SIZE
-from qfl_dask.kernels import Array
 from qfl_dask.locations import absolute, existing, file_stamp
 
 _PACKING = ("data_type", "nodata", "scale", "offset")
+_SPECTRAL = {"center_wavelength", "common_name"}  # either marks a band as spectral
 
 
 def _item(path: str) -> Any:
@@ -64,16 +65,11 @@ def _default_assets(item: Any) -> list[str]:
         and name != "visual"
     }
     spectral: dict[str, str] = {}
-    for name, asset in sorted(
-        rasters.items(), key=lambda entry: _bands_of(entry[1])[0].get("gsd", 0)
-    ):
-        if {"center_wavelength", "common_name"} & set(band := _bands_of(asset)[0]):
+    first_bands = {name: _bands_of(asset)[0] for name, asset in rasters.items()}
+    for name, band in sorted(first_bands.items(), key=lambda entry: entry[1].get("gsd", 0)):
+        if _SPECTRAL & set(band):
             spectral.setdefault(band.get("name", name), name)
     return [name for name in rasters if not spectral or name in spectral.values()]
-
-
-def _is_named(band: dict[str, Any], name: str) -> bool:
-    return band_key(name) in (band_key(band.get(field, "")) for field in ("name", "common_name"))
 
 
 def _complete(asset: Any) -> None:
@@ -84,13 +80,9 @@ def _complete(asset: Any) -> None:
     header = open_gdal_raster(asset.href)
     common = {"data_type": header.dtype.name, "nodata": nodata_of(header)}
     found = zip(header.scales, header.offsets, _bands_of(asset) * len(header), strict=False)
+    merged = (common | {"scale": scale, "offset": offset} | given for scale, offset, given in found)
     asset.extra_fields["raster:bands"] = [
-        {
-            k: v
-            for k, v in (common | {"scale": a, "offset": b} | given).items()
-            if k in _PACKING and v is not None
-        }
-        for a, b, given in found
+        {key: band[key] for key in _PACKING if band[key] is not None} for band in merged
     ]
 
 
@@ -101,7 +93,7 @@ def _bands_named(item: Any, path: str, name: str) -> list[tuple[str, int]]:
         return [(name, number) for number in range(len(_bands_of(item.assets[name])))]
     for key in _default_assets(item):
         for number, band in enumerate(_bands_of(item.assets[key])):
-            if _is_named(band, name):
+            if band_key(name) in (band_key(band.get(x, "")) for x in ("name", "common_name")):
                 return [_bands_named(item, path, key)[number]]
     raise InputError(f"{path} has no asset or band {name}. It has {few(item.assets, 30)}.")
 
@@ -109,13 +101,9 @@ def _bands_named(item: Any, path: str, name: str) -> list[tuple[str, int]]:
 def _scale_and_offset(item: Any, band: dict[str, Any]) -> tuple[float, float]:
     scale, offset = band.get("scale", 1), band.get("offset", 0)
     baseline = item.properties.get("s2:processing_baseline")
-    if baseline and (scale, offset) == (1, 0) and {"center_wavelength", "common_name"} & set(band):
+    if baseline and (scale, offset) == (1, 0) and _SPECTRAL & set(band):
         scale, offset = 1e-4, -0.1 * (float(baseline) >= 4)  # which some catalogues leave unsaid
     return scale, 0 if item.properties.get("earthsearch:boa_offset_applied") else offset
-
-
-def _same(block: Array) -> Array:
-    return block
 
 
 def _open_asset(item: Any, path: str, name: str, number: int) -> xr.DataArray:
@@ -132,15 +120,13 @@ def _open_asset(item: Any, path: str, name: str, number: int) -> xr.DataArray:
     with suppress(OSError):  # fsspec may lack the access that GDAL has
         version = file_stamp(absolute(asset.href))
     token = tokenize(file_stamp(absolute(path)), key, version)
-    data = loaded.data.map_blocks(_same, name=f"asset-{token}", meta=loaded.data._meta)
+    data = loaded.data.map_blocks(np.asarray, name=f"asset-{token}", meta=loaded.data._meta)
     attrs = dict(zip(("scales", "offsets"), _scale_and_offset(item, band), strict=True))
     if (nodata := loaded.attrs.get("nodata")) is not None:
         attrs["nodata"] = nodata
     part = xr.DataArray(data, dims=("band", "y", "x"), attrs=attrs)
-    part.coords["band_name"] = (
-        "band",
-        [band.get("common_name", key) if len(_bands_of(asset)) > 1 else name],
-    )
+    band_name = band.get("common_name", key) if len(_bands_of(asset)) > 1 else name
+    part.coords["band_name"] = ("band", [band_name])
     if "center_wavelength" in band:
         part.coords["wavelength"] = ("band", nanometres(band["center_wavelength"]))
     box = loaded.odc.geobox

@@ -110,7 +110,7 @@ def masked(
             "`mask_bits=[0, 1, 2, 3, 4]` for Landsat's QA_PIXEL."
         )
     for bit in bits:
-        require_integer("a mask bit", bit, 0, min(8 * mask.dtype.itemsize, 63) - 1)
+        require_integer("mask_bits", bit, 0, min(8 * mask.dtype.itemsize, 63) - 1)
     pattern = sum(1 << bit for bit in set(bits))
     unknown = [nodata] if (nodata := nodata_of(mask)) else []  # a zero is more often "clear"
     hidden = mask.data.map_blocks(
@@ -131,7 +131,7 @@ def cropped(cube: xr.DataArray, bounds: Sequence[float]) -> xr.DataArray:
     """The pixels that reach into (left, bottom, right, top), in the cube's CRS."""
     source, grid = cube.encoding["source"], Grid.of(cube)
     if len(bounds) != 4 or not (bounds[0] < bounds[2] and bounds[1] < bounds[3]):
-        raise InputError(f"The bounds must be left, bottom, right and top, not {bounds}.")
+        raise InputError(f"`bounds` must be left, bottom, right and top, not {bounds}.")
     if grid is None:
         raise InputError(f"{source} has no georeference, so bounds mean nothing.")
     if (spans := grid.spans(bounds)) is None:

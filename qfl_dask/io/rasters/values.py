@@ -94,12 +94,8 @@ def with_cf_nodata(array: xr.DataArray) -> xr.DataArray:
         (numbers.get(f"valid_{end}") or [unbounded])[0]
         for end, unbounded in (("min", -np.inf), ("max", np.inf))
     ]
-    is_of_packed = (
-        "scale_factor" not in attrs
-        or stored.kind == "f"
-        or isinstance(low, int)
-        or isinstance(high, int)
-    )
+    has_whole_limit = isinstance(low, int) or isinstance(high, int)
+    is_of_packed = "scale_factor" not in attrs or stored.kind == "f" or has_whole_limit
     kept = {k: v for k, v in array.attrs.items() if str(k).lower() not in _CF_MARKERS}
     if len(markers) > 1 or (is_of_packed and np.isfinite([low, high]).any()):
         low, high = (low, high) if is_of_packed else (-np.inf, np.inf)
