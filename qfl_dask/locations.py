@@ -62,7 +62,9 @@ def existing(path: PathLike) -> Location:
 
 def absolute(text: str) -> str:
     """The absolute path or URL, by which every worker finds a file. Links are left unresolved."""
-    return text if is_url(text) else os.path.abspath(text.removeprefix("file://"))  # noqa: PTH100
+    if is_url(text):
+        return text
+    return os.path.abspath(os.path.expanduser(text.removeprefix("file://")))  # noqa: PTH100, PTH111
 
 
 def beside(table: PathLike, name: str) -> str:

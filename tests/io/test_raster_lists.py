@@ -63,3 +63,21 @@ def test_labels_come_from_the_manifest_unless_others_are_given():
 def test_a_list_that_does_not_add_up_is_refused(call, message):
     with pytest.raises(qfl.InputError, match=message):
         call()
+
+
+def test_a_glob_may_start_at_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "rasters"))
+    assert len(qfl.open_rasters("~/*.tif")) == 2
+
+
+def test_a_map_never_replaces_an_input_named_from_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "rasters"))
+    rasters = qfl.open_rasters("~/a.tif", labels="a.gpkg", label_options={"field": "crop"})
+    model = qfl.PixelClassifier().fit(rasters)
+    with pytest.raises(qfl.InputError, match="is also an input"):
+        qfl.predict(model, rasters, "~/a.tif", overwrite=True)
+
+
+def test_an_empty_list_of_bands_is_refused():
+    with pytest.raises(qfl.InputError, match="at least one raster"):
+        qfl.open_raster([])

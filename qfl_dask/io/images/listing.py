@@ -56,6 +56,7 @@ def _images_in(folder: str) -> Iterator[str]:
 
 def matches(pattern: str) -> list[str]:
     if not is_url(pattern):
+        pattern = os.path.expanduser(pattern)  # noqa: PTH111 (keeps the rest as typed)
         return sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207 (may be absolute)
     url: Any = locate(pattern)
     return sorted(map(url.fs.unstrip_protocol, url.fs.glob(url.path)))
