@@ -23,10 +23,15 @@ class Composite(Summarised, BaseEstimator, ABC):  # type: ignore[misc]
         return self._default_parts()[name] if (given := getattr(self, name)) is None else given
 
     def _members(self, name: str) -> dict[str, Any]:
-        """A part by its prefix. In a list of parts, each goes by its class's name in lower case."""
-        if isinstance(part := self._part(name), list | tuple):
-            return {f"{name}__{type(member).__name__.lower()}__": member for member in part}
-        return {f"{name}__": part}
+        """A part by its prefix. Those of a list are named as `make_pipeline` names its steps."""
+        if not isinstance(part := self._part(name), list | tuple):
+            return {f"{name}__": part}
+        titles = [type(member).__name__.lower() for member in part]
+        numbered = (
+            f"{title}-{titles[:i].count(title) + 1}" if titles.count(title) > 1 else title
+            for i, title in enumerate(titles)
+        )
+        return {f"{name}__{title}__": x for title, x in zip(numbered, part, strict=True)}
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         params: dict[str, Any] = super().get_params(deep=False)

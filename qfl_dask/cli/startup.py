@@ -10,6 +10,7 @@ from typing import Any
 
 # scikit-learn and rasterio import these at once, and seldom use them. They take half a second.
 _SELDOM_USED = ("scipy.stats", "boto3")
+_ASKED_ON_PURPOSE = ("__all__", "__path__", "__version__")
 
 
 def _import_on_first_use(name: str) -> None:
@@ -18,7 +19,7 @@ def _import_on_first_use(name: str) -> None:
         return
 
     def load(attribute: str) -> Any:
-        if attribute.startswith("_") and attribute != "__path__":  # a tool that scans all modules
+        if attribute.startswith("_") and attribute not in _ASKED_ON_PURPOSE:  # a scan of modules
             raise AttributeError(attribute)
         if sys.modules.get(name) is stand_in:
             sys.modules.pop(name, None)

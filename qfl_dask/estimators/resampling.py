@@ -21,12 +21,17 @@ def checked_weights(sample_weight: npt.ArrayLike, n_rows: int) -> Array:
 def repeated_rows(sample_weight: npt.ArrayLike, n_rows: int) -> Array:
     """The index of each row as many times as its weight, if the weights are small whole numbers.
 
-    Others are scaled and rounded, and a row of any weight above zero is taken at least once.
+    Others are scaled until rounding changes them by under 5%, if the table may grow so far,
+    and a row of any weight above zero is taken at least once.
     """
     weights = checked_weights(sample_weight, n_rows)
     most_rows = max(_GROWTH * n_rows, _HARMLESS_ROWS)
     if np.any(weights % 1) or weights.sum() > most_rows:
-        weights = weights * min(1 / weights[weights > 0].min(), most_rows / weights.sum())
+        weights = weights / weights[weights > 0].min()
+        exact_enough = (
+            k for k in range(1, 10) if np.allclose(np.rint(k * weights), k * weights, 0.05)
+        )
+        weights = weights * min(next(exact_enough, 10), most_rows / weights.sum())
     return np.repeat(np.arange(n_rows), np.rint(weights).clip(1).astype(int) * (weights > 0))
 
 

@@ -179,7 +179,7 @@ def gather(
 
     needs = [needed for _, planes, *_ in wanted for some in planes for needed in some.needs]
     found = compute_blocks(Blocks(f"gather-{uuid.uuid4().hex}", (len(parts),), task, needs), title)
-    by_cube: list[list[Array]] = [[] for _ in wanted]
+    by_cube: list[list[Array]] = [[] if len(y) else [found[0][:0]] for _, _, y, _ in wanted]
     for (number, *_), table in zip(parts, found, strict=True):
         by_cube[number].append(table)
     return [np.concatenate(x)[np.argsort(order)] for x, order in zip(by_cube, orders, strict=True)]

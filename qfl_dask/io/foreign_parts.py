@@ -141,7 +141,7 @@ def foreign_data(name: str, part: Any) -> ModelData:
         ours = [x for x in types if x.startswith("qfl_dask.") and not _STOCK_TYPES.fullmatch(x)]
         if ours:
             names = few(name.rpartition(".")[2] for name in ours)
-            raise ValueError(f"qfl's own {names} is saved only as a direct part of a classifier")
+            raise ValueError(f"qfl's {names} cannot be saved in this place")
         skops.loads(archive, trusted=types)
     except Exception as error:  # it ran the part's own code
         raise InputError(

@@ -23,6 +23,7 @@ class TaskSource:
     """Finds tasks by key. Dask's own culling visits every key of every layer, each time."""
 
     def __init__(self, needs: Needs) -> None:
+        self.reads_scratch = False
         self.layers: dict[Any, list[Mapping[Any, Any]]] = defaultdict(list)
         for layer in graph_of(needs).layers.values():
             if isinstance(layer, BlocksLayer):
@@ -69,6 +70,26 @@ class TaskSource:
         """What two distant blocks both need, such as a model or the mean of a whole array."""
         return self.graph_for([first]).keys() & self.graph_for([last]).keys()
 
+    def with_suffix(self, graph: Graph, suffix: str, kept: Collection[Any]) -> Graph:
+        """The same graph, with a suffix on the name of each task that is not among the `kept`."""
+        new = {
+            key: (f"{key[0]}-{suffix}", *key[1:]) if isinstance(key, tuple) else f"{key}-{suffix}"
+            for key, node in graph.items()
+            if dask.core.istask(node) and key not in kept
+        }
+        renamed = {}
+        for key, node in graph.items():
+            inputs = {old: new[old] for old in self.inputs_of([node]) if old in new}
+            if isinstance(node, Alias):
+                node = Alias(new.get(key, key), new.get(node.target, node.target))
+            elif isinstance(node, Task):
+                node = node.substitute(inputs, key=new.get(key, key))
+            else:  # data, or one of the tuples that some of Dask's operations still make
+                for old in inputs:
+                    node = dask.core.subs(node, old, new[old])
+            renamed[new.get(key, key)] = node
+        return renamed
+
 
 def _evaluate(graph: Graph, key: Any, inputs: list[Any], gate: Any, *values: Any) -> Any:
     return dask.core.get(graph, [key], cache=dict(zip(inputs, values, strict=True)))[0]
@@ -85,7 +106,7 @@ def read_again(array: da.Array, name: str, gate_for: Any, needs: Needs) -> da.Ar
 
     def task(*index: int) -> Any:
         found = source.graph_for([key := (array.name, *index)], common)
-        steps = {k: x for k, x in found.items() if isinstance(x, Alias) or dask.core.istask(x)}
+        steps = {k: x for k, x in found.items() if dask.core.istask(x)}
         if key not in steps:  # it is in memory already
             return TaskRef(key)
         inputs = list(source.inputs_of(steps.values()) - steps.keys())

@@ -8,9 +8,9 @@ import dataclasses
 import itertools
 import math
 import uuid
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import nullcontext
 from typing import Any
 
 import dask.array as da
@@ -65,6 +65,10 @@ def _results(
     with progress_bar(title) as update:
         counts, total = itertools.count(n_done + 1), n_done + len(indices)
         batches = _batches(source, blocks, indices)
+        if source.reads_scratch and current_client():
+            # A scheduler knows a task by its key, so another job could be given these readers.
+            suffix = uuid.uuid4().hex
+            batches = ((source.with_suffix(x, suffix, set(keys)), keys) for x, keys in batches)
         yield from run_batches(batches, lambda: update(next(counts), total))
 
 
@@ -79,8 +83,8 @@ def _write_missing(source: TaskSource, stage: Stage, store: Any) -> None:
     if todo := missing():
         writes = Blocks(f"write-{uuid.uuid4().hex}", stage.shape, task, [stage])
         n_done = len(stage) - len(todo)
-        for _ in _results(source, writes, todo, stage.title, n_done):
-            pass  # a future that was kept would be run again if its worker were lost
+        # No future is kept: its tasks would stay on the scheduler, and run again if a worker died.
+        deque(_results(source, writes, todo, stage.title, n_done), maxlen=0)
         if missing():
             raise out_of_reach(store)
 
@@ -92,6 +96,7 @@ def _run_stage(source: TaskSource, stage: Stage, scratch: Scratch | None) -> Non
     elif scratch:
         _write_missing(source, stage, store := ScratchBlocks(scratch, stage.name))
         source.replace(Blocks(stage.name, stage.shape, lambda *at: Task(None, store.read, at)))
+        source.reads_scratch = True
     else:
         source.layers[stage.name] = [
             dict(_results(source, stage, list(stage.indices()), stage.title))
@@ -105,26 +110,18 @@ def run_job(stages: Sequence[Stage], scratch: Scratch) -> None:
         _run_stage(source, stage, scratch)
 
 
-@contextmanager
-def _after_stages(blocks: Blocks, scratch: Scratch | None) -> Iterator[TaskSource]:
-    """Without `scratch`, stages use a temporary folder or, on a cluster, the workers' memory."""
+def _in_memory(blocks: Blocks, title: str) -> Graph:
+    """Compute blocks. Stages beneath them use a temporary folder, or a cluster's memory."""
     source, stages = TaskSource([blocks]), stages_of(*blocks.needs)
-    with ExitStack() as stack:
-        if stages and not scratch and not current_client():
-            scratch = stack.enter_context(Scratch.temporary())
+    with Scratch.temporary() if stages and not current_client() else nullcontext() as scratch:
         for stage in stages:
             _run_stage(source, stage, scratch)
-        yield source
-
-
-def _in_memory(blocks: Blocks, title: str, scratch: Scratch | None = None) -> Graph:
-    with _after_stages(blocks, scratch) as source:
         return dict(_results(source, blocks, list(blocks.indices()), title))
 
 
-def compute_blocks(blocks: Blocks, title: str, scratch: Scratch | None = None) -> list[Any]:
+def compute_blocks(blocks: Blocks, title: str) -> list[Any]:
     """Run the stages that these blocks need, and bring the blocks to the client, in C order."""
-    found = _in_memory(blocks, title, scratch)
+    found = _in_memory(blocks, title)
     values = [found[blocks.name, *index] for index in blocks.indices()]
     return list(client.gather(values)) if (client := current_client()) else values
 

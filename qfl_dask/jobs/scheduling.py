@@ -91,21 +91,27 @@ def _run_on_cluster(
 
     client, running = current_client(), distributed.as_completed(loop=current_client().loop)
 
+    pending: dict[Any, Any] = {}
+
     def until(left: int) -> Iterator[tuple[Any, Any]]:
         while running.count() > left:
             if (future := next(running)).status != "finished":
                 future.result()
             advance()
-            yield future.key, future
+            yield future.key, pending.pop(future.key)
 
     try:
         for graph, keys in batches:
             with _configuring, dask.config.set(_ANY_GRAPH_SIZE):
-                running.update(client.get(graph, keys, sync=False))
+                pending.update(zip(keys, client.get(graph, keys, sync=False), strict=True))
+            running.update([pending[key] for key in keys])
             yield from until(len(keys))
         yield from until(0)
     finally:
         running.clear()
+        # A traceback that is kept, as in a notebook, must not keep these tasks on the scheduler.
+        for future in pending.values():
+            future.release()
 
 
 def run_batches(

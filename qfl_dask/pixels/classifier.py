@@ -1,5 +1,6 @@
 """The pixel classifier: kinds of feature and an estimator, from labels to a lazy map."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from dask.base import tokenize
-from sklearn.base import clone
+from sklearn.base import clone, is_regressor
 from sklearn.utils.validation import check_is_fitted
 
 from qfl_dask import presets
@@ -33,9 +34,10 @@ from qfl_dask.kernels.strata import rank_in_class
 from qfl_dask.locations import Location, PathLike
 from qfl_dask.pixels import exports, storage
 from qfl_dask.pixels.bands import Bands
-from qfl_dask.pixels.labelled import Examples, TrainingSet, read_training_set, weights_at_labels
+from qfl_dask.pixels.label_sample import LEAST_A_CLASS, NOT_DRAWN
+from qfl_dask.pixels.labelled import Examples, TrainingSet, read_training_set
 from qfl_dask.pixels.mapping import ForestVoter, TableVoter, map_probabilities
-from qfl_dask.pixels.table import FeatureTable, feature_table, is_foldable
+from qfl_dask.pixels.table import FeatureTable, feature_table, is_foldable, weight_parameter
 
 
 class PixelClassifier(Composite):
@@ -92,7 +94,8 @@ class PixelClassifier(Composite):
         is_listed = isinstance(kinds, list | tuple) and kinds
         if not is_listed or not all(isinstance(kind, FeatureKind) for kind in kinds):
             raise InputError(f"`kinds` must be a list of FeatureKind objects, not {kinds!r}.")
-        if not all(hasattr(ensemble, method) for method in ("fit", "predict", "get_params")):
+        is_estimator = hasattr(ensemble, "__sklearn_tags__") and not isinstance(ensemble, type)
+        if not is_estimator or is_regressor(ensemble) or not hasattr(ensemble, "predict"):
             raise InputError(f"`ensemble` must be a scikit-learn classifier, not {ensemble!r}.")
         if is_foldable(ensemble):
             ensemble.validate(sum(kind.n_groups for kind in kinds))
@@ -124,17 +127,16 @@ class PixelClassifier(Composite):
         return self._fit(as_examples(cube, labels), sample_weight, per_class)
 
     def _fit(self, examples: Examples, sample_weight: Any, per_class: int | None) -> Self:
-        kinds, _ = self.checked_parts()
+        kinds, ensemble = self.checked_parts()
         if per_class is not None:
             require_integer("per_class", per_class, 1, 10**9)
-        training, weights = read_training_set(examples, self.seed, per_class), None
         if sample_weight is not None:
-            weights = weights_at_labels(training, sample_weight)
-            is_zero = checked_weights(weights, len(weights)) == 0
-            training, weights = training.without(is_zero, "pixel(s) of weight 0"), weights[~is_zero]
+            weight_parameter(ensemble)
+        least = per_class or LEAST_A_CLASS
+        training = read_training_set(examples, self.seed, least, not per_class, sample_weight)
+        checked_weights(training.pixels.weights, len(training.pixels))
         rows = self.drawn_rows(training, per_class)
-        table = feature_table(training, kinds, rows)
-        return self.fit_table(training, table, None if weights is None else weights[rows])
+        return self.fit_table(training, feature_table(training, kinds, rows))
 
     def drawn_rows(self, training: TrainingSet, per_class: int | None) -> Array:
         """The indices of the labelled pixels to train on: all, or a draw of `per_class` a class."""
@@ -142,14 +144,14 @@ class PixelClassifier(Composite):
         ranks = rank_in_class(targets, np.random.default_rng(self.seed))
         return np.flatnonzero(ranks < (per_class or len(ranks)))
 
-    def fit_table(
-        self, training: TrainingSet, table: FeatureTable, sample_weight: Array | None = None
-    ) -> Self:
+    def fit_table(self, training: TrainingSet, table: FeatureTable) -> Self:
         """The last step of `fit`, for features that are computed already."""
-        self.ensemble_ = table.fit(self._part("ensemble"), sample_weight)
+        self.ensemble_ = table.fit(self._part("ensemble"))
         self.classes_, self.class_counts_ = np.unique(table.pixels.classes, return_counts=True)
-        self.class_names_ = {x: y for x, y in training.names.items() if x in self.classes_}
-        self.bands_, self.stack_, self.left_out_ = training.bands, table.stack, training.left_out
+        self.class_names_ = training.names
+        self.bands_, self.stack_ = training.bands, table.stack
+        not_drawn = Counter({NOT_DRAWN: len(training.pixels) - len(table.pixels)})
+        self.left_out_ = dict(Counter(training.left_out) + not_drawn)
         if is_foldable(self.ensemble_):
             self.fingerprint = self.to_data().checksum()
         else:  # which need not be storable
@@ -165,17 +167,19 @@ class PixelClassifier(Composite):
         per_class: int | None = None,
         overwrite: bool = False,
         scratch: "PathLike | None" = None,
+        trusted: Sequence[str] = (),
     ) -> bool:
         """`fit` and then `save`, as `qfl pixels train` does. Returns whether it had to train.
 
-        If `path` holds a model from the same inputs and parameters, that is loaded instead.
+        If `path` holds a model from the same inputs and parameters, that is loaded instead, with
+        `trusted` as for `load`.
         """
         examples, output = as_examples(cube, labels), Output.at(path, overwrite, scratch=scratch)
         facts = facts_of(input=examples_identity(examples), setting=(self.setting_id, per_class))
         train = partial(self._fit, examples, None, per_class)
         if write_once(output, "pixel model", facts, lambda: train().to_data()):
             return True
-        saved = self.read(output.path).set_params(**self.get_params(deep=False))
+        saved = self.read(output.path, trusted).set_params(**self.get_params(deep=False))
         self.__dict__ = dict(vars(saved))
         return False
 
@@ -183,7 +187,8 @@ class PixelClassifier(Composite):
     def setting_id(self) -> str:
         """Changes with any parameter of the parts."""
         kinds, ensemble = self.checked_parts()
-        return tokenize(repr(kinds), type(ensemble).__name__, ensemble.get_params())
+        checksums = [kind.to_data("kind").checksum() for kind in kinds]
+        return tokenize(checksums, type(ensemble).__name__, ensemble.get_params())
 
     @property
     def kinds_(self) -> list[FeatureKind]:

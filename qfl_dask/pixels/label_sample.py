@@ -20,9 +20,10 @@ from qfl_dask.jobs.windows import block_edges
 from qfl_dask.kernels import Array
 
 MAX_LABELLED = 2_000_000
-SAMPLE_SIZE, LEAST_A_CLASS = 500_000, 1000
+SAMPLE_SIZE, LEAST_A_CLASS = 500_000, 10_000
+NOT_DRAWN = "pixel(s) beyond a random sample of their class"
 
-_SPARE = 10  # times `per_class` are read, since some may lie on nodata
+_SPARE = 1.5  # times the pixels that are needed are drawn, so that a draw seldom falls short
 _PIXELS_A_CLASS = 1 << 22  # a larger class is sampled within a random part of its tiles
 
 
@@ -45,18 +46,10 @@ class _Chances(NamedTuple):
     of_tiles: Array
     of_pixels: Array
 
-
-class LabelSample(NamedTuple):
-    pixels: list[Pixels]  # of each layer
-    names: dict[int, str]
-    chances: _Chances | None  # None if every labelled pixel is here
-
-    def spacing(self, classes: Array) -> Array:
-        """For pixels of these classes, a distance within which their sample has others."""
-        if self.chances is None:
-            return np.ones(len(classes), np.int64)
-        chances = self.chances.of_pixels[np.searchsorted(self.chances.classes, classes)]
-        return np.where(chances < 1, np.ceil(2 / np.sqrt(chances)), 1).astype(np.int64)
+    @classmethod
+    def of(cls, classes: Array, sizes: Array, quotas: Array) -> "_Chances":
+        of_tiles = np.minimum(np.maximum(_PIXELS_A_CLASS, quotas) / sizes, 1)
+        return cls(classes, of_tiles, np.minimum(quotas / sizes / of_tiles, 1))
 
 
 def _uniform(y: Array, x: Array, salt: int) -> Array:
@@ -152,19 +145,6 @@ def read_all_labels(labels: xr.DataArray) -> tuple[Pixels, int]:
     return pixels, reader.n_disputed
 
 
-def _chances(sizes: Counter[int], per_class: int | None, source: str) -> _Chances:
-    """Without `per_class`, all but the smallest classes keep their proportions."""
-    classes = np.array(sorted(sizes), np.int64)
-    counts = np.array([sizes[number] for number in classes.tolist()], float)
-    wanted = np.maximum(counts * SAMPLE_SIZE / max(counts.sum(), 1), LEAST_A_CLASS)
-    if per_class:  # a fifth more than is wanted, so that a draw does not fall short
-        enough = max(min(_SPARE * per_class, SAMPLE_SIZE / len(counts)), 1.2 * per_class)
-        wanted = np.full(len(counts), max(enough, _SPARE * LEAST_A_CLASS))
-    _require_within_limit(np.minimum(counts, per_class or wanted).sum(), source)
-    of_tiles = np.minimum(np.maximum(_PIXELS_A_CLASS, wanted) / counts, 1)
-    return _Chances(classes, of_tiles, np.minimum(wanted / counts / of_tiles, 1))
-
-
 def _one_legend(layers: Sequence[xr.DataArray]) -> tuple[list[Array | None], dict[int, str]]:
     """For each layer of text classes, a table from its numbers to common ones; and the names."""
     by_name = [bool(layer.attrs.get("numbered_by_name")) for layer in layers]
@@ -199,48 +179,84 @@ def _renumbered(classes: Any, table: Array | None) -> Array:
     return numbers if table is None else table[numbers]
 
 
-def read_label_sample(
-    layers: Sequence[xr.DataArray], seed: int, per_class: int | None, left_out: Counter[str]
-) -> LabelSample:
-    """The same pixels for any chunks, under one legend. What is not used is added to `left_out`."""
-    tables, names = _one_legend(layers)
-    readers, source = list(map(_LayerReader, layers)), layers[0].encoding["source"]
-    chances, sizes = None, Counter[int]()
-    own_chances: list[_Chances | None] = [None] * len(layers)
-    if sum(layer.size for layer in layers) > SAMPLE_SIZE:
-        counts = [dict(sorted(reader.count().items())) for reader in readers]
-        common = [_renumbered(list(x), table) for x, table in zip(counts, tables, strict=True)]
-        for own, numbers in zip(counts, common, strict=True):
-            sizes.update(dict(zip(numbers.tolist(), own.values(), strict=True)))
-        chances = _chances(sizes, per_class if sizes else None, source)
-        for i, (own, numbers) in enumerate(zip(counts, common, strict=True)):
-            at = np.searchsorted(chances.classes, numbers)
-            own_chances[i] = _Chances(np.array(list(own)), chances[1][at], chances[2][at])
+class LabelSampler:
+    """Draws the labelled pixels of some layers, under one legend, and alike for any chunks.
 
-    files: dict[str, int] = {}
-    found, declared = [], []
-    for i, (layer, reader, table) in enumerate(zip(layers, readers, tables, strict=True)):
-        pixels = reader.draw(own_chances[i], seed << 20 | i)
-        if not sizes:
-            _require_some(pixels, layer)
-        file = files.setdefault(layer.encoding["source"], len(files))
-        shapes = pixels.shapes + (pixels.shapes != NO_SHAPE) * (file << 32)
-        found.append(pixels._replace(classes=_renumbered(pixels.classes, table), shapes=shapes))
-        declared.append(_renumbered(layer.attrs.get("classes", ()), table))
-        left_out["pixel(s) that two classes claim"] += reader.n_disputed
-        for cause, count in layer.attrs.get("features_left_out", {}).items():
-            if len(layers) == 1 or cause != "off the raster":  # rasters may share a file
-                left_out[f"feature(s) {cause}"] += count
-    classes = np.concatenate([pixels.classes for pixels in found])
-    if sizes and not per_class:
-        left_out["pixel(s) beyond a random sample of large classes"] = sizes.total() - len(classes)
-    require_every_class(
-        np.concatenate(declared),
-        classes,
-        names,
-        f"Class {{}} in {source} has no pixel: its shapes lie off the raster, "
-        "hold no pixel's centre, or lie under another class. Correct or remove them.",
-    )
-    numbers = np.unique(classes).tolist()
-    require_classes([names.get(number, number) for number in numbers], source)
-    return LabelSample(found, {x: names[x] for x in numbers if x in names}, chances)
+    Each class gives about `least` pixels or more, if it has them. With `in_proportion`, large
+    classes give their share of `SAMPLE_SIZE`.
+    """
+
+    def __init__(
+        self, layers: Sequence[xr.DataArray], seed: int, least: int, in_proportion: bool
+    ) -> None:
+        self.layers, self.seed, self.source = layers, seed, layers[0].encoding["source"]
+        self.tables, self.names = _one_legend(layers)
+        self.readers = list(map(_LayerReader, layers))
+        self.own_classes: list[Array] = []  # of each layer, if the labels had to be counted
+        sizes = Counter[int]()
+        if sum(layer.size for layer in layers) > SAMPLE_SIZE:
+            for reader, table in zip(self.readers, self.tables, strict=True):
+                own = dict(sorted(reader.count().items()))
+                self.own_classes.append(np.array(list(own), np.int64))
+                sizes.update(dict(zip(_renumbered(list(own), table), own.values(), strict=True)))
+        self.classes = np.array(sorted(sizes), np.int64)
+        self.sizes = np.array([sizes[number] for number in self.classes], float)
+        self.least = min(least, MAX_LABELLED // max(len(sizes), 1)) if in_proportion else least
+        _require_within_limit(self.sizes.clip(max=self.least).sum(), self.source)
+        proportional = self.sizes * SAMPLE_SIZE / max(sizes.total(), 1) * in_proportion
+        self.quotas = np.maximum(proportional, _SPARE * self.least + 20)
+
+    def widen(self, usable: Array) -> bool:
+        """Given the classes of the drawn pixels that are usable, say whether to draw again.
+
+        A class that fell short, as under cloud, then gives more.
+        """
+        counts = np.array([np.count_nonzero(usable == number) for number in self.classes])
+        is_short = (counts < self.least) & (self.quotas < self.sizes.clip(max=MAX_LABELLED))
+        wider = self.quotas * _SPARE * (self.least + 20) / counts.clip(1)
+        self.quotas = np.where(is_short, wider.clip(max=MAX_LABELLED), self.quotas)
+        return bool(is_short.any())
+
+    def spacing(self, classes: Array) -> Array:
+        """For pixels of these classes, a distance within which their sample has others."""
+        if not len(self.classes):
+            return np.ones(len(classes), np.int64)
+        chances = _Chances.of(self.classes, self.sizes, self.quotas).of_pixels
+        spacings = np.where(chances < 1, np.ceil(2 / np.sqrt(chances)), 1).astype(np.int64)
+        return spacings[np.searchsorted(self.classes, classes)]
+
+    def _draw_layer(self, number: int) -> Pixels:
+        table, chances = self.tables[number], None
+        if self.own_classes:
+            at = np.searchsorted(self.classes, _renumbered(self.own_classes[number], table))
+            chances = _Chances.of(self.own_classes[number], self.sizes[at], self.quotas[at])
+        pixels = self.readers[number].draw(chances, self.seed << 20 | number)
+        if not len(self.classes):
+            _require_some(pixels, self.layers[number])
+        return pixels._replace(classes=_renumbered(pixels.classes, table))
+
+    def draw(self) -> tuple[list[Pixels], Counter[str]]:
+        """The pixels of each layer, and the labels that are left out, by cause."""
+        files: dict[str, int] = {}
+        found, declared, left_out = [], [], Counter[str]()
+        for number, layer in enumerate(self.layers):
+            pixels = self._draw_layer(number)
+            file = files.setdefault(layer.encoding["source"], len(files))
+            shapes = pixels.shapes + (pixels.shapes != NO_SHAPE) * (file << 32)
+            found.append(pixels._replace(shapes=shapes))
+            declared.append(_renumbered(layer.attrs.get("classes", ()), self.tables[number]))
+            left_out["pixel(s) that two classes claim"] += self.readers[number].n_disputed
+            for cause, count in layer.attrs.get("features_left_out", {}).items():
+                if len(self.layers) == 1 or cause != "off the raster":  # rasters may share a file
+                    left_out[f"feature(s) {cause}"] += count
+        classes = np.concatenate([pixels.classes for pixels in found])
+        left_out[NOT_DRAWN] = max(int(self.sizes.sum()) - len(classes), 0)
+        require_every_class(
+            np.concatenate(declared),
+            classes,
+            self.names,
+            f"Class {{}} in {self.source} has no pixel: its shapes lie off the raster, "
+            "hold no pixel's centre, or lie under another class. Correct or remove them.",
+        )
+        require_classes([self.names.get(x, x) for x in np.unique(classes).tolist()], self.source)
+        return found, left_out

@@ -1,6 +1,5 @@
 """The training set of one or more rasters: the labelled pixels, their classes and their spectra."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
@@ -15,10 +14,13 @@ from qfl_dask.io.band_layouts import BandLayout
 from qfl_dask.io.rasters.array_files import Wanted
 from qfl_dask.io.rasters.grids import Grid, transformer
 from qfl_dask.io.rasters.opening import open_planes
+from qfl_dask.io.rasters.regridding import regrid
+from qfl_dask.io.rasters.values import as_floats
 from qfl_dask.jobs.inputs import in_memory_if_small
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.discriminants import regions_of
 from qfl_dask.kernels.value_range import ValueRange
+from qfl_dask.locations import is_path
 from qfl_dask.pixels.bands import (
     Bands,
     good_bands,
@@ -26,7 +28,7 @@ from qfl_dask.pixels.bands import (
     require_same_offset,
     require_same_order,
 )
-from qfl_dask.pixels.label_sample import read_label_sample, require_every_class
+from qfl_dask.pixels.label_sample import LEAST_A_CLASS, LabelSampler, Pixels, require_every_class
 
 WITHOUT_DATA = "pixel(s) that are nodata in the raster"
 
@@ -45,6 +47,7 @@ class LabelledPixels:
     spacing: Array  # 1, unless its class was subsampled: then, in pixels, that of the sample
     positions: Array  # (pixels, 2) on one grid for all rasters, so that two dates of a place meet
     spectra: Array  # (pixels, bands in use)
+    weights: Array  # above zero
 
     def __len__(self) -> int:
         return len(self.y)
@@ -72,13 +75,6 @@ class TrainingSet:
 
     def class_name(self, number: int) -> str:
         return self.names.get(number, str(number))
-
-    def without(self, rows: Array, cause: str) -> Self:
-        """The same set less a mask of its pixels, which are counted as left out."""
-        left_out = self.left_out | ({cause: int(rows.sum())} if rows.any() else {})
-        pixels = self.pixels.take(~rows)
-        require_classes(list(map(self.class_name, np.unique(pixels.classes))), "What is left")
-        return replace(self, pixels=pixels, left_out=left_out)
 
 
 def _common_bands(cubes: Sequence[xr.DataArray]) -> list[Array]:
@@ -121,65 +117,87 @@ def _value_range(cubes: Sequence[Cube], spectra: Sequence[Array]) -> ValueRange:
     return values
 
 
-def read_training_set(examples: Examples, seed: int, per_class: int | None = None) -> TrainingSet:
+def _weight_cubes(weights: Any, rasters: Sequence[xr.DataArray]) -> list[Cube]:
+    """The weights on each raster's grid, with NaN where they have no data."""
+    layers, cubes = weights if isinstance(weights, list | tuple) else [weights] * len(rasters), []
+    mistake = InputError(
+        "`sample_weight` must be a raster like the labels, with a weight for each pixel, or a "
+        "list of one for each raster. The first must have {}×{} pixels.".format(
+            *rasters[0].shape[1:]
+        )
+    )
+    if len(layers) != len(rasters) or any(np.ndim(x) < 2 and not is_path(x) for x in layers):
+        raise mistake
+    for layer, raster in zip(layers, rasters, strict=True):
+        planes = as_floats(open_planes(layer, Wanted(2)))
+        data, grid, target = planes.data, Grid.of(planes), Grid.of(raster)
+        if grid and target:
+            names = "`sample_weight`", raster.encoding["source"]
+            data = regrid(data, grid, target, "average", np.nan, names)
+        if data.shape != (1, *raster.shape[1:]):
+            raise mistake
+        cubes.append(Cube.of(xr.DataArray(data)))
+    return cubes
+
+
+def _values_at(cubes: Sequence[Cube], drawn: Sequence[Pixels], title: str) -> list[Array]:
+    return gather([(x, [x.spectra], at.y, at.x) for x, at in zip(cubes, drawn, strict=True)], title)
+
+
+def read_training_set(
+    examples: Examples,
+    seed: int,
+    least: int = LEAST_A_CLASS,
+    in_proportion: bool = True,
+    sample_weight: Any = None,
+) -> TrainingSet:
     """Drop the bands that some raster's labelled pixels lack, then the pixels that lack another.
 
-    Large classes are subsampled as they are read, and more so if only `per_class` are wanted.
+    Large classes are subsampled as they are read: `LabelSampler` explains `least` and
+    `in_proportion`. Pixels of weight 0 are dropped too.
     """
-    left_out: Counter[str] = Counter()
-    labels = read_label_sample([layer for _, layer in examples], seed, per_class, left_out)
+    sampler = LabelSampler([layer for _, layer in examples], seed, least, in_proportion)
     rasters = in_memory_if_small([raster for raster, _ in examples])
     _require_read_alike(rasters)
     cubes = list(map(Cube.of, rasters, _common_bands(rasters)))
-    numbers = [number for number, found in enumerate(labels.pixels) if len(found.y)]
-    wanted = [(cubes[i], [cubes[i].spectra], *labels.pixels[i][:2]) for i in numbers]
-    spectra = gather(wanted, "Reading spectra")
-
-    known = [is_data(table, cubes[i].nodata) for i, table in zip(numbers, spectra, strict=True)]
-    alive = np.all([mask.any(axis=0) | ~mask.any() for mask in known], axis=0)
-    usable = [mask[:, alive].all(axis=1) & alive.any() for mask in known]
-    left_out[WITHOUT_DATA] = sum(int(np.sum(~rows)) for rows in usable)
-    found = [labels.pixels[i].take(rows) for i, rows in zip(numbers, usable, strict=True)]
-    y, x, classes, shapes = map(np.concatenate, zip(*found, strict=True))
+    weight_cubes = None if sample_weight is None else _weight_cubes(sample_weight, rasters)
+    while True:
+        drawn, left_out = sampler.draw()
+        spectra = _values_at(cubes, drawn, "Reading spectra")
+        known = [is_data(table, cube.nodata) for cube, table in zip(cubes, spectra, strict=True)]
+        alive = np.all([mask.any(axis=0) | ~mask.any() for mask in known], axis=0)
+        has_data = np.concatenate([mask[:, alive].all(axis=1) & alive.any() for mask in known])
+        weights = np.ones(len(has_data))
+        if weight_cubes:
+            weights = np.vstack(_values_at(weight_cubes, drawn, "Reading weights"))[:, 0]
+        y, x, classes, shapes = map(np.concatenate, zip(*drawn, strict=True))
+        usable = has_data & (weights != 0) & ~np.isnan(weights)
+        if not sampler.widen(classes[usable]):
+            break
+    left_out[WITHOUT_DATA] = int(np.sum(~has_data))
+    left_out["pixel(s) of weight 0"] = int(np.sum(has_data & ~usable))
     require_every_class(
-        np.concatenate([pixels.classes for pixels in labels.pixels]),
         classes,
-        labels.names,
-        f"{cubes[0].source} has nodata at every pixel of class {{}} in "
-        f"{examples[0][1].encoding['source']}. Remove those labels, or the bands that lack data.",
+        classes[has_data],
+        sampler.names,
+        f"{cubes[0].source} has nodata at every pixel of class {{}} in {sampler.source}. Remove "
+        "those labels, or the bands that lack data.",
     )
+    names = {k: x for k, x in sampler.names.items() if k in classes[usable]}
+    require_classes(np.unique(classes[usable]).tolist(), "What `sample_weight` leaves")
+    if not usable.any():
+        raise InputError("`sample_weight` is 0 or nodata at every labelled pixel.")
 
-    spectra = [table[rows][:, alive] for table, rows in zip(spectra, usable, strict=True)]
+    grids = list(map(Grid.of, rasters))
+    frame = next((grid for grid in grids if grid and grid.crs), None)
+    positions = [_in_frame(at.y, at.x, grid, frame) for at, grid in zip(drawn, grids, strict=True)]
+    owners = np.repeat(range(len(cubes)), list(map(len, spectra)))
+    columns = sampler.spacing(classes), np.vstack(positions), np.vstack(spectra)[:, alive], weights
+    pixels = LabelledPixels(owners, y, x, classes, shapes, *columns).take(usable)
     cubes = [replace(cube, bands=cube.bands[alive]) for cube in cubes]
-    values = _value_range([cubes[i] for i in numbers], spectra)
+    values = _value_range(cubes, [pixels.spectra[pixels.raster == i] for i in range(len(cubes))])
     bands = Bands(
         BandLayout.of(rasters[0]), cubes[0].bands.tolist(), values, reading_of(rasters[0])
     )
-    grids = [Grid.of(rasters[i]) for i in numbers]
-    frame = next((grid for grid in grids if grid and grid.crs), None)
-    positions = [_in_frame(at.y, at.x, grid, frame) for at, grid in zip(found, grids, strict=True)]
-    owners = np.repeat(numbers, list(map(len, spectra)))
-    spacing = labels.spacing(classes)
-    pixels = LabelledPixels(
-        owners, y, x, classes, shapes, spacing, np.vstack(positions), np.vstack(spectra)
-    )
     has_polygons = any(layer.attrs.get("has_polygons") for _, layer in examples)
-    return TrainingSet(rasters, cubes, pixels, bands, labels.names, dict(+left_out), has_polygons)
-
-
-def weights_at_labels(training: TrainingSet, weights: Any) -> Array:
-    """The value at each labelled pixel of a (y, x) raster, or of one for each training raster."""
-    layers = weights if isinstance(weights, list | tuple) else [weights] * len(training.rasters)
-    shapes = [raster.shape[1:] for raster in training.rasters]
-    is_flat = len(layers) != len(shapes) or any(getattr(x, "ndim", 2) < 2 for x in layers)
-    cubes = [] if is_flat else [Cube.of(open_planes(layer, Wanted(2))) for layer in layers]
-    if [cube.data.shape for cube in cubes] != [(1, *shape) for shape in shapes]:
-        raise InputError(
-            "`sample_weight` must be a raster like the labels, with a weight for each pixel, or a "
-            "list of one for each raster. The first must have {}×{} pixels.".format(*shapes[0])
-        )
-    pixels, wanted = training.pixels, []
-    for number in np.unique(pixels.raster).tolist():
-        own = pixels.raster == number
-        wanted.append((cubes[number], [cubes[number].spectra], pixels.y[own], pixels.x[own]))
-    return np.concatenate(gather(wanted, "Reading weights"))[:, 0]
+    return TrainingSet(rasters, cubes, pixels, bands, names, dict(+left_out), has_polygons)

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
+from sklearn.utils.validation import has_fit_parameter
 
 from qfl_dask.errors import InputError, few
 from qfl_dask.estimators.resampling import repeated_rows
@@ -24,6 +25,17 @@ def is_foldable(estimator: object) -> bool:
     return type(estimator) is RotationEnsemble
 
 
+def weight_parameter(estimator: Any) -> str:
+    """The name by which the estimator's `fit` takes weights. It is an error if it takes none."""
+    if steps := getattr(estimator, "steps", None):  # a pipeline, whose last step learns
+        return f"{steps[-1][0]}__{weight_parameter(steps[-1][1])}"
+    if has_fit_parameter(estimator, "sample_weight"):
+        return "sample_weight"
+    if hasattr(estimator, "estimator"):  # a search, which passes them on
+        return weight_parameter(estimator.estimator)
+    raise InputError(f"{type(estimator).__name__} takes no `sample_weight`.")
+
+
 @dataclass(frozen=True)
 class FeatureTable:
     """Labelled pixels with their planes: the bands, then the spatial planes of `stack`."""
@@ -39,17 +51,17 @@ class FeatureTable:
         """float32 (pixels, features)."""
         return mixed(self.stack.mixing, self.planes.T).T
 
-    def fit(self, estimator: Any, sample_weight: Array | None = None) -> Any:
-        """A copy of any scikit-learn classifier, fitted to these pixels."""
-        estimator, classes = clone(estimator), self.pixels.classes
-        weighted = {} if sample_weight is None else {"sample_weight": sample_weight}
+    def fit(self, estimator: Any) -> Any:
+        """A copy of any scikit-learn classifier, fitted to these pixels and their weights."""
+        estimator, classes, weights = clone(estimator), self.pixels.classes, self.pixels.weights
+        weighted = {} if np.all(weights == 1) else {weight_parameter(estimator): weights}
         if not is_foldable(estimator):
             return estimator.fit(self.features(), classes, **weighted)
         stack = self.stack
         estimator.set_params(groups=pd.Categorical(stack.groups, range(len(stack.owners))))
         layout = {"regions": self.pixels.regions(), "is_spectral": stack.is_spectral}
         estimator.fit(self.features(), classes, **weighted, **layout).set_params(groups=None)
-        rows = slice(None) if sample_weight is None else repeated_rows(sample_weight, len(classes))
+        rows = repeated_rows(weights, len(classes)) if weighted else slice(None)
         return estimator.folded(stack.mixing, self.planes[rows].mean(axis=0, dtype=np.float64))
 
 
@@ -65,7 +77,7 @@ def feature_table(
         located.append((replace(cube, labelled_tiles=np.unique(cube.tile_at(y, x)).tolist()), y, x))
     first, *others = (cube for cube, *_ in located)
     together = replace(first, others=others)
-    stack = FeatureStack([kind.learn(together) for kind in kinds], training.bands.names)
+    stack = FeatureStack([clone(kind).learn(together) for kind in kinds], training.bands.names)
     if not stack.names:
         raise InputError(f"These `kinds` give no feature for the bands of {first.source}.")
 

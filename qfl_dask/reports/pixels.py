@@ -21,6 +21,7 @@ from qfl_dask.reports.plates import MISTAKES, confusion_plate, titled, verdict
 from qfl_dask.reports.report import Part, Plate, Plates, Report
 
 _FEW_POLYGONS = 3
+_LEAST_A_CLASS = 1000  # fewer than in training, so that the classes keep their weight in the result
 
 
 def _pixel_parts(result: Mapping[str, Any]) -> Iterator[Part]:
@@ -56,7 +57,9 @@ def _pixel_parts(result: Mapping[str, Any]) -> Iterator[Part]:
 
 def _pixel_report(examples: Examples, model: PixelClassifier, protocol: Protocol) -> Report:
     kinds, estimator = model.checked_parts()
-    training = read_training_set(examples, model.seed)
+    training = read_training_set(
+        examples, model.seed, max(_LEAST_A_CLASS, 2 * (protocol.per_class or 0))
+    )
     table = feature_table(training, kinds)
     result = evaluate_table(training, table, estimator, protocol, model.seed)
 

@@ -103,3 +103,24 @@ def test_reading_again_redoes_each_chunk_but_not_what_all_share():
     again = read_again(array, "again", lambda index: None, [])
     assert (array + again).compute().tolist() == [12, 14, 16, 18, 20, 22]
     assert set(reads.values()) == {3}
+
+
+def test_a_job_on_a_cluster_takes_any_of_dasks_operations_after_a_stage(cluster, scratch):
+    sums, store = two_stages(Counter()).as_array([[1] * 5], int), ScratchBlocks(scratch, "x")
+    with distributed.Client(cluster):
+        array = da.concatenate([sums[::-1].rechunk(2), (sums - sums.min()).cumsum(0)])
+        array = array + da.arange(10, chunks=3).persist()
+        last = Stage(
+            "last", array.numblocks, blocks_of(array).task_for, [array], title="", store=store
+        )
+        run_job(stages_of(last), scratch)
+    found = np.concatenate([store.read(index) for index in last.indices()])
+    assert found.tolist() == [41, 26, 15, 8, 5, 5, 10, 23, 48, 89]
+
+
+def test_a_failed_job_leaves_no_task_that_reads_its_scratch(cluster, tmp_path):
+    with distributed.Client(cluster):
+        with Scratch.temporary() as scratch, pytest.raises(OSError, match="is full") as kept:
+            run_job(stages_of(two_stages(Counter(), ScratchBlocks(scratch, "x"), 3)), scratch)
+        assert two_stages(Counter()).as_array([[1] * 5], int).compute().sum() == 85
+        assert kept.value.__traceback__

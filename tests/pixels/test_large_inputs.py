@@ -110,12 +110,11 @@ def test_training_reads_a_bounded_part_of_a_large_raster(preset, monkeypatch):
 
 def test_large_classes_are_subsampled_alike_for_any_chunks(monkeypatch):
     monkeypatch.setattr(label_sample, "SAMPLE_SIZE", 2000)
-    monkeypatch.setattr(label_sample, "LEAST_A_CLASS", 100)
     labels = np.where(np.arange(200) < 150, 1, 2) * np.ones((100, 1), int)
     labels[50, :30] = 3
     cube = qfl.open_raster(labels[..., None] + np.zeros(2))
     sets = [
-        read_training_set([(cube, qfl.open_labels(da.from_array(labels, chunks)))], 0)
+        read_training_set([(cube, qfl.open_labels(da.from_array(labels, chunks)))], 0, 100)
         for chunks in (37, 200)
     ]
     np.testing.assert_array_equal(*(x.pixels.positions for x in sets))
@@ -132,3 +131,27 @@ def test_millions_of_labels_train_with_a_cap_on_each_class(monkeypatch):
     cube = labels[..., None].astype("u1")
     assert peak_mebibytes(lambda: model.fit(cube, labels, per_class=1000)) < 100
     assert model.class_counts_.tolist() == [1000, 1000]
+
+
+@pytest.mark.parametrize("hidden_by", ["nodata", "weight"])
+def test_a_class_that_is_mostly_unusable_still_gives_its_pixels(hidden_by, monkeypatch):
+    monkeypatch.setattr(tiling, "TILE_SIZE", 256)
+    monkeypatch.setattr(label_sample, "SAMPLE_SIZE", 2000)
+    labels = np.where(np.arange(300) < 150, 1, 2) * np.ones((200, 1), int)
+    is_hidden = labels == 2
+    is_hidden[:5, -5:] = False
+    cube = np.where(is_hidden & (hidden_by == "nodata"), np.nan, labels)[..., None]
+    weights = 1.0 - is_hidden if hidden_by == "weight" else None
+    model = qfl.PixelClassifier([qfl.Spectrum()], qfl.RotationEnsemble(n_estimators=1))
+    model.fit(cube, labels, weights, per_class=100)
+    assert model.class_counts_.tolist() == [100, 25]
+    assert sum(model.left_out_.values()) == labels.size - 125
+
+
+def test_evaluation_samples_enough_of_a_small_class(monkeypatch):
+    monkeypatch.setattr(tiling, "TILE_SIZE", 256)
+    monkeypatch.setattr(label_sample, "SAMPLE_SIZE", 5000)
+    labels = np.where(np.arange(300) < 20, 1, 2) * np.ones((200, 1), int)
+    model = qfl.PixelClassifier([qfl.Spectrum()], qfl.RotationEnsemble(n_estimators=1))
+    result = qfl.evaluate_pixels(labels[..., None], labels, model=model, per_class=1500, repeats=1)
+    assert result["training_pixels"] == {"1": 1500, "2": 1500}

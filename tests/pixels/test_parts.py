@@ -1,16 +1,19 @@
 """The pixel classifier with other parts than its own, and its parts on their own."""
 
+from dataclasses import dataclass
+
 import dask
 import numpy as np
 import pytest
 from sklearn.base import clone
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import qfl_dask as qfl
-from tests.support import fields, refuse_to_compute, small_recipe
+from tests.support import GRID, fields, refuse_to_compute, small_recipe, write_tiff
 
 CUBE, TRUTH, LABELS = fields()
 HOLED = np.where((np.arange(45) == 20)[:, None, None], np.nan, CUBE).astype(np.float32)
@@ -126,3 +129,50 @@ def test_the_heavier_of_two_labels_for_one_spectrum_wins(heavy):
 def test_bad_weights_are_explained(weights, message):
     with pytest.raises(qfl.InputError, match=message):
         qfl.PixelClassifier().fit(CUBE, LABELS, weights)
+
+
+def test_weights_are_placed_by_their_grid_and_nodata_weighs_nothing(tmp_path):
+    cube = qfl.open_raster(write_tiff(tmp_path / "cube.tif", CUBE, **GRID))
+    values = np.where(TRUTH == 3, 255, np.where(TRUTH == 7, 1, 2)).astype("u1")[..., None]
+    weights = qfl.open_raster(write_tiff(tmp_path / "weights.tif", values, nodata=255, **GRID))
+    model = qfl.PixelClassifier(
+        [qfl.Spectrum()], make_pipeline(StandardScaler(), RidgeClassifier())
+    )
+    model.fit(cube, LABELS, weights.sortby("y"))
+    assert model.left_out_ == {"pixel(s) of weight 0": np.sum(LABELS == 3)}
+    assert model.classes_.tolist() == [7, 300]
+
+
+def test_weights_that_differ_a_little_still_count():
+    model = qfl.RotationEnsemble(n_estimators=1).fit([[0], [0], [1]], [1, 2, 1], [1, 1.2, 1])
+    assert model.predict([[0]]) == 2
+
+
+@pytest.mark.parametrize(
+    ("ensemble", "message"),
+    [
+        (KNeighborsClassifier(), "KNeighborsClassifier takes no `sample_weight`"),
+        (RidgeClassifier, "must be a scikit-learn classifier"),
+        (Ridge(), "must be a scikit-learn classifier"),
+    ],
+)
+def test_an_unsuitable_estimator_is_refused_before_any_work(ensemble, message):
+    with dask.config.set(scheduler=refuse_to_compute), pytest.raises(qfl.InputError, match=message):
+        qfl.PixelClassifier(ensemble=ensemble).fit(CUBE, LABELS, np.ones(TRUTH.shape))
+
+
+@dataclass(frozen=True)
+class Indices(qfl.BandMixture):
+    rows: np.ndarray
+
+    def matrix(self, n_bands):
+        return self.rows
+
+
+def test_a_saved_model_is_not_taken_for_one_with_other_fields(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(100, 12))
+    model = qfl.PixelClassifier([Indices(rows)], qfl.RotationEnsemble(n_estimators=1))
+    assert [model.fit_to(CUBE, tmp_path / "m", LABELS) for _ in range(2)] == [True, False]
+    model.fit(CUBE, LABELS).set_params(kinds__indices__rows=np.where(rows == rows[50, 6], 0, rows))
+    assert model.kinds_[0].rows is rows
+    assert model.fit_to(CUBE, tmp_path / "m", LABELS, overwrite=True)
