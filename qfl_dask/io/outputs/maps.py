@@ -19,6 +19,7 @@ from qfl_dask.io.rasters.array_files import Wanted
 from qfl_dask.io.rasters.datasets import with_usual_names
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.opening import identity_of
+from qfl_dask.io.rasters.reshaping import rechunk
 from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.io.stores import (
     StoreType,
@@ -217,7 +218,7 @@ def write_map(
 
 def ingest_raster(cube: xr.DataArray, output: Output, origin: Origin) -> None:
     with writing(output, origin.plan("cube")) as job:
-        tiled = cube.copy(deep=False, data=in_tiles(cube.data).rechunk((-1, TILE_SIZE, TILE_SIZE)))
+        tiled = cube.copy(deep=False, data=rechunk(in_tiles(cube.data), (-1, TILE_SIZE, TILE_SIZE)))
         _write_store(job, "cube", {"cube": tiled}, 3, "Ingesting")
 
 
