@@ -8,7 +8,7 @@ import sys
 import tempfile
 import threading
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -36,6 +36,18 @@ def is_url(text: str) -> bool:
 def is_path(value: object) -> bool:
     upath = sys.modules.get("upath")
     return isinstance(value, str | os.PathLike) or bool(upath and isinstance(value, upath.UPath))
+
+
+def as_paths(source: Any) -> list[str]:
+    """The paths that `source` names; none if it is an array."""
+    if getattr(source, "ndim", 0) == 1 and hasattr(source, "tolist") and source.dtype.kind in "OU":
+        source = source.tolist()
+    items: Sequence[Any] = (
+        source if isinstance(source, Sequence) and not isinstance(source, str) else [source]
+    )
+    if all(map(is_path, items)):
+        return [os.path.expanduser(str(item)) for item in items]  # noqa: PTH111 (keeps it as typed)
+    return []
 
 
 def locate(path: PathLike) -> Location:

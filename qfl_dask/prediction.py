@@ -5,16 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import xarray as xr
 from dask.base import tokenize
 
 from qfl_dask.errors import AlreadyFinished, InputError, require_choice
-from qfl_dask.io.images.opening import as_paths
-from qfl_dask.io.outputs.archives import Summary
 from qfl_dask.io.outputs.maps import MAP_SUFFIXES, Origin, layer_files, write_map_from
-from qfl_dask.io.outputs.result_tables import TABLE_SUFFIXES
 from qfl_dask.io.outputs.staging import Inputs, Output
 from qfl_dask.io.rasters.gdal_rasters import files_behind
 from qfl_dask.io.rasters.opening import Raster, open_raster
@@ -24,7 +21,19 @@ from qfl_dask.jobs.progress import section
 from qfl_dask.jobs.side_by_side import run_each
 from qfl_dask.kernels.devices import Device, chosen
 from qfl_dask.loading import load
-from qfl_dask.locations import Location, PathLike, is_path, locate, make_folder, stamp, suffix_of
+from qfl_dask.locations import (
+    Location,
+    PathLike,
+    as_paths,
+    is_path,
+    locate,
+    make_folder,
+    stamp,
+    suffix_of,
+)
+
+if TYPE_CHECKING:
+    from qfl_dask.io.outputs.archives import Summary
 
 Layer = Callable[[xr.Dataset], xr.DataArray]
 
@@ -44,7 +53,7 @@ class Prediction:
     written: dict[Location, tuple[int, ...]] = field(default_factory=dict)
     finished: list[Location] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
-    table: Summary | None = None
+    table: "Summary | None" = None
 
 
 @dataclass(frozen=True)
@@ -202,6 +211,8 @@ def predict(
         model = copy.copy(model).set_params(device=device)
 
     if hasattr(model, "classify_windows") and window is None:
+        from qfl_dask.io.outputs.result_tables import TABLE_SUFFIXES  # late, as maps do without
+
         if step is not None or layers or not sources or suffix_of(path) not in TABLE_SUFFIXES:
             raise InputError(
                 f"{path} must end in .csv, .gpkg or .parquet, and the inputs be files: the labels "

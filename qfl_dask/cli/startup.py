@@ -8,8 +8,8 @@ import sys
 from types import ModuleType
 from typing import Any
 
-# scikit-learn and rasterio import these at once, and seldom use them. They take half a second.
-_SELDOM_USED = ("scipy.stats", "boto3")
+# Our libraries import these at once, and seldom use them. They take over half a second.
+_SELDOM_USED = ("scipy.stats", "boto3", "scipy.fftpack")
 _ASKED_ON_PURPOSE = ("__all__", "__path__", "__version__")
 
 

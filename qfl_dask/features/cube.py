@@ -28,8 +28,8 @@ from qfl_dask.kernels.transposition import band_by_band
 
 TileTask: TypeAlias = Callable[[Tile], Task]
 
-_FEW_BYTES_A_PIXEL = 64
-_SHARED_PLANES_A_ROW, _NARROWEST_PANEL = 192, 6  # what a row of a panel holds, and its tiles
+_FEW_BYTES_A_PIXEL = 32
+_SHARED_PLANES_A_ROW, _NARROWEST_PANEL = 96, 6  # what a row of a panel holds, and its tiles
 
 
 def _prepared(window: Array, bands: Array, dtype: np.dtype) -> Array:

@@ -72,7 +72,7 @@ class TaskSource:
 
     def with_suffix(self, graph: Graph, suffix: str, kept: Collection[Any]) -> Graph:
         """The same graph, with a suffix on the name of each task that is not among the `kept`."""
-        new = {
+        new: dict[Any, Any] = {
             key: (f"{key[0]}-{suffix}", *key[1:]) if isinstance(key, tuple) else f"{key}-{suffix}"
             for key, node in graph.items()
             if dask.core.istask(node) and key not in kept

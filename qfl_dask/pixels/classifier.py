@@ -309,4 +309,5 @@ class PixelClassifier(Composite):
             model.stack_ = FeatureStack(storage.read_kinds(data), model.bands_.names)
             model.ensemble_ = storage.read_estimator(data, model.classes_, model.stack_, trusted)
         model.fingerprint = data.checksum()
-        return model.set_params(kinds=clone(model.kinds_), ensemble=clone(model.ensemble_))
+        model.kinds, model.ensemble = clone(model.kinds_), clone(model.ensemble_)
+        return model

@@ -14,7 +14,7 @@ from qfl_dask.estimators.resampling import repeated_rows
 from qfl_dask.estimators.rotation_ensemble import RotationEnsemble
 from qfl_dask.features.cube import gather
 from qfl_dask.features.kinds import FeatureKind
-from qfl_dask.features.stack import FeatureStack, mixed
+from qfl_dask.features.stack import FeatureStack
 from qfl_dask.jobs.threads import one_blas_thread
 from qfl_dask.kernels import Array
 from qfl_dask.pixels.labelled import LabelledPixels, TrainingSet
@@ -49,7 +49,7 @@ class FeatureTable:
 
     def features(self) -> Array:
         """float32 (pixels, features)."""
-        return mixed(self.stack.mixing, self.planes.T).T
+        return np.asarray(self.planes @ self.stack.mixing.T.astype(self.planes.dtype), np.float32)
 
     def fit(self, estimator: Any) -> Any:
         """A copy of any scikit-learn classifier, fitted to these pixels and their weights."""

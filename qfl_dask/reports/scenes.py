@@ -9,8 +9,8 @@ import numpy.typing as npt
 from qfl_dask.errors import InputError
 from qfl_dask.evaluation.scenes import evaluate_splits
 from qfl_dask.io.images.collection import ImageCollection
-from qfl_dask.io.images.opening import Images, as_paths
-from qfl_dask.locations import PathLike
+from qfl_dask.io.images.opening import Images
+from qfl_dask.locations import PathLike, as_paths
 from qfl_dask.reports import accuracy
 from qfl_dask.reports.delivery import deliver
 from qfl_dask.reports.plates import MISTAKES, confusion_plate, titled, verdict

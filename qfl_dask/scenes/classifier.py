@@ -21,7 +21,7 @@ from qfl_dask.estimators.linear_svm import LinearSVM
 from qfl_dask.features.quaternion.codebook import Codebook, Encoder
 from qfl_dask.features.quaternion.extractors import QuaternionExtractor, extractor_of
 from qfl_dask.features.quaternion.stores import archive_output, training_facts
-from qfl_dask.io.images.opening import Images, as_paths
+from qfl_dask.io.images.opening import Images
 from qfl_dask.io.model_store import ModelData, read_model
 from qfl_dask.io.outputs.archives import Summary
 from qfl_dask.io.outputs.models import write_once
@@ -31,7 +31,7 @@ from qfl_dask.io.stores import reading
 from qfl_dask.jobs.blocks import Blocks, blocks_of
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.devices import Device
-from qfl_dask.locations import Location, PathLike
+from qfl_dask.locations import Location, PathLike, as_paths
 from qfl_dask.presets import preset
 from qfl_dask.scenes.archives import label_archive
 from qfl_dask.scenes.descriptors import Descriptors, ImageRows, as_image_rows, describe, labels_of

@@ -16,13 +16,13 @@ from qfl_dask.features.quaternion.stores import read_codebook
 from qfl_dask.io.classes import NO_CLASS
 from qfl_dask.io.images.array_collection import image_coordinate
 from qfl_dask.io.images.collection import ImageCollection
-from qfl_dask.io.images.opening import Images, as_collection, as_paths
+from qfl_dask.io.images.opening import Images, as_collection
 from qfl_dask.io.labels.image_tables import labels_from_table
 from qfl_dask.io.outputs.archives import as_slice
 from qfl_dask.io.rasters.datasets import open_zarr_dataset
 from qfl_dask.io.stores import is_zarr, read_chunk, read_record, read_variable, store_type_of
 from qfl_dask.kernels import Array
-from qfl_dask.locations import Location, PathLike, absolute, is_path, locate, stamp
+from qfl_dask.locations import Location, PathLike, absolute, as_paths, is_path, locate, stamp
 from qfl_dask.scenes.parts import GivenEmbeddings, require_takes_images
 
 _DIMS = ("image", "feature")

@@ -30,13 +30,13 @@ from qfl_dask.features.quaternion.stores import (
 from qfl_dask.features.quaternion.word_codebook import WordCodebook
 from qfl_dask.features.quaternion.word_learning import codebook_from_sample
 from qfl_dask.io.images.collection import ImageCollection
-from qfl_dask.io.images.opening import Images, as_collection, as_paths
+from qfl_dask.io.images.opening import Images, as_collection
 from qfl_dask.io.outputs.archives import Summary
 from qfl_dask.io.outputs.models import write_once
 from qfl_dask.io.outputs.staging import Output
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.devices import Device, chosen
-from qfl_dask.locations import PathLike, locate
+from qfl_dask.locations import PathLike, as_paths, locate
 
 
 class QuaternionExtractor(Summarised, TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]

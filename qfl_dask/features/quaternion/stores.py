@@ -15,7 +15,6 @@ from qfl_dask.features.quaternion.sampling import sampled_images
 from qfl_dask.features.quaternion.word_codebook import WordCodebook
 from qfl_dask.io.classes import NO_CLASS
 from qfl_dask.io.images.collection import ImageCollection
-from qfl_dask.io.images.opening import as_paths
 from qfl_dask.io.model_store import ModelData, read_model, write_model
 from qfl_dask.io.outputs.archive_stores import archive_store_job, row_coords, write_rows
 from qfl_dask.io.outputs.archives import (
@@ -35,7 +34,7 @@ from qfl_dask.jobs.runner import compute_blocks
 from qfl_dask.jobs.scratch import Columns
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.devices import chosen
-from qfl_dask.locations import Location, PathLike, locate
+from qfl_dask.locations import Location, PathLike, as_paths, locate
 
 _VALUES_A_CHUNK, _VALUES_A_TASK, _MOST_ROWS = 1 << 20, 1 << 22, 1024
 

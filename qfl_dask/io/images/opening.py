@@ -1,6 +1,5 @@
 """Any source of images, as a collection or as an array."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -22,7 +21,7 @@ from qfl_dask.io.rasters.lazy_files import lazy_array
 from qfl_dask.io.stores import is_zarr, read_chunk, read_record, read_variable, store_type_of
 from qfl_dask.io.tables import is_table
 from qfl_dask.kernels import Array
-from qfl_dask.locations import Location, PathLike, absolute, is_path, locate, stamp
+from qfl_dask.locations import Location, PathLike, absolute, as_paths, locate, stamp
 
 Images: TypeAlias = (
     "PathLike | Sequence[PathLike] | xr.DataArray | da.Array | Array | ImageCollection"
@@ -57,18 +56,6 @@ def _from_array(array: xr.DataArray | da.Array | Array, source: str) -> ArrayCol
             array = np.ma.filled(array.astype(np.result_type(array, np.float32)), np.nan)
         array = xr.DataArray(array, dims=DIMS)
     return ArrayCollection.of(array, source)
-
-
-def as_paths(images: object) -> list[str]:
-    """The paths that `images` names; none if it is an array."""
-    if isinstance(images, np.ndarray) and images.ndim == 1 and images.dtype.kind in "OU":
-        images = images.tolist()
-    items: Sequence[Any] = (
-        images if isinstance(images, Sequence) and not isinstance(images, str) else [images]
-    )
-    if all(map(is_path, items)):
-        return [os.path.expanduser(str(item)) for item in items]  # noqa: PTH111 (keeps it as typed)
-    return []
 
 
 def as_collection(images: Images, fold: int | None = None) -> ImageCollection:

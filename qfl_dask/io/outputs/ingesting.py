@@ -6,7 +6,7 @@ from typing import Any
 import xarray as xr
 
 from qfl_dask.errors import AlreadyFinished, InputError
-from qfl_dask.io.images.opening import as_collection, as_paths
+from qfl_dask.io.images.opening import as_collection
 from qfl_dask.io.outputs.archive_stores import ingest_images
 from qfl_dask.io.outputs.archives import Summary
 from qfl_dask.io.outputs.maps import Origin, ingest_raster
@@ -14,7 +14,7 @@ from qfl_dask.io.outputs.staging import Inputs, Output
 from qfl_dask.io.rasters.opening import is_raster, open_raster
 from qfl_dask.io.rasters.raster_lists import open_rasters, require_not_bands
 from qfl_dask.io.tables import is_table
-from qfl_dask.locations import PathLike, locate
+from qfl_dask.locations import PathLike, as_paths, locate
 
 
 def ingest(
