@@ -160,10 +160,10 @@ def gather(
 
     Of each tile, only the rectangle that holds its share of those pixels is computed.
     """
-    parts, orders = [], []
+    parts = []
     for number, (cube, _, y, x) in enumerate(wanted):
         tiles = cube.tile_at(y, x)
-        orders.append(order := np.argsort(tiles, kind="stable"))
+        order = np.argsort(tiles, kind="stable")
         distinct, firsts = np.unique(tiles[order], return_index=True)
         runs = zip(distinct.tolist(), np.split(order, firsts[1:]), strict=False)
         parts += [(number, cube.tiling[tile], rows) for tile, rows in runs]
@@ -179,10 +179,12 @@ def gather(
 
     needs = [needed for _, planes, *_ in wanted for some in planes for needed in some.needs]
     found = compute_blocks(Blocks(f"gather-{uuid.uuid4().hex}", (len(parts),), task, needs), title)
-    by_cube: list[list[Array]] = [[] if len(y) else [found[0][:0]] for _, _, y, _ in wanted]
-    for (number, *_), table in zip(parts, found, strict=True):
-        by_cube[number].append(table)
-    return [np.concatenate(x)[np.argsort(order)] for x, order in zip(by_cube, orders, strict=True)]
+    tables = [found[0][:0]] * len(wanted)
+    for (number, _, rows), values in zip(parts, found, strict=True):
+        if not len(tables[number]):
+            tables[number] = np.empty((len(wanted[number][2]), values.shape[1]), values.dtype)
+        tables[number][rows] = values
+    return tables
 
 
 def coords_of(raster: xr.DataArray) -> dict[Any, Any]:
