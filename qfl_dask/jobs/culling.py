@@ -79,15 +79,16 @@ class TaskSource:
         }
         renamed = {}
         for key, node in graph.items():
+            name: Any = new.get(key, key)
             inputs = {old: new[old] for old in self.inputs_of([node]) if old in new}
             if isinstance(node, Alias):
-                node = Alias(new.get(key, key), new.get(node.target, node.target))
+                node = Alias(name, new.get(node.target, node.target))
             elif isinstance(node, Task):
-                node = node.substitute(inputs, key=new.get(key, key))
+                node = node.substitute(inputs, key=name)
             else:  # data, or one of the tuples that some of Dask's operations still make
                 for old in inputs:
                     node = dask.core.subs(node, old, new[old])
-            renamed[new.get(key, key)] = node
+            renamed[name] = node
         return renamed
 
 

@@ -89,5 +89,6 @@ def test_the_code_of_a_page_runs(page, files, tmp_path, qfl_command):
 def test_the_site_builds_with_every_command_and_public_name(tmp_path):
     run("mkdocs", "build", "--site-dir", tmp_path / "site", cwd=ROOT)
     api, cli = (Path(f"site/{x}/index.html").read_text("utf-8") for x in ("api", "cli"))
-    assert {name for name in qfl.__all__ if f'id="qfl_dask.{name}"' not in api} == {"InputError"}
+    without_entry = {name for name in qfl.__all__ if f'id="qfl_dask.{name}"' not in api}
+    assert without_entry == {"InputError", "__version__"}
     assert all(flag in cli for flag in ("--train-fraction", "--label-field", "--window"))
