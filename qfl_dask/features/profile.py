@@ -19,7 +19,7 @@ from qfl_dask.kernels.morphology.profiles import profile, rims
 from qfl_dask.kernels.patch_basis import principal_components
 
 MAX_RADIUS = 128
-MOST_TILES_TO_TRAIN_ON = 256
+MOST_TILES_TO_TRAIN_ON = 4096  # 16,384 pixels a side, more than a Sentinel-2 tile
 
 
 def _crop(planes: Array, core: tuple[slice, slice]) -> Array:

@@ -22,6 +22,7 @@ def watch(event, arguments):
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it
     sys.addaudithook(watch)
     sys.argv[1:4] = []
     main()
