@@ -12,8 +12,8 @@ from dask.task_spec import Task, TaskRef
 
 from qfl_dask.errors import InputError, few, require_classes
 from qfl_dask.io.classes import typed_classes
-from qfl_dask.io.labels.burning import DISPUTED, NO_SHAPE, UNLABELLED
-from qfl_dask.jobs.blocks import Blocks, Index
+from qfl_dask.io.labels.burning import DISPUTED, NO_SHAPE, UNLABELLED, blocks_to_read
+from qfl_dask.jobs.blocks import Blocks
 from qfl_dask.jobs.runner import compute_blocks
 from qfl_dask.jobs.tiling import TILE_SIZE
 from qfl_dask.jobs.windows import block_edges
@@ -92,7 +92,7 @@ class _LayerReader:
         self.shapes = da.full(labels.shape, NO_SHAPE, dtype=np.int32, chunks=self.classes.chunks)
         if "shape" in labels.coords:
             self.shapes = da.asarray(labels.coords["shape"].data).rechunk(self.classes.chunks)
-        self.indices: list[Index] = list(np.ndindex(self.classes.numblocks))
+        self.indices = blocks_to_read(labels)
         self.n_disputed = 0
 
     def _run(self, function: Callable[..., Any], title: str, *arguments: Any) -> list[Any]:

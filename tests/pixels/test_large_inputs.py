@@ -10,13 +10,14 @@ import pytest
 
 import qfl_dask as qfl
 from qfl_dask.features import profile, reconstruction, statistics
+from qfl_dask.io.labels.burning import blocks_to_read
 from qfl_dask.jobs import runner, tiling
 from qfl_dask.jobs.blocks import blocks_of
 from qfl_dask.jobs.culling import TaskSource
 from qfl_dask.jobs.scratch import Scratch
 from qfl_dask.pixels import label_sample
 from qfl_dask.pixels.labelled import read_training_set
-from tests.support import fields, small_recipe
+from tests.support import GRID, fields, ground_box, small_recipe, write_shapes, write_tiff
 
 CUBE, TRUTH, LABELS = fields(bands=4)
 
@@ -155,3 +156,14 @@ def test_evaluation_samples_enough_of_a_small_class(monkeypatch):
     model = qfl.PixelClassifier([qfl.Spectrum()], qfl.RotationEnsemble(n_estimators=1))
     result = qfl.evaluate_pixels(labels[..., None], labels, model=model, per_class=1500, repeats=1)
     assert result["training_pixels"] == {"1": 1500, "2": 1500}
+
+
+def test_only_blocks_that_a_shape_reaches_are_read_until_the_labels_change(tmp_path):
+    write_tiff(tmp_path / "wide.tif", np.zeros((3000, 5000, 1), np.uint8), **GRID)
+    write_shapes(
+        "l.gpkg", [ground_box(9, 9, 20, 20), ground_box(2100, 4090, 2110, 4100)], crop=[1, 2]
+    )
+    labels = qfl.open_labels("l.gpkg", like="wide.tif", field="crop")
+    assert blocks_to_read(labels) == [(0, 0), (2, 3), (2, 4)]
+    labels[2999, 0] = 2
+    assert len(blocks_to_read(labels)) == 15

@@ -18,6 +18,7 @@ from qfl_dask.io.labels.vector_files import Shapes
 from qfl_dask.io.rasters.grids import Grid, transformer
 from qfl_dask.jobs.blocks import Blocks
 from qfl_dask.jobs.tiling import TILE_SIZE, Tile, Tiling
+from qfl_dask.jobs.windows import block_edges
 from qfl_dask.kernels import Array
 
 UNLABELLED = np.iinfo(np.int64).min
@@ -75,6 +76,13 @@ def _burn_task(tree: shapely.STRtree, ranks: Array, tiling: Tiling, row: int, co
     return Task(None, _burn, tree.geometries[near], near + 1, ranks[near], tile)
 
 
+def _blocks_reached(tree: shapely.STRtree, chunks: Any) -> list[tuple[int, int]]:
+    """The row and column of each block that meets the bounds of a shape."""
+    y, x = np.array(block_edges(chunks[0]))[:, None], np.array(block_edges(chunks[1]))
+    boxes = shapely.box(x[:-1], y[:-1], x[1:], y[1:])
+    return [divmod(at, len(x) - 1) for at in np.unique(tree.query(boxes.ravel())[0]).tolist()]
+
+
 def _classes_of(numbers: Array, table: Array) -> Array:
     """Each pixel's class, from its shape's number. A block with no shape still takes no memory."""
     if not any(numbers.strides):
@@ -119,7 +127,7 @@ def burn(shapes: Shapes, source: str, cube: xr.DataArray, unlabelled: int | None
     ids = ids[owners]
     ranks, tiling = np.unique(ids, return_inverse=True)[1], Tiling(height, width, 4 * TILE_SIZE)
     name = f"burn-{tokenize(shapely.to_wkb(pixels).tolist(), ranks, height, width)}"
-    task = partial(_burn_task, shapely.STRtree(pixels), ranks, tiling)
+    task = partial(_burn_task, tree := shapely.STRtree(pixels), ranks, tiling)
     numbers = Blocks(name, tiling.shape, task).as_array(tiling.chunks, np.int32)
     table = np.concatenate([[UNLABELLED], ids, [UNLABELLED]])
     classes = numbers.map_blocks(_classes_of, table, meta=np.empty((0, 0), np.int64))
@@ -135,4 +143,12 @@ def burn(shapes: Shapes, source: str, cube: xr.DataArray, unlabelled: int | None
         points = np.column_stack([y, x, ids[~shapely.is_empty(pixels)]])  # two may share a pixel
         attrs["points"] = points[(y >= 0) & (y < height) & (x >= 0) & (x < width)]
     attrs |= {"class_names": names, "numbered_by_name": True} if names else {}
-    return xr.DataArray(classes, {"shape": (("y", "x"), numbers)}, ("y", "x"), attrs=attrs)
+    labels = xr.DataArray(classes, {"shape": (("y", "x"), numbers)}, ("y", "x"), attrs=attrs)
+    labels.encoding["blocks_reached"] = {classes.name: _blocks_reached(tree, classes.chunks)}
+    return labels
+
+
+def blocks_to_read(labels: xr.DataArray) -> list[tuple[int, ...]]:
+    """The blocks that may hold a label: all, unless the array is still just as `burn` made it."""
+    reached = labels.encoding.get("blocks_reached", {}).get(labels.data.name)
+    return list(reached or np.ndindex(labels.data.numblocks))
