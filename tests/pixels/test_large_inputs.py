@@ -159,11 +159,10 @@ def test_evaluation_samples_enough_of_a_small_class(monkeypatch):
 
 
 def test_only_blocks_that_a_shape_reaches_are_read_until_the_labels_change(tmp_path):
-    write_tiff(tmp_path / "wide.tif", np.zeros((3000, 5000, 1), np.uint8), **GRID)
-    write_shapes(
-        "l.gpkg", [ground_box(9, 9, 20, 20), ground_box(2100, 4090, 2110, 4100)], crop=[1, 2]
-    )
-    labels = qfl.open_labels("l.gpkg", like="wide.tif", field="crop")
+    write_tiff(cube := tmp_path / "wide.tif", np.zeros((3000, 5000, 1), np.uint8), **GRID)
+    boxes = [ground_box(9, 9, 20, 20), ground_box(2100, 4090, 2110, 4100)]
+    write_shapes(shapes := tmp_path / "fields.gpkg", boxes, crop=[1, 2])
+    labels = qfl.open_labels(shapes, like=cube, field="crop")
     assert blocks_to_read(labels) == [(0, 0), (2, 3), (2, 4)]
     labels[2999, 0] = 2
     assert len(blocks_to_read(labels)) == 15
