@@ -46,14 +46,16 @@ def train(work):
         model = qfl.PixelClassifier.from_preset("paper").fit(cube.astype(np.int16), labels)
     model.save(work / "model")
 
-    centre, rotations, arrays = fold.call_args.args
+    # The trees were grown on features. The peer reads the planes that those are mixed from.
+    (feature_centre, rotations, arrays), mixing = fold.call_args.args, model.stack_.mixing.toarray()
+    centre = np.linalg.lstsq(mixing, feature_centre)[0]
     trees, rows = [], []
     for rotation, tree in zip(
         rotations, (grown[x.thresholds.tobytes()] for x in arrays), strict=True
     ):
         used = np.unique(tree.tree_.feature[tree.tree_.feature >= 0])
         trees.append((tree, slice(len(rows), len(rows) + len(used)), used))
-        rows += list(rotation[used])
+        rows += list(rotation[used] @ mixing)
     profile = model.kinds_[2]
     numbers = {"centre": centre, "rotation": np.transpose(rows), "axes": profile.axes}
     numbers = {
