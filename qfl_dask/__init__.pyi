@@ -1,7 +1,9 @@
 from .demo import run_demo as run_demo
 from .errors import InputError as InputError
+from .estimators.kernel_ensemble import KernelRotationEnsemble as KernelRotationEnsemble
 from .estimators.linear_svm import LinearSVM as LinearSVM
 from .estimators.rotation_ensemble import RotationEnsemble as RotationEnsemble
+from .features.broad_bands import BroadBands as BroadBands
 from .features.kinds import BandMixture as BandMixture
 from .features.kinds import FeatureKind as FeatureKind
 from .features.kinds import SpectralGradient as SpectralGradient
@@ -10,6 +12,8 @@ from .features.profile import MorphologicalProfile as MorphologicalProfile
 from .features.quaternion.extractors import QuaternionFeatures as QuaternionFeatures
 from .features.quaternion.extractors import QuaternionMoments as QuaternionMoments
 from .features.scales import EdgeAwareScales as EdgeAwareScales
+from .features.words import QuaternionTexture as QuaternionTexture
+from .features.words import SpectralWords as SpectralWords
 from .inspection import info as info
 from .io.images.opening import open_images as open_images
 from .io.labels.opening import open_labels as open_labels

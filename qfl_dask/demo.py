@@ -53,7 +53,7 @@ def _map_and_report() -> tuple[xr.DataArray, Report]:
         view = false_colour(cube)
         features = QuaternionFeatures(n_words=100).fit(view[None])
         yield "Map", Plate(pictures.maps(mapped, view, truth), "White ground has no label.")
-        yield "Confidence", Plate(pictures.confidence(mapped), "The winning share of the votes.")
+        yield "Confidence", Plate(pictures.confidence(mapped), "The winning class's probability.")
         yield confusion_plate(result)
         yield "Filters", Plate(pictures.filters(features), "Learned from the imagery alone.")
 

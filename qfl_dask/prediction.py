@@ -48,12 +48,14 @@ class Prediction:
     finished : those that were there already, from the same inputs and settings.
     problems : a message for each raster that has no new map, or image that has no label.
     table : the counts of a table's rows, or None for maps.
+    unclassified : for each map that it wrote, the share of the pixels with data that got no class.
     """
 
     written: dict[Location, tuple[int, ...]] = field(default_factory=dict)
     finished: list[Location] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     table: "Summary | None" = None
+    unclassified: dict[Location, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -67,10 +69,14 @@ class Results:
     step: int | None
     zarr_format: ZarrFormat
     map_format: str
+    # These are in the receipt only where they are set, so that earlier receipts still hold.
+    novelty: bool = field(repr=False)
+    pixel_options: dict[str, Any] = field(repr=False)
 
     @property
     def layers(self) -> list[str]:
         wanted = {"map": True, "confidence": self.confidence, "probability": self.probabilities}
+        wanted["novelty"] = self.novelty
         return [name for name, is_wanted in wanted.items() if is_wanted]
 
 
@@ -94,9 +100,13 @@ class _Mapper:
         self.facts = {"setting": results, "model": model.fingerprint}
         if layers:
             self.facts["layer"] = tokenize(layers)
-        if results.layers != ["map"] and hasattr(model, "require_probabilities"):
+        if results.novelty or results.pixel_options:
+            self.facts["setting"] = results, results.novelty, results.pixel_options
+        if results.novelty:
+            model.require_novelty()
+        if (results.confidence or results.probabilities) and results.window is None:
             model.require_probabilities()
-        self.classify: Callable[..., xr.Dataset] = model.classify
+        self.classify: Callable[..., xr.Dataset] = partial(model.classify, **results.pixel_options)
         if results.window is not None:
             own = getattr(model.features, "device", "auto")
             self.facts["device"] = chosen(own if model.device == "auto" else model.device)
@@ -108,7 +118,9 @@ class _Mapper:
         mapped = self.classify(cube, min_confidence=self.results.min_confidence)
         mapped = mapped.assign({name: layer(mapped) for name, layer in self.own_layers.items()})
         try:
-            write_map_from(mapped[self.layers], output, self.results.zarr_format, origin)
+            share = write_map_from(mapped[self.layers], output, self.results.zarr_format, origin)
+            if share is not None:
+                self.done.unclassified[output.path] = share
             self.done.written[output.path] = mapped["map"].shape
         except AlreadyFinished:
             self.done.finished.append(output.path)
@@ -152,6 +164,7 @@ class _Mapper:
             dict(sorted(self.done.written.items(), key=str)),
             sorted(self.done.finished, key=str),
             [problems[number] for number in sorted(problems)],
+            unclassified=self.done.unclassified,
         )
 
 
@@ -162,8 +175,11 @@ def predict(
     *,
     confidence: bool = False,
     probabilities: bool = False,
+    novelty: bool = False,
     layers: Mapping[str, Layer] | None = None,
     min_confidence: float | None = None,
+    max_novelty: float = 1,
+    match_radiometry: bool = False,
     window: int | None = None,
     step: int | None = None,
     zarr_format: ZarrFormat = 3,
@@ -183,6 +199,8 @@ def predict(
         returns. On a cluster, several rasters are mapped side by side.
     path : `.tif` or `.zarr` for a map, a folder for several, or `.csv`, `.gpkg` or `.parquet`.
     confidence, probabilities : also write these, as `write_map` does or as a table's columns.
+    novelty : also map how unlike a pixel model's labels each pixel is.
+    max_novelty, match_radiometry : as for `PixelClassifier.classify`.
     layers : more layers for each map, by name. Each is a function of what `classify` gives.
     min_confidence : below this probability, the result is "unclassified".
     window, step : map rasters with a scene model, in windows of this side and this far apart.
@@ -204,9 +222,13 @@ def predict(
         model = load(model, trusted=trusted)
     if not hasattr(model, "classify") or not hasattr(model, "classes_"):
         raise InputError(f"`model` must be a fitted classifier of qfl, not {type(model).__name__}.")
+    pixel_options: dict[str, Any] = {"match_radiometry": True} if match_radiometry else {}
+    pixel_options |= {} if max_novelty == 1 else {"max_novelty": max_novelty}
     if not hasattr(model, "classify_windows"):
         if window is not None or step is not None:
             raise InputError("This model maps each pixel, so it takes no `window` or `step`.")
+    elif novelty or pixel_options:
+        raise InputError(f"`{next(iter(pixel_options), 'novelty')}` is for pixel models.")
     elif device != "auto":
         model = copy.copy(model).set_params(device=device)
 
@@ -224,7 +246,15 @@ def predict(
             return Prediction({}, [output.path], table.problems, table)
         return Prediction({output.path: (table.n_rows,)}, [], table.problems, table)
     results = Results(
-        confidence, probabilities, min_confidence, window, step, zarr_format, map_format
+        confidence,
+        probabilities,
+        min_confidence,
+        window,
+        step,
+        zarr_format,
+        map_format,
+        novelty,
+        pixel_options,
     )
     mapper = _Mapper(model, results, layers or {})
     if isinstance(inputs, RasterList):

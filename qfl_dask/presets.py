@@ -13,14 +13,19 @@ class Preset(NamedTuple):
 
 # Each job's parts are imported late, so that a command loads the kernels of only its own.
 def _for_pixels() -> dict[str, Preset]:
+    from qfl_dask.estimators.kernel_ensemble import KernelRotationEnsemble
     from qfl_dask.estimators.rotation_ensemble import RotationEnsemble
+    from qfl_dask.features.broad_bands import BroadBands
     from qfl_dask.features.kinds import SpectralGradient, Spectrum
     from qfl_dask.features.profile import MorphologicalProfile
     from qfl_dask.features.scales import EdgeAwareScales
+    from qfl_dask.features.words import QuaternionTexture, SpectralWords
 
-    plain_profile = MorphologicalProfile(radii=(1, 2, 4, 8, 12), by_reconstruction=False)
     return {
-        "default": Preset([Spectrum(), EdgeAwareScales(), plain_profile], RotationEnsemble()),
+        "default": Preset(
+            [BroadBands(), EdgeAwareScales(), QuaternionTexture(), SpectralWords()],
+            KernelRotationEnsemble(),
+        ),
         "paper": Preset(
             [Spectrum(), SpectralGradient(), MorphologicalProfile(differential=True)],
             RotationEnsemble(

@@ -66,7 +66,7 @@ def fields(height=45, width=50, bands=12, seed=0):
 
 def small_recipe(profile="reconstruction", **changes):
     if profile == "default":
-        return qfl.PixelClassifier.from_preset("default", n_estimators=5)
+        return qfl.PixelClassifier()
     changes = {
         "radii": [1, 3, 6],
         "n_estimators": 5,

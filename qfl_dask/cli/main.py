@@ -51,8 +51,14 @@ class ResultFlags:
     """Also map the confidence: NAME.confidence.tif, or a variable in zarr."""
     probabilities: bool = False
     """Also write each class's probability: NAME.probability.tif, a variable, or columns."""
+    novelty: bool = False
+    """Also map how unlike the labels each pixel is: NAME.novelty.tif, or a variable."""
     min_confidence: float | None = None
     """Below this probability, from 0 to 1, the result is 'unclassified'."""
+    max_novelty: float = 1
+    """Above this novelty a pixel is 'unclassified'. With inf, any ground gets a class."""
+    match_radiometry: bool = False
+    """For the same ground on another date: match each band's median and spread to training's."""
     window: int | None = None
     """Map rasters with a scene model, in windows of this many pixels a side."""
     step: int | None = None
@@ -105,6 +111,8 @@ def predict(
         return report_archive(done.table, destination.path)
     for path, shape in done.written.items():
         print("Wrote {}: {:,}×{:,} pixels.".format(path, *shape))
+        if path in done.unclassified:
+            print(f"  {done.unclassified[path]:.1%} of those with data are unclassified.")
     for path in done.finished:
         print(AlreadyFinished(path))
     total = len(done.written) + len(done.finished) + len(done.problems)

@@ -32,9 +32,9 @@ class MethodFlags:
     random_state: Annotated[int, Parameter(name="--seed")] = 0
     """The seed of every random choice."""
     rotation: RotationName | None = None
-    """How each subset of features is transformed."""
+    """Use trees, and transform each subset of features so."""
     profile: ProfileName | None = None
-    """Openings and closings by reconstruction, or plain."""
+    """Openings and closings by reconstruction, or plain. The default preset has none."""
     profile_components: int | None = None
     """The principal components that get a profile."""
     radii: str | None = None
@@ -42,11 +42,11 @@ class MethodFlags:
     weights: str | None = None
     """Of each group of features, such as 1,1,10 for paper; or auto, from the labels."""
     n_estimators: Annotated[int | None, Parameter(name="--trees")] = None
-    """T, the members of the ensemble."""
+    """T, the number of trees."""
     n_subsets: Annotated[int | None, Parameter(name="--subsets")] = None
     """K, the parts that each kind of feature is cut into."""
     n_components: Annotated[int | None, Parameter(name="--components")] = None
-    """d, the components kept from each part."""
+    """d, the components kept from each part, or by each of the default's members."""
     n_neighbours: Annotated[int | None, Parameter(name="--neighbours")] = None
     """Of a sample, in the graph methods."""
     ridge: float | None = None
@@ -66,8 +66,14 @@ class MethodFlags:
                 "Write --radii like 1-30 or 2,4,8, and --weights like 1,1,10."
             ) from None
         model = qfl.PixelClassifier.from_preset(**changes)
-        if model.ensemble.rotation == "discriminant" and changes.keys() & {"ridge", "n_neighbours"}:
+        rotation = getattr(model.ensemble, "rotation", None)
+        if rotation in (None, "discriminant") and changes.keys() & {"ridge", "n_neighbours"}:
             raise InputError("--ridge and --neighbours are for graph methods. Add a --rotation.")
+        if rotation and self.preset == "default":
+            print(
+                "--rotation, --trees, --subsets and --weights are for trees, so trees replace the "
+                "default's kernel machines. They are usually less accurate on unlabelled ground."
+            )
         return model
 
 
@@ -89,7 +95,7 @@ def train(
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
     """Train a model on the labelled pixels of one or more rasters."""
-    from qfl_dask.reports.accuracy import left_out_parts
+    from qfl_dask.reports.accuracy import left_out_parts, unlike_part
 
     model, inputs, path = method.model(), labelling.rasters(rasters, reading), destination.path
     options: dict[str, Any] = {"overwrite": destination.overwrite, "scratch": computing.scratch}
@@ -102,8 +108,13 @@ def train(
         print(f"  {number} {model.class_names_.get(number, '')}".rstrip() + f": {count:,}")
     for sentence in left_out_parts(model.left_out_):
         print(sentence)
-    if dropped := sorted(set(range(bands.layout.count)) - set(bands.used)):
+    if dropped := sorted(set(range(bands.layout.count)) - {*bands.used, *model.smooth_bands_}):
         print(f"Unused, as bad or without data: band(s) {few((x + 1 for x in dropped), 60)}.")
+    if smooth := few(x + 1 for x in model.smooth_bands_):
+        print(
+            f"Unused, as smooth and no better than chance at parting the classes: band(s) {smooth}."
+        )
+    print(unlike_part(model.unlike_share_))
 
 
 @app.command(sort_key=2)

@@ -57,10 +57,10 @@ class Reading:
     """Names for the bands, by which a model finds its own."""
     nodata: float | None = None
     """A fill value that the file does not declare."""
-    scale: float = 1
-    """A factor for the values, after any that the file declares."""
-    offset: float = 0
-    """Added after the scale."""
+    scale: float | None = None
+    """A factor for the values, after any that the file declares. Default: the model's, or 1."""
+    offset: float | None = None
+    """Added after the scale. Default: the model's, or 0."""
     resolution: float | None = None
     """The side of a pixel, in the units of the CRS. Default: the finest band's."""
     mask: list[str] | None = None

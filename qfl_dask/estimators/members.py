@@ -10,7 +10,6 @@ import numpy as np
 
 from qfl_dask.jobs.threads import one_blas_thread
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.counterexamples import Counterexamples
 from qfl_dask.kernels.discriminants import fisher_rotation
 from qfl_dask.kernels.forest import LEAF, Tree
 from qfl_dask.kernels.random_trees import grow_random_tree
@@ -40,7 +39,6 @@ class TrainingRows:
     groups: Array  # (features,)
     targets: Array  # (rows,) from 0
     weights: Array  # (groups,)
-    counterexamples: Counterexamples
 
     @cached_property
     def class_rows(self) -> list[Array]:
@@ -53,7 +51,7 @@ class TrainingRows:
 
 def grow_tree(table: Array, targets: Array, seed: int) -> "DecisionTreeClassifier":
     """CART with the Gini index, grown until its leaves are pure."""
-    from sklearn.tree import DecisionTreeClassifier  # late: the default preset does without it
+    from sklearn.tree import DecisionTreeClassifier  # late: most jobs do without it
 
     return DecisionTreeClassifier(random_state=seed).fit(table, targets)
 
@@ -118,9 +116,9 @@ def discriminant_member(
     seen = list(compress(training.group_columns.values(), is_seen))
     few = [rows[:_ROWS_A_CLASS_TO_ROTATE] for rows in drawn]
     rotation = fisher_rotation(table, few, seen, n_subsets, n_directions, random)
-    rows, targets = training.counterexamples.added_to(table, training.targets, drawn, random)
+    rows = np.concatenate(drawn)
     # Random thresholds, since a Fisher direction already lies across its classes' boundary.
-    return Member(rotation, grow_random_tree(rows, rotation, targets, random))
+    return Member(rotation, grow_random_tree(table[rows], rotation, training.targets[rows], random))
 
 
 @one_blas_thread

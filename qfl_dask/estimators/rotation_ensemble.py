@@ -29,7 +29,6 @@ from qfl_dask.jobs.blocks import Constant
 from qfl_dask.jobs.runner import compute_tasks
 from qfl_dask.jobs.threads import one_blas_thread
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.counterexamples import Counterexamples
 from qfl_dask.kernels.discriminants import kind_chances, within_class_scales
 from qfl_dask.kernels.forest import Forest
 from qfl_dask.kernels.kind_weights import weigh_kinds
@@ -46,7 +45,7 @@ _QUICK_MEMBERS_A_TASK = 5
 class RotationEnsemble(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Decision trees, each on its own rotation of a table's features, that vote.
 
-    The defaults are those of the default preset. The paper's are
+    The paper's parameters are
     `RotationEnsemble("mlpa", n_estimators=20, n_subsets=5, n_components=10)`. With any rotation but
     "discriminant", each group of features is scaled as a whole; put a scaler in front if the
     columns of a group have different units.
@@ -126,7 +125,6 @@ class RotationEnsemble(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         sample_weight: npt.ArrayLike | None = None,
         *,
         regions: Array | None = None,
-        is_spectral: Array | None = None,
     ) -> Self:
         """Train the members, as parallel tasks.
 
@@ -134,7 +132,6 @@ class RotationEnsemble(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         ----------
         sample_weight : a row of weight 3 counts as three such rows, and one of weight 0 as none.
         regions : for pixels, a number for each row. Rows of one region are not independent.
-        is_spectral : for pixels, the columns that describe a pixel and not its surroundings.
         """
         table, labels = validate_data(self, X, y, dtype=_FLOATS)
         check_classification_targets(labels)
@@ -151,9 +148,7 @@ class RotationEnsemble(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             table, targets = table[order], targets[order]
         else:
             regions = regions[rows]
-        if is_spectral is None or self.rotation != "discriminant":
-            is_spectral = np.zeros(table.shape[1], bool)
-        self._train(table, targets, groups, regions, is_spectral)
+        self._train(table, targets, groups, regions)
         return self
 
     def _weights(self, table: Array, targets: Array, groups: Any, regions: Array) -> Array:
@@ -170,9 +165,7 @@ class RotationEnsemble(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return weigh_kinds(views, targets[rows])
 
     @one_blas_thread
-    def _train(
-        self, features: Array, targets: Array, groups: Any, regions: Array, is_spectral: Array
-    ) -> None:
+    def _train(self, features: Array, targets: Array, groups: Any, regions: Array) -> None:
         centre = features.mean(axis=0, dtype=np.float64)
         table = np.subtract(features, centre, out=np.empty(features.shape, np.float32))
         table[:, np.ptp(features, axis=0) == 0] = 0
@@ -186,10 +179,7 @@ class RotationEnsemble(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             member, per_task = partial(members.subset_member, method, self.n_subsets), 1
         table *= scales
 
-        sizes = np.bincount(targets).clip(max=members.ROWS_A_CLASS)
-        random = np.random.default_rng(self.random_state)
-        extra = Counterexamples.find(table, is_spectral, targets, regions, sizes, random)
-        training = members.TrainingRows(table, groups.codes, targets, weights, extra)
+        training = members.TrainingRows(table, groups.codes, targets, weights)
         shared = Constant.of(f"training-{uuid.uuid4().hex}", training)
         numbers, common = range(self.n_estimators), (member, shared.ref(), self.random_state)
         tasks = [

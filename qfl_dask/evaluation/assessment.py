@@ -12,7 +12,7 @@ from qfl_dask.errors import MAX_CLASSES, InputError, few
 from qfl_dask.evaluation.metrics import confusion_matrix, summarise
 from qfl_dask.features.cube import Cube, TilePlanes, gather
 from qfl_dask.features.validity import is_data
-from qfl_dask.io.classes import spelling_key
+from qfl_dask.io.classes import UNCLASSIFIED, spelling_key
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.jobs.runner import compute_blocks
 from qfl_dask.jobs.tiling import Tile
@@ -62,13 +62,14 @@ def in_map_numbers(
 ) -> Array:
     """Classes with names are matched by name. One that the map lacks gets a number of its own."""
     theirs = labels.attrs.get("class_names", {})
-    if labels.attrs.get("numbered_by_name") and not names:
+    has_names = bool(set(names.values()) - {UNCLASSIFIED})
+    if labels.attrs.get("numbered_by_name") and not has_names:
         raise InputError(
             f"{labels.encoding['source']} names its classes, but {source} only numbers "
             "them. Give `field` a column of those numbers."
         )
     distinct, indices = np.unique(classes, return_inverse=True)
-    if not names or not set(distinct.tolist()) <= set(theirs):
+    if not has_names or not set(distinct.tolist()) <= set(theirs):
         return classes
     numbers = {spelling_key(name): number for number, name in names.items()}
     if numbers.keys().isdisjoint(map(spelling_key, theirs.values())):

@@ -27,13 +27,25 @@ from qfl_dask.jobs.scheduling import as_one_task
 from qfl_dask.kernels import Array
 from qfl_dask.pixels.labelled import WITHOUT_DATA, TrainingSet
 from qfl_dask.pixels.mapping import class_probabilities
-from qfl_dask.pixels.table import FeatureTable, is_foldable
+from qfl_dask.pixels.novelty import PixelNovelty
+from qfl_dask.pixels.table import FeatureTable, is_foldable, is_ours, is_stacked
+
+_FOREST_TREES, _FOREST_ROWS = 50, 3000
 
 
 def nearest_by_position(positions: Array, targets: Array, training: Array, tested: Array) -> Array:
     """The class of the nearest training pixel: what a split gives away with no imagery at all."""
     _, nearest = KDTree(positions[training]).query(positions[tested])
     return np.asarray(targets[training][nearest])
+
+
+def plain_forest(spectra: Array, targets: Array, unknown: Array, seed: int) -> Array:
+    """What a random forest on the bands alone answers: the method that most analysts start from."""
+    from sklearn.ensemble import RandomForestClassifier  # late: it is slow to import
+
+    rows = np.random.default_rng(seed).permutation(len(targets))[:_FOREST_ROWS]
+    forest = RandomForestClassifier(_FOREST_TREES, random_state=seed)
+    return np.asarray(forest.fit(spectra[rows], targets[rows]).predict(unknown))
 
 
 def tree_baselines(
@@ -65,6 +77,7 @@ class Trial(NamedTuple):
     seed: int
     number: int
     with_tree_baselines: bool
+    with_forest: bool = False
 
 
 @dataclass(frozen=True)
@@ -73,16 +86,15 @@ class Outcome:
 
     answers: Answers
     baselines: dict[str, Array]  # their answers
-    member_hits: Array | None  # (members, tested pixels), for a rotation ensemble
+    member_hits: list[Array]  # for a rotation ensemble, each fold's (members, tested pixels)
     sizes: Array  # the most training pixels that each class had
 
     @classmethod
     def joined(cls, folds: Sequence["Outcome"]) -> "Outcome":
-        hits = [fold.member_hits for fold in folds if fold.member_hits is not None]
         return cls(
             Answers.joined(fold.answers for fold in folds),
             {x: np.concatenate([fold.baselines[x] for fold in folds]) for x in folds[0].baselines},
-            np.hstack(hits) if hits else None,
+            [hits for fold in folds for hits in fold.member_hits],
             np.max([fold.sizes for fold in folds], axis=0),
         )
 
@@ -94,19 +106,24 @@ def _run_fold(
     known, unknown, estimator = table.take(training), table.take(tested), clone(trial.estimator)
     if "random_state" in estimator.get_params():
         estimator.set_params(random_state=seed)
-    fitted, hits = known.fit(estimator), None
+    fitted, hits = known.fit(estimator), []
     probabilities = np.zeros((tested.sum(), len(classes)))
     if is_foldable(fitted):
         choices = np.searchsorted(classes, fitted.predict_members(unknown.planes).T)
         for chosen in choices:
             probabilities[np.arange(len(chosen)), chosen] += 1
-        probabilities, hits = probabilities / len(choices), choices == targets[tested]
+        probabilities, hits = probabilities / len(choices), [choices == targets[tested]]
     else:
         columns = np.searchsorted(classes, fitted.classes_)
-        probabilities[:, columns] = class_probabilities(fitted, unknown.features())
+        probabilities[:, columns] = class_probabilities(fitted, features := unknown.features())
+        if is_stacked(fitted):
+            hits = [unknown.pixels.classes == fitted.predict_members(features).T]
     baselines = {}
     if trial.with_tree_baselines:
         baselines = dict(tree_baselines(known, targets[training], unknown, seed))
+    if trial.with_forest:
+        spectra = known.pixels.spectra, unknown.pixels.spectra
+        baselines["random forest"] = plain_forest(spectra[0], targets[training], spectra[1], seed)
     positions = table.pixels.positions
     baselines["position only"] = nearest_by_position(positions, targets, training, tested)
     answers = Answers.of(np.flatnonzero(tested), targets[tested], probabilities)
@@ -144,9 +161,19 @@ def measures_of(repeats: Sequence[Outcome], classes: Array) -> dict[str, Any]:
         return summarise([confusion_matrix(*pair, len(classes)) for pair in pairs], classes)
 
     found = summarise([x.answers.confusion(len(classes)) for x in repeats], classes)
-    if hits := [x.member_hits for x in repeats if x.member_hits is not None]:
-        found["mean_member_accuracy"] = spread(np.array([x.mean() for x in hits]))
-        found["diversity"] = spread(np.array(list(map(coincident_failure_diversity, hits))))
+    of_members: dict[str, Any] = {
+        "mean_member_accuracy": np.mean,
+        "diversity": coincident_failure_diversity,
+    }
+    for name, measure in of_members.items() if repeats[0].member_hits else ():
+        # Fold by fold, since a fold may keep other members than the next.
+        values = [
+            np.average(
+                list(map(measure, x.member_hits)), weights=[h.shape[1] for h in x.member_hits]
+            )
+            for x in repeats
+        ]
+        found[name] = spread(np.array(values))
     return found | {"baselines": {name: of_baseline(name) for name in repeats[0].baselines}}
 
 
@@ -158,10 +185,12 @@ def evaluate_table(
     classes, sizes = np.unique(pixels.classes, return_counts=True)
     if training.names:
         classes = np.array(list(map(training.class_name, classes.tolist())))
-    is_ours = is_foldable(estimator)
-    as_in_paper = bool(protocol.per_class) and is_ours and estimator.rotation != "discriminant"
+    has_trees = is_foldable(estimator)
+    as_in_paper = bool(protocol.per_class) and has_trees and estimator.rotation != "discriminant"
     numbers = range(protocol.repeats or 1)
-    repeats = run_trials(table, [Trial(estimator, protocol, seed, n, as_in_paper) for n in numbers])
+    repeats = run_trials(
+        table, [Trial(estimator, protocol, seed, n, as_in_paper, True) for n in numbers]
+    )
 
     def by_class(counts: Array) -> dict[str, int]:
         return dict(zip(map(str, classes), counts.tolist(), strict=True))
@@ -178,7 +207,11 @@ def evaluate_table(
         owners = np.unique([pixels.classes, pixels.shapes], axis=1)[0]
         polygons = by_class(np.unique(owners, return_counts=True)[1])
     return (result | protocol.to_json()) | {
-        "baselines": {k: {x: v[x] for x in MEASURES} for k, v in result["baselines"].items()},
+        "baselines": {
+            name: {x: found[x] for x in (*MEASURES, "class_precision", "class_recall")}
+            for name, found in result["baselines"].items()
+        },
+        "unlike_share": PixelNovelty.fit(table, training.scene, seed)[1],
         "calibration": pooled.calibration() if hasattr(estimator, "predict_proba") else None,
         "mistakes": [located(row) | mistake for row, mistake in mistakes],
         "training_pixels": by_class(used),
@@ -187,5 +220,5 @@ def evaluate_table(
         "n_tested": round(len(pooled.rows) / len(repeats)),
         "n_without_data": training.left_out.get(WITHOUT_DATA, 0),
         "left_out": training.left_out,
-        "settings": estimator.settings() if is_ours else {"ensemble": repr(estimator)},
+        "settings": estimator.settings() if is_ours(estimator) else {"ensemble": repr(estimator)},
     }

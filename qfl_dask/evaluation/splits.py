@@ -63,7 +63,7 @@ class Protocol:
         self, labelled: LabelledPixels, targets: Array, random: np.random.Generator
     ) -> list[Array]:
         if self.block_size is None:  # a class's only polygon is never held out
-            units = labelled.regions()
+            units = labelled.regions
             classes = targets[np.unique(units, return_index=True)[1]]
             return [fold[units] for fold in stratified_folds(classes, N_FOLDS, random)]
         cells = (labelled.positions + random.integers(self.block_size, size=2)) // self.block_size

@@ -1,5 +1,6 @@
 """Kinds of feature that start from a few components of the spectrum, rounded to 16 bits."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from qfl_dask.jobs.blocks import Blocks
 from qfl_dask.jobs.tiling import Tile
 from qfl_dask.jobs.windows import Windows
 from qfl_dask.kernels import Array
+from qfl_dask.kernels.band_limits import logged
 from qfl_dask.kernels.morphology.levels import project_levels
 
 LEVELS_PER_DEVIATION = 512  # which leaves room for 64 standard deviations either way
@@ -26,6 +28,8 @@ class ComponentKind(FeatureKind):
     n_components: int
     centre: Any  # (bands,), once learned
     axes: Any  # (components, bands)
+    floors: Any = None  # (bands,): where above 0, the band is read as log(value + floor)
+    limit: float = 64  # components are clipped at this many deviations
 
     def n_learned(self, n_bands: int) -> int:
         """The number of components. It is an error if they were not fitted to so many bands."""
@@ -35,6 +39,9 @@ class ComponentKind(FeatureKind):
             not fits
             or {centre.dtype.kind, axes.dtype.kind} != {"f"}
             or not np.isfinite(axes + centre).all()
+            or not (
+                self.floors is None or np.isfinite(self.floors).sum() == len(self.floors) == n_bands
+            )
         ):
             raise InputError(f"This {type(self).__name__} was not fitted on {n_bands} bands.")
         return len(axes)
@@ -42,17 +49,38 @@ class ComponentKind(FeatureKind):
     def levels(self, block: Array, nodata: float | None = None) -> Array:
         """The components as uint16 planes, with 0 for nodata."""
         self.n_learned(len(block))
-        return project_levels(block, valid_pixels(block, nodata), self.centre, self.axes)
+        valid, limit = valid_pixels(block, nodata), round(self.limit * LEVELS_PER_DEVIATION)
+        return project_levels(logged(block, self.floors), valid, self.centre, self.axes, limit)
 
     def tile_levels(self, cube: Cube) -> Blocks:
         """The `levels` of each tile."""
         levels = TilePlanes(
             lambda x: Task(None, self.levels, cube.read(x), cube.nodata), [cube.data]
         )
-        return cube.blocks(f"levels-{tokenize(cube.token, self.centre, self.axes)}", levels)
+        token = tokenize(cube.token, self.centre, self.axes, self.floors, self.limit)
+        return cube.blocks(f"levels-{token}", levels)
 
     def level_windows(self, cube: Cube, levels: Blocks) -> Callable[[Tile, int], Task]:
         """For a tile and a halo, the task that cuts them out of `levels`."""
         chunks = (len(self.axes),), *cube.tiling.chunks
         windows = Windows(levels.as_array(chunks, np.uint16))
         return lambda tile, halo: windows.task((0, len(self.axes)), *tile.grown(halo))
+
+
+class LocalKind(ComponentKind):
+    """A kind whose planes follow from its components within the halo."""
+
+    @abstractmethod
+    def of_levels(self, levels: Array, core: tuple[slice, slice]) -> Array:
+        """float32 (features, y, x) for the core of a window of `levels`."""
+
+    def planes(self, block: Array) -> Array:
+        return self.of_levels(
+            self.levels(block), (slice(0, block.shape[1]), slice(0, block.shape[2]))
+        )
+
+    def tile_planes(self, cube: Cube) -> TilePlanes:
+        window, halo = self.level_windows(cube, levels := self.tile_levels(cube)), self.halo
+        return TilePlanes(
+            lambda tile: Task(None, self.of_levels, window(tile, halo), tile.core(halo)), [levels]
+        )

@@ -12,7 +12,8 @@ import xarray as xr
 from dask.base import tokenize
 from dask.task_spec import List, Task, TaskRef
 
-from qfl_dask.features.statistics import Statistics, spectral_statistics
+from qfl_dask.features.sample import SceneSample, draw_sample
+from qfl_dask.features.statistics import spectral_moments
 from qfl_dask.features.validity import is_data as is_data
 from qfl_dask.features.validity import valid_pixels as valid_pixels
 from qfl_dask.io.rasters.values import nodata_of
@@ -134,19 +135,14 @@ class Cube:
         return self.blocks(name, planes).as_array(((n_planes,), *self.tiling.chunks), dtype)
 
     @cached_property
-    def _statistics(self) -> Statistics:
-        return spectral_statistics([self, *self.others])
+    def sample(self) -> SceneSample:
+        """Some thousands of pixels from all over the training rasters."""
+        return draw_sample([self, *self.others])
 
-    @property
+    @cached_property
     def moments(self) -> Moments:
         """The mean and covariance of the spectra, from a bounded sample of the training rasters."""
-        return self._statistics.spectra
-
-    @property
-    def noise(self) -> Array:
-        """The covariance of the noise, as the differences between neighbouring pixels show it."""
-        steps = self._statistics.steps
-        return steps.second_moment / 2 if steps.count else steps.scatter
+        return spectral_moments([self, *self.others], self.sample.fences)
 
 
 def _pick(y: Array, x: Array, *planes: Array) -> Array:

@@ -27,15 +27,26 @@ class FeatureKind(ABC):
 
     known: ClassVar[dict[str, type["FeatureKind"]]] = {}
 
-    n_groups: ClassVar[int] = 1  # of features, which an ensemble weighs one by one
+    # A name for each group of its features. `KernelRotationEnsemble` explains those that it knows.
+    group_names: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
         FeatureKind.known[cls.__name__] = cls
 
     @property
+    def n_groups(self) -> int:
+        """How many groups of features it has, which an ensemble weighs one by one."""
+        return len(self.group_names) or 1
+
+    @property
     def halo(self) -> int:
         """How far `planes` looks from a pixel."""
         return 0
+
+    @property
+    def reach(self) -> int:
+        """How far from a pixel the ground can change its features. Usually that is the halo."""
+        return self.halo
 
     @abstractmethod
     def planes(self, block: Array) -> Array:
@@ -54,6 +65,10 @@ class FeatureKind(ABC):
     def groups(self, n_features: int) -> Array:
         """The group of each feature, from 0 to `n_groups` − 1."""
         return np.zeros(n_features, int)
+
+    def for_groups(self, used: set[int]) -> Self:
+        """A kind that may be faster, as its planes need be right only in these groups."""
+        return self
 
     def tile_planes(self, cube: Cube) -> TilePlanes:
         """How to make its planes for any tile. Override this to share work, or to add a stage."""
@@ -135,6 +150,8 @@ class BandMixture(FeatureKind):
 @dataclass(frozen=True)
 class Spectrum(BandMixture):
     """The bands themselves."""
+
+    group_names = ("spectrum",)
 
     def matrix(self, n_bands: int) -> Array:
         return np.eye(n_bands)

@@ -19,6 +19,7 @@ from qfl_dask.kernels.morphology.profiles import profile, rims
 from qfl_dask.kernels.patch_basis import principal_components
 
 MAX_RADIUS = 128
+_FARTHEST = 8192
 MOST_TILES_TO_TRAIN_ON = 4096  # 16,384 pixels a side, more than a Sentinel-2 tile
 
 
@@ -55,6 +56,11 @@ class MorphologicalProfile(ComponentKind):
     @property
     def halo(self) -> int:
         return self.radii[-1] * (1 if self.by_reconstruction else 2)
+
+    @property
+    def reach(self) -> int:
+        """Reconstruction has no bound. Ground that is farther than this is left out of a crop."""
+        return _FARTHEST if self.by_reconstruction else self.halo
 
     @property
     def _variant(self) -> tuple[bool, bool]:

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -9,10 +11,13 @@ from dask.base import tokenize
 from dask.task_spec import Task
 from scipy import sparse
 
+from qfl_dask.features.broad_bands import BroadBands
 from qfl_dask.features.cube import Cube, TilePlanes, coords_of
-from qfl_dask.features.kinds import BandMixture, FeatureKind
-from qfl_dask.features.validity import valid_pixels
+from qfl_dask.features.kinds import BandMixture, FeatureKind, Spectrum
+from qfl_dask.features.validity import is_data, valid_pixels
 from qfl_dask.io.band_layouts import band_names
+from qfl_dask.io.rasters.reshaping import crop
+from qfl_dask.jobs.tiling import Span, Tile
 from qfl_dask.kernels import Array
 
 
@@ -31,9 +36,10 @@ def _distinct(names: Sequence[str]) -> list[str]:
 
 def all_valid(nodata: float | None, bands: Array, spatial: Sequence[Array]) -> Array:
     """The pixels that have data in every band, and a finite value in every spatial plane."""
-    valid = valid_pixels(bands, nodata)
+    valid = valid_pixels(bands, nodata if bands.strides[-1] else None)
     for planes in spatial:
-        valid &= valid_pixels(planes, None)
+        with np.errstate(all="ignore"):  # one NaN or extreme value carries through the sum
+            valid &= planes.dtype.kind != "f" or is_data(planes.sum(axis=0), None)
     return valid
 
 
@@ -41,6 +47,10 @@ def mixed(mixing: sparse.csr_array, *planes: Array) -> Array:
     """float32 (features, pixels), from the bands and the spatial planes as (planes, pixels)."""
     stacked = np.concatenate(planes, dtype=np.result_type(*planes, np.float32))
     return np.asarray(mixing.astype(stacked.dtype) @ stacked, np.float32)
+
+
+def _blank_bands(n_bands: int, tile: Tile) -> Array:
+    return np.broadcast_to(np.uint8(0), (n_bands, np.ptp(tile.y), np.ptp(tile.x)))
 
 
 def _features(mixing: sparse.csr_array, nodata: float | None, *planes: Array) -> Array:
@@ -62,6 +72,8 @@ class FeatureStack:
     mixing : sparse (features, planes).
     groups : the group of each feature, numbered through all the kinds.
     owners : for each group, the index of its kind.
+    group_names : the name of each feature's group.
+    broad_bands : its `BroadBands`, if it has them.
     """
 
     def __init__(self, kinds: Sequence[FeatureKind], bands: list[str]) -> None:
@@ -83,20 +95,67 @@ class FeatureStack:
             some.resize(some.shape[0], n_planes)
         self.names, self.mixing = _distinct(names), sparse.vstack(rows, format="csr")
         self.groups, self.owners = np.concatenate(groups), np.array(owners)
+        titles = [
+            name
+            for title, kind in zip(_distinct([type(x).__name__ for x in kinds]), kinds, strict=True)
+            for name in kind.group_names or [title]
+        ]
+        self.group_names = np.array(titles)[self.groups]
+        self.broad_bands = next((kind for kind in kinds if type(kind) is BroadBands), None)
+        self._mixtures = [
+            some[:, : len(bands)] if isinstance(kind, BandMixture) else None
+            for kind, some in zip(kinds, rows, strict=True)
+        ]
 
     @property
-    def is_spectral(self) -> Array:
-        """For each feature, whether it describes the pixel alone and not its surroundings."""
-        of_kinds = np.array([isinstance(kind, BandMixture) for kind in self.kinds])
-        return np.asarray(of_kinds[self.owners[self.groups]])
+    def reach(self) -> int:
+        """How far from a pixel the ground can change its features."""
+        return max(kind.reach for kind in self.kinds)
 
-    def tile_planes(self, cube: Cube) -> list[TilePlanes]:
-        """How to make the bands of any tile, and then the planes of each spatial kind."""
-        spatial = [kind.tile_planes(cube) for kind in self.spatial]
+    def features(self, planes: Array) -> Array:
+        """float32 (pixels, features) from (pixels, planes)."""
+        return np.asarray(planes @ self.mixing.T.astype(planes.dtype), np.float32)
+
+    def parts(self, planes: Sequence[Array]) -> list[Array]:
+        """Each kind's (features, pixels), from all of `tile_planes` as (planes, pixels)."""
+        bands, spatial = planes[0], iter(planes[1:])
+        return [
+            next(spatial)
+            if matrix is None
+            else bands
+            if type(kind) is Spectrum
+            else mixed(matrix, bands)
+            for kind, matrix in zip(self.kinds, self._mixtures, strict=True)
+        ]
+
+    def planes_of(self, columns: Array) -> list[tuple[int, Array]]:
+        """Where some spatial features are: which of `tile_planes`, and which planes of it."""
+        owners, numbers = self.owners[self.groups], np.cumsum([x is None for x in self._mixtures])
+        return [
+            (int(numbers[kind]), columns[owners[columns] == kind] - np.argmax(owners == kind))
+            for kind in np.unique(owners[columns])
+        ]
+
+    def tile_planes(self, cube: Cube, columns: Any = slice(None)) -> list[TilePlanes]:
+        """How to make the bands of any tile, and then the planes of each spatial kind.
+
+        Only the features in `columns` need be right.
+        """
+        used, spatial = np.unique(self.groups[columns]), []
+        for number, kind in enumerate(self.kinds):
+            if not isinstance(kind, BandMixture):
+                own = used[self.owners[used] == number] - np.argmax(self.owners == number)
+                spatial.append(kind.for_groups(set(own.tolist())).tile_planes(cube))
+        if self.broad_bands and len(spatial) == len(self.kinds):
+            # No feature is a mixture of bands, and the broad bands show nodata. So none is read.
+            blank = partial(_blank_bands, len(cube.bands))
+            return [TilePlanes(lambda tile: Task(None, blank, tile), []), *spatial]
         return [cube.spectra_after(spatial), *spatial]
 
-    def transform(self, raster: xr.DataArray, cube: Cube) -> xr.DataArray:
-        """Lazy (feature, y, x) for the cube of a raster."""
+    def transform(
+        self, raster: xr.DataArray, cube: Cube, spans: Sequence[Span] | None = None
+    ) -> xr.DataArray:
+        """Lazy (feature, y, x) for a raster, which is the cube or these rows and columns of it."""
         planes, mixing, nodata = self.tile_planes(cube), self.mixing, cube.nodata
         features = TilePlanes(
             lambda x: Task(None, _features, mixing, nodata, *(p.task_for(x) for p in planes)),
@@ -105,5 +164,6 @@ class FeatureStack:
         kinds = [kind.to_data("kind").checksum() for kind in self.kinds]
         name = f"features-{tokenize(cube.token, kinds)}"
         data = cube.lazy(name, features, len(self.names), np.float32)
+        data = crop(data, (0, len(data)), *spans) if spans else data
         coords = coords_of(raster) | {"feature": np.array(self.names, object)}
         return xr.DataArray(data, coords, ("feature", "y", "x"), "features")

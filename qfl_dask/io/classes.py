@@ -3,11 +3,12 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from numbers import Real
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -75,36 +76,69 @@ def _encoding(ids: Array, n_spare: int) -> tuple[np.dtype, list[int]]:
     return np.dtype(name), spare[:n_spare]
 
 
-def _choose(probabilities: Array, ids: Array, spare: list[int], least: float | None) -> Array:
+def _confidence(scores: Array, n_classes: int, max_novelty: float) -> Array:
+    confidence: Array = scores[:n_classes].max(axis=0)
+    if len(scores) > n_classes:
+        confidence[scores[-1] > max_novelty] = 0
+    return confidence
+
+
+def _choose(
+    scores: Array, ids: Array, spare: list[int], least: float | None, max_novelty: float
+) -> Array:
+    probabilities = scores[: len(ids)]
     confidence = probabilities.max(axis=0)
     chosen: Array = ids[(probabilities == confidence).argmax(axis=0)]
     if least is not None:
         chosen[confidence < np.float32(least)] = spare[1]
+    if len(scores) > len(ids) and max_novelty < np.inf:
+        chosen[scores[-1] > max_novelty] = spare[1]
     chosen[np.isnan(confidence)] = spare[0]
     return chosen
 
 
 def map_of(
-    probabilities: xr.DataArray, names: Mapping[int, str], min_confidence: float | None
+    scores: da.Array,
+    coords: Mapping[Any, Any],
+    names: Mapping[int, str],
+    min_confidence: float | None,
+    max_novelty: float = np.inf,
 ) -> xr.Dataset:
-    """`map`, `confidence` and `probability`, from lazy float32 (class, y, x) with NaN at nodata."""
+    """`map`, `confidence` and `probability`, and `novelty` if the scores have it.
+
+    `scores` is lazy float32 (plane, y, x) with NaN at nodata: the probability of each class in
+    `coords["class"]`, and perhaps then the novelty.
+    """
     require_min_confidence(min_confidence, names.values())
-    ids = probabilities["class"].values
-    dtype, spare = _encoding(ids, 1 if min_confidence is None else 2)
+    ids = np.asarray(coords["class"])
+    has_novelty = len(scores) > len(ids)
+    may_decline = min_confidence is not None or (has_novelty and max_novelty < np.inf)
+    dtype, spare = _encoding(ids, 2 if may_decline else 1)
     attrs: dict[str, Any] = {"nodata": spare[0], "classes": ids.tolist()}
-    if min_confidence is not None:
-        attrs[UNCLASSIFIED], names = spare[1], {**names, spare[1]: UNCLASSIFIED}
+    if may_decline:
+        is_taken = UNCLASSIFIED in [name.casefold() for name in names.values()]
+        name = "unlike the labels" if is_taken else UNCLASSIFIED
+        attrs[UNCLASSIFIED], names = spare[1], {**names, spare[1]: name}
     if names:
         attrs["class_names"] = dict(names)
-    choose = partial(_choose, ids=ids.astype(dtype), spare=spare, least=min_confidence)
-    planes = {
-        "map": probabilities.data.map_blocks(choose, drop_axis=0, meta=np.empty((0, 0), dtype)),
-        "confidence": probabilities.data.map_blocks(
-            np.max, 0, drop_axis=0, meta=np.empty((0, 0), "f4")
-        ),
-    }
-    result = xr.Dataset(
-        {k: (("y", "x"), v) for k, v in planes.items()} | {"probability": probabilities}
+
+    def plane(function: Callable[[Array], Array], dtype: Any) -> tuple[Any, da.Array]:
+        return ("y", "x"), scores.map_blocks(function, drop_axis=0, meta=np.empty((0, 0), dtype))
+
+    choose = partial(
+        _choose, ids=ids.astype(dtype), spare=spare, least=min_confidence, max_novelty=max_novelty
     )
+    confidence = partial(_confidence, n_classes=len(ids), max_novelty=max_novelty)
+    probabilities = scores
+    layers = {
+        "map": plane(choose, dtype),
+        "confidence": plane(confidence, "f4"),
+    }
+    if has_novelty:
+        layers["novelty"] = plane(partial(np.take, indices=-1, axis=0), "f4")
+        chunks = (len(ids),), *scores.chunks[1:]
+        take = partial(np.delete, obj=-1, axis=0)
+        probabilities = scores.map_blocks(take, chunks=chunks, meta=np.empty((0, 0, 0), "f4"))
+    result = xr.Dataset(layers | {"probability": (("class", "y", "x"), probabilities)}, coords)
     result["map"].attrs = attrs
     return result

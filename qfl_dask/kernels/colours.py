@@ -5,6 +5,8 @@ import colorsys
 _GOLDEN = 0.618034  # successive hues stay far apart
 _SHADES = ((0.75, 0.90), (0.45, 0.98), (0.85, 0.60))
 
+UNCLASSIFIED_COLOUR = (128, 128, 128)
+
 
 def class_colours(n_classes: int) -> list[tuple[int, ...]]:
     """8-bit RGB."""

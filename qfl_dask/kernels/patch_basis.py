@@ -47,6 +47,18 @@ def principal_components(moment: Array) -> tuple[Array, Array]:
     return values[::-1], (vectors * signs)[:, ::-1]
 
 
+def noise_adjusted_components(covariance: Array, noise: Array) -> tuple[Array, Array]:
+    """The minimum noise fraction: variances, largest first, and axes as rows with unit noise."""
+    if not noise.trace() > 0:  # every pixel is like its neighbours, or has none
+        noise = covariance
+    # Each band's own scale sets its floor, so that a band in other units is not lost.
+    floor = np.diag(1e-6 * noise.diagonal() + 1e-9 * covariance.diagonal() + 1e-30)
+    whitening = np.linalg.inv(np.linalg.cholesky(noise + floor))
+    variances, axes = principal_components(whitening @ covariance @ whitening.T)
+    count = np.sum(variances > 1e-3 * min(variances[0], 1))
+    return variances[:count], axes[:, :count].T @ whitening
+
+
 @dataclass(frozen=True)
 class Projection:
     """y = matrix·x − offset, for a normalised patch x."""

@@ -5,21 +5,22 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from dask.base import tokenize
-from dask.task_spec import Task
 
 from qfl_dask.errors import InputError, few, require_integer
 from qfl_dask.features.cube import Cube
-from qfl_dask.features.validity import is_data, valid_pixels
 from qfl_dask.io.band_layouts import MAX_BANDS, BandLayout
-from qfl_dask.io.rasters.spectra import BAND_FILES, CHOSEN_BANDS, GIVEN_NODATA, RAW_SENTINEL
-from qfl_dask.io.rasters.values import nodata_of, with_nodata
-from qfl_dask.jobs.blocks import Stage
+from qfl_dask.io.rasters.opening import UNNAMED
+from qfl_dask.io.rasters.spectra import (
+    BAND_FILES,
+    CHOSEN_BANDS,
+    GIVEN_NODATA,
+    GIVEN_SCALE,
+    RAW_SENTINEL,
+)
+from qfl_dask.io.rasters.values import as_floats, nodata_of, with_nodata
 from qfl_dask.jobs.inputs import in_tiles
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.value_range import ValueRange
-
-_PROBED_TILES = 3
 
 
 def good_bands(cube: xr.DataArray) -> Array:
@@ -28,7 +29,7 @@ def good_bands(cube: xr.DataArray) -> Array:
 
 
 def reading_of(cube: xr.DataArray) -> dict[str, Any]:
-    names = GIVEN_NODATA, CHOSEN_BANDS, RAW_SENTINEL, BAND_FILES
+    names = GIVEN_NODATA, GIVEN_SCALE, CHOSEN_BANDS, RAW_SENTINEL, BAND_FILES
     return {name: cube.attrs[name] for name in names if name in cube.attrs}
 
 
@@ -85,10 +86,14 @@ class Bands:
             require_integer("a chosen band", number, 0, MAX_BANDS)
         reading |= {x: list(map(str, reading[x])) for x in [BAND_FILES] if x in reading}
         reading |= {name: float(reading[name]) for name in [GIVEN_NODATA] if name in reading}
+        if GIVEN_SCALE in reading:
+            scale, offset, *stored_as = reading[GIVEN_SCALE]
+            reading[GIVEN_SCALE] = [float(scale), float(offset), *map(str, stored_as)]
         return cls(layout, fields["used"], ValueRange(**fields["values"]), reading)
 
     def read_alike(self, cube: xr.DataArray) -> xr.DataArray:
-        """The cube with the fill value that training was given. Other omissions are refused."""
+        """The cube with the fill value, scale and offset that training was given, if it lacks its
+        own. Other omissions are refused."""
         source, ours, theirs = cube.encoding["source"], self.reading, BandLayout.of(cube)
         require_same_offset(ours, cube)
         count, *chosen = ours.get(CHOSEN_BANDS) or [0]
@@ -102,8 +107,20 @@ class Bands:
                 f"The model was trained with `bands={numbers}`. Give it for {source} too."
             )
         if GIVEN_NODATA in ours and GIVEN_NODATA not in cube.attrs and nodata_of(cube) is None:
-            return with_nodata(cube, ours[GIVEN_NODATA])
-        return cube
+            cube = with_nodata(cube, ours[GIVEN_NODATA])
+        if GIVEN_SCALE not in ours or GIVEN_SCALE in cube.attrs:
+            return cube
+        scale, offset, dtype, era = ours[GIVEN_SCALE]
+        is_as_stored = cube.dtype.name == dtype and source != UNNAMED  # else perhaps scaled already
+        if not is_as_stored or (scale, offset) == (1, 0):
+            return cube
+        if {era, cube.attrs.get(RAW_SENTINEL)} == {"before", "after"}:
+            raise InputError(
+                f"The model was trained with `scale={scale:g}` and `offset={offset:g}`, but "
+                f"{source} lies on the other side of January 2022, when Sentinel-2 gained an "
+                "offset. Give its own."
+            )
+        return as_floats(cube, scale, offset)
 
     def _indices_in(self, cube: xr.DataArray) -> Array:
         source = cube.encoding["source"]
@@ -119,24 +136,3 @@ class Bands:
         """The bands of a new raster that the model needs, in the model's order."""
         raster = self.read_alike(raster)
         return replace(Cube.of(raster, self._indices_in(raster)), data=in_tiles(raster.data))
-
-    def _check_tiles(
-        self, source: str, nodata: float | None, indices: Array, *blocks: Array
-    ) -> dict[str, Array]:
-        thinned = [np.ascontiguousarray(block[:, ::4, ::4]) for block in blocks]
-        spectra = [some[:, valid_pixels(some, nodata)] for some in thinned]
-        if not any(some.size for some in spectra):
-            alive = np.any([is_data(block, nodata).any(axis=(1, 2)) for block in blocks], axis=0)
-            if alive.any() and not alive.all():
-                band = indices[alive.argmin()] + 1
-                raise InputError(f"Band {band} of {source} is nodata, but the model needs it.")
-        self.values.require_alike(source, blocks[0].dtype.name, np.hstack(spectra))
-        return {}
-
-    def check_values(self, cube: Cube) -> Stage:
-        """A stage that reads a few tiles, and fails if a band is dead or the scale is another."""
-        numbers = np.unique(np.linspace(0, len(cube.tiling), _PROBED_TILES + 2, dtype=int)[1:-1])
-        reads = [cube.read(cube.tiling[number]) for number in numbers.tolist()]
-        task = Task(None, self._check_tiles, cube.source, cube.nodata, cube.bands, *reads)
-        name = f"check-values-{tokenize(cube.token, str(self.values))}"
-        return Stage(name, (1,), lambda _: task, [cube.data], title="Checking")

@@ -1,8 +1,8 @@
 """The pixel classifier: kinds of feature and an estimator, from labels to a lazy map."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any, Self
 
@@ -16,10 +16,12 @@ from sklearn.utils.validation import check_is_fitted
 from qfl_dask import presets
 from qfl_dask.choices import PresetName, ProfileName
 from qfl_dask.composite import Composite
-from qfl_dask.errors import InputError, require_choice, require_integer
+from qfl_dask.errors import InputError, require_choice, require_integer, require_positive
 from qfl_dask.estimators.resampling import checked_weights
-from qfl_dask.features.cube import coords_of
+from qfl_dask.estimators.rotation_ensemble import RotationEnsemble
+from qfl_dask.features.cube import Cube, coords_of
 from qfl_dask.features.kinds import FeatureKind
+from qfl_dask.features.profile import MorphologicalProfile
 from qfl_dask.features.stack import FeatureStack
 from qfl_dask.io.classes import map_of
 from qfl_dask.io.labels.opening import Rasters, as_examples, examples_identity
@@ -27,7 +29,9 @@ from qfl_dask.io.model_store import ModelData, read_model
 from qfl_dask.io.outputs.models import write_once
 from qfl_dask.io.outputs.receipts import facts_of
 from qfl_dask.io.outputs.staging import Output
-from qfl_dask.io.rasters.opening import Raster, open_raster
+from qfl_dask.io.rasters.opening import Raster, open_raster, with_margin
+from qfl_dask.io.rasters.reshaping import crop
+from qfl_dask.io.rasters.values import as_floats
 from qfl_dask.io.stores import reading
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.strata import rank_in_class
@@ -36,20 +40,32 @@ from qfl_dask.pixels import exports, storage
 from qfl_dask.pixels.bands import Bands
 from qfl_dask.pixels.label_sample import LEAST_A_CLASS, NOT_DRAWN
 from qfl_dask.pixels.labelled import Examples, TrainingSet, read_training_set
-from qfl_dask.pixels.mapping import ForestVoter, TableVoter, map_probabilities
-from qfl_dask.pixels.table import FeatureTable, feature_table, is_foldable, weight_parameter
+from qfl_dask.pixels.mapping import TileMapper, map_cube, voter_for
+from qfl_dask.pixels.novelty import PixelNovelty
+from qfl_dask.pixels.scene_check import TrainingScene, check_stage
+from qfl_dask.pixels.smooth_bands import without_idle_smooth_bands
+from qfl_dask.pixels.table import (
+    FeatureTable,
+    feature_table,
+    is_foldable,
+    is_ours,
+    is_stacked,
+    weight_parameter,
+)
+
+_WHOLE_SCENE = 16_384  # pixels around a crop
 
 
 class PixelClassifier(Composite):
     """Map rasters from a few labelled pixels: kinds of feature, and a classifier on top of them.
 
     Rasters and labels are anything that `open_raster` and `open_labels` take or return. The parts'
-    own parameters can be set as `ensemble__n_estimators` or `kinds__edgeawarescales__n_components`.
+    own parameters can be set as `ensemble__n_landmarks` or `kinds__edgeawarescales__n_components`.
 
     Parameters
     ----------
     kinds : a list of `FeatureKind`. None is the default preset's.
-    ensemble : any scikit-learn classifier. None is `RotationEnsemble()`, which maps far faster.
+    ensemble : any scikit-learn classifier. None is `KernelRotationEnsemble()`.
 
     Attributes
     ----------
@@ -57,8 +73,10 @@ class PixelClassifier(Composite):
     class_names_ : the name of each number, where the labels have names.
     kinds_, ensemble_ : the fitted parts. A `RotationEnsemble` has the band mixtures folded in, so
         it reads the bands and then the features of the other kinds.
-    weights_ : the weight that a `RotationEnsemble` gave each group of features.
+    weights_ : the weight of each member, or that a `RotationEnsemble` gave each group of features.
     class_counts_, left_out_ : after `fit`, the pixels used of each class, and the labels not used.
+    unlike_share_ : after `fit`, the share of the training scene that is unlike all the labels.
+    smooth_bands_ : after `fit`, the bands, from 0, that were left out as smooth and of no help.
     """
 
     def __init__(self, kinds: list[FeatureKind] | None = None, ensemble: Any = None) -> None:
@@ -78,14 +96,23 @@ class PixelClassifier(Composite):
         radii: Sequence[int] | None = None,
         **changes: Any,
     ) -> Self:
-        """The parts of a preset, with any changes to its profile or its `RotationEnsemble`."""
+        """The parts of a preset, with any changes to its profile or its ensemble.
+
+        The default has neither a profile nor trees. It gains a plain profile if that is changed,
+        and its ensemble becomes a `RotationEnsemble` if given a parameter that only that has.
+        """
         kinds, ensemble = presets.preset("pixels", preset)
         edits: dict[str, Any] = {"n_components": profile_components, "radii": radii}
         if profile is not None:
             require_choice("profile", profile, ("reconstruction", "plain"))
             # Reconstruction leaves most pixels unchanged at most radii; its steps say what changed.
             edits |= dict.fromkeys(["by_reconstruction", "differential"], profile != "plain")
-        kinds[-1].set_params(**{key: x for key, x in edits.items() if x is not None})
+        if edits := {key: x for key, x in edits.items() if x is not None}:
+            if not isinstance(kinds[-1], MorphologicalProfile):
+                kinds.append(MorphologicalProfile(radii=(1, 2, 4, 8, 12), by_reconstruction=False))
+            kinds[-1].set_params(**edits)
+        if changes.keys() - ensemble.get_params().keys():
+            ensemble = RotationEnsemble() if is_stacked(ensemble) else ensemble
         return cls(kinds, ensemble.set_params(**changes))
 
     def checked_parts(self) -> tuple[list[FeatureKind], Any]:
@@ -99,6 +126,8 @@ class PixelClassifier(Composite):
             raise InputError(f"`ensemble` must be a scikit-learn classifier, not {ensemble!r}.")
         if is_foldable(ensemble):
             ensemble.validate(sum(kind.n_groups for kind in kinds))
+        elif is_stacked(ensemble):
+            ensemble.validate()
         return list(kinds), ensemble
 
     @property
@@ -135,8 +164,14 @@ class PixelClassifier(Composite):
         least = per_class or LEAST_A_CLASS
         training = read_training_set(examples, self.seed, least, not per_class, sample_weight)
         checked_weights(training.pixels.weights, len(training.pixels))
+        training = self.screened(training)
         rows = self.drawn_rows(training, per_class)
-        return self.fit_table(training, feature_table(training, kinds, rows))
+        return self.fit_table(training, feature_table(training, kinds, rows, ensemble))
+
+    def screened(self, training: TrainingSet) -> TrainingSet:
+        """The training set in the bands that this model will use."""
+        is_default = is_stacked(self._part("ensemble"))
+        return without_idle_smooth_bands(training) if is_default else training
 
     def drawn_rows(self, training: TrainingSet, per_class: int | None) -> Array:
         """The indices of the labelled pixels to train on: all, or a draw of `per_class` a class."""
@@ -152,7 +187,13 @@ class PixelClassifier(Composite):
         self.bands_, self.stack_ = training.bands, table.stack
         not_drawn = Counter({NOT_DRAWN: len(training.pixels) - len(table.pixels)})
         self.left_out_ = dict(Counter(training.left_out) + not_drawn)
-        if is_foldable(self.ensemble_):
+        novelty, self.unlike_share_ = PixelNovelty.fit(table, training.scene, self.seed)
+        self.novelty_: PixelNovelty | None = novelty
+        self.scene_: TrainingScene | None = TrainingScene.of(
+            novelty.scale, training.scene.sample.some_spectra
+        )
+        self.smooth_bands_ = training.smooth_bands
+        if is_ours(self.ensemble_):
             self.fingerprint = self.to_data().checksum()
         else:  # which need not be storable
             self.fingerprint = tokenize(self._own_data().checksum(), self.ensemble_)
@@ -196,13 +237,14 @@ class PixelClassifier(Composite):
 
     @property
     def weights_(self) -> list[float]:
-        return list(self.ensemble_.weights_.tolist())
+        weights = self.ensemble_.weights_
+        return list(weights.values() if is_stacked(self.ensemble_) else weights.tolist())
 
     def transform(self, cube: Raster) -> xr.DataArray:
         """The lazy float32 features (feature, y, x), with their names, and NaN at nodata."""
         check_is_fitted(self)
-        raster = open_raster(cube)
-        return self.stack_.transform(raster, self.bands_.cube_of(raster))
+        wide, spans = with_margin(raster := open_raster(cube), self.stack_.reach)
+        return self.stack_.transform(raster, self.bands_.cube_of(wide), spans)
 
     def feature_table(self, cube: Rasters, labels: "Raster | None" = None) -> pd.DataFrame:
         """A row for each labelled pixel that has data: its position, its class and its features."""
@@ -225,27 +267,74 @@ class PixelClassifier(Composite):
         output = Output.at(path, overwrite, scratch=scratch)
         return exports.write_features(self.transform, self.fingerprint, cube, labels, output)
 
-    def classify(self, cube: Raster, min_confidence: float | None = None) -> xr.Dataset:
-        """A lazy `map`, `confidence` and `probability`, from one pass.
+    def classify(
+        self,
+        cube: Raster,
+        min_confidence: float | None = None,
+        *,
+        max_novelty: float = 1,
+        match_radiometry: bool = False,
+    ) -> xr.Dataset:
+        """A lazy `map`, `confidence`, `probability` and `novelty`, from one pass.
 
-        Below `min_confidence`, the map holds `attrs["unclassified"]`. An estimator that has no
-        `predict_proba` gives only the map.
+        Where the model declines, the map holds `attrs["unclassified"]`. An estimator that has no
+        `predict_proba` gives no confidence or probability.
+
+        Parameters
+        ----------
+        min_confidence : decline below this probability.
+        max_novelty : decline above this novelty, and give a confidence of 0. At 1 that is ground
+            plainly unlike all the labels. `inf` also maps a scene unlike the training one.
+        match_radiometry : first give each band the median and spread that it had in the training
+            scene. This is for the same ground on another date, and reads a sample at once.
         """
         check_is_fitted(self)
-        raster, fitted, n_classes = open_raster(cube), self.ensemble_, len(self.classes_)
-        voter = (
-            ForestVoter(fitted.forest_, n_classes)
-            if is_foldable(fitted)
-            else TableVoter(fitted, self.stack_.mixing, n_classes)
-        )
-        check = self.bands_.check_values(tiled := self.bands_.cube_of(raster))
-        data = map_probabilities(tiled, check, self.stack_, voter, self.fingerprint)
-        coords = coords_of(raster) | {"class": self.classes_}
-        probabilities = xr.DataArray(data, coords, ("class", "y", "x"))
-        result = map_of(probabilities, self.class_names_, min_confidence)
+        if max_novelty != np.inf:
+            require_positive("max_novelty", max_novelty)
         if min_confidence is not None:
             self.require_probabilities()
-        return result if hasattr(fitted, "predict_proba") else result[["map"]]
+        raster = open_raster(cube)
+        wide, spans = with_margin(raster, self.stack_.reach)
+        tiled = self.bands_.cube_of(wide)
+        if match_radiometry:
+            tiled = self._matched(raster, tiled)
+        check = check_stage(tiled, self._scene_test(tiled, max_novelty), self.fingerprint)
+        voter = voter_for(self.ensemble_, self.stack_)
+        mapper = TileMapper(voter, self.stack_, self.novelty_, len(self.classes_))
+        scores = map_cube(tiled, check, mapper, self.fingerprint)
+        if spans:
+            scores = crop(scores, (0, len(scores)), *spans)
+        coords = coords_of(raster) | {"class": self.classes_}
+        result = map_of(scores, coords, self.class_names_, min_confidence, max_novelty)
+        if hasattr(self.ensemble_, "predict_proba"):
+            return result
+        return result.drop_vars(["confidence", "probability", "class"])
+
+    def _scene_test(self, cube: Cube, max_novelty: float) -> Callable[[Array], None] | None:
+        """What refuses a sample of the cube's spectra, if they are not what the model knows."""
+        values, dtype = self.bands_.values, cube.dtype.name
+        if max_novelty == np.inf:
+            return None
+        if self.scene_ is None:
+            return partial(values.require_alike, cube.source, dtype)
+        return partial(self.scene_.require_alike, cube.source, cube.bands, values.is_sure_of(dtype))
+
+    def _matched(self, raster: xr.DataArray, cube: Cube) -> Cube:
+        """The cube on the training scene's scale, by a sample of all the ground around `raster`."""
+        self.require_novelty()
+        assert self.scene_ is not None
+        around = self.bands_.cube_of(with_margin(raster, _WHOLE_SCENE)[0])
+        scales, offsets = np.ones(len(cube.data)), np.zeros(len(cube.data))
+        scales[cube.bands], offsets[cube.bands] = self.scene_.matching(around.sample.some_spectra)
+        stored = xr.DataArray(cube.data, attrs={"nodata": cube.nodata})
+        return replace(cube, data=as_floats(stored, scales, offsets).data, nodata=None)
+
+    def require_novelty(self) -> None:
+        if self.novelty_ is None:
+            raise InputError(
+                "This model is from qfl 0.1, and keeps nothing of its training scene. Train it "
+                "again for `novelty` or `match_radiometry`."
+            )
 
     def require_probabilities(self) -> None:
         if not hasattr(self.ensemble_, "predict_proba"):
@@ -277,7 +366,7 @@ class PixelClassifier(Composite):
             "class_names": {str(number): name for number, name in self.class_names_.items()},
             "kinds": [type(kind).__name__ for kind in self.kinds_],
         }
-        if is_foldable(fitted):
+        if is_ours(fitted):
             return about | storage.estimator_data(fitted).fields
         return about | {"ensemble": repr(fitted)}
 
@@ -287,6 +376,8 @@ class PixelClassifier(Composite):
         data = ModelData(fields | {"class_names": names}, {})
         for number, kind in enumerate(self.kinds_):
             data |= kind.to_data(f"kind{number}")
+        if self.novelty_ and self.scene_:
+            data |= self.novelty_.to_data() | self.scene_.to_data()
         return data
 
     def to_data(self) -> ModelData:
@@ -308,6 +399,11 @@ class PixelClassifier(Composite):
             model.class_names_ = storage.read_class_names(data, model.classes_)
             model.stack_ = FeatureStack(storage.read_kinds(data), model.bands_.names)
             model.ensemble_ = storage.read_estimator(data, model.classes_, model.stack_, trusted)
+            model.novelty_ = model.scene_ = None
+            if "novelty" in data.fields:
+                n_bands = len(model.bands_.used)
+                model.novelty_ = PixelNovelty.from_data(data, model.stack_, n_bands)
+                model.scene_ = TrainingScene.from_data(data, model.novelty_.scale, n_bands)
         model.fingerprint = data.checksum()
         model.kinds, model.ensemble = clone(model.kinds_), clone(model.ensemble_)
         return model

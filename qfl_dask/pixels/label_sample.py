@@ -24,6 +24,7 @@ SAMPLE_SIZE, LEAST_A_CLASS = 500_000, 10_000
 NOT_DRAWN = "pixel(s) beyond a random sample of their class"
 
 _SPARE = 1.5  # times the pixels that are needed are drawn, so that a draw seldom falls short
+_SMALL_SHAPE, _SMALL_PIXELS_A_BLOCK = 100, 2000  # such shapes are kept whole beside large ones
 _PIXELS_A_CLASS = 1 << 22  # a larger class is sampled within a random part of its tiles
 
 
@@ -69,6 +70,13 @@ def _count(block: Array, shapes: Array, top: int, left: int) -> tuple[Counter[in
     return sizes, int(np.count_nonzero(shapes == DISPUTED))
 
 
+def _in_small_shape(shapes: Array) -> Array:
+    """Which of a block's labelled pixels are of points or small polygons, unless those are many."""
+    sizes = np.bincount(shapes.clip(NO_SHAPE))[shapes.clip(NO_SHAPE)]
+    is_small = (shapes > NO_SHAPE) & (sizes <= _SMALL_SHAPE)
+    return np.asarray(is_small & (is_small.sum() <= _SMALL_PIXELS_A_BLOCK))
+
+
 def _draw(
     block: Array, shapes: Array, top: int, left: int, chances: _Chances | None, salt: int
 ) -> tuple[Array, int]:
@@ -79,6 +87,7 @@ def _draw(
         tiles = _uniform((y + top) // TILE_SIZE, (x + left) // TILE_SIZE, 2 * salt + 1)
         is_drawn = _uniform(y + top, x + left, 2 * salt) <= chances.of_pixels[at]
         is_drawn &= tiles <= chances.of_tiles[at]
+        is_drawn |= _in_small_shape(shapes[y, x])
         y, x = y[is_drawn], x[is_drawn]
     found = np.column_stack([y + top, x + left, block[y, x], shapes[y, x]])
     return found, int(np.count_nonzero(shapes == DISPUTED))

@@ -1,7 +1,8 @@
 """The training set of one or more rasters: the labelled pixels, their classes and their spectra."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -30,6 +31,7 @@ from qfl_dask.pixels.bands import (
 )
 from qfl_dask.pixels.label_sample import LEAST_A_CLASS, LabelSampler, Pixels, require_every_class
 
+_UNIT_SIDE = 24  # pixels
 WITHOUT_DATA = "pixel(s) that are nodata in the raster"
 
 Examples: TypeAlias = Sequence[tuple[xr.DataArray, xr.DataArray]]  # rasters, each with its labels
@@ -53,12 +55,30 @@ class LabelledPixels:
         return len(self.y)
 
     def take(self, rows: Any) -> Self:
-        return type(self)(*(column[rows] for column in vars(self).values()))
+        return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
 
+    @cached_property
     def regions(self) -> Array:
         """A number for each pixel, which it shares with the rest of its polygon or patch."""
         targets = np.unique(self.classes, return_inverse=True)[1]
         return regions_of(self.positions // self.spacing[:, None], targets, self.shapes)
+
+    @cached_property
+    def units(self) -> Array:
+        """Like `regions`, for training: what counts as one sample, and is held out together.
+
+        In a raster of labels, patches that touch are parts of a map and not separate samples. They
+        are one unit, or if they cover much ground, a unit for each square of it.
+        """
+        if self.shapes.any():
+            return self.regions
+        alike, cells = np.zeros(len(self), int), self.positions // self.spacing.max()
+        pieces = regions_of(cells, alike, alike)
+        firsts = np.unique(pieces, return_index=True)[1]
+        is_mixed = np.bincount(pieces, self.classes != self.classes[firsts][pieces]) > 0
+        is_large = (is_mixed & (np.bincount(pieces) > 2 * _UNIT_SIDE**2))[pieces]
+        y, x = ((cells - cells.min(axis=0)) // _UNIT_SIDE).T
+        return np.where(is_large, len(firsts) + y * (x.max() + 1) + x, pieces)
 
 
 @dataclass(frozen=True)
@@ -72,6 +92,17 @@ class TrainingSet:
     names: dict[int, str]  # of the classes, where they have any
     left_out: dict[str, int]  # the labels that are not used, by cause
     has_polygons: bool
+    smooth_bands: list[int] = field(default_factory=list)  # that were left out for being so
+
+    @cached_property
+    def scene(self) -> Cube:
+        """The cubes that have labels, as one that kinds of feature can learn from."""
+        pixels, cubes = self.pixels, list[Cube]()
+        for number in np.unique(pixels.raster).tolist():
+            cube, own = self.cubes[number], pixels.raster == number
+            tiles = np.unique(cube.tile_at(pixels.y[own], pixels.x[own]))
+            cubes.append(replace(cube, labelled_tiles=tiles.tolist()))
+        return replace(cubes[0], others=cubes[1:])
 
     def class_name(self, number: int) -> str:
         return self.names.get(number, str(number))

@@ -1,4 +1,4 @@
-"""A fitted estimator across a raster, tile by tile: from planes to class probabilities."""
+"""A fitted estimator across a raster, tile by tile: from planes to probabilities and novelty."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,16 +8,19 @@ import dask.array as da
 import numpy as np
 from dask.base import tokenize
 from dask.task_spec import Task
-from scipy import sparse
 
+from qfl_dask.estimators.stacking import Stack
 from qfl_dask.features.cube import Cube, TilePlanes
 from qfl_dask.features.stack import FeatureStack, all_valid, mixed
 from qfl_dask.jobs.blocks import Constant, Stage
 from qfl_dask.jobs.threads import one_blas_thread
 from qfl_dask.jobs.tiling import Tile
 from qfl_dask.kernels import Array
+from qfl_dask.kernels.calibration import softmax
 from qfl_dask.kernels.forest import Forest
 from qfl_dask.kernels.predictor import Predictor, count_votes
+from qfl_dask.pixels.novelty import PixelNovelty
+from qfl_dask.pixels.table import is_foldable, is_stacked, novelty_columns
 
 _VALUES_AT_A_TIME, _ROWS_AT_A_TIME = 1 << 22, 32
 
@@ -29,26 +32,37 @@ def class_probabilities(estimator: Any, table: Array) -> Array:
     return np.asarray(estimator.predict(table)[:, None] == estimator.classes_, np.float32)
 
 
+def _flat(planes: Array) -> Array:
+    return planes.reshape(len(planes), -1)
+
+
+@dataclass(frozen=True, eq=False)
+class StackVoter:
+    """The members of a `KernelRotationEnsemble`, without scikit-learn around them."""
+
+    members: Stack
+    stack: FeatureStack
+
+    def __call__(self, valid: Array, planes: list[Array], out: Array) -> None:
+        parts = self.stack.parts(list(map(_flat, planes)))
+        out[:] = softmax(self.members.logits(parts), 0).reshape(out.shape)
+
+
 @dataclass(frozen=True, eq=False)
 class ForestVoter:
-    """The fast path: a folded forest reads the planes where they lie."""
+    """A folded forest, which reads the planes where they lie."""
 
     forest: Forest
-    n_classes: int
 
     @cached_property
     def _predictor(self) -> Predictor:
         return Predictor.of(self.forest)
 
-    def __call__(self, valid: Array, bands: Array, *spatial: Array) -> Array:
-        votes = np.empty((self.n_classes, *valid.shape), np.uint16)
-        # The kernel takes two arrays. More are joined a few rows at a time, to spare the memory.
-        step = _ROWS_AT_A_TIME if len(spatial) > 1 else len(valid)
-        for top in range(0, len(valid), step):
-            own, *others = (planes[:, top : top + step] for planes in (bands, *spatial))
-            extras = [np.concatenate(others)] if len(others) > 1 else others
-            votes[:, top : top + step] = count_votes(self._predictor, self.n_classes, own, *extras)
-        return votes / np.where(valid, np.float32(len(self.forest.roots)), np.nan)
+    def __call__(self, valid: Array, planes: list[Array], out: Array) -> None:
+        bands, *spatial = planes
+        extras = [np.concatenate(spatial)] if len(spatial) > 1 else spatial
+        votes = count_votes(self._predictor, len(out), bands, *extras)
+        np.divide(votes, np.float32(len(self.forest.roots)), out=out)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,38 +70,86 @@ class TableVoter:
     """Any scikit-learn classifier, which is given the features of some valid pixels at a time."""
 
     estimator: Any
-    mixing: sparse.csr_array
-    n_classes: int
+    stack: FeatureStack
 
     @one_blas_thread
-    def __call__(self, valid: Array, *planes: Array) -> Array:
-        found = np.full((self.n_classes, *valid.shape), np.nan, np.float32)
-        (ys, xs), step = np.nonzero(valid), max(_VALUES_AT_A_TIME // self.mixing.shape[0], 1)
+    def __call__(self, valid: Array, planes: list[Array], out: Array) -> None:
+        (ys, xs), step = np.nonzero(valid), max(_VALUES_AT_A_TIME // len(self.stack.names), 1)
         for first in range(0, len(ys), step):
             y, x = ys[first : first + step], xs[first : first + step]
-            table = mixed(self.mixing, *(some[:, y, x] for some in planes)).T
-            found[:, y, x] = class_probabilities(self.estimator, np.ascontiguousarray(table)).T
-        return found
+            table = mixed(self.stack.mixing, *(some[:, y, x] for some in planes)).T
+            out[:, y, x] = class_probabilities(self.estimator, np.ascontiguousarray(table)).T
 
 
-def _tile_probabilities(
-    voter: ForestVoter | TableVoter, is_checked: object, nodata: float | None, *planes: Array
-) -> Array:
-    if (valid := all_valid(nodata, planes[0], planes[1:])).any():
-        return voter(valid, *planes)
-    return np.full((voter.n_classes, *valid.shape), np.nan, np.float32)
+def voter_for(fitted: Any, stack: FeatureStack) -> StackVoter | ForestVoter | TableVoter:
+    if is_stacked(fitted):
+        return StackVoter(fitted.stack_, stack)
+    return ForestVoter(fitted.forest_) if is_foldable(fitted) else TableVoter(fitted, stack)
 
 
-def map_probabilities(
-    cube: Cube, check: Stage, stack: FeatureStack, voter: ForestVoter | TableVoter, model: str
-) -> da.Array:
-    """Lazy float32 (class, y, x), with NaN at nodata. `model` is the model's fingerprint."""
-    planes, shared = stack.tile_planes(cube), Constant.of(f"pixel-model-{model}", voter)
+@dataclass(frozen=True, eq=False)
+class TileMapper:
+    """All that a worker needs of a model."""
+
+    voter: StackVoter | ForestVoter | TableVoter
+    stack: FeatureStack
+    novelty: PixelNovelty | None
+    n_classes: int
+
+    @property
+    def columns(self) -> Array | slice:
+        """The features that it reads."""
+        if not isinstance(self.voter, StackVoter):
+            return slice(None)
+        of_members = [member.columns for member in self.voter.members.members]
+        return np.concatenate([novelty_columns(self.stack), *of_members])
+
+    @cached_property
+    def _novelty_planes(self) -> list[tuple[int, Array]]:
+        return self.stack.planes_of(novelty_columns(self.stack))
+
+    def _measure_novelty(self, nodata: float | None, planes: list[Array], out: Array) -> None:
+        assert self.novelty is not None
+        if self.stack.broad_bands:
+            broad = planes[1 + list(map(id, self.stack.spatial)).index(id(self.stack.broad_bands))]
+        else:
+            kind = self.novelty.scale.bands
+            broad = kind.of_levels(kind.levels(planes[0], nodata), (slice(None), slice(None)))
+        spatial = [_flat(planes[number][some]) for number, some in self._novelty_planes]
+        out[:] = self.novelty.measure(_flat(broad), spatial).reshape(out.shape)
+
+    def __call__(self, nodata: float | None, *planes: Array) -> Array:
+        """float32 (class, y, x) with NaN at nodata, and then a plane of novelty if it has that."""
+        valid = all_valid(nodata, planes[0], planes[1:])
+        out = np.empty((self.n_classes + bool(self.novelty), *valid.shape), np.float32)
+        # A few rows at a time stay in the cache, but another's estimator is slow to start.
+        step = len(valid) if isinstance(self.voter, TableVoter) else _ROWS_AT_A_TIME
+        for rows in (slice(top, top + step) for top in range(0, len(valid), step)):
+            if valid[rows].any():
+                own = [some[:, rows] for some in planes]
+                with np.errstate(all="ignore"):  # at nodata
+                    self.voter(valid[rows], own, out[: self.n_classes, rows])
+                    if self.novelty:
+                        self._measure_novelty(nodata, own, out[-1, rows])
+        if not valid.all():
+            out[:, ~valid] = np.nan
+        return out
+
+
+def _map_tile(mapper: TileMapper, is_checked: object, *arguments: Any) -> Array:
+    return mapper(*arguments)
+
+
+def map_cube(cube: Cube, check: Stage, mapper: TileMapper, model: str) -> da.Array:
+    """The mapper's result for every tile, lazily. `model` is the model's fingerprint."""
+    planes = mapper.stack.tile_planes(cube, mapper.columns)
+    shared = Constant.of(f"pixel-model-{model}", mapper)
 
     def task(tile: Tile) -> Task:
         tasks = (some.task_for(tile) for some in planes)
-        return Task(None, _tile_probabilities, shared.ref(), check.ref(0), cube.nodata, *tasks)
+        return Task(None, _map_tile, shared.ref(), check.ref(0), cube.nodata, *tasks)
 
     needs = [shared, check, *(needed for some in planes for needed in some.needs)]
-    name = f"probabilities-{tokenize(model, cube.token)}"
-    return cube.lazy(name, TilePlanes(task, needs), voter.n_classes, np.float32)
+    name = f"probabilities-{tokenize(model, cube.token, check.name)}"
+    n_planes = mapper.n_classes + bool(mapper.novelty)
+    return cube.lazy(name, TilePlanes(task, needs), n_planes, np.float32)

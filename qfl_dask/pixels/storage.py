@@ -6,19 +6,29 @@ from typing import Any
 import numpy as np
 
 from qfl_dask.errors import require_positive
+from qfl_dask.estimators.kernel_ensemble import KernelRotationEnsemble
 from qfl_dask.estimators.rotation_ensemble import RotationEnsemble
+from qfl_dask.estimators.stacking import Stack
 from qfl_dask.features.kinds import FeatureKind
 from qfl_dask.features.profile import MorphologicalProfile  # noqa: F401 (a kind that models name)
-from qfl_dask.features.scales import EdgeAwareScales  # noqa: F401 (and another)
+from qfl_dask.features.scales import EdgeAwareScales
 from qfl_dask.features.stack import FeatureStack
+from qfl_dask.features.words import SpectralWords  # noqa: F401 (and others)
 from qfl_dask.io.foreign_parts import foreign_data, foreign_part
 from qfl_dask.io.model_store import ModelData
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.forest import Forest
-from qfl_dask.pixels.table import is_foldable
+from qfl_dask.pixels.table import is_foldable, is_stacked
+
+# What EdgeAwareScales did in formats 1 and 2, which did not store these.
+_EARLIER_SCALES = {"strengths": [5.0] * 4, "limit": 64}
 
 
 def estimator_data(fitted: Any) -> ModelData:
+    if is_stacked(fitted):
+        fields = {"settings": fitted.settings(), "members": fitted.weights_}
+        members: Stack = fitted.stack_
+        return ModelData(fields, {}) | members.to_data()
     if not is_foldable(fitted):
         return foreign_data("ensemble", fitted)
     fields = {"settings": fitted.settings(), "weights": fitted.weights_.tolist()}
@@ -27,7 +37,14 @@ def estimator_data(fitted: Any) -> ModelData:
 
 def read_kinds(data: ModelData) -> list[FeatureKind]:
     n_kinds = sum(name.startswith("kind") for name in data.fields)
-    return [FeatureKind.from_data(data, f"kind{number}") for number in range(n_kinds)]
+    kinds = [FeatureKind.from_data(data, f"kind{number}") for number in range(n_kinds)]
+    for number, kind in enumerate(kinds):
+        if (
+            isinstance(kind, EdgeAwareScales)
+            and "limit" not in data.fields[f"kind{number}"]["fields"]
+        ):
+            kind.set_params(**_EARLIER_SCALES)
+    return kinds
 
 
 def read_class_names(data: ModelData, classes: Array) -> dict[int, str]:
@@ -59,6 +76,13 @@ def read_estimator(
         fitted = foreign_part(data, "ensemble", trusted)
         if not np.array_equal(fitted.classes_, classes):
             raise ValueError("its estimator has other classes")
+        return fitted
+    if "members" in data.fields:
+        fitted = KernelRotationEnsemble(**data.fields["settings"])
+        fitted.validate()
+        fitted.classes_, fitted.n_features_in_ = classes, len(stack.names)
+        fitted.weights_ = {str(name): float(x) for name, x in data.fields["members"].items()}
+        fitted.stack_ = Stack.from_data(data, len(stack.names), len(classes))
         return fitted
     fitted, forest = RotationEnsemble(**data.fields["settings"]), _read_forest(data)
     fitted.validate(len(stack.owners))

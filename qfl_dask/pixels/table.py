@@ -10,6 +10,7 @@ from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
 from qfl_dask.errors import InputError, few
+from qfl_dask.estimators.kernel_ensemble import KernelRotationEnsemble
 from qfl_dask.estimators.resampling import repeated_rows
 from qfl_dask.estimators.rotation_ensemble import RotationEnsemble
 from qfl_dask.features.cube import gather
@@ -19,10 +20,26 @@ from qfl_dask.jobs.threads import one_blas_thread
 from qfl_dask.kernels import Array
 from qfl_dask.pixels.labelled import LabelledPixels, TrainingSet
 
+_SCENE_ROWS = 2500
+
+
+def is_stacked(estimator: object) -> bool:
+    """Whether it is the default ensemble, which also learns from the unlabelled scene."""
+    return type(estimator) is KernelRotationEnsemble
+
 
 def is_foldable(estimator: object) -> bool:
-    """Whether it is our own ensemble, which is folded to read planes and not features."""
+    """Whether it is our ensemble of trees, which is folded to read planes and not features."""
     return type(estimator) is RotationEnsemble
+
+
+def is_ours(estimator: object) -> bool:
+    return is_stacked(estimator) or is_foldable(estimator)
+
+
+def novelty_columns(stack: FeatureStack) -> Array:
+    """The features that novelty reads beside the spectrum."""
+    return np.flatnonzero(np.isin(stack.group_names, ["mixture", "middle texture"]))
 
 
 def weight_parameter(estimator: Any) -> str:
@@ -43,50 +60,66 @@ class FeatureTable:
     pixels: LabelledPixels
     stack: FeatureStack
     planes: Array  # (pixels, planes)
+    scene: Array  # the same for a sample of the whole scene
 
     def take(self, rows: Any) -> Self:
         return replace(self, pixels=self.pixels.take(rows), planes=self.planes[rows])
 
     def features(self) -> Array:
         """float32 (pixels, features)."""
-        return np.asarray(self.planes @ self.stack.mixing.T.astype(self.planes.dtype), np.float32)
+        return self.stack.features(self.planes)
 
     def fit(self, estimator: Any) -> Any:
         """A copy of any scikit-learn classifier, fitted to these pixels and their weights."""
         estimator, classes, weights = clone(estimator), self.pixels.classes, self.pixels.weights
         weighted = {} if np.all(weights == 1) else {weight_parameter(estimator): weights}
+        stack, features = self.stack, self.features()
+        if is_stacked(estimator):
+            estimator.set_params(groups=stack.group_names)
+            scene = {"regions": self.pixels.units, "unlabelled": stack.features(self.scene)}
+            return estimator.fit(features, classes, **weighted, **scene).set_params(groups=None)
         if not is_foldable(estimator):
-            return estimator.fit(self.features(), classes, **weighted)
-        stack = self.stack
+            return estimator.fit(features, classes, **weighted)
         estimator.set_params(groups=pd.Categorical(stack.groups, range(len(stack.owners))))
-        layout = {"regions": self.pixels.regions(), "is_spectral": stack.is_spectral}
-        estimator.fit(self.features(), classes, **weighted, **layout).set_params(groups=None)
+        estimator.fit(features, classes, **weighted, regions=self.pixels.regions)
+        estimator.set_params(groups=None)
         rows = repeated_rows(weights, len(classes)) if weighted else slice(None)
         return estimator.folded(stack.mixing, self.planes[rows].mean(axis=0, dtype=np.float64))
 
 
 @one_blas_thread
 def feature_table(
-    training: TrainingSet, kinds: Sequence[FeatureKind], rows: Any = slice(None)
+    training: TrainingSet,
+    kinds: Sequence[FeatureKind],
+    rows: Any = slice(None),
+    estimator: Any = None,
 ) -> FeatureTable:
-    """Fit the kinds to the training rasters, and compute them at these of the labelled pixels."""
-    pixels, located = training.pixels.take(rows), []
-    for number in np.unique(pixels.raster).tolist():
-        cube, own = training.cubes[number], pixels.raster == number
-        y, x = pixels.y[own], pixels.x[own]
-        located.append((replace(cube, labelled_tiles=np.unique(cube.tile_at(y, x)).tolist()), y, x))
-    first, *others = (cube for cube, *_ in located)
-    together = replace(first, others=others)
-    stack = FeatureStack([clone(kind).learn(together) for kind in kinds], training.bands.names)
-    if not stack.names:
-        raise InputError(f"These `kinds` give no feature for the bands of {first.source}.")
+    """Fit the kinds to the training rasters, and compute them at these of the labelled pixels.
 
-    tables = [pixels.spectra]
+    The scene's sample gets its spatial features only if `estimator` or novelty will read them.
+    """
+    pixels, scene = training.pixels, training.scene
+    pixels = pixels if isinstance(rows, slice) or len(rows) == len(pixels) else pixels.take(rows)
+    stack = FeatureStack([clone(kind).learn(scene) for kind in kinds], training.bands.names)
+    if not stack.names:
+        raise InputError(f"These `kinds` give no feature for the bands of {scene.source}.")
+
+    owners, located = np.unique(training.pixels.raster), []
+    for number, cube in zip(owners, [scene, *scene.others], strict=True):
+        own = pixels.raster == number
+        located.append((cube, pixels.y[own], pixels.x[own], pixels.spectra[own]))
+    sampled = scene.sample.located(_SCENE_ROWS)
+    tables = [np.concatenate([spectra for *_, spectra in located + sampled])]
     if stack.spatial:
-        wanted = [(c, [k.training_planes(c) for k in stack.spatial], y, x) for c, y, x in located]
-        tables.append(np.concatenate(gather(wanted, "Computing features")))
+        located += sampled if is_stacked(estimator) or len(novelty_columns(stack)) else []
+        makers = {x: [k.training_planes(x) for k in stack.spatial] for x in (scene, *scene.others)}
+        wanted = [(cube, makers[cube], y, x) for cube, y, x, _ in located]
+        spatial = np.concatenate(gather(wanted, "Computing features"))
+        tables.append(np.pad(spatial, [(0, len(tables[0]) - len(spatial)), (0, 0)]))
     planes = np.hstack(tables, dtype=np.result_type(*tables, np.float32))
-    if not (is_finite := np.isfinite(planes).all(axis=0)).all():
+    labelled, unlabelled = planes[: len(pixels)], planes[len(pixels) :]
+    if not (is_finite := np.isfinite(labelled).all(axis=0)).all():
         names = np.array(stack.names)[stack.mixing @ ~is_finite != 0]
-        raise InputError(f"{few(names, 3)}: not finite at some labelled pixels of {first.source}.")
-    return FeatureTable(pixels, stack, planes)
+        raise InputError(f"{few(names, 3)}: not finite at some labelled pixels of {scene.source}.")
+    unlabelled = unlabelled[np.isfinite(unlabelled).all(axis=1)]
+    return FeatureTable(pixels, stack, labelled, unlabelled if len(unlabelled) else labelled)

@@ -20,6 +20,8 @@ def percent(measure: Mapping[str, Any] | None, sign: str = "%") -> str:
 def headline(result: Mapping[str, Any]) -> dict[str, str]:
     """The few figures at the top of a page, by title."""
     shown = {title: result[name] for name, title in MEASURES.items()}
+    if forest := result.get("baselines", {}).get("random forest"):
+        shown["A plain random forest"] = forest["overall_accuracy"]
     if by_position := result.get("baselines", {}).get("position only"):
         shown["By position alone"] = by_position["overall_accuracy"]
     n_tests = sum(map(sum, result["confusion_matrix"])) // len(result["kappa"]["values"])
@@ -28,17 +30,21 @@ def headline(result: Mapping[str, Any]) -> dict[str, str]:
 
 
 def accuracy_parts(result: Mapping[str, Any]) -> Iterator[Part]:
-    totals = [[title, percent(result[name])] for name, title in MEASURES.items()]
-    for name, measures in result.get("baselines", {}).items():
-        totals.append([f"Baseline: {name}", percent(measures["overall_accuracy"])])
-    yield Table("Accuracy", [["Measure", "Value"], *totals])
+    baselines = result.get("baselines", {})
+    columns = {"Value": result} | {x: baselines[x] for x in ["random forest"] if x in baselines}
+    totals = [
+        [title, *(percent(x[name]) for x in columns.values())] for name, title in MEASURES.items()
+    ]
+    for name in (name for name in baselines if name not in columns):
+        row = [f"Baseline: {name}", percent(baselines[name]["overall_accuracy"])]
+        totals.append(row + [""] * (len(columns) - 1))
+    yield Table("Accuracy", [["Measure", *map(str.capitalize, columns)], *totals])
 
     classes, counts = list(map(str, result["classes"])), result["confusion_matrix"]
-    each = (
-        [name, *(percent(result[f"class_{x}"].get(name)) for x in ("precision", "recall"))]
-        for name in classes
-    )
-    yield Table("Each class", [["Class", "Precision", "Recall"], *each])
+    measures = [(x, f"class_{y}") for x in columns.values() for y in ("precision", "recall")]
+    each = ([name, *(percent(x[y].get(name)) for x, y in measures)] for name in classes)
+    header = ["Class", "Precision", "Recall", "Forest's precision", "Forest's recall"]
+    yield Table("Each class", [header[: 1 + len(measures)], *each])
     yield (
         "Precision is the share of a class's predictions that are right. Recall is the share of "
         "its labels that are found, and average accuracy is the mean recall."
@@ -59,6 +65,10 @@ def accuracy_parts(result: Mapping[str, Any]) -> Iterator[Part]:
 
 def left_out_parts(left_out: Mapping[str, int]) -> list[str]:
     return [f"Left out: {count:,} {what}." for what, count in left_out.items()]
+
+
+def unlike_part(share: float) -> str:
+    return f"About {share:.1%} of the scene is unlike all the labels, and will be unclassified."
 
 
 def unlabelled_parts(count: int) -> list[str]:

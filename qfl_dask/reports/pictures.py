@@ -20,12 +20,13 @@ from qfl_dask.evaluation.assessment import in_map_numbers
 from qfl_dask.features.cube import is_data
 from qfl_dask.features.quaternion.codebook import Codebook
 from qfl_dask.features.quaternion.word_codebook import WordCodebook
+from qfl_dask.io.classes import UNCLASSIFIED
 from qfl_dask.io.labels.burning import UNLABELLED
 from qfl_dask.io.labels.opening import open_labels
 from qfl_dask.io.rasters.opening import Raster, open_raster
 from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.colours import class_colours
+from qfl_dask.kernels.colours import UNCLASSIFIED_COLOUR, class_colours
 from qfl_dask.reports.views import colour_view, short_name, thinned, thinning, thumbnail
 
 __all__ = ["basis", "confidence", "confusion", "filters", "imagery", "maps", "similar", "words"]
@@ -134,7 +135,7 @@ def _visible_labels(truth: Any, like: xr.DataArray, names: dict[int, str]) -> Ar
     if (known := plane != UNLABELLED).any():
         theirs = labels.attrs.get("class_names", {})
         plane[known] = in_map_numbers(plane[known], labels, names, "The map")
-        names.update({} if names else theirs)
+        names.update({} if set(names.values()) - {UNCLASSIFIED} else theirs)
     numbers, indices = np.unique(plane, return_inverse=True)
     side = 1 + (known.mean() < _SPARSE) * max(plane.shape) // _DOTS
     return np.asarray(numbers[ndimage.maximum_filter(indices, side)])
@@ -151,11 +152,14 @@ def maps(classes: Any, cube: "Raster | None" = None, truth: Any = None) -> Pictu
         raise InputError(f"{mapped.encoding['source']} is no map of classes. Try `imagery`.")
     planes = {"Map": plane}
     listed = mapped.attrs.get("classes", mapped.attrs.get("flag_values", ()))
-    ids = sorted({*listed, *names, *map(int, found)})
+    declined = [x for x in names if x == mapped.attrs.get(UNCLASSIFIED) or names[x] == UNCLASSIFIED]
+    ids = sorted({*listed, *names, *map(int, found)} - {*declined})
     if truth is not None:
         planes["Labels"] = _visible_labels(truth, mapped, names)
         ids += sorted(set(np.unique(planes["Labels"]).tolist()) - {UNLABELLED, *ids})
-    colours = np.array([*class_colours(len(ids)), (255, 255, 255)]) / 255
+    greys = [UNCLASSIFIED_COLOUR for number in declined if number in found]
+    colours = np.array([*class_colours(len(ids)), *greys, (255, 255, 255)]) / 255
+    ids += [number for number in declined if number in found]
     panels = {} if cube is None else {"Imagery": colour_view(open_raster(cube))}
     for title, numbers in planes.items():
         panels[title] = colours[pd.Index(ids).get_indexer(numbers.ravel()).reshape(numbers.shape)]

@@ -32,7 +32,10 @@ def _pixel_parts(result: Mapping[str, Any]) -> Iterator[Part]:
     if polygons := result["polygons"]:
         yield (
             f"They lie in {sum(polygons.values()):,} polygons, and the figures hold only for "
-            "ground like those. More repeats show how far they move with the split."
+            "ground like those. Drawn polygons are purer than the ground, so the map as a whole is "
+            "usually less accurate than this, often by 20 points or more. For an unbiased figure, "
+            "label points drawn at random over the map, and assess the map with those as a "
+            "probability sample (qfl assess)."
         )
         if scarce := [name for name, count in polygons.items() if count < _FEW_POLYGONS]:
             yield f"Rough figures, from under {_FEW_POLYGONS} polygons: class {'; '.join(scarce)}."
@@ -45,10 +48,14 @@ def _pixel_parts(result: Mapping[str, Any]) -> Iterator[Part]:
         if count < (result["per_class"] or 0):
             yield f"Class {name} is small, and trained on {count} pixel(s)."
     yield from accuracy.accuracy_parts(result)
-    yield "Position only is the class of the nearest training pixel, with no imagery."
+    yield (
+        "The random forest reads the bands alone, on the same split. Position only is the class of "
+        "the nearest training pixel, with no imagery."
+    )
+    yield accuracy.unlike_part(result["unlike_share"])
     if "diversity" in result:
         yield (
-            f"The trees' mean member accuracy is {result['mean_member_accuracy']['mean']:.2%}. "
+            f"The mean member accuracy is {result['mean_member_accuracy']['mean']:.2%}. "
             f"Their coincident failure diversity is {result['diversity']['mean']:.2f}, where 1 "
             "means that no two are ever wrong together."
         )
@@ -60,7 +67,7 @@ def _pixel_report(examples: Examples, model: PixelClassifier, protocol: Protocol
     training = read_training_set(
         examples, model.seed, max(_LEAST_A_CLASS, 2 * (protocol.per_class or 0))
     )
-    table = feature_table(training, kinds)
+    table = feature_table(training := model.screened(training), kinds, estimator=estimator)
     result = evaluate_table(training, table, estimator, protocol, model.seed)
 
     def chip(mistake: Mapping[str, Any]) -> tuple[Any, list[str]]:

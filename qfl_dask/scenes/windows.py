@@ -242,4 +242,4 @@ def map_windows(
     grid, margin = Grid.of(cube) or Grid(None, Affine.identity(), 0, 0), (window - step) / 2
     transform = grid.transform @ Affine.translation(margin, margin) @ Affine.scale(step)
     cells = Grid(grid.crs, transform, tiling.height, tiling.width)
-    return map_of(cells.attach(probabilities), names, min_confidence)
+    return map_of(probabilities.data, cells.attach(probabilities).coords, names, min_confidence)

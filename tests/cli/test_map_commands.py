@@ -48,7 +48,7 @@ def test_band_files_and_a_shapefile_to_a_cog_with_a_legend(qfl_command):
     assert [tags[f"CLASS_{classes[5, x]}"] for x in (5, 20, 30)] == NAMES
     assert np.array_equal(classes == 0, np.mgrid[:270, :300][0] > 260)
     categories = [x.text for x in ElementTree.parse("map.tif.aux.xml").iter("Category")]
-    assert categories == [None, *sorted(NAMES)]
+    assert categories == [None, *sorted(NAMES), *[None] * 251, "unclassified"]
     qfl_command("predict m L_B*.TIF -o part.tif --bounds 500000 3999700 500600 4000000", reading)
     assert qfl.open_raster("part.tif").shape == (1, 10, 20)
 

@@ -78,7 +78,7 @@ def test_the_demo_writes_a_map_pictures_and_its_accuracy(qfl_command):
     written = sorted(path.name for path in Path("out").iterdir())
     assert written == ["accuracy.json", "filters.png", "map.png", "map.tif", "report.html"]
     assert all(f"out/{name}" in printed for name in written)
-    assert np.unique(qfl.open_raster("out/map.tif")).tolist() == list(range(1, 17))
+    assert np.unique(qfl.open_raster("out/map.tif")).tolist() == [*range(1, 17), 255]
     assert json.loads(Path("out/accuracy.json").read_text())["overall_accuracy"]["mean"] > 0.72
 
 

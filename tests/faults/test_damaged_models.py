@@ -41,7 +41,7 @@ def paths_in(node, path=()):
 def damaged(model, draw):
     """A damaged copy, and whether it might still be a sound model with other parameters."""
     fields, arrays = copy.deepcopy(model.fields), dict(model.arrays)
-    name = draw(st.sampled_from(sorted(arrays)))
+    name = draw(st.sampled_from(sorted(x for x in arrays if arrays[x].size)))
     match how := draw(st.sampled_from(["json", "json", "short", "range", "dtype", "absent"])):
         case "json":
             *parents, key = draw(st.sampled_from(paths_in(fields)))

@@ -3,6 +3,7 @@ import pytest
 from scipy import ndimage
 
 from qfl_dask.kernels.edge_smoothing import SCALES, smoothed_scales
+from qfl_dask.kernels.links import STRENGTHS
 
 WHOLE = slice(0, 40), slice(0, 50)
 NOISE = np.random.default_rng(0).normal(size=(2, 40, 50)).round(2)
@@ -10,7 +11,7 @@ NOISE = np.random.default_rng(0).normal(size=(2, 40, 50)).round(2)
 
 def smoothed(planes, core=WHOLE):
     levels = np.rint(100 * planes + 32767).astype(np.uint16)
-    return smoothed_scales(levels, np.full(len(planes), 0.01), core)
+    return smoothed_scales(levels, np.full(len(planes), 0.01), STRENGTHS, core)
 
 
 def unit_links(planes, axis):
@@ -21,7 +22,7 @@ def unit_links(planes, axis):
         pairs[way][inner] = 1
     nearby = (ndimage.correlate(x.sum(0), np.ones((9, 9)), mode="constant") for x in (jumps, pairs))
     usual = 0.9 * next(nearby) / next(nearby)
-    return 5 * np.exp(-np.clip((jumps[axis] / usual) ** 2 - 1, 0, 4)) * pairs[axis]
+    return np.exp(-np.clip((jumps[axis] / usual) ** 2 - 1, 0, 4)) * pairs[axis]
 
 
 def plain_scales(planes):
@@ -31,6 +32,7 @@ def plain_scales(planes):
         for distance in steps:
             for axis in 1, 0:
                 ahead = np.min([np.roll(links[axis], -i, axis) for i in range(distance)], axis=0)
+                ahead *= STRENGTHS[distance.bit_length() - 1]
                 behind = np.roll(ahead, distance, axis)
                 after, before = (np.roll(planes, way * distance, axis + 1) for way in (-1, 1))
                 planes = (planes + ahead * after + behind * before) / (1 + ahead + behind)
@@ -55,3 +57,8 @@ def test_noise_fades_and_a_road_stays():
     fine, middle = smoothed(scene)[[0, 2]]
     assert middle[:, :15].std() < 0.3
     assert fine[:, 24:26].mean() > 28 > 2 > fine[:, [23, 26]].mean()
+
+
+def test_no_scale_keeps_a_checkerboard():
+    board = np.indices((1, 40, 50)).sum(axis=0) % 2 - 0.5
+    assert np.abs(smoothed(board)[:3, 8:-8, 8:-8]).max() < 0.06

@@ -17,7 +17,14 @@ from qfl_dask.jobs.culling import TaskSource
 from qfl_dask.jobs.scratch import Scratch
 from qfl_dask.pixels import label_sample
 from qfl_dask.pixels.labelled import read_training_set
-from tests.support import GRID, fields, ground_box, small_recipe, write_shapes, write_tiff
+from tests.support import (
+    GRID,
+    fields,
+    ground_box,
+    small_recipe,
+    write_shapes,
+    write_tiff,
+)
 
 CUBE, TRUTH, LABELS = fields(bands=4)
 
@@ -92,20 +99,26 @@ def test_borders_are_joined_in_a_tree_with_the_result_of_one_tile(
     assert max(sizes) == group_side**2
 
 
-@pytest.mark.parametrize("preset", ["default", "reconstruction"])
-def test_training_reads_a_bounded_part_of_a_large_raster(preset, monkeypatch):
+@pytest.mark.parametrize(("preset", "side"), [("default", 256), ("reconstruction", 16)])
+def test_training_reads_a_bounded_part_of_a_large_raster(preset, side, monkeypatch):
+    monkeypatch.setattr(tiling, "TILE_SIZE", side)
     monkeypatch.setattr("qfl_dask.jobs.inputs._SMALL_BYTES", 0)
     monkeypatch.setattr(statistics, "MOST_TILES", 16)
     monkeypatch.setattr(profile, "MOST_TILES_TO_TRAIN_ON", 16)
-    margins, reads = [(0, 1000)] * 2, set()
+    reads, tile = set(), np.pad(CUBE, [(0, 256), (0, 256), (0, 0)], "wrap")[:256, :256]
 
     def read(block, block_id):
         reads.add(block_id)
-        return block
+        y, x = (np.arange(side) + side * at for at in block_id[:2])
+        return tile[y % 256][:, x % 256]
 
-    cube = da.from_array(np.pad(CUBE, [*margins, (0, 0)]), (16, 16, 4))
-    model = small_recipe(preset).fit(cube.map_blocks(read, meta=CUBE[:0]), np.pad(LABELS, margins))
-    assert len(reads) <= 8 * 8 + 16  # of 4,356
+    shape = 64 * side, 64 * side
+    cube = da.zeros((*shape, 4), chunks=(side, side, 4)).map_blocks(read, meta=CUBE[:0])
+    labels = da.pad(
+        da.from_array(LABELS), [(0, a - b) for a, b in zip(shape, LABELS.shape, strict=True)]
+    )
+    model = small_recipe(preset).fit(cube, labels.rechunk(16 * side))
+    assert len(reads) <= 8 * 8 + 16  # of 4,096
     assert np.mean(model.predict(CUBE).values == TRUTH) > 0.95
 
 
@@ -122,7 +135,7 @@ def test_large_classes_are_subsampled_alike_for_any_chunks(monkeypatch):
     pixels, counts = sets[0].pixels, Counter(sets[0].pixels.classes.tolist())
     assert counts == {1: pytest.approx(1500, 0.1), 2: pytest.approx(500, 0.15), 3: 30}
     assert sum(sets[0].left_out.values()) == labels.size - len(pixels)
-    assert len(set(pixels.regions())) <= 5
+    assert len(set(pixels.regions)) <= 5
 
 
 def test_millions_of_labels_train_with_a_cap_on_each_class(monkeypatch):
@@ -166,3 +179,18 @@ def test_only_blocks_that_a_shape_reaches_are_read_until_the_labels_change(tmp_p
     assert blocks_to_read(labels) == [(0, 0), (2, 3), (2, 4)]
     labels[2999, 0] = 2
     assert len(blocks_to_read(labels)) == 15
+
+
+def test_points_are_kept_when_the_large_polygons_of_their_class_are_subsampled(
+    monkeypatch, tmp_path
+):
+    monkeypatch.setattr(label_sample, "SAMPLE_SIZE", 2000)
+    cube = qfl.open_raster(write_tiff(tmp_path / "cube.tif", np.ones((200, 200, 2), "u1"), **GRID))
+    shapes = [ground_box(0, 0, 150, 100), ground_box(0, 100, 150, 200)]
+    shapes += [ground_box(180, x, 181, x + 1).centroid for x in range(0, 200, 10)]
+    write_shapes(tmp_path / "labels.gpkg", shapes, label=[1, 2] + [1] * 20)
+    pixels = read_training_set(
+        [(cube, qfl.open_labels(tmp_path / "labels.gpkg", like=cube))], 0, 100
+    ).pixels
+    assert len(pixels) < 3000
+    assert np.sum(pixels.y == 180) == 20

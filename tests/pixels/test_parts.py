@@ -50,7 +50,7 @@ def test_any_classifier_maps_as_it_would_on_the_table_of_features(estimator, tmp
 
 def test_a_classifier_with_no_probabilities_maps_and_claims_no_confidence(tmp_path):
     model = qfl.PixelClassifier([qfl.Spectrum()], RidgeClassifier()).fit(CUBE, LABELS)
-    assert list(model.classify(CUBE)) == ["map"]
+    assert list(model.classify(CUBE)) == ["map", "novelty"]
     np.testing.assert_array_equal(model.predict(CUBE), TRUTH)
     with pytest.raises(qfl.InputError, match="RidgeClassifier gives no probabilities"):
         model.predict_proba(CUBE)
@@ -73,7 +73,16 @@ def test_features_are_named_and_hold_what_their_names_say():
     assert (opened <= plain).all() & (plain <= closed).all() & (opened < closed).any()
 
 
-@pytest.mark.parametrize("kind", [qfl.EdgeAwareScales(2), qfl.MorphologicalProfile(2, [1, 4])])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        qfl.EdgeAwareScales(2),
+        qfl.MorphologicalProfile(2, [1, 4]),
+        qfl.BroadBands(),
+        qfl.QuaternionTexture(n_words=3),
+        qfl.SpectralWords(n_words=3),
+    ],
+)
 def test_a_kind_fits_and_transforms_on_its_own_as_it_does_in_a_model(kind):
     inside = qfl.PixelClassifier([kind], qfl.RotationEnsemble(n_estimators=1)).fit(CUBE, LABELS)
     with pytest.raises(qfl.InputError, match="was not fitted"):
@@ -85,7 +94,7 @@ def test_a_kind_fits_and_transforms_on_its_own_as_it_does_in_a_model(kind):
 
 def test_changing_one_parameter_changes_only_that():
     usual = qfl.PixelClassifier().get_params()
-    given = qfl.PixelClassifier(ensemble=qfl.RotationEnsemble(random_state=1))
+    given = qfl.PixelClassifier(ensemble=qfl.KernelRotationEnsemble(random_state=1))
     nested = qfl.PixelClassifier().set_params(ensemble__random_state=1)
     for model in given, nested:
         changed = {k: x for k, x in model.get_params().items() if "__" in k and x != usual[k]}
@@ -95,11 +104,11 @@ def test_changing_one_parameter_changes_only_that():
 
 
 def test_the_parameters_of_a_kind_are_set_by_its_name():
-    model = qfl.PixelClassifier().set_params(kinds__morphologicalprofile__radii=[3, 1])
-    assert clone(model).kinds[2].radii == (1, 3)
-    assert qfl.PixelClassifier().get_params()["kinds__morphologicalprofile__radii"][-1] == 12
+    model = qfl.PixelClassifier().set_params(kinds__quaterniontexture__n_words=4)
+    assert clone(model).kinds[2].n_words == 4
+    assert qfl.PixelClassifier().get_params()["kinds__quaterniontexture__n_words"] == 16
     with pytest.raises(ValueError, match="has no parameter radius"):
-        model.set_params(kinds__morphologicalprofile__radius=2)
+        model.set_params(kinds__quaterniontexture__radius=2)
     with pytest.raises(ValueError, match="Invalid parameter"):
         model.set_params(kinds__texture__radius=2)
 
@@ -111,7 +120,9 @@ def test_a_label_of_weight_zero_is_as_good_as_none(ensemble):
     weighted = clone(model).fit(CUBE, LABELS + 3 * is_wrong, sample_weight=1.0 - is_wrong)
     assert weighted.left_out_ == {"pixel(s) of weight 0": is_wrong.sum()}
     np.testing.assert_array_equal(weighted.predict(CUBE), TRUTH)
-    assert np.mean(model.fit(CUBE, LABELS + 3 * is_wrong).predict(CUBE) == TRUTH) < 0.9
+    shares = weighted.predict_proba(CUBE)
+    np.testing.assert_array_equal(shares, model.fit(CUBE, LABELS).predict_proba(CUBE))
+    assert abs(shares - model.fit(CUBE, LABELS + 3 * is_wrong).predict_proba(CUBE)).max() > 0.1
 
 
 @pytest.mark.parametrize("heavy", [3, 7])

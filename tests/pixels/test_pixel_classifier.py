@@ -82,18 +82,22 @@ def test_the_folded_predictor_agrees_with_scikit_learns_trees(profile, monkeypat
     centred = features - features[labelled].mean(axis=0)
     rotation = np.linalg.lstsq(centred[labelled], tables[0])[0]
     expected = model.classes_[trees[0].predict(centred @ rotation)]
-    np.testing.assert_array_equal(model.predict(CUBE).values.ravel(), expected)
+    np.testing.assert_array_equal(
+        model.predict_proba(CUBE).idxmax("class").values.ravel(), expected
+    )
 
 
 def test_probabilities_are_shares_whose_largest_is_the_map(touchy):
     shares = touchy.predict_proba(CUBE).compute()
     np.testing.assert_allclose(shares.sum("class"), 1, rtol=1e-6)
-    np.testing.assert_array_equal(shares.idxmax("class"), touchy.predict(CUBE))
+    np.testing.assert_array_equal(
+        shares.idxmax("class"), touchy.classify(CUBE, max_novelty=np.inf)["map"]
+    )
 
 
 def test_the_graph_holds_the_model_once(touchy):
     graph = dict(touchy.predict(CUBE).data.dask)
-    holders = [node for node in graph.values() if b"Forest" in cloudpickle.dumps(node)]
+    holders = [node for node in graph.values() if b"TileMapper" in cloudpickle.dumps(node)]
     assert len(holders) == 1
 
 
@@ -115,17 +119,17 @@ def test_training_reads_only_blocks_with_labels_and_the_halo_it_needs(monkeypatc
     labels, reads = np.zeros_like(LABELS), Counter()
     labels[:16, :16] = TRUTH[:16, :16]
     qfl.PixelClassifier([qfl.Spectrum()]).fit(counted(CUBE, reads), labels)
-    assert reads == {(0, 0): 1}
+    assert Counter(reads.values()) == {1: 11, 2: 1}  # all once, for the sample of the scene
 
     reads.clear()
     small_recipe("plain").fit(counted(CUBE, reads), labels)
-    beyond_covariance = {block for block, count in reads.items() if count > 1}
-    assert beyond_covariance == {(0, 0), (0, 1), (1, 0), (1, 1)}
+    beyond_statistics = {block for block, count in reads.items() if count > 2}
+    assert beyond_statistics == {(0, 0), (0, 1), (1, 0), (1, 1)}
 
 
 @pytest.mark.parametrize(
     ("profile", "dtype", "n_reads"),
-    [("default", "i2", 1), ("default", "f8", 2), ("reconstruction", "i2", 2)],
+    [("default", "f8", 1), ("plain", "i2", 1), ("plain", "f8", 2), ("reconstruction", "i2", 2)],
 )
 def test_a_cube_is_read_again_if_it_would_have_to_wait_in_memory(profile, dtype, n_reads):
     cube, reads = CUBE.astype(dtype), Counter()
@@ -169,9 +173,10 @@ def test_the_default_takes_its_scale_from_the_labels():
         cube = np.searchsorted([3, 7, 300], truth)[..., None] == np.arange(8) % 3
         cube = cube + random.normal(0, noise / 2, cube.shape)
         model = qfl.PixelClassifier().fit(cube, truth * (LABELS > 0))
-        weights[name] = model.weights_
+        members = model.ensemble_.weights_
+        weights[name] = members["spectrum"] + members["discriminant"]
         assert np.mean(model.predict(cube).values == truth) > 0.9
-    assert 4 * max(weights["town"][1:4]) < min(weights["fields"][1:4])  # the smoothed groups
+    assert weights["town"] > 0.6 > 0.3 > weights["fields"]
 
 
 def test_two_tiny_polygons_do_not_claim_the_ground_around_them(real_data, monkeypatch):
@@ -181,7 +186,7 @@ def test_two_tiny_polygons_do_not_claim_the_ground_around_them(real_data, monkey
     mapped = qfl.PixelClassifier().fit(cube, labels).predict(cube).compute()
     shares = {name: (mapped == x).mean() for x, name in mapped.attrs["class_names"].items()}
     assert 0.001 < shares["Buildings"] < 0.03
-    assert 0.01 < shares["Water"] < 0.11
+    assert 0.005 < shares["Water"] < 0.03
 
 
 def test_band_files_in_another_order_are_matched_by_name_or_refused(tmp_path):
@@ -229,7 +234,7 @@ def test_bands_are_matched_by_wavelength_and_others_are_refused():
         (cube[1:], r"has 11 band\(s\) \(2102, .*trained on 12 \(2100, .* It lacks 2100 nm"),
         (cube.assign_coords(good=cube.wavelength != 2104), r"flags band\(s\) 3 as bad"),
         (cube.where(cube.wavelength != 2104), "Band 3 of The cube is nodata"),
-        (cube / 10_000, "holds float64 up to 0.3.*trained on int16"),
+        (cube / 10_000, "about 0.0001 times that scene.s: check `scale`"),
     ]:
         with pytest.raises(qfl.InputError, match=message):
             model.predict(other).compute()
@@ -251,6 +256,7 @@ def test_a_users_own_kind_trains_maps_without_seams_and_is_saved(tmp_path, monke
 @pytest.mark.parametrize("value", [-2, 10**6])
 def test_an_index_out_of_range_is_caught_on_load(touchy, tmp_path, name, value):
     data = touchy.to_data()
+    name = name if name in data.arrays else "member0_columns"
     for place in 0, -1:
         damaged = data.arrays[name].copy()
         damaged[place] = value
@@ -259,8 +265,8 @@ def test_an_index_out_of_range_is_caught_on_load(touchy, tmp_path, name, value):
             qfl.load(tmp_path / str(place))
 
 
-def test_a_tree_with_a_cycle_is_caught_on_load(touchy, tmp_path):
-    data = touchy.to_data()
+def test_a_tree_with_a_cycle_is_caught_on_load(tmp_path):
+    data = small_recipe().fit(CUBE, NOISY_LABELS).to_data()
     looping = ModelData({}, {"children": np.zeros_like(data.arrays["children"])})
     write_model(tmp_path / "model", "pixel model", data | looping)
     with pytest.raises(qfl.InputError, match="its children are out of range"):

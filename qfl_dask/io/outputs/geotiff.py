@@ -23,12 +23,11 @@ from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.jobs.tiling import TILE_SIZE, Tiling
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.colours import class_colours
+from qfl_dask.kernels.colours import UNCLASSIFIED_COLOUR, class_colours
 from qfl_dask.locations import Location
 
 _RECEIPT = "QFL_JOB"
-_GREY = (128, 128, 128)
-_CACHE_BYTES = 32 << 20
+_CACHE_BYTES, _MANY_PIXELS = 32 << 20, 1 << 22
 
 # Maps are written from several threads, where `catch_warnings` is not safe.
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module=__name__)
@@ -60,7 +59,9 @@ def _add_legend(file: Any, layer: xr.DataArray) -> None:
     file.update_tags(1, **{f"{CLASS_TAG}{number}": name for number, name in names.items()})
     if layer.dtype in ("uint8", "uint16") and (ids := layer.attrs.get("classes")):
         colours = dict(zip(ids, class_colours(len(ids)), strict=True))
-        doubt = {layer.attrs[UNCLASSIFIED]: _GREY} if UNCLASSIFIED in layer.attrs else {}
+        doubt = (
+            {layer.attrs[UNCLASSIFIED]: UNCLASSIFIED_COLOUR} if UNCLASSIFIED in layer.attrs else {}
+        )
         file.write_colormap(1, colours | doubt)
     for band, name in enumerate(layer.attrs.get("band_names", ()), 1):
         file.set_band_description(band, name)
@@ -68,10 +69,11 @@ def _add_legend(file: Any, layer: xr.DataArray) -> None:
 
 def _write_categories(layer: xr.DataArray, path: Path) -> None:
     """Write the sidecar that QGIS and GDAL take a TIFF's category names from."""
-    if (names := layer.attrs.get("class_names")) and layer.dtype in ("uint8", "uint16"):
+    names, spare = layer.attrs.get("class_names", {}), layer.attrs.get(UNCLASSIFIED)
+    if (named := names.keys() - {spare}) and layer.dtype in ("uint8", "uint16"):
         root = Element("PAMDataset")
         categories = SubElement(SubElement(root, "PAMRasterBand", band="1"), "CategoryNames")
-        for number in range(max(names) + 1):
+        for number in range(max(names if layer.dtype == "uint8" else named) + 1):
             SubElement(categories, "Category").text = names.get(number, "")
         ElementTree(root).write(f"{path}.aux.xml", "utf-8")
 
@@ -94,6 +96,7 @@ def _assemble(layer: xr.DataArray, read: Callable[..., Array], path: Path, recei
             total = zlib.crc32(block.data, total)
         file.update_tags(**{_RECEIPT: str(replace(receipt, contents=total))})
     options = {"compress": "deflate", "blocksize": TILE_SIZE, "bigtiff": "if_safer"}
+    options |= {"num_threads": "all_cpus"} if height * width > _MANY_PIXELS else {}
     resampling = "mode" if layer.name == "map" else "average"  # a mean of classes is no class
     rasterio.shutil.copy(draft, path, "COG", overview_resampling=resampling, **options)
     draft.unlink()

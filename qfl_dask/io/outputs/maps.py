@@ -11,10 +11,11 @@ import numpy as np
 import xarray as xr
 
 from qfl_dask.errors import InputError
+from qfl_dask.io.classes import UNCLASSIFIED
 from qfl_dask.io.outputs.geotiff import TIFF, write_cog
 from qfl_dask.io.outputs.receipts import Facts, Receipt
 from qfl_dask.io.outputs.staging import Job, Output, Plan, facts_of, writing
-from qfl_dask.io.outputs.writes import write_blocks
+from qfl_dask.io.outputs.writes import count_values, write_blocks
 from qfl_dask.io.rasters.array_files import Wanted
 from qfl_dask.io.rasters.datasets import with_usual_names
 from qfl_dask.io.rasters.grids import Grid
@@ -106,7 +107,8 @@ def layer_files(path: Location, layers: Iterable[str]) -> list[Location]:
     return [path if x == "map" else path.with_name(f"{path.stem}.{x}{path.suffix}") for x in layers]
 
 
-def _write_tiffs(job: Job, layers: Layers) -> None:
+def _write_tiffs(job: Job, layers: Layers) -> Location:
+    """Returns the store of their blocks, which lasts as long as the job."""
     store = job.scratch.folder / "blocks"
     with new_store(store, "map") as (group, record):
         record["plan"] = 0  # finished blocks outlive a failure to put them together
@@ -121,6 +123,15 @@ def _write_tiffs(job: Job, layers: Layers) -> None:
         checksum = write_cog(layer.rename(name), read, target, receipt)
         if name == "map":  # which comes first
             receipt = Receipt(job.facts, goes_with=checksum)
+    return store
+
+
+def _unclassified_share(store: Location, classes: xr.DataArray) -> float | None:
+    if UNCLASSIFIED not in classes.attrs:
+        return None
+    values = classes.attrs[UNCLASSIFIED], nodata_of(classes)
+    n_unclassified, n_nodata = count_values(store, "map", values)
+    return n_unclassified / max(classes.size - n_nodata, 1)
 
 
 def _companions(output: Output, layers: Layers, facts: Facts | None) -> list[str]:
@@ -185,17 +196,20 @@ def _as_layers(result: xr.DataArray | xr.Dataset) -> Layers:
 
 def write_map_from(
     result: xr.DataArray | xr.Dataset, output: Output, zarr_format: ZarrFormat, origin: Origin
-) -> None:
-    """Write a map as `write_map` does. If `origin` has facts, the job resumes."""
+) -> float | None:
+    """Write a map as `write_map` does. If `origin` has facts, the job resumes.
+
+    Returns the share of its data that is unclassified, if it has a value for that.
+    """
     if (suffix := suffix_of(output.path)) not in MAP_SUFFIXES:
         raise InputError(f"{output.path} must end in .tif or .zarr: a map is a raster.")
     layers = _as_layers(result)
     if suffix == ".zarr":
         with writing(output, origin.plan("map")) as job:
             _write_store(job, "map", layers, zarr_format, "Mapping")
-    else:
-        with writing(output, _tiff_plan(output, layers, origin.plan("map"))) as job:
-            _write_tiffs(job, layers)
+            return _unclassified_share(job.target, layers["map"])
+    with writing(output, _tiff_plan(output, layers, origin.plan("map"))) as job:
+        return _unclassified_share(_write_tiffs(job, layers), layers["map"])
 
 
 def write_map(

@@ -4,20 +4,24 @@ Every chunk is written, even one of fill values, and none appears in part. So th
 are the record of what is done.
 """
 
-from collections.abc import Iterable, Mapping
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import dask.array as da
 import numpy as np
-from dask.task_spec import List, TaskRef
+from dask.task_spec import List, Task, TaskRef
 
 from qfl_dask.io.stores import open_group
-from qfl_dask.jobs.blocks import Index, Stage
-from qfl_dask.jobs.runner import run_job, stages_of
+from qfl_dask.jobs.blocks import Blocks, Index, Stage
+from qfl_dask.jobs.runner import compute_blocks, run_job, stages_of
 from qfl_dask.jobs.scratch import Scratch, out_of_reach
+from qfl_dask.jobs.tiling import TILE_SIZE, Tiling
 from qfl_dask.kernels import Array
 from qfl_dask.locations import Location, files_under
+
+_COUNTED_SIDE = 8 * TILE_SIZE
 
 
 def _chunk_of(array: Any, index: Index) -> Index:
@@ -66,3 +70,22 @@ def write_blocks(
     blocks = ZarrBlocks(store, targets, shape)
     last = Stage(f"output-{aligned[0].name}", shape, task, aligned, title=title, store=blocks)
     run_job(stages_of(last), scratch)
+
+
+def _count_in(array: Any, window: tuple[slice, slice], values: Sequence[Any]) -> list[int]:
+    block = array[window]
+    return [int(np.count_nonzero(block == value)) for value in values]
+
+
+def count_values(store: Location, name: str, values: Sequence[Any]) -> list[int]:
+    """How often each value comes in a finished (y, x) array of a store."""
+    array: Any = open_group(store)[name]
+    if len(squares := Tiling(array.shape[0], array.shape[1], _COUNTED_SIDE)) == 1:
+        return _count_in(array, np.s_[:, :], values)
+
+    def task(number: int) -> Task:
+        _, y, x = squares[number]
+        return Task(None, _count_in, array, (slice(*y), slice(*x)), values)
+
+    counts = compute_blocks(Blocks(f"count-{uuid.uuid4().hex}", (len(squares),), task), "Counting")
+    return list(np.sum(counts, axis=0).tolist())

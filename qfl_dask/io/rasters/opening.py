@@ -20,7 +20,7 @@ from qfl_dask.io.rasters.lazy_files import require_within_limits
 from qfl_dask.io.rasters.reshaping import with_band_axis
 from qfl_dask.io.stores import is_zarr, read_record, read_variable, store_type_of
 from qfl_dask.io.tables import is_table
-from qfl_dask.jobs.tiling import TILE_SIZE
+from qfl_dask.jobs.tiling import TILE_SIZE, Span
 from qfl_dask.kernels import Array
 from qfl_dask.locations import (
     Location,
@@ -38,6 +38,9 @@ Raster: TypeAlias = "PathLike | xr.DataArray | xr.Dataset | da.Array | Array"
 
 # The variable that holds the raster, in each type of store that has one.
 _VARIABLES: dict[Any, str] = {"cube": "cube", "map": "map", "pixel features": "features"}
+
+UNNAMED = "The cube"  # the source of an array that came from no file
+_CROPPED_FROM = "cropped_from"  # in the encoding
 
 CONTAINER_SUFFIXES = (".mat", ".nc", ".nc4", ".cdf", ".h5", ".hdf5", ".he5")
 VECTOR_SUFFIXES = (".gpkg", ".shp", ".geojson", ".json", ".fgb", ".kml", ".gml", ".zip")
@@ -77,7 +80,7 @@ def _as_planes(source: Any, wanted: Wanted) -> xr.DataArray:
     if is_path(source):
         name, array = str(source), _read(locate(source), wanted)
     else:
-        default = "The cube" if wanted.ndim == 3 else "The label array"
+        default = UNNAMED if wanted.ndim == 3 else "The label array"
         name, array = getattr(source, "encoding", {}).get("source", default), source
     if isinstance(array, xr.Dataset):
         array = cube_of(array, name, wanted)
@@ -137,8 +140,8 @@ def open_raster(
     bands: Sequence[int | str] | None = None,
     band_names: Sequence[str] | None = None,
     nodata: float | None = None,
-    scale: float = 1,
-    offset: float = 0,
+    scale: float | None = None,
+    offset: float | None = None,
     resolution: float | None = None,
     mask: "Raster | None" = None,
     mask_values: Sequence[int] = (),
@@ -156,7 +159,8 @@ def open_raster(
     band_axis : where a bare array has its bands, "first", "middle" or "last".
     bands : the bands or STAC assets to keep, by name or by number from 1.
     band_names : names for the bands that are kept.
-    nodata, scale, offset : for a source that does not declare its own.
+    nodata, scale, offset : for a source that does not declare its own. A pixel model remembers
+        them, and applies them again to a raster that is opened without any.
     resolution : the side of a pixel, in the units of the CRS. By default, the finest band's.
     mask : a raster on any grid, or an asset or variable of the source. Pixels become nodata
         where it has one of `mask_values`, or one of `mask_bits` set.
@@ -196,15 +200,48 @@ def open_raster(
         cube = spectra.select_bands(cube, bands)
     if band_names is not None:
         cube = spectra.with_band_names(cube, band_names)
-    if (scale, offset) != (1, 0):
-        cube = values.as_floats(cube, scale, offset)
-        cube.attrs.pop(spectra.RAW_SENTINEL, None)
-    if bounds is not None:
-        cube = _named(stacking.cropped(cube, bounds), name)
+    if (scale, offset) != (None, None):
+        given = [1.0 if scale is None else float(scale), float(offset or 0)]
+        cube.attrs[spectra.GIVEN_SCALE] = [
+            *given,
+            cube.dtype.name,
+            cube.attrs.get(spectra.RAW_SENTINEL, ""),
+        ]
+        if given != [1, 0]:
+            cube = values.as_floats(cube, *given)
+            cube.attrs.pop(spectra.RAW_SENTINEL, None)
+    if mask is None and (len(mask_values) or len(mask_bits)):
+        raise InputError("Mask values and bits need a mask. Name it with `mask`.")
+    masking = None if mask is None else (_as_planes(mask, Wanted(2)), mask_values, mask_bits)
+    if bounds is None:
+        return _part(_named(cube, name), masking, None)
+    spans = stacking.spans_within(whole := _named(cube, name), bounds)
+    part = _part(whole, masking, spans)
+    part.encoding[_CROPPED_FROM] = {part.data.name: (whole, masking, spans)}
+    return part
+
+
+def _part(whole: xr.DataArray, masking: Any, spans: Sequence[Span] | None) -> xr.DataArray:
+    """A cube within these rows and columns, and with its mask applied."""
+    name = whole.encoding["source"]
+    cube = whole if spans is None else _named(stacking.cropped(whole, spans), name)
     require_within_limits(name, *cube.shape)
     stacking.require_pixels_within_limit(name, *cube.shape[1:])
-    if mask is not None:
-        cube = stacking.masked(cube, _as_planes(mask, Wanted(2)), mask_values, mask_bits)
-    elif len(mask_values) or len(mask_bits):
-        raise InputError("Mask values and bits need a mask. Name it with `mask`.")
-    return _named(cube, name)
+    return _named(stacking.masked(cube, *masking), name) if masking else cube
+
+
+def with_margin(cube: xr.DataArray, margin: int) -> tuple[xr.DataArray, Sequence[Span] | None]:
+    """A cube that `bounds` cropped, with the ground around it; and its rows and columns in that.
+
+    Any other cube, or one that has been changed since, comes back as it is, with None.
+    """
+    whole, masking, spans = cube.encoding.get(_CROPPED_FROM, {}).get(cube.data.name, [None] * 3)
+    if whole is None or not margin:
+        return cube, None
+    wide = [
+        (max(start - margin, 0), min(stop + margin, length))
+        for (start, stop), length in zip(spans, whole.shape[1:], strict=True)
+    ]
+    inner = [(a - first, b - first) for (a, b), (first, _) in zip(spans, wide, strict=True)]
+    of_bands = {name: x.variable for name, x in cube.coords.items() if x.dims == ("band",)}
+    return _part(whole, masking, wide).assign_coords(of_bands).assign_attrs(cube.attrs), inner

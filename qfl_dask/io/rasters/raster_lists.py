@@ -135,7 +135,7 @@ def _find_rasters(sources: Sequence[str], stack: bool) -> list[RasterFiles]:
 def require_own_names(rasters: Sequence[RasterFiles]) -> None:
     """Refuse rasters whose maps, named after them, could not lie together in one folder."""
     names = [raster.name for raster in rasters]
-    layers = "", ".confidence", ".probability"
+    layers = "", ".confidence", ".probability", ".novelty"
     counts = Counter(name.casefold() + layer for name in names for layer in layers)
     if bad := [name for name in names if counts[name.casefold()] > 1 or re.search(r"[/\\]", name)]:
         raise InputError(

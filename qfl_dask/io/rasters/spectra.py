@@ -18,6 +18,7 @@ GOOD_BAND_NAMES = re.compile("good_wavelengths|bbl", re.IGNORECASE)
 # Attributes that say how a cube was read, where a model must know it.
 GIVEN_NODATA, CHOSEN_BANDS, RAW_SENTINEL = "given_nodata", "chosen_bands", "raw_sentinel_2"
 BAND_FILES = "band_files"
+GIVEN_SCALE = "given_scale"  # the scale, the offset, and the dtype and RAW_SENTINEL before them
 
 
 def nanometres(wavelengths: Any) -> Array:

@@ -15,6 +15,7 @@ from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.lazy_files import require_within_limits
 from qfl_dask.io.rasters.regridding import at_resolution, regrid
 from qfl_dask.io.rasters.values import as_floats, can_hold, nodata_of, with_scale_applied
+from qfl_dask.jobs.tiling import Span
 from qfl_dask.kernels import Array
 
 MAX_PIXELS = 1 << 34
@@ -127,8 +128,8 @@ def masked(
     return cube.copy(deep=False, data=da.where(hidden != 0, fill, cube.data))
 
 
-def cropped(cube: xr.DataArray, bounds: Sequence[float]) -> xr.DataArray:
-    """The pixels that reach into (left, bottom, right, top), in the cube's CRS."""
+def spans_within(cube: xr.DataArray, bounds: Sequence[float]) -> Sequence[Span]:
+    """The rows and the columns that reach into (left, bottom, right, top), in the cube's CRS."""
     source, grid = cube.encoding["source"], Grid.of(cube)
     if len(bounds) != 4 or not (bounds[0] < bounds[2] and bounds[1] < bounds[3]):
         raise InputError(f"`bounds` must be left, bottom, right and top, not {bounds}.")
@@ -136,6 +137,13 @@ def cropped(cube: xr.DataArray, bounds: Sequence[float]) -> xr.DataArray:
         raise InputError(f"{source} has no georeference, so bounds mean nothing.")
     if (spans := grid.spans(bounds)) is None:
         raise InputError(f"The bounds {tuple(bounds)} miss {source}, which covers {grid}.")
+    return spans
+
+
+def cropped(cube: xr.DataArray, spans: Sequence[Span]) -> xr.DataArray:
+    """These rows and columns of a cube that has a georeference."""
+    grid = Grid.of(cube)
+    assert grid is not None
     layout = reshaping.without_pixels(cube)[:, slice(*spans[0]), slice(*spans[1])]
     data = reshaping.crop(cube.data, (0, len(cube)), *spans)
     return grid.window(*spans).attach(layout.copy(deep=False, data=data))

@@ -59,7 +59,7 @@ def _band_axes(pixels: Array, values: ValueRange) -> tuple[Array, Array]:
     return moments.mean, axes[:, :_N_CHANNELS].T / np.sqrt(variances[0])
 
 
-def _posed_kmeans(rows: Array, count: int, group: Array, random: np.random.Generator) -> Array:
+def posed_kmeans(rows: Array, count: int, group: Array, random: np.random.Generator) -> Array:
     """(poses × words, values). Rows go to the nearest pose, and turn back to be averaged."""
     words, group = random.choice(rows, count), group.astype(np.float32)
     for _ in range(_PASSES):
@@ -84,7 +84,7 @@ def _texture_filters(
         whitening = real_pca(moment).whitening(_EPSILON / n_channels)
     values, vectors = np.linalg.eigh(whitening.T @ whitening)
     square = (vectors * np.sqrt(values) @ vectors.T).astype(np.float32)  # the same distances
-    words = _posed_kmeans(patches @ square, count, group, random)
+    words = posed_kmeans(patches @ square, count, group, random)
     filters = words / np.linalg.norm(words, axis=1, keepdims=True).clip(1e-9) @ square
     return np.asarray(
         filters / np.sqrt(np.mean((filters @ moment) * filters) * len(moment)).clip(1e-9), "f4"
@@ -108,7 +108,7 @@ def _learn_words(
         raise InputError("The images have no patch that is free of nodata.")
     patches, means = np.split(rows, [-len(images[0])], axis=1)
     gains = (means.var(axis=0) + 1e-4) ** -0.5
-    colours = _posed_kmeans(means * gains, n_colours, np.eye(len(gains))[None], random)
+    colours = posed_kmeans(means * gains, n_colours, np.eye(len(gains))[None], random)
     filters = _texture_filters(patches, n_textures, is_quaternion, random)
     return Words(filters, colours * gains, -0.5 * np.sum(colours**2, axis=1))
 

@@ -15,9 +15,16 @@ _times_strip = tile_product(STRIP)
 
 @kernel
 def _project(
-    bands: Array, centre: Array, starts: Array, axes: Array, strips: Array, levels: Array
+    bands: Array,
+    centre: Array,
+    starts: Array,
+    axes: Array,
+    limit: int,
+    strips: Array,
+    levels: Array,
 ) -> None:
     middles = np.full(len(axes), TOP // 2 + 0.5, np.float32)
+    lowest, highest = max(TOP // 2 - limit, NODATA + 1), min(TOP // 2 + limit, TOP - 1)
     rounded = np.empty((1, STRIP), np.uint16)
     for strip in range(len(starts)):
         if strip % AT_A_TIME == 0:
@@ -25,13 +32,15 @@ def _project(
         for first in range(0, len(axes), TILE):
             tile = _times_strip(middles, axes, first, strips, strip % AT_A_TIME)
             for i in range(min(TILE, len(levels) - first)):
-                clipped = minimum(maximum(tile[i], np.float32(NODATA + 1)), np.float32(TOP - 1))
+                clipped = minimum(maximum(tile[i], np.float32(lowest)), np.float32(highest))
                 store(rounded, 0, 0, clipped)
                 put_strip(rounded, starts[strip], levels, first + i)
 
 
-def project_levels(block: Array, valid: Array, centre: Array, axes: Array) -> Array:
-    """(components, y, x) around mid-level, from (band, y, x).
+def project_levels(
+    block: Array, valid: Array, centre: Array, axes: Array, limit: int = TOP
+) -> Array:
+    """(components, y, x) within `limit` of mid-level, from (band, y, x).
 
     Unlike BLAS, this rounds a pixel the same way whatever pixels come with it.
     """
@@ -39,7 +48,7 @@ def project_levels(block: Array, valid: Array, centre: Array, axes: Array) -> Ar
     padded = zero_padded(axes, round_up(len(axes), TILE), len(bands))
     levels = np.empty((len(axes), bands.shape[1]), np.uint16)
     strips = aligned_zeros(AT_A_TIME, len(bands) * STRIP)
-    _project(bands, centre, run_starts(1, valid.size), padded, strips, levels)
+    _project(bands, centre, run_starts(1, valid.size), padded, limit, strips, levels)
     levels = levels[:, : valid.size].reshape(-1, *valid.shape)
     if not valid.all():
         levels *= valid

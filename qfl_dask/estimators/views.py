@@ -1,0 +1,60 @@
+"""Views of a table: some of its groups of columns, each scaled to a share of the variance."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from qfl_dask.kernels import Array
+from qfl_dask.kernels.band_limits import fences_of
+from qfl_dask.kernels.patch_basis import principal_components
+
+_MOST_ROWS = 3000
+
+
+@dataclass(frozen=True)
+class Population:
+    """Rows like those that will be classified. They set each column's centre and scale.
+
+    A few polygons cannot: a wide feature hardly varies within one, and so would seem very precise.
+    """
+
+    rows: Array  # (rows, columns), centred, with strays brought within the fences
+    centre: Array
+    fences: Array
+    deviations: Array
+
+    @classmethod
+    def of(cls, unlabelled: Array, labelled: Array) -> Self:
+        unlabelled, labelled = (x[:: -(-len(x) // _MOST_ROWS)] for x in (unlabelled, labelled))
+        fences = fences_of(both := np.vstack([unlabelled, labelled]))
+        rows = unlabelled.clip(*fences)
+        centre = rows.mean(axis=0)
+        # A little of the labels' own spread, in case a column varies only where they are.
+        variances = rows.var(axis=0) + 1e-3 * both.clip(*fences).var(axis=0)
+        return cls(rows - centre, centre, fences, np.sqrt(variances) * (np.ptp(both, axis=0) > 0))
+
+    def centred(self, table: Array) -> Array:
+        """Other rows, treated as these were."""
+        return np.asarray(table.clip(*self.fences) - self.centre)
+
+    def scales(self, groups: Array, shares: Mapping[str, float]) -> Array:
+        """Each column's factor in a view, which puts two rows about 1 apart. 0 leaves it out."""
+        varies, of_columns = self.deviations > 0, np.zeros(len(groups))
+        for name, share in shares.items():
+            own = (groups == name) & varies
+            of_columns[own] = share / max(own.sum(), 1)
+        total = 2 * of_columns.sum() or 1
+        return np.asarray(np.sqrt(of_columns / total) / np.where(varies, self.deviations, 1))
+
+    def rotation(self, scales: Array, labelled: Array, n_components: int) -> tuple[Array, Array]:
+        """A view's columns, and its leading principal components as (components, those columns).
+
+        The centred `labelled` rows count too, so that a rare class keeps its direction.
+        """
+        columns = np.flatnonzero(scales) if scales.any() else np.zeros(1, int)
+        labelled = labelled[:: -(-len(labelled) // len(self.rows))]
+        sample = np.vstack([self.rows[:, columns], labelled[:, columns]]) * scales[columns]
+        axes = principal_components(sample.T @ sample)[1][:, :n_components]
+        return columns, axes.T * scales[columns]

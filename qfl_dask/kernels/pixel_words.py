@@ -1,0 +1,140 @@
+"""Words at every pixel: how well its patch matches each filter, and its spectrum each word."""
+
+import numpy as np
+
+from qfl_dask.kernels import Array
+from qfl_dask.kernels.equivariant.learning import posed_kmeans
+from qfl_dask.kernels.instruction_sets import TARGET
+from qfl_dask.kernels.jit import kernel, step
+from qfl_dask.kernels.morphology import NODATA, TOP
+from qfl_dask.kernels.patch_basis import quaternion_pca
+from qfl_dask.kernels.products import TILE, tile_product
+from qfl_dask.kernels.tables import aligned_zeros, round_up, zero_padded
+from qfl_dask.kernels.vectors import (
+    Vector,
+    load,
+    magnitude,
+    maximum,
+    multiply_add,
+    splat,
+    square_root,
+    store,
+    where_greater,
+)
+
+_RADIUS = 3
+PATCH = np.argwhere(np.hypot(*np.mgrid[-3:4, -3:4]) < _RADIUS + 0.5) - _RADIUS  # a disc's offsets
+
+_PANEL = TARGET.panel
+_ZERO, _ONE, _MIDDLE = np.float32(0), np.float32(1), np.float32(TOP // 2)
+_RIDGE = 0.3  # of the whitening, in mean eigenvalues
+_times_patches = tile_product(_PANEL)
+
+
+def learn_filters(patches: Array, count: int) -> tuple[Array, float]:
+    """Filters (words, channels × pixels) and a floor for variances, from levels.
+
+    `patches` is (patches, channels, pixels). A word and its negative are one word.
+    """
+    n_patches, n_channels, _ = patches.shape
+    centres = patches[..., [len(PATCH) // 2]]
+    rows = np.where(patches == NODATA, centres, patches).astype(float)
+    rows -= rows.mean(axis=2, keepdims=True)
+    rows = rows.swapaxes(1, 2).reshape(n_patches, -1)  # pixel by pixel, as quaternions are read
+    variances = np.mean(rows**2, axis=1, keepdims=True)
+    floor = float(np.median(variances) + 1e-3 * variances.mean() + 1)
+    rows /= np.sqrt(variances + floor)
+    basis = quaternion_pca(rows.T @ rows / n_patches, n_channels)
+    whitening = basis.whitening(_RIDGE * basis.eigenvalues.mean() + 1e-9)
+    signs = np.array([1, -1])[:, None, None] * np.eye(len(whitening))
+    whitened = (rows @ whitening.T).astype(np.float32)
+    words = posed_kmeans(whitened, count, signs, np.random.default_rng(0))[:count]
+    words = words / np.linalg.norm(words, axis=1, keepdims=True).clip(1e-9)
+    filters = (words @ whitening).reshape(count, -1, n_channels).swapaxes(1, 2)
+    return (filters - filters.mean(axis=2, keepdims=True)).reshape(count, -1), floor
+
+
+@step
+def _fill_patches(
+    values: Array, at: int, offsets: Array, floor: np.float32, patches: Array
+) -> Vector:
+    """Each value less the patch's centre, or 0 at nodata. Returns the factor that normalises."""
+    variance, share = splat(_ZERO, _PANEL), np.float32(1 / len(offsets))
+    for channel in range(len(values)):
+        centre, total = load(values, channel, at, _PANEL), splat(_ZERO, _PANEL)
+        squares = total
+        for i in range(len(offsets)):
+            value = load(values, channel, at + offsets[i], _PANEL)
+            change = where_greater(value, _ZERO, value - centre, _ZERO)
+            store(patches, 0, (channel * len(offsets) + i) * _PANEL, change)
+            total, squares = total + change, multiply_add(change, change, squares)
+        variance = variance + (squares - total * total * share) * share
+    variance = maximum(variance / np.float32(len(values)), _ZERO)
+    return splat(_ONE, _PANEL) / square_root(variance + floor)
+
+
+@kernel
+def _match(
+    values: Array,
+    stride: int,
+    offsets: Array,
+    floor: np.float32,
+    filters: Array,
+    patches: Array,
+    out: Array,
+) -> None:
+    zeros = np.zeros(len(filters), np.float32)
+    for y in range(out.shape[1]):
+        for x in range(0, out.shape[2], _PANEL):
+            at = (y + _RADIUS) * stride + x + _RADIUS
+            scale = _fill_patches(values, at, offsets, floor, patches)
+            for first in range(0, len(filters), TILE):
+                tile = _times_patches(zeros, filters, first, patches, 0)
+                for i in range(min(TILE, len(out) - first)):
+                    store(out[first + i], y, x, magnitude(tile[i] * scale))
+
+
+def patch_matches(levels: Array, filters: Array, floor: float) -> Array:
+    """float32 (words, y, x and some spare): the size of each filter's response to each patch."""
+    n_channels, height, width = levels.shape
+    stride = round_up(width, _PANEL) + 2 * _RADIUS
+    values = np.zeros((n_channels, height + 2 * _RADIUS, stride), np.float32)
+    values[:, _RADIUS:, _RADIUS:][:, :height, :width] = levels
+    out = np.empty((len(filters), height, round_up(width, _PANEL)), np.float32)
+    padded = zero_padded(filters, round_up(len(filters), TILE), filters.shape[1])
+    patches = aligned_zeros(1, filters.shape[1] * _PANEL)
+    offsets = PATCH @ [stride, 1]
+    _match(values.reshape(n_channels, -1), stride, offsets, np.float32(floor), padded, patches, out)
+    return out
+
+
+@kernel
+def _memberships(levels: Array, words: Array, softness: np.float32, out: Array) -> None:
+    n_axes, height, width = levels.shape
+    total = np.empty(width, np.float32)
+    for y in range(height):
+        total[:] = 0
+        for word in range(len(words)):
+            row = out[word, y]
+            row[:] = softness
+            for axis in range(n_axes):
+                values, centre = levels[axis, y], words[word, axis] + _MIDDLE
+                for x in range(width):
+                    row[x] += (values[x] - centre) * (values[x] - centre)
+            for x in range(width):
+                nearness = softness / row[x]
+                row[x] = nearness * nearness * nearness
+                total[x] += row[x]
+        for x in range(width):
+            total[x] = _ONE / total[x]
+        for word in range(len(words)):
+            row = out[word, y]
+            for x in range(width):
+                row[x] *= total[x]
+
+
+def memberships(levels: Array, words: Array, softness: float) -> Array:
+    """float32 (words, y, x) that sum to 1, in proportion to (squared distance + softness)⁻³."""
+    out = np.empty((len(words), *levels.shape[1:]), np.float32)
+    _memberships(np.ascontiguousarray(levels), words.astype(np.float32), np.float32(softness), out)
+    return out
