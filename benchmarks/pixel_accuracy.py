@@ -1,4 +1,4 @@
-"""The default pixel preset beside `paper`, plain baselines and its ablations, on the same splits.
+"""The default pixel preset beside `paper` and plain baselines, on the same splits.
 
 python benchmarks/pixel_accuracy.py DATA [NAME...]      (DATA is the folder of QFL_TEST_DATA)
 """
@@ -19,8 +19,6 @@ from sklearn.svm import SVC
 
 import qfl_dask as qfl
 from qfl_dask.io.samples import indian_pines
-
-KINDS = qfl.PixelClassifier.from_preset("default").kinds
 
 
 class TunedSVM(ClassifierMixin, BaseEstimator):
@@ -47,17 +45,8 @@ COMPARED = {
     "default": qfl.PixelClassifier(),
     "random forest on spectra": qfl.PixelClassifier([qfl.Spectrum()], RandomForestClassifier()),
     "RBF SVM on spectra": qfl.PixelClassifier([qfl.Spectrum()], TunedSVM()),
-    "random forest on our features": qfl.PixelClassifier(ensemble=RandomForestClassifier()),
-    "RBF SVM on our features": qfl.PixelClassifier(ensemble=TunedSVM()),
 }
-VARIANTS = {
-    "paper": qfl.PixelClassifier.from_preset("paper"),
-    "no spectrum": qfl.PixelClassifier(KINDS[1:]),
-    "no edge-aware scales": qfl.PixelClassifier(KINDS[::2]),
-    "no profile": qfl.PixelClassifier(KINDS[:2]),
-    "no choice of scale": qfl.PixelClassifier.from_preset("default", weights=[1] * 6),
-    "PCA rotations": qfl.PixelClassifier.from_preset("default", rotation="pca"),
-}
+VARIANTS = {"paper": qfl.PixelClassifier.from_preset("paper")}
 PROTOCOLS = {
     "random": {"split": "random", "per_class": 10},
     "spatial": {"split": "spatial", "per_class": 10, "repeats": 3},

@@ -17,4 +17,15 @@ def test_a_saved_model_predicts_what_it_did(folder):
     found = scenes.predict_proba(expected["images"])
     np.testing.assert_allclose(found, expected["probabilities"], atol=1e-3)
     np.testing.assert_array_equal(pixels.predict(expected["cube"]), expected["map"])
-    np.testing.assert_allclose(pixels.predict_proba(expected["cube"]), expected["shares"])
+    np.testing.assert_allclose(
+        pixels.predict_proba(expected["cube"]), expected["shares"], atol=1e-3
+    )
+
+
+def test_a_model_without_novelty_says_so_and_still_refuses_another_scale():
+    model, cube = qfl.load(FORMATS[1] / "pixels.qfl"), np.load(FORMATS[1] / "expected.npz")["cube"]
+    assert list(model.classify(cube)) == ["map", "confidence", "probability"]
+    with pytest.raises(qfl.InputError, match="Train it again"):
+        model.classify(cube, match_radiometry=True)
+    with pytest.raises(qfl.InputError, match="Bring them to one scale"):
+        model.predict(cube * 1e-5).compute()

@@ -112,7 +112,7 @@ def predict(
     for path, shape in done.written.items():
         print("Wrote {}: {:,}×{:,} pixels.".format(path, *shape))
         if path in done.unclassified:
-            print(f"  {done.unclassified[path]:.1%} of those with data are unclassified.")
+            print(f"  {done.unclassified[path]:.1%} of the pixels with data are unclassified.")
     for path in done.finished:
         print(AlreadyFinished(path))
     total = len(done.written) + len(done.finished) + len(done.problems)

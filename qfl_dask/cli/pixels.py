@@ -112,7 +112,8 @@ def train(
         print(f"Unused, as bad or without data: band(s) {few((x + 1 for x in dropped), 60)}.")
     if smooth := few(x + 1 for x in model.smooth_bands_):
         print(
-            f"Unused, as smooth and no better than chance at parting the classes: band(s) {smooth}."
+            f"Unused, as smooth and no better than chance at parting the classes: band(s) "
+            f"{smooth}. If such a band matters, label more places."
         )
     print(unlike_part(model.unlike_share_))
 

@@ -58,9 +58,9 @@ class Reading:
     nodata: float | None = None
     """A fill value that the file does not declare."""
     scale: float | None = None
-    """A factor for the values, after any that the file declares. Default: the model's, or 1."""
+    """A factor for the values, after any that the file declares."""
     offset: float | None = None
-    """Added after the scale. Default: the model's, or 0."""
+    """Added after the scale. With neither, a pixel model applies those of its training."""
     resolution: float | None = None
     """The side of a pixel, in the units of the CRS. Default: the finest band's."""
     mask: list[str] | None = None

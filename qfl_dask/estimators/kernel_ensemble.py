@@ -15,14 +15,12 @@ from qfl_dask.estimators.kernel_members import TrainingRows, discriminant_member
 from qfl_dask.estimators.regions import RegionRows
 from qfl_dask.estimators.resampling import canonical_order, checked_weights
 from qfl_dask.estimators.stacking import stack_members
-from qfl_dask.estimators.views import Population
+from qfl_dask.estimators.views import SPECTRUM, Population
 from qfl_dask.jobs.blocks import Constant
 from qfl_dask.jobs.runner import compute_tasks
 from qfl_dask.jobs.threads import one_blas_thread
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.calibration import softmax
-
-SPECTRUM = "spectrum"
 
 # Each member's share of the variance for each group of features.
 _VIEWS: dict[str, dict[str, float]] = {
@@ -155,7 +153,7 @@ class KernelRotationEnsemble(ClassifierMixin, BaseEstimator):  # type: ignore[mi
         else:
             unlabelled = validate_data(self, unlabelled, dtype=_FLOATS, reset=False)
         table = table[rows[used.rows]]
-        population = Population.of(np.asarray(unlabelled), table)
+        population = Population.of(np.asarray(unlabelled), table, used.targets)
         self._train(TrainingRows(population.centred(table), used, population), groups)
         return self
 
@@ -175,7 +173,7 @@ class KernelRotationEnsemble(ClassifierMixin, BaseEstimator):  # type: ignore[mi
             (1 - view.get(SPECTRUM, 0) / sum(view.values())) ** 2
             for view in (*views.values(), linear)
         ]
-        self.stack_, weights = stack_members(rows, members, np.array(spatial_shares))
+        self.committee_, weights = stack_members(rows, members, np.array(spatial_shares))
         self.weights_ = dict(zip([*views, "discriminant"], weights.round(3).tolist(), strict=True))
 
     def _parts(self, X: npt.ArrayLike) -> list[Array]:
@@ -186,12 +184,12 @@ class KernelRotationEnsemble(ClassifierMixin, BaseEstimator):  # type: ignore[mi
 
     def predict_members(self, X: npt.ArrayLike) -> Array:
         """(samples, members): the class that each member in use would choose alone."""
-        choices = [np.argmax(self.stack_.member_scores([x]), axis=1) for x in self._parts(X)]
+        choices = [np.argmax(self.committee_.member_scores([x]), axis=1) for x in self._parts(X)]
         return np.asarray(self.classes_[np.hstack(choices).T])
 
     def predict_proba(self, X: npt.ArrayLike) -> Array:
         """(samples, classes), calibrated on the regions that were held out."""
-        logits = np.hstack([self.stack_.logits([part]) for part in self._parts(X)])
+        logits = np.hstack([self.committee_.logits([part]) for part in self._parts(X)])
         return softmax(logits.astype(float), 0).T
 
     def predict(self, X: npt.ArrayLike) -> Array:

@@ -63,7 +63,7 @@ class Novelty:
 
         `shares` says how much each of the columns' `groups` counts.
         """
-        population = Population.of(unlabelled, table)
+        population = Population.of(unlabelled, table, labels.targets)
         table = population.centred(table)
         scales = population.scales(groups, shares)
         columns, rotation = population.rotation(scales, table, _N_COMPONENTS)

@@ -7,7 +7,8 @@ from qfl_dask.kernels import Array
 from qfl_dask.kernels.calibration import softmax
 
 _PREVALENCE_POWER = 0.7  # under 1, since the estimate is rough and other ground has other shares
-_FEW_MIXED = 0.1
+_WEAK_LABELS, _MOST_OF_LEAD = 0.2, 0.85  # a quantile of the leads, and a share of that
+_FEW_MIXED = 0.1  # a larger share of mixed regions shows labels that run wall to wall
 _SMALL_RATIO, _SMALL_POWER, _MOST_FOR_SMALL = 1.4, 2.5, 2
 
 
@@ -41,9 +42,10 @@ def log_priors(labels: RegionRows, labelled: Array, population: Array) -> Array:
     offsets += _PREVALENCE_POWER * np.log(prevalence + 1e-4)
     offsets -= offsets.max()
 
-    # However rare a class is, it keeps most of the labels that it has without any prior.
+    # However rare a class is, its prior takes only a part of the lead that its own labels have.
     for number in range(len(offsets)):
         own = labelled[:, labels.targets == number]
         rivals = np.delete(own + offsets[:, None], number, axis=0).max(axis=0, initial=-1e9)
-        offsets[number] = max(offsets[number], min(np.quantile(rivals - own[number], 0.7), 0))
+        lead = max(np.quantile(own[number] - rivals, _WEAK_LABELS), 0)
+        offsets[number] = max(offsets[number], -_MOST_OF_LEAD * lead)
     return offsets

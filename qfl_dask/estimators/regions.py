@@ -8,7 +8,8 @@ import numpy as np
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.strata import rank_in_class
 
-NEVER_HELD_OUT = MIXED = -1
+NEVER_HELD_OUT = -1  # in place of a fold
+MIXED = -1  # in place of the class of a region that has several
 
 _MOST_ROWS, _N_FOLDS = 12_000, 10
 _SIZE_POWER = 0.2  # a region of 250 rows weighs as three lone ones

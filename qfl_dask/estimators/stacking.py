@@ -21,7 +21,7 @@ _LEAST_WEIGHT = 0.04  # of their sum. A member with less is not worth its time
 _IMPURE = 0.12  # the share of a class's ground that lies in the surroundings of other ground
 _VETO_FROM, _VETO_RANGE = 1.5, 8  # in log odds against a class, by the spectrum alone
 _UNTESTED_INVERSE_TEMPERATURE, _UNTESTED_VETO = 5.0, 0.3  # what held-out regions usually give
-_MOST_HELD_OUT, _SURER = 4000, 0.5
+_MOST_HELD_OUT, _FEW_POLYGONS_GAIN = 4000, 0.5
 
 
 def _shares(logits: Array, axis: int) -> Array:
@@ -37,7 +37,7 @@ def _objections(logits: Array, axis: int) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Stack:
+class Committee:
     """Fitted members, and how their scores add up to logits. The last is the discriminant."""
 
     centre: Array  # (features,) float64
@@ -140,23 +140,23 @@ def _weigh(
     factor = fit_temperature(combined, targets, counts)[1]
     objections = np.tile(_objections(linear, 1), (2, 1))
     veto = polygon_share * inverse_temperature(objections)
-    both = inverse_temperature(factor * combined + veto * objections)
+    joint_factor = inverse_temperature(factor * combined + veto * objections)
     # With three polygons a class, each test had only two. The model has all, and can be surer.
     a_class = max(len(labels.region_sizes) / rows.truth.shape[1], 2)
-    both *= 1 + polygon_share * _SURER / (a_class - 1) ** 1.5
-    return weights * factor * both, float(veto * both)
+    joint_factor *= 1 + polygon_share * _FEW_POLYGONS_GAIN / (a_class - 1) ** 1.5
+    return weights * factor * joint_factor, float(veto * joint_factor)
 
 
 def stack_members(
     rows: TrainingRows, members: Sequence[Member], spatial_shares: Array
-) -> tuple[Stack, Array]:
-    """The stack, and each member's weight in it, from 0 to 1.
+) -> tuple[Committee, Array]:
+    """The committee, and each member's weight in it, from 0 to 1.
 
     `spatial_shares` is how much of each member's view describes the surroundings.
     """
     weights, veto = _weigh(rows, members, spatial_shares)
     kept = np.union1d(np.flatnonzero(weights), [len(members) - 1])
-    stack = Stack(
+    committee = Committee(
         rows.population.centre,
         [members[i].model for i in kept],
         weights[kept].astype(np.float32),
@@ -164,7 +164,8 @@ def stack_members(
         np.zeros(rows.truth.shape[1], np.float32),
     )
     population, labelled = (
-        stack.logits([(table + stack.centre).T]) for table in (rows.population.rows, rows.table)
+        committee.logits([(table + committee.centre).T])
+        for table in (rows.population.rows, rows.table)
     )
     offsets = log_priors(rows.labels, labelled, population)
-    return replace(stack, offsets=offsets.astype(np.float32)), weights / weights.sum()
+    return replace(committee, offsets=offsets.astype(np.float32)), weights / weights.sum()

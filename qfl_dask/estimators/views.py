@@ -9,8 +9,11 @@ import numpy as np
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.band_limits import fences_of
 from qfl_dask.kernels.patch_basis import principal_components
+from qfl_dask.kernels.strata import at_most
 
-_MOST_ROWS = 3000
+_MOST_ROWS, _ROWS_A_CLASS = 3000, 200
+
+SPECTRUM = "spectrum"  # the group that describes a pixel alone
 
 
 @dataclass(frozen=True)
@@ -26,9 +29,16 @@ class Population:
     deviations: Array
 
     @classmethod
-    def of(cls, unlabelled: Array, labelled: Array) -> Self:
-        unlabelled, labelled = (x[:: -(-len(x) // _MOST_ROWS)] for x in (unlabelled, labelled))
-        fences = fences_of(both := np.vstack([unlabelled, labelled]))
+    def of(cls, unlabelled: Array, labelled: Array, targets: Array) -> Self:
+        unlabelled = at_most(_MOST_ROWS, unlabelled)
+        fences = fences_of(both := np.vstack([unlabelled, at_most(_MOST_ROWS, labelled)]))
+        for number in range(targets.max() + 1):  # a class is no stray, however rare and extreme
+            own = np.sort(at_most(_ROWS_A_CLASS, labelled[targets == number]), axis=0)
+            low, high = own[len(own) // 4], own[-1 - len(own) // 4]
+            margin = 3 * (high - low)
+            fences = np.array(
+                [np.minimum(fences[0], low - margin), np.maximum(fences[1], high + margin)]
+            )
         rows = unlabelled.clip(*fences)
         centre = rows.mean(axis=0)
         # A little of the labels' own spread, in case a column varies only where they are.
@@ -54,7 +64,7 @@ class Population:
         The centred `labelled` rows count too, so that a rare class keeps its direction.
         """
         columns = np.flatnonzero(scales) if scales.any() else np.zeros(1, int)
-        labelled = labelled[:: -(-len(labelled) // len(self.rows))]
+        labelled = at_most(len(self.rows), labelled)
         sample = np.vstack([self.rows[:, columns], labelled[:, columns]]) * scales[columns]
         axes = principal_components(sample.T @ sample)[1][:, :n_components]
         return columns, axes.T * scales[columns]

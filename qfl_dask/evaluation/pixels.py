@@ -28,7 +28,7 @@ from qfl_dask.kernels import Array
 from qfl_dask.pixels.labelled import WITHOUT_DATA, TrainingSet
 from qfl_dask.pixels.mapping import class_probabilities
 from qfl_dask.pixels.novelty import PixelNovelty
-from qfl_dask.pixels.table import FeatureTable, is_foldable, is_ours, is_stacked
+from qfl_dask.pixels.table import FeatureTable, is_foldable, is_kernel_ensemble, is_ours
 
 _FOREST_TREES, _FOREST_ROWS = 50, 3000
 
@@ -116,7 +116,7 @@ def _run_fold(
     else:
         columns = np.searchsorted(classes, fitted.classes_)
         probabilities[:, columns] = class_probabilities(fitted, features := unknown.features())
-        if is_stacked(fitted):
+        if is_kernel_ensemble(fitted):
             hits = [unknown.pixels.classes == fitted.predict_members(features).T]
     baselines = {}
     if trial.with_tree_baselines:

@@ -14,8 +14,9 @@ from qfl_dask.features.validity import valid_pixels
 from qfl_dask.jobs.runner import compute_tasks
 from qfl_dask.jobs.tiling import Tile
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.band_limits import fences_of, log_floors, logged, within
+from qfl_dask.kernels.band_limits import log_floors, logged, usual_rows, within
 from qfl_dask.kernels.moments import Moments
+from qfl_dask.kernels.strata import at_most
 
 if TYPE_CHECKING:
     from qfl_dask.features.cube import Cube
@@ -70,7 +71,7 @@ class SceneSample:
     @property
     def some_spectra(self) -> Array:
         """A few thousand of `spectra`, evenly spread."""
-        return self.spectra[:: -(-len(self.spectra) // _SOME_PIXELS)]
+        return at_most(_SOME_PIXELS, self.spectra)
 
     def located(self, most: int) -> list[tuple["Cube", Array, Array, Array]]:
         """Up to so many of the pixels, evenly spread. For each cube: it, rows, columns, spectra."""
@@ -130,15 +131,14 @@ def draw_sample(cubes: Sequence["Cube"]) -> SceneSample:
             break
         wanted = wanted * _PIXELS // max(count, 1)
     if not count:
-        raise InputError(f"{cubes[0].source} has no data in the tiles that were sampled. Crop it.")
+        raise InputError(
+            f"{cubes[0].source} has no data in the sampled tiles. Crop it to its data."
+        )
     owners = np.repeat(list(map(cubes.index, sources)), [len(draw.y) for draw in draws])
     pixels = _Draw(*map(np.concatenate, zip(*draws, strict=True)))
-    is_usual = within(pixels.spectra, fences := fences_of(pixels.spectra))
-    if is_usual.mean() < 0.05:  # nearly every pixel has a stray in some band, so none is left out
-        is_usual[:], fences = True, fences_of(pixels.spectra[:1])
-    # The next usual pixel takes a stray's place, so that a few strays shift no later draw.
+    is_usual, fences = usual_rows(pixels.spectra)
     usual = np.flatnonzero(is_usual)
-    rows = usual.take(
-        usual.searchsorted(np.arange(0, count, max(count // _PIXELS, 1))), mode="clip"
-    )
+    # The next usual pixel takes a stray's place, so that a few strays shift no later draw.
+    places = np.arange(count) if is_usual.mean() > 0.98 else usual
+    rows = usual.take(usual.searchsorted(places[:: max(len(places) // _PIXELS, 1)]), mode="clip")
     return SceneSample(cubes, owners[rows], _Draw(*(column[rows] for column in pixels)), fences)

@@ -1,4 +1,4 @@
-"""Stratified draws from class numbers."""
+"""Drawing rows: evenly, or within classes."""
 
 import numpy as np
 
@@ -18,3 +18,8 @@ def stratified_folds(targets: Array, n_folds: int, random: np.random.Generator) 
     folds = (rank_in_class(targets, random) + targets) % n_folds
     folds[np.bincount(targets)[targets] == 1] = -1
     return [folds == fold for fold in range(n_folds) if fold in folds]
+
+
+def at_most(count: int, rows: Array) -> Array:
+    """Up to so many of the rows, evenly spaced."""
+    return rows[:: max(-(-len(rows) // count), 1)]

@@ -67,6 +67,13 @@ class Bands:
         names = self.layout.names
         return [names[band] if names else f"band_{band + 1}" for band in self.used]
 
+    @property
+    def how_read(self) -> str:
+        """For messages: a space and a sentence on the scale that training was given, if any."""
+        scale, offset, *_ = self.reading.get(GIVEN_SCALE, (1, 0))
+        sentence = f" The model was trained with `scale={scale:g}` and `offset={offset:g}`."
+        return "" if (scale, offset) == (1, 0) else sentence
+
     def to_json(self) -> dict[str, Any]:
         return asdict(self.layout) | {
             "used": self.used,
@@ -87,8 +94,8 @@ class Bands:
         reading |= {x: list(map(str, reading[x])) for x in [BAND_FILES] if x in reading}
         reading |= {name: float(reading[name]) for name in [GIVEN_NODATA] if name in reading}
         if GIVEN_SCALE in reading:
-            scale, offset, *stored_as = reading[GIVEN_SCALE]
-            reading[GIVEN_SCALE] = [float(scale), float(offset), *map(str, stored_as)]
+            scale, offset, dtype, era = reading[GIVEN_SCALE]
+            reading[GIVEN_SCALE] = [float(scale), float(offset), np.dtype(dtype).name, str(era)]
         return cls(layout, fields["used"], ValueRange(**fields["values"]), reading)
 
     def read_alike(self, cube: xr.DataArray) -> xr.DataArray:
@@ -111,14 +118,18 @@ class Bands:
         if GIVEN_SCALE not in ours or GIVEN_SCALE in cube.attrs:
             return cube
         scale, offset, dtype, era = ours[GIVEN_SCALE]
-        is_as_stored = cube.dtype.name == dtype and source != UNNAMED  # else perhaps scaled already
-        if not is_as_stored or (scale, offset) == (1, 0):
+        is_raw = np.dtype(dtype).kind != "f"  # then a cube of floats is scaled already
+        if (scale, offset) == (1, 0) or is_raw == (cube.dtype.kind == "f"):
             return cube
+        if source == UNNAMED and not is_raw:
+            raise InputError(
+                f"{source} may or may not be scaled.{self.how_read} Open it with those, or with "
+                "`scale=1` if it is scaled already."
+            )
         if {era, cube.attrs.get(RAW_SENTINEL)} == {"before", "after"}:
             raise InputError(
-                f"The model was trained with `scale={scale:g}` and `offset={offset:g}`, but "
-                f"{source} lies on the other side of January 2022, when Sentinel-2 gained an "
-                "offset. Give its own."
+                f"{source} and the training scene lie either side of January 2022, when Sentinel-2 "
+                f"gained an offset.{self.how_read} Give this scene its own."
             )
         return as_floats(cube, scale, offset)
 

@@ -48,8 +48,8 @@ from qfl_dask.pixels.table import (
     FeatureTable,
     feature_table,
     is_foldable,
+    is_kernel_ensemble,
     is_ours,
-    is_stacked,
     weight_parameter,
 )
 
@@ -111,8 +111,8 @@ class PixelClassifier(Composite):
             if not isinstance(kinds[-1], MorphologicalProfile):
                 kinds.append(MorphologicalProfile(radii=(1, 2, 4, 8, 12), by_reconstruction=False))
             kinds[-1].set_params(**edits)
-        if changes.keys() - ensemble.get_params().keys():
-            ensemble = RotationEnsemble() if is_stacked(ensemble) else ensemble
+        of_trees = RotationEnsemble().get_params().keys() - ensemble.get_params().keys()
+        ensemble = RotationEnsemble() if changes.keys() & of_trees else ensemble
         return cls(kinds, ensemble.set_params(**changes))
 
     def checked_parts(self) -> tuple[list[FeatureKind], Any]:
@@ -126,7 +126,7 @@ class PixelClassifier(Composite):
             raise InputError(f"`ensemble` must be a scikit-learn classifier, not {ensemble!r}.")
         if is_foldable(ensemble):
             ensemble.validate(sum(kind.n_groups for kind in kinds))
-        elif is_stacked(ensemble):
+        elif is_kernel_ensemble(ensemble):
             ensemble.validate()
         return list(kinds), ensemble
 
@@ -170,7 +170,7 @@ class PixelClassifier(Composite):
 
     def screened(self, training: TrainingSet) -> TrainingSet:
         """The training set in the bands that this model will use."""
-        is_default = is_stacked(self._part("ensemble"))
+        is_default = is_kernel_ensemble(self._part("ensemble"))
         return without_idle_smooth_bands(training) if is_default else training
 
     def drawn_rows(self, training: TrainingSet, per_class: int | None) -> Array:
@@ -190,7 +190,7 @@ class PixelClassifier(Composite):
         novelty, self.unlike_share_ = PixelNovelty.fit(table, training.scene, self.seed)
         self.novelty_: PixelNovelty | None = novelty
         self.scene_: TrainingScene | None = TrainingScene.of(
-            novelty.scale, training.scene.sample.some_spectra
+            novelty.scale, training.scene.sample.spectra
         )
         self.smooth_bands_ = training.smooth_bands
         if is_ours(self.ensemble_):
@@ -238,7 +238,7 @@ class PixelClassifier(Composite):
     @property
     def weights_(self) -> list[float]:
         weights = self.ensemble_.weights_
-        return list(weights.values() if is_stacked(self.ensemble_) else weights.tolist())
+        return list(weights.values() if is_kernel_ensemble(self.ensemble_) else weights.tolist())
 
     def transform(self, cube: Raster) -> xr.DataArray:
         """The lazy float32 features (feature, y, x), with their names, and NaN at nodata."""
@@ -291,6 +291,8 @@ class PixelClassifier(Composite):
         check_is_fitted(self)
         if max_novelty != np.inf:
             require_positive("max_novelty", max_novelty)
+        if max_novelty not in (1, np.inf):
+            self.require_novelty()
         if min_confidence is not None:
             self.require_probabilities()
         raster = open_raster(cube)
@@ -317,7 +319,13 @@ class PixelClassifier(Composite):
             return None
         if self.scene_ is None:
             return partial(values.require_alike, cube.source, dtype)
-        return partial(self.scene_.require_alike, cube.source, cube.bands, values.is_sure_of(dtype))
+        return partial(
+            self.scene_.require_alike,
+            cube.source,
+            cube.bands,
+            values.is_sure_of(dtype),
+            self.bands_.how_read,
+        )
 
     def _matched(self, raster: xr.DataArray, cube: Cube) -> Cube:
         """The cube on the training scene's scale, by a sample of all the ground around `raster`."""
@@ -325,7 +333,7 @@ class PixelClassifier(Composite):
         assert self.scene_ is not None
         around = self.bands_.cube_of(with_margin(raster, _WHOLE_SCENE)[0])
         scales, offsets = np.ones(len(cube.data)), np.zeros(len(cube.data))
-        scales[cube.bands], offsets[cube.bands] = self.scene_.matching(around.sample.some_spectra)
+        scales[cube.bands], offsets[cube.bands] = self.scene_.matching(around.sample.spectra)
         stored = xr.DataArray(cube.data, attrs={"nodata": cube.nodata})
         return replace(cube, data=as_floats(stored, scales, offsets).data, nodata=None)
 
@@ -333,7 +341,7 @@ class PixelClassifier(Composite):
         if self.novelty_ is None:
             raise InputError(
                 "This model is from qfl 0.1, and keeps nothing of its training scene. Train it "
-                "again for `novelty` or `match_radiometry`."
+                "again for `novelty`, `max_novelty` or `match_radiometry`."
             )
 
     def require_probabilities(self) -> None:

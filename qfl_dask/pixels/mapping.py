@@ -9,7 +9,7 @@ import numpy as np
 from dask.base import tokenize
 from dask.task_spec import Task
 
-from qfl_dask.estimators.stacking import Stack
+from qfl_dask.estimators.stacking import Committee
 from qfl_dask.features.cube import Cube, TilePlanes
 from qfl_dask.features.stack import FeatureStack, all_valid, mixed
 from qfl_dask.jobs.blocks import Constant, Stage
@@ -20,7 +20,7 @@ from qfl_dask.kernels.calibration import softmax
 from qfl_dask.kernels.forest import Forest
 from qfl_dask.kernels.predictor import Predictor, count_votes
 from qfl_dask.pixels.novelty import PixelNovelty
-from qfl_dask.pixels.table import is_foldable, is_stacked, novelty_columns
+from qfl_dask.pixels.table import is_foldable, is_kernel_ensemble, novelty_columns
 
 _VALUES_AT_A_TIME, _ROWS_AT_A_TIME = 1 << 22, 32
 
@@ -37,15 +37,15 @@ def _flat(planes: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class StackVoter:
+class KernelVoter:
     """The members of a `KernelRotationEnsemble`, without scikit-learn around them."""
 
-    members: Stack
+    committee: Committee
     stack: FeatureStack
 
     def __call__(self, valid: Array, planes: list[Array], out: Array) -> None:
         parts = self.stack.parts(list(map(_flat, planes)))
-        out[:] = softmax(self.members.logits(parts), 0).reshape(out.shape)
+        out[:] = softmax(self.committee.logits(parts), 0).reshape(out.shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,9 +81,9 @@ class TableVoter:
             out[:, y, x] = class_probabilities(self.estimator, np.ascontiguousarray(table)).T
 
 
-def voter_for(fitted: Any, stack: FeatureStack) -> StackVoter | ForestVoter | TableVoter:
-    if is_stacked(fitted):
-        return StackVoter(fitted.stack_, stack)
+def voter_for(fitted: Any, stack: FeatureStack) -> KernelVoter | ForestVoter | TableVoter:
+    if is_kernel_ensemble(fitted):
+        return KernelVoter(fitted.committee_, stack)
     return ForestVoter(fitted.forest_) if is_foldable(fitted) else TableVoter(fitted, stack)
 
 
@@ -91,7 +91,7 @@ def voter_for(fitted: Any, stack: FeatureStack) -> StackVoter | ForestVoter | Ta
 class TileMapper:
     """All that a worker needs of a model."""
 
-    voter: StackVoter | ForestVoter | TableVoter
+    voter: KernelVoter | ForestVoter | TableVoter
     stack: FeatureStack
     novelty: PixelNovelty | None
     n_classes: int
@@ -99,9 +99,9 @@ class TileMapper:
     @property
     def columns(self) -> Array | slice:
         """The features that it reads."""
-        if not isinstance(self.voter, StackVoter):
+        if not isinstance(self.voter, KernelVoter):
             return slice(None)
-        of_members = [member.columns for member in self.voter.members.members]
+        of_members = [member.columns for member in self.voter.committee.members]
         return np.concatenate([novelty_columns(self.stack), *of_members])
 
     @cached_property

@@ -8,6 +8,7 @@ import numpy as np
 
 from qfl_dask.estimators.novelty import Novelty
 from qfl_dask.estimators.regions import RegionRows
+from qfl_dask.estimators.views import SPECTRUM
 from qfl_dask.features.broad_bands import BroadBands
 from qfl_dask.features.components import LEVELS_PER_DEVIATION
 from qfl_dask.features.cube import Cube
@@ -15,10 +16,8 @@ from qfl_dask.features.kinds import FeatureKind
 from qfl_dask.features.stack import FeatureStack
 from qfl_dask.io.model_store import ModelData
 from qfl_dask.kernels import Array
-from qfl_dask.pixels.table import FeatureTable, novelty_columns
+from qfl_dask.pixels.table import NOVELTY_SHARES, FeatureTable, novelty_columns
 
-# Mostly the spectrum, since the smoothed components change too much from one date to the next.
-_SHARES = {"spectrum": 6, "mixture": 1, "middle texture": 1}
 _STRETCH, _LEAST_UNIT = np.float32(4), 0.3
 _NOISE_MARGIN = 2  # deviations under the darkest, so that the logarithm does not magnify noise
 
@@ -85,10 +84,10 @@ class PixelNovelty:
 
         targets = np.unique(table.pixels.classes, return_inverse=True)[1]
         labels = RegionRows.of(targets, table.pixels.units, np.ones(len(targets)), seed)
-        groups = np.append(["spectrum"] * len(scale.units), table.stack.group_names[columns])
+        groups = np.append([SPECTRUM] * len(scale.units), table.stack.group_names[columns])
         unlabelled = rows_of(table.scene)
         novelty = Novelty.fit(
-            rows_of(table.planes[labels.rows]), labels, unlabelled, groups, _SHARES
+            rows_of(table.planes[labels.rows]), labels, unlabelled, groups, NOVELTY_SHARES
         )
         return cls(scale, novelty), float(np.mean(novelty.measure([unlabelled.T]) > 1))
 

@@ -9,11 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from qfl_dask.kernels import Array
+from qfl_dask.kernels.strata import at_most
 from qfl_dask.pixels.labelled import TrainingSet
 
 _SMOOTHER_THAN_OTHERS, _ROUGHEST = 0.1, 0.02  # roughness is the noise's share of a band's variance
 _N_FIELDS, _N_WAVES, _MOST_REGIONS = 200, 16, 500
-_CHANCE = 0.02
+_CHANCE, _CHANCE_IF_DECISIVE, _DECISIVE = 0.02, 0.25, 0.85
 
 
 def _explained(values: Array, classes: Array) -> Array:
@@ -42,11 +43,13 @@ def without_idle_smooth_bands(training: TrainingSet) -> TrainingSet:
     if kept.all():
         return training
     firsts = np.unique(pixels.regions, return_index=True)[1]
-    some = pixels.take(firsts[:: -(-len(firsts) // _MOST_REGIONS)])
+    some = pixels.take(at_most(_MOST_REGIONS, firsts))
     for band in np.flatnonzero(~kept):
         own = _explained(some.spectra[:, [band]].astype(float), some.classes)
         by_chance = _explained(_random_fields(some.positions, roughness[band]), some.classes)
-        kept[band] = np.mean(by_chance >= own - 1e-9) <= _CHANCE
+        # A handful of polygons could never pass the stricter test.
+        chance = _CHANCE_IF_DECISIVE if own > _DECISIVE else _CHANCE
+        kept[band] = np.mean(by_chance >= own - 1e-9) <= chance
     if kept.all():
         return training
     used = np.array(training.bands.used)

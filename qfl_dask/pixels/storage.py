@@ -8,7 +8,7 @@ import numpy as np
 from qfl_dask.errors import require_positive
 from qfl_dask.estimators.kernel_ensemble import KernelRotationEnsemble
 from qfl_dask.estimators.rotation_ensemble import RotationEnsemble
-from qfl_dask.estimators.stacking import Stack
+from qfl_dask.estimators.stacking import Committee
 from qfl_dask.features.kinds import FeatureKind
 from qfl_dask.features.profile import MorphologicalProfile  # noqa: F401 (a kind that models name)
 from qfl_dask.features.scales import EdgeAwareScales
@@ -18,16 +18,16 @@ from qfl_dask.io.foreign_parts import foreign_data, foreign_part
 from qfl_dask.io.model_store import ModelData
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.forest import Forest
-from qfl_dask.pixels.table import is_foldable, is_stacked
+from qfl_dask.pixels.table import is_foldable, is_kernel_ensemble
 
 # What EdgeAwareScales did in formats 1 and 2, which did not store these.
 _EARLIER_SCALES = {"strengths": [5.0] * 4, "limit": 64}
 
 
 def estimator_data(fitted: Any) -> ModelData:
-    if is_stacked(fitted):
+    if is_kernel_ensemble(fitted):
         fields = {"settings": fitted.settings(), "members": fitted.weights_}
-        members: Stack = fitted.stack_
+        members: Committee = fitted.committee_
         return ModelData(fields, {}) | members.to_data()
     if not is_foldable(fitted):
         return foreign_data("ensemble", fitted)
@@ -82,7 +82,7 @@ def read_estimator(
         fitted.validate()
         fitted.classes_, fitted.n_features_in_ = classes, len(stack.names)
         fitted.weights_ = {str(name): float(x) for name, x in data.fields["members"].items()}
-        fitted.stack_ = Stack.from_data(data, len(stack.names), len(classes))
+        fitted.committee_ = Committee.from_data(data, len(stack.names), len(classes))
         return fitted
     fitted, forest = RotationEnsemble(**data.fields["settings"]), _read_forest(data)
     fitted.validate(len(stack.owners))

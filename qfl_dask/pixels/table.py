@@ -13,6 +13,7 @@ from qfl_dask.errors import InputError, few
 from qfl_dask.estimators.kernel_ensemble import KernelRotationEnsemble
 from qfl_dask.estimators.resampling import repeated_rows
 from qfl_dask.estimators.rotation_ensemble import RotationEnsemble
+from qfl_dask.estimators.views import SPECTRUM
 from qfl_dask.features.cube import gather
 from qfl_dask.features.kinds import FeatureKind
 from qfl_dask.features.stack import FeatureStack
@@ -20,10 +21,13 @@ from qfl_dask.jobs.threads import one_blas_thread
 from qfl_dask.kernels import Array
 from qfl_dask.pixels.labelled import LabelledPixels, TrainingSet
 
+# Mostly the spectrum, since the smoothed components change too much from one date to the next.
+NOVELTY_SHARES = {SPECTRUM: 6, "mixture": 1, "middle texture": 1}
+
 _SCENE_ROWS = 2500
 
 
-def is_stacked(estimator: object) -> bool:
+def is_kernel_ensemble(estimator: object) -> bool:
     """Whether it is the default ensemble, which also learns from the unlabelled scene."""
     return type(estimator) is KernelRotationEnsemble
 
@@ -34,12 +38,12 @@ def is_foldable(estimator: object) -> bool:
 
 
 def is_ours(estimator: object) -> bool:
-    return is_stacked(estimator) or is_foldable(estimator)
+    return is_kernel_ensemble(estimator) or is_foldable(estimator)
 
 
 def novelty_columns(stack: FeatureStack) -> Array:
     """The features that novelty reads beside the spectrum."""
-    return np.flatnonzero(np.isin(stack.group_names, ["mixture", "middle texture"]))
+    return np.flatnonzero(np.isin(stack.group_names, list(NOVELTY_SHARES.keys() - {SPECTRUM})))
 
 
 def weight_parameter(estimator: Any) -> str:
@@ -74,7 +78,7 @@ class FeatureTable:
         estimator, classes, weights = clone(estimator), self.pixels.classes, self.pixels.weights
         weighted = {} if np.all(weights == 1) else {weight_parameter(estimator): weights}
         stack, features = self.stack, self.features()
-        if is_stacked(estimator):
+        if is_kernel_ensemble(estimator):
             estimator.set_params(groups=stack.group_names)
             scene = {"regions": self.pixels.units, "unlabelled": stack.features(self.scene)}
             return estimator.fit(features, classes, **weighted, **scene).set_params(groups=None)
@@ -111,7 +115,7 @@ def feature_table(
     sampled = scene.sample.located(_SCENE_ROWS)
     tables = [np.concatenate([spectra for *_, spectra in located + sampled])]
     if stack.spatial:
-        located += sampled if is_stacked(estimator) or len(novelty_columns(stack)) else []
+        located += sampled if is_kernel_ensemble(estimator) or len(novelty_columns(stack)) else []
         makers = {x: [k.training_planes(x) for k in stack.spatial] for x in (scene, *scene.others)}
         wanted = [(cube, makers[cube], y, x) for cube, y, x, _ in located]
         spatial = np.concatenate(gather(wanted, "Computing features"))

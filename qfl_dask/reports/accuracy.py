@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from qfl_dask.evaluation.metrics import MEASURES
+from qfl_dask.io.classes import UNCLASSIFIED
 from qfl_dask.reports.report import Part, Table
 
 _MOST_IN_A_MATRIX, _FEW_POINTS = 30, 50
@@ -53,8 +54,8 @@ def accuracy_parts(result: Mapping[str, Any]) -> Iterator[Part]:
         header = ["True, and predicted as", *(f"({i + 1})" for i in range(len(classes)))]
         rows = ([f"({i + 1}) {name}", *counts[i]] for i, name in enumerate(classes))
         yield Table("Confusion matrix", [header, *rows], is_drawn=True)
-    if result["not_assessed"]:
-        yield f"Not assessed, with nothing to test: {'; '.join(map(str, result['not_assessed']))}"
+    if untested := [str(name) for name in result["not_assessed"] if name != UNCLASSIFIED]:
+        yield f"Not assessed, with nothing to test: {'; '.join(untested)}"
     if found := result.get("calibration"):
         yield (
             f"The mean confidence is {found['mean_confidence']:.1%}, against an accuracy of "

@@ -59,7 +59,7 @@ def test_a_class_that_nobody_labelled_is_unclassified_in_the_training_scene_itse
         (CUBE / 10, r"about 0\.1 times.*`scale`"),
         (CUBE + 1000, r"about 1000 above.*`offset`"),
         (CUBE + np.eye(6, dtype="f4")[3] * 30_000, r"in band\(s\) 4 \([^)]*\)\. Check those"),
-        (np.random.default_rng(0).normal(7000, 30, CUBE.shape), "under cloud"),
+        (np.random.default_rng(0).normal(7000, 30, CUBE.shape), "may be cloud"),
     ],
 )
 def test_a_scene_unlike_the_training_one_is_refused_with_its_likely_cause(model, cube, message):
@@ -94,7 +94,10 @@ def test_the_scale_and_offset_of_training_are_applied_again_unless_others_are_gi
     np.testing.assert_array_equal(
         model.predict(qfl.open_raster(scaled.values, band_axis="first", scale=1)), TRUTH
     )
-    np.testing.assert_array_equal(model.predict(scaled.values.transpose(1, 2, 0)), TRUTH)
+    qfl.ingest(file, tmp_path / "scaled.zarr", scale=1e-4, offset=-0.1)
+    np.testing.assert_array_equal(model.predict(tmp_path / "scaled.zarr"), TRUTH)
+    with pytest.raises(qfl.InputError, match=r"may or may not be scaled.*`scale=0.0001`"):
+        model.predict(CUBE)
     with pytest.raises(qfl.InputError, match="is unlike the scene"):
         model.predict(qfl.open_raster(file, scale=1)).compute()
 
@@ -160,7 +163,7 @@ def test_the_command_prints_the_share_and_writes_the_novelty(qfl_command):
     for name in "map.tif", "map.zarr":
         printed = qfl_command("predict m cloudy.tif --novelty -o", name).out
         share = np.mean(qfl.open_raster(name).values[0, :-9] == 65535)
-        assert f"{share:.1%} of those with data are unclassified" in printed
+        assert f"{share:.1%} of the pixels with data are unclassified" in printed
     assert 300 / 1800 <= share < 400 / 1800  # the cloud, and a rim
     assert (qfl.open_raster("map.novelty.tif")[0][CLOUD] > 1).all()
     with pytest.raises(SystemExit, match=r"check --scale.*--match-radiometry"):
@@ -173,3 +176,34 @@ def test_the_command_prints_the_share_and_writes_the_novelty(qfl_command):
     )
     assert "Random forest" in printed
     assert "unlike all the labels" in printed
+
+
+@pytest.mark.parametrize("fill", [0, -9999])
+def test_a_scene_that_is_mostly_undeclared_fill_trains_and_maps_as_if_it_had_none(fill):
+    cube = np.pad(CUBE, [(0, 0), (0, 150), (0, 0)], constant_values=fill)
+    padded = qfl.PixelClassifier().fit(cube, np.pad(LABELS, [(0, 0), (0, 150)]))
+    for model in padded, qfl.PixelClassifier().fit(CUBE, LABELS):
+        mapped = model.predict(cube).values
+        assert np.all(mapped[:, 50:] == 65535)
+        assert np.mean(mapped[:, :50] == TRUTH) > 0.95
+
+
+def test_a_very_rare_and_extreme_class_is_found(monkeypatch):
+    monkeypatch.setattr(tiling, "TILE_SIZE", 256)
+    cube, truth, _ = fields(400, 400, 4)
+    labels = np.zeros_like(truth)
+    labels[:30, :39] = (
+        truth[:30, :39] * (np.arange(30) % 15 < 8)[:, None] * (np.arange(39) % 13 < 8)
+    )
+    for corner in 100, 200, 300:
+        cube[corner : corner + 8, 50:58] += 18_000
+        labels[corner : corner + 8, 50:58] = 9 * (corner < 300)
+    mapped = qfl.PixelClassifier().fit(cube, labels).predict(cube).values
+    np.testing.assert_array_equal(mapped == 9, cube[..., 0] > 10_000)
+
+
+def test_matching_the_training_scene_to_itself_changes_nothing():
+    coarse = (CUBE // 150).astype("u1")
+    model = qfl.PixelClassifier().fit(coarse, LABELS)
+    matched = model.classify(coarse, match_radiometry=True)["probability"]
+    np.testing.assert_allclose(matched, model.predict_proba(coarse), atol=1e-4)

@@ -21,6 +21,7 @@ from qfl_dask.io.rasters.datasets import with_usual_names
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.opening import identity_of
 from qfl_dask.io.rasters.reshaping import rechunk
+from qfl_dask.io.rasters.spectra import GIVEN_SCALE
 from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.io.stores import (
     StoreType,
@@ -74,7 +75,7 @@ def _chunks(layer: xr.DataArray, layers: Layers) -> tuple[int, ...]:
 
 def _stored(layer: xr.DataArray, name: str, zarr_format: ZarrFormat) -> xr.DataArray:
     """A layer with the attributes that the CF conventions ask for."""
-    attrs: dict[str, Any] = {}
+    attrs: dict[str, Any] = {x: layer.attrs[x] for x in [GIVEN_SCALE] if x in layer.attrs}
     if (nodata := nodata_of(layer)) is not None and not np.isnan(nodata):
         attrs["nodata"] = np.asarray(nodata).item()
     if grid := Grid.of(layer):

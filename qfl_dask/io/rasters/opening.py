@@ -164,7 +164,8 @@ def open_raster(
     resolution : the side of a pixel, in the units of the CRS. By default, the finest band's.
     mask : a raster on any grid, or an asset or variable of the source. Pixels become nodata
         where it has one of `mask_values`, or one of `mask_bits` set.
-    bounds : left, bottom, right and top of the area to keep, in the raster's CRS.
+    bounds : left, bottom, right and top of the area to keep, in the raster's CRS. A pixel model
+        also reads the ground around it, unless the cube has since been computed or changed.
     """
     if isinstance(source, list | tuple) and not source:
         raise InputError("Name at least one raster.")
