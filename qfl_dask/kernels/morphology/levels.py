@@ -3,6 +3,7 @@
 import numpy as np
 
 from qfl_dask.kernels import Array
+from qfl_dask.kernels.instruction_sets import TARGET
 from qfl_dask.kernels.jit import kernel
 from qfl_dask.kernels.morphology import NODATA, TOP
 from qfl_dask.kernels.products import TILE, tile_product
@@ -10,7 +11,8 @@ from qfl_dask.kernels.strips import AT_A_TIME, STRIP, fill_strips, flattened, pu
 from qfl_dask.kernels.tables import aligned_zeros, round_up, zero_padded
 from qfl_dask.kernels.vectors import maximum, minimum, store
 
-_times_strip = tile_product(STRIP)
+_PANEL = TARGET.panel
+_times_strip = tile_product(_PANEL, STRIP)
 
 
 @kernel
@@ -24,17 +26,19 @@ def _project(
     levels: Array,
 ) -> None:
     middles = np.full(len(axes), TOP // 2 + 0.5, np.float32)
-    lowest, highest = max(TOP // 2 - limit, NODATA + 1), min(TOP // 2 + limit, TOP - 1)
-    rounded = np.empty((1, STRIP), np.uint16)
+    lowest = np.float32(max(TOP // 2 - limit, NODATA + 1))
+    highest = np.float32(min(TOP // 2 + limit, TOP - 1))
+    rounded = np.empty((TILE, STRIP), np.uint16)
     for strip in range(len(starts)):
         if strip % AT_A_TIME == 0:
             fill_strips(bands, centre, starts[strip:], strips, 0)
         for first in range(0, len(axes), TILE):
-            tile = _times_strip(middles, axes, first, strips, strip % AT_A_TIME)
+            for at in range(0, STRIP, _PANEL):
+                tile = _times_strip(middles, axes, first, strips, strip % AT_A_TIME, at)
+                for i, sums in enumerate(tile):
+                    store(rounded, i, at, minimum(maximum(sums, lowest), highest))
             for i in range(min(TILE, len(levels) - first)):
-                clipped = minimum(maximum(tile[i], np.float32(lowest)), np.float32(highest))
-                store(rounded, 0, 0, clipped)
-                put_strip(rounded, starts[strip], levels, first + i)
+                put_strip(rounded[i:], starts[strip], levels, first + i)
 
 
 def project_levels(
