@@ -13,7 +13,7 @@ MIXED = -1  # in place of the class of a region that has several
 
 _MOST_ROWS, _N_FOLDS = 12_000, 10
 _SIZE_POWER = 0.2  # a region of 250 rows weighs as three lone ones
-_ROWS_A_MIXED_SAMPLE = 50
+_ROWS_A_MIXED_SAMPLE = 15
 _LARGEST_POINT = 2  # rows. A larger region was drawn, and not clicked
 _FEWEST_LANDMARKS, _MOST_LANDMARKS = 60, 480
 

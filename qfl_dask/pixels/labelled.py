@@ -31,7 +31,8 @@ from qfl_dask.pixels.bands import (
 )
 from qfl_dask.pixels.label_sample import LEAST_A_CLASS, LabelSampler, Pixels, require_every_class
 
-_UNIT_SIDE = 24  # pixels
+_UNIT_SIDE, _FIELD_SIZE = 20, 150  # pixels
+_MANY_FIELDS, _MAP_COVERAGE = 12, 0.15  # labels with gaps between their fields are still a map
 WITHOUT_DATA = "pixel(s) that are nodata in the raster"
 
 Examples: TypeAlias = Sequence[tuple[xr.DataArray, xr.DataArray]]  # rasters, each with its labels
@@ -67,8 +68,8 @@ class LabelledPixels:
     def units(self) -> Array:
         """Like `regions`, for training: what counts as one sample, and is held out together.
 
-        In a raster of labels, patches that touch are parts of a map and not separate samples. They
-        are one unit, or if they cover much ground, a unit for each square of it.
+        In a raster of labels, patches that touch are parts of a map and not separate samples, so
+        they are one unit. Where such a map covers much ground, each square of it is a unit.
         """
         if self.shapes.any():
             return self.regions
@@ -76,7 +77,11 @@ class LabelledPixels:
         pieces = regions_of(cells, alike, alike)
         firsts = np.unique(pieces, return_index=True)[1]
         is_mixed = np.bincount(pieces, self.classes != self.classes[firsts][pieces]) > 0
-        is_large = (is_mixed & (np.bincount(pieces) > 2 * _UNIT_SIDE**2))[pieces]
+        sizes = np.bincount(pieces)
+        coverage = np.sum(self.spacing**2) / np.prod(np.ptp(self.positions, axis=0) + 1.0)
+        has_many_fields = len(sizes) >= _MANY_FIELDS and np.median(sizes[pieces]) >= _FIELD_SIZE
+        is_map = has_many_fields and coverage >= _MAP_COVERAGE
+        is_large = is_map | (is_mixed & (sizes > 2 * _UNIT_SIDE**2))[pieces]
         y, x = ((cells - cells.min(axis=0)) // _UNIT_SIDE).T
         return np.where(is_large, len(firsts) + y * (x.max() + 1) + x, pieces)
 

@@ -194,3 +194,16 @@ def test_points_are_kept_when_the_large_polygons_of_their_class_are_subsampled(
     ).pixels
     assert len(pixels) < 3000
     assert np.sum(pixels.y == 180) == 20
+
+
+def test_drawn_patches_are_a_sample_each_and_a_map_is_held_out_by_squares():
+    y, x = np.indices((120, 120))
+    classes, cube = (
+        1 + (y // 30 + x // 30) % 2,
+        qfl.open_raster(np.ones((120, 120, 1)), band_axis="last"),
+    )
+    counts = [
+        len(set(read_training_set([(cube, qfl.open_labels(classes * drawn))], 0).pixels.units))
+        for drawn in ((y % 30 < side) & (x % 30 < side) for side in (5, 28, 30))
+    ]
+    assert counts == [16, 36, 36]
