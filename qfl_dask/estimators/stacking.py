@@ -87,12 +87,12 @@ class Committee:
         )
 
 
-def _least_squares_weights(scores: Array, truth: Array, row_weights: Array) -> Array:
+def _least_squares_weights(scores: Array, truth: Array, row_weights: Array, pull: float) -> Array:
     """Weights ≥ 0 for (members, rows, classes), with 0 for those that would be slight."""
     flat = (scores * np.sqrt(row_weights)[:, None]).reshape(len(scores), truth.size)
     usual = np.append(2, np.ones(len(scores) - 1)) / (len(scores) + 1)  # the first sees everything
-    normal = flat @ flat.T + _PULL * np.eye(len(scores))
-    moments = flat @ (truth * np.sqrt(row_weights)[:, None]).ravel() + _PULL * usual
+    normal = flat @ flat.T + pull * np.eye(len(scores))
+    moments = flat @ (truth * np.sqrt(row_weights)[:, None]).ravel() + pull * usual
     kept = np.arange(len(scores))
     while True:
         weights = np.zeros(len(scores))
@@ -116,7 +116,7 @@ def _weigh(
     tested = np.flatnonzero(labels.folds != NEVER_HELD_OUT)
     if not len(tested) or not labels.targets.any():
         empty = np.empty((len(members), 0, 1))
-        weights = _least_squares_weights(empty, empty[0], np.empty(0))
+        weights = _least_squares_weights(empty, empty[0], np.empty(0), _PULL)
         return _UNTESTED_INVERSE_TEMPERATURE * weights, _UNTESTED_VETO
     tested = np.sort(random.permutation(tested)[:_MOST_HELD_OUT])
     regions, targets = labels.regions[tested], labels.targets[tested]
@@ -135,7 +135,9 @@ def _weigh(
     def inverse_temperature(logits: Array) -> float:
         return fit_temperature(logits / 10, targets, counts)[1] / 10
 
-    weights = _least_squares_weights(scores, rows.truth[tested], counts)
+    # The more classes there are, the more often a held-out polygon is unlike the rest of its own.
+    pull = max(_PULL, polygon_share * rows.truth.shape[1])
+    weights = _least_squares_weights(scores, rows.truth[tested], counts, pull)
     combined = np.tensordot(weights, scores, 1)
     factor = fit_temperature(combined, targets, counts)[1]
     objections = np.tile(_objections(linear, 1), (2, 1))
