@@ -17,7 +17,7 @@ from qfl_dask.kernels.calibration import fit_temperature, softmax
 from qfl_dask.kernels.landmarks import LandmarkModel
 
 _PULL = 3.0  # of the weights towards equal ones, in held-out regions
-_LEAST_WEIGHT = 0.04  # of their sum. A member with less is not worth its time
+_LEAST_WEIGHT = 0.08  # of their sum. A member with less is not worth its time
 _IMPURE = 0.12  # the share of a class's ground that lies in the surroundings of other ground
 _VETO_FROM, _VETO_RANGE = 1.5, 8  # in log odds against a class, by the spectrum alone
 _UNTESTED_INVERSE_TEMPERATURE, _UNTESTED_VETO = 5.0, 0.3  # what held-out regions usually give

@@ -27,7 +27,7 @@ from qfl_dask.kernels.colours import UNCLASSIFIED_COLOUR, class_colours
 from qfl_dask.locations import Location
 
 _RECEIPT = "QFL_JOB"
-_CACHE_BYTES = 32 << 20
+_CACHE_BYTES, _MANY_PIXELS = 32 << 20, 1 << 22
 
 # Maps are written from several threads, where `catch_warnings` is not safe.
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module=__name__)
@@ -96,6 +96,7 @@ def _assemble(layer: xr.DataArray, read: Callable[..., Array], path: Path, recei
             total = zlib.crc32(block.data, total)
         file.update_tags(**{_RECEIPT: str(replace(receipt, contents=total))})
     options = {"compress": "deflate", "blocksize": TILE_SIZE, "bigtiff": "if_safer"}
+    options |= {"num_threads": "all_cpus"} if height * width > _MANY_PIXELS else {}
     resampling = "mode" if layer.name == "map" else "average"  # a mean of classes is no class
     rasterio.shutil.copy(draft, path, "COG", overview_resampling=resampling, **options)
     draft.unlink()
