@@ -17,9 +17,10 @@ def test_a_saved_model_predicts_what_it_did(folder):
     found = scenes.predict_proba(expected["images"])
     np.testing.assert_allclose(found, expected["probabilities"], atol=1e-3)
     np.testing.assert_array_equal(pixels.predict(expected["cube"]), expected["map"])
-    np.testing.assert_allclose(
-        pixels.predict_proba(expected["cube"]), expected["shares"], atol=1e-3
-    )
+    # Trees' votes are exact. Kernel machines' float32 sums round differently on each processor.
+    tolerance = 0 if isinstance(pixels.ensemble, qfl.RotationEnsemble) else 1e-3
+    shares = pixels.predict_proba(expected["cube"])
+    np.testing.assert_allclose(shares, expected["shares"], atol=tolerance)
 
 
 def test_a_model_without_novelty_says_so_and_still_refuses_another_scale():

@@ -146,7 +146,7 @@ class KernelRotationEnsemble(ClassifierMixin, BaseEstimator):  # type: ignore[mi
             order, numbers = canonical_order(table[rows], targets)
             rows, targets = rows[order], targets[order]
         else:
-            numbers = np.unique(np.asarray(regions)[rows], return_inverse=True)[1]
+            numbers = np.asarray(regions)[rows]
         used = RegionRows.of(targets, numbers, weights[rows], self.random_state)
         if unlabelled is None:
             unlabelled = table[rows]

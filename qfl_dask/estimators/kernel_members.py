@@ -7,11 +7,11 @@ import numpy as np
 from scipy import linalg
 
 from qfl_dask.estimators.regions import RegionRows
-from qfl_dask.estimators.views import Population
+from qfl_dask.estimators.views import Population, view_columns
 from qfl_dask.jobs.threads import one_blas_thread
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.clustering import kmeans, squared_distances_to
-from qfl_dask.kernels.landmarks import SOFTENING, LandmarkModel
+from qfl_dask.kernels.clustering import kmeans
+from qfl_dask.kernels.landmarks import LandmarkModel, softened_distances
 
 _SCENE_SHARE, _DIAGONAL_SHARE = 0.1, 0.02  # of the scene's covariance, added to that within classes
 
@@ -27,7 +27,7 @@ class TrainingRows:
     @property
     def truth(self) -> Array:
         """(rows, classes): 1 for a row's own class and else 0, less the mean."""
-        n_classes = self.labels.targets.max() + 1
+        n_classes = self.labels.n_classes
         return np.asarray(np.eye(n_classes)[self.labels.targets] - 1 / n_classes)
 
 
@@ -54,10 +54,10 @@ def kernel_member(
     points = rows.table[:, columns] @ rotation.T
     landmarks, _ = kmeans(points, rows.labels.weights, n_landmarks, np.random.default_rng(seed))
     # Column j weighs landmark j by 1 and the first by −1. The first column is the intercept.
-    distances = np.sqrt(squared_distances_to(points, landmarks) + SOFTENING)
+    distances = softened_distances(points, landmarks)
     design = distances - distances[:, :1]
     design[:, 0] = 1
-    between = np.sqrt(squared_distances_to(landmarks, landmarks) + SOFTENING)
+    between = softened_distances(landmarks, landmarks)
     penalty = between[:1] + between[:, :1] - between - between[0, 0] + 1e-6 * np.eye(len(between))
 
     weighted, truth = design.T * rows.labels.weights, rows.truth
@@ -67,8 +67,9 @@ def kernel_member(
         own = weighted[:, fold]
         solution = _solve(normal - own @ design[fold], moments - own @ truth[fold])
         held_out_scores[fold] = design[fold] @ solution
-    intercepts, *others = solution = _solve(normal, moments)
-    coefficients = np.vstack([-solution[1:].sum(axis=0), *others]).T
+    solution = _solve(normal, moments)
+    intercepts, others = solution[0], solution[1:]
+    coefficients = np.vstack([-others.sum(axis=0), others]).T
     return Member(
         LandmarkModel.of(columns, rotation, landmarks, coefficients, intercepts), held_out_scores
     )
@@ -85,11 +86,11 @@ def discriminant_member(rows: TrainingRows, scales: Array) -> Member:
 
     A few polygons show little of how a class varies, so some of the scene's covariance is added.
     """
-    columns = np.flatnonzero(scales) if scales.any() else np.zeros(1, int)
+    columns = view_columns(scales)
     table, scene = (x[:, columns] * scales[columns] for x in (rows.table, rows.population.rows))
     total = scene.T @ scene / len(scene)
     floor = _SCENE_SHARE * total + np.diag(_DIAGONAL_SHARE * total.diagonal() + 1e-9)
-    membership = np.eye(rows.labels.targets.max() + 1)[rows.labels.targets].T * rows.labels.weights
+    membership = np.eye(rows.labels.n_classes)[rows.labels.targets].T * rows.labels.weights
 
     def fit(used: Array) -> tuple[Array, Array]:
         means = membership[:, used] @ table[used] / membership[:, used].sum(axis=1, keepdims=True)

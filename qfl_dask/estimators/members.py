@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from sklearn.tree import DecisionTreeClassifier
 
 MAX_ROTATION_SAMPLES = 500  # a graph member's rotations see this many rows; its tree sees them all
-ROWS_A_CLASS, _ROWS_A_CLASS_TO_ROTATE = 1000, 100  # that a discriminant member sees
+_ROWS_A_CLASS, _ROWS_A_CLASS_TO_ROTATE = 1000, 100  # that a discriminant member sees
 
 
 class Member(NamedTuple):
@@ -106,7 +106,7 @@ def discriminant_member(
     """A tree with random thresholds, on Fisher directions in some of the groups of features."""
     table = training.table
     drawn = [
-        random.choice(x, min(len(x), ROWS_A_CLASS), replace=False)
+        random.choice(x, min(len(x), _ROWS_A_CLASS), replace=False)
         if len(x) > _ROWS_A_CLASS_TO_ROTATE
         else x
         for x in training.class_rows

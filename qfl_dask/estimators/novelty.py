@@ -13,8 +13,10 @@ from qfl_dask.estimators.views import Population
 from qfl_dask.io.model_store import ModelData
 from qfl_dask.jobs.threads import one_blas_thread
 from qfl_dask.kernels import Array, landmarks
-from qfl_dask.kernels.clustering import kmeans, squared_distances_to
-from qfl_dask.kernels.landmarks import SOFTENING, LandmarkModel
+from qfl_dask.kernels.clustering import kmeans
+from qfl_dask.kernels.discriminants import distances_across_regions
+from qfl_dask.kernels.landmarks import SOFTENING, LandmarkModel, softened_distances
+from qfl_dask.kernels.strata import at_most
 
 _N_COMPONENTS, _MOST_LANDMARKS, _MOST_COMPARED = 12, 192, 1000
 
@@ -24,16 +26,10 @@ _TIMES_HELD_OUT = 1.5  # the median from a labelled row to the nearest in anothe
 _TIMES_POPULATION = 2.3  # the median from an unlabelled row to the nearest landmark
 
 
-def _nearest(points: Array, others: Array) -> Array:
-    return np.asarray(np.sqrt(squared_distances_to(points, others).min(axis=1) + SOFTENING))
-
-
 def _held_out_distances(points: Array, regions: Array) -> Array:
     """For some rows, how far the nearest row of another region is."""
-    some = slice(None, None, -(-len(points) // _MOST_COMPARED))
-    distances = squared_distances_to(points[some], points[some])
-    distances[regions[some, None] == regions[some]] = np.inf
-    nearest = distances.min(axis=1)
+    some = (at_most(_MOST_COMPARED, x) for x in (points, regions))
+    nearest = distances_across_regions(*some).min(axis=1)
     return np.asarray(np.sqrt(nearest[np.isfinite(nearest)] + SOFTENING))
 
 
@@ -74,7 +70,7 @@ class Novelty:
         limit = max(
             _LEAST_LIMIT,
             _TIMES_HELD_OUT * float(np.median(held_out)) if len(held_out) else 0,
-            _TIMES_POPULATION * float(np.median(_nearest(others, marks))),
+            _TIMES_POPULATION * float(np.median(softened_distances(others, marks).min(axis=1))),
         )
         model = LandmarkModel.of(columns, rotation, marks, np.empty((0, len(marks))), np.empty(0))
         return cls(population.centre, model, limit)

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.strata import rank_in_class
+from qfl_dask.kernels.strata import rank_by_order, rank_in_class
 
 NEVER_HELD_OUT = -1  # in place of a fold
 MIXED = -1  # in place of the class of a region that has several
@@ -25,25 +25,18 @@ def _cap(sizes: Array, total: int) -> float:
     return float(caps[np.argmax(caps < ordered)])
 
 
-def _ranks(classes: Array, order: Array) -> Array:
-    """Number the members of each class from 0, in an order that goes class by class."""
-    ranks = np.empty(len(classes), int)
-    ranks[order] = np.arange(len(classes)) - np.searchsorted(classes[order], classes[order])
-    return ranks
-
-
 def _thinned(targets: Array, regions: Array, random: np.random.Generator) -> Array:
     """Indices of a bounded number of rows. Small classes and small regions keep all of theirs."""
     if len(targets) <= _MOST_ROWS:
         return np.arange(len(targets))
     order = np.lexsort([random.random(len(targets)), rank_in_class(regions, random), targets])
-    return np.flatnonzero(_ranks(targets, order) < _cap(np.bincount(targets), _MOST_ROWS))
+    return np.flatnonzero(rank_by_order(targets, order) < _cap(np.bincount(targets), _MOST_ROWS))
 
 
 def _folds(regions: Array, targets: Array) -> Array:
     """For each row, its region's fold. A class that lies in only one fold is never held out."""
     classes = targets[np.unique(regions, return_index=True)[1]]
-    folds = (_ranks(classes, np.argsort(classes, kind="stable")) + 3 * classes) % _N_FOLDS
+    folds = (rank_by_order(classes, np.argsort(classes, kind="stable")) + 3 * classes) % _N_FOLDS
     folds = folds[regions]
     n_folds = np.bincount(np.unique(targets * _N_FOLDS + folds) // _N_FOLDS)
     is_held_out = n_folds[targets] > 1
@@ -94,6 +87,10 @@ class RegionRows:
         weights = own * weights[rows] / np.average(weights[rows], weights=own)
         classes = np.where(is_mixed, MIXED, targets[firsts])
         return cls(rows, targets, regions, weights, _folds(regions, targets), classes, sizes)
+
+    @property
+    def n_classes(self) -> int:
+        return int(self.targets.max()) + 1
 
     @property
     def is_polygon(self) -> Array:

@@ -136,7 +136,7 @@ def _weigh(
         return fit_temperature(logits / 10, targets, counts)[1] / 10
 
     # The more classes there are, the more often a held-out polygon is unlike the rest of its own.
-    pull = max(_PULL, polygon_share * rows.truth.shape[1])
+    pull = max(_PULL, polygon_share * labels.n_classes)
     weights = _least_squares_weights(scores, rows.truth[tested], counts, pull)
     combined = np.tensordot(weights, scores, 1)
     factor = fit_temperature(combined, targets, counts)[1]
@@ -144,7 +144,7 @@ def _weigh(
     veto = polygon_share * inverse_temperature(objections)
     joint_factor = inverse_temperature(factor * combined + veto * objections)
     # With three polygons a class, each test had only two. The model has all, and can be surer.
-    a_class = max(len(labels.region_sizes) / rows.truth.shape[1], 2)
+    a_class = max(len(labels.region_sizes) / labels.n_classes, 2)
     joint_factor *= 1 + polygon_share * _FEW_POLYGONS_GAIN / (a_class - 1) ** 1.5
     return weights * factor * joint_factor, float(veto * joint_factor)
 
@@ -163,7 +163,7 @@ def stack_members(
         [members[i].model for i in kept],
         weights[kept].astype(np.float32),
         veto,
-        np.zeros(rows.truth.shape[1], np.float32),
+        np.zeros(rows.labels.n_classes, np.float32),
     )
     population, labelled = (
         committee.logits([(table + committee.centre).T])

@@ -16,6 +16,11 @@ _MOST_ROWS, _ROWS_A_CLASS = 3000, 200
 SPECTRUM = "spectrum"  # the group that describes a pixel alone
 
 
+def view_columns(scales: Array) -> Array:
+    """The columns in a view. A view in which nothing varies has the first, with a factor of 0."""
+    return np.flatnonzero(scales) if scales.any() else np.zeros(1, int)
+
+
 @dataclass(frozen=True)
 class Population:
     """Rows like those that will be classified. They set each column's centre and scale.
@@ -63,7 +68,7 @@ class Population:
 
         The centred `labelled` rows count too, so that a rare class keeps its direction.
         """
-        columns = np.flatnonzero(scales) if scales.any() else np.zeros(1, int)
+        columns = view_columns(scales)
         labelled = at_most(len(self.rows), labelled)
         sample = np.vstack([self.rows[:, columns], labelled[:, columns]]) * scales[columns]
         axes = principal_components(sample.T @ sample)[1][:, :n_components]

@@ -12,7 +12,7 @@ from qfl_dask.errors import MAX_CLASSES, InputError, few
 from qfl_dask.evaluation.metrics import confusion_matrix, summarise
 from qfl_dask.features.cube import Cube, TilePlanes, gather
 from qfl_dask.features.validity import is_data
-from qfl_dask.io.classes import UNCLASSIFIED, spelling_key
+from qfl_dask.io.classes import has_class_names, spelling_key
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.jobs.runner import compute_blocks
 from qfl_dask.jobs.tiling import Tile
@@ -62,7 +62,7 @@ def in_map_numbers(
 ) -> Array:
     """Classes with names are matched by name. One that the map lacks gets a number of its own."""
     theirs = labels.attrs.get("class_names", {})
-    has_names = bool(set(names.values()) - {UNCLASSIFIED})
+    has_names = has_class_names(names)
     if labels.attrs.get("numbered_by_name") and not has_names:
         raise InputError(
             f"{labels.encoding['source']} names its classes, but {source} only numbers "

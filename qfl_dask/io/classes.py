@@ -56,6 +56,11 @@ def typed_classes(cells: Any) -> Array:
     return np.asarray(np.array([*values, NO_CLASS], object)[codes])
 
 
+def has_class_names(names: dict[int, str]) -> bool:
+    """Whether a map names its classes. One that only numbers them still names `unclassified`."""
+    return bool(set(names.values()) - {UNCLASSIFIED})
+
+
 def require_min_confidence(value: float | None, names: Any) -> None:
     if value is None:
         return

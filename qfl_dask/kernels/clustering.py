@@ -4,22 +4,15 @@ import numpy as np
 
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.jit import reordering_kernel
+from qfl_dask.kernels.neighbours import squared_distances_to
 
 _PASSES = 3
 
 
-def squared_distances_to(points: Array, others: Array) -> Array:
-    """(points, others), from two tables with the same columns."""
-    distances: Array = points @ (-2 * others.T)
-    distances += np.einsum("ij,ij->i", points, points)[:, None]
-    distances += np.einsum("ij,ij->i", others, others)
-    return distances.clip(0, out=distances)
-
-
 @reordering_kernel
-def _farthest_first(columns: Array, weights: Array, first: int, count: int) -> Array:
+def _farthest_first(columns: Array, weights: Array, count: int) -> Array:
     """Each next point is the one whose squared distance from those before weighs most."""
-    chosen, nearest = [first], np.full(len(weights), np.inf, np.float32)
+    chosen, nearest = [0], np.full(len(weights), np.inf, np.float32)
     squares = np.empty(len(weights), np.float32)
     while len(chosen) < count:
         squares[:] = 0
@@ -49,7 +42,7 @@ def kmeans(
     keys = random.exponential(size=len(points)) / weights
     candidates = np.argsort(keys)[: 4 * count]
     columns = np.ascontiguousarray(points[candidates].T, np.float32)
-    centres = points[candidates[_farthest_first(columns, weights[candidates], 0, count)]]
+    centres = points[candidates[_farthest_first(columns, weights[candidates], count)]]
     for _ in range(_PASSES):
         nearest = squared_distances_to(points, centres).argmin(axis=1)
         totals = np.bincount(nearest, weights)

@@ -77,7 +77,7 @@ def regions_of(positions: Array, targets: Array, shapes: Array) -> Array:
     return np.asarray(connected_components(graph, directed=False)[1])
 
 
-def some_of_each_class(targets: Array, random: np.random.Generator) -> Array:
+def _some_of_each_class(targets: Array, random: np.random.Generator) -> Array:
     """Random rows of each class, few enough to compare each with each."""
     ranks = rank_in_class(targets, random)
     return np.argsort(ranks, kind="stable")[: min(np.sum(ranks < _TESTED_A_CLASS), _TESTED)]
@@ -106,7 +106,7 @@ def kind_chances(
     random: np.random.Generator,
 ) -> Array:
     """How likely a member is to see each kind. Every member sees the first."""
-    rows = some_of_each_class(targets, random)
+    rows = _some_of_each_class(targets, random)
     errors = np.array(
         [_error_on_other_regions(table[rows][:, x], targets[rows], regions[rows]) for x in kinds]
     )

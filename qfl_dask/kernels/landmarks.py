@@ -11,6 +11,7 @@ import numpy as np
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.instruction_sets import TARGET
 from qfl_dask.kernels.jit import kernel
+from qfl_dask.kernels.neighbours import squared_distances_to
 from qfl_dask.kernels.products import TILE, tile_product
 from qfl_dask.kernels.tables import aligned_empty, aligned_zeros, round_up, zero_padded
 from qfl_dask.kernels.vectors import load, maximum, minimum, multiply_add, splat, square_root, store
@@ -21,6 +22,11 @@ SOFTENING = 0.002
 _PANEL = TARGET.panel
 _SOFTENING = np.float32(SOFTENING)
 _times_panel = tile_product(_PANEL)
+
+
+def softened_distances(points: Array, others: Array) -> Array:
+    """(points, others): for training, the distances that `apply` measures."""
+    return np.asarray(np.sqrt(squared_distances_to(points, others) + SOFTENING))
 
 
 class LandmarkModel(NamedTuple):

@@ -8,14 +8,17 @@ from qfl_dask.kernels import Array
 _LLE_RIDGE = 1e-3
 
 
+def squared_distances_to(points: Array, others: Array) -> Array:
+    """(points, others), from two tables with the same columns."""
+    distances: Array = points @ (-2 * others.T)
+    distances += np.einsum("ij,ij->i", points, points)[:, None]
+    distances += np.einsum("ij,ij->i", others, others)
+    return distances.clip(0, out=distances)
+
+
 def squared_distances(points: Array) -> Array:
     """Between all pairs. A point is infinitely far from itself, so it is not its own neighbour."""
-    lengths = np.einsum("ij,ij->i", points, points)
-    distances: Array = points @ points.T
-    distances *= -2
-    distances += lengths[:, None]
-    distances += lengths
-    distances.clip(0, out=distances)
+    distances = squared_distances_to(points, points)
     np.fill_diagonal(distances, np.inf)
     return distances
 

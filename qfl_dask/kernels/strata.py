@@ -5,12 +5,16 @@ import numpy as np
 from qfl_dask.kernels import Array
 
 
-def rank_in_class(targets: Array, random: np.random.Generator) -> Array:
-    """Number the members of each class from zero, in random order."""
-    order = np.lexsort([random.permutation(len(targets)), targets])
+def rank_by_order(targets: Array, order: Array) -> Array:
+    """Number the members of each class from zero, in an order that goes class by class."""
     ranks = np.empty(len(targets), np.int64)
     ranks[order] = np.arange(len(targets)) - np.searchsorted(targets[order], targets[order])
     return ranks
+
+
+def rank_in_class(targets: Array, random: np.random.Generator) -> Array:
+    """Number the members of each class from zero, in random order."""
+    return rank_by_order(targets, np.lexsort([random.permutation(len(targets)), targets]))
 
 
 def stratified_folds(targets: Array, n_folds: int, random: np.random.Generator) -> list[Array]:

@@ -43,8 +43,13 @@ def require_same_order(reading: dict[str, Any], cube: xr.DataArray) -> None:
         )
 
 
+def _is_across_offset_change(era: str | None, cube: xr.DataArray) -> bool:
+    """Whether one of two raw Sentinel-2 scenes has the offset of January 2022, and one has not."""
+    return {era, cube.attrs.get(RAW_SENTINEL)} == {"before", "after"}
+
+
 def require_same_offset(reading: dict[str, Any], cube: xr.DataArray) -> None:
-    if {reading.get(RAW_SENTINEL), cube.attrs.get(RAW_SENTINEL)} == {"before", "after"}:
+    if _is_across_offset_change(reading.get(RAW_SENTINEL), cube):
         raise InputError(
             f"{cube.encoding['source']} and the training scene lie either side of January 2022, "
             "when Sentinel-2 gained an offset. Keep each one's MTD_MSIL*.xml with its bands; or "
@@ -126,7 +131,7 @@ class Bands:
                 f"{source} may or may not be scaled.{self.how_read} Open it with those, or with "
                 "`scale=1` if it is scaled already."
             )
-        if {era, cube.attrs.get(RAW_SENTINEL)} == {"before", "after"}:
+        if _is_across_offset_change(era, cube):
             raise InputError(
                 f"{source} and the training scene lie either side of January 2022, when Sentinel-2 "
                 f"gained an offset.{self.how_read} Give this scene its own."

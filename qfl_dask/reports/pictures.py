@@ -20,7 +20,7 @@ from qfl_dask.evaluation.assessment import in_map_numbers
 from qfl_dask.features.cube import is_data
 from qfl_dask.features.quaternion.codebook import Codebook
 from qfl_dask.features.quaternion.word_codebook import WordCodebook
-from qfl_dask.io.classes import UNCLASSIFIED
+from qfl_dask.io.classes import UNCLASSIFIED, has_class_names
 from qfl_dask.io.labels.burning import UNLABELLED
 from qfl_dask.io.labels.opening import open_labels
 from qfl_dask.io.rasters.opening import Raster, open_raster
@@ -135,7 +135,7 @@ def _visible_labels(truth: Any, like: xr.DataArray, names: dict[int, str]) -> Ar
     if (known := plane != UNLABELLED).any():
         theirs = labels.attrs.get("class_names", {})
         plane[known] = in_map_numbers(plane[known], labels, names, "The map")
-        names.update({} if set(names.values()) - {UNCLASSIFIED} else theirs)
+        names.update({} if has_class_names(names) else theirs)
     numbers, indices = np.unique(plane, return_inverse=True)
     side = 1 + (known.mean() < _SPARSE) * max(plane.shape) // _DOTS
     return np.asarray(numbers[ndimage.maximum_filter(indices, side)])
@@ -157,9 +157,10 @@ def maps(classes: Any, cube: "Raster | None" = None, truth: Any = None) -> Pictu
     if truth is not None:
         planes["Labels"] = _visible_labels(truth, mapped, names)
         ids += sorted(set(np.unique(planes["Labels"]).tolist()) - {UNLABELLED, *ids})
-    greys = [UNCLASSIFIED_COLOUR for number in declined if number in found]
+    shown_grey = [number for number in declined if number in found]
+    greys = [UNCLASSIFIED_COLOUR] * len(shown_grey)
     colours = np.array([*class_colours(len(ids)), *greys, (255, 255, 255)]) / 255
-    ids += [number for number in declined if number in found]
+    ids += shown_grey
     panels = {} if cube is None else {"Imagery": colour_view(open_raster(cube))}
     for title, numbers in planes.items():
         panels[title] = colours[pd.Index(ids).get_indexer(numbers.ravel()).reshape(numbers.shape)]
