@@ -20,7 +20,7 @@ nav:
   - index.md
   - Guides: [analysts.md, archives.md, researchers.md]
   - Methods: [scenes.md, pixels.md, accuracy.md, papers.md]
-  - Formats: [rasters.md, outputs.md, pictures.md]
+  - Formats: [rasters.md, labels.md, outputs.md, pictures.md]
   - Running: [computing.md, sizing.md, gpu.md]
   - Reference: [cli.md, api.md]
   - benchmarks.md

@@ -14,6 +14,7 @@ import qfl_dask as qfl
 from qfl_dask.choices import ProfileName
 from qfl_dask.cli import pixels, scenes
 from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing
+from qfl_dask.cli.label_flags import DEFAULT_LABELS, LabelFlags
 from qfl_dask.cli.messages import with_flags
 from qfl_dask.cli.outputs import (
     DEFAULT_FINDINGS,
@@ -25,7 +26,7 @@ from qfl_dask.cli.outputs import (
     fail_if_any,
     report_archive,
 )
-from qfl_dask.cli.raster_flags import DEFAULT_LABELS, DEFAULT_READING, LabelFlags, Reading
+from qfl_dask.cli.raster_flags import DEFAULT_READING, Reading
 from qfl_dask.cli.startup import start_quickly
 from qfl_dask.errors import AlreadyFinished, InputError
 from qfl_dask.version import __version__

@@ -8,13 +8,9 @@ from cyclopts import App, Parameter
 import qfl_dask as qfl
 from qfl_dask.choices import PresetName, ProfileName, RotationName
 from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing
+from qfl_dask.cli.label_flags import DEFAULT_LABELS, LabelFlags
 from qfl_dask.cli.outputs import DEFAULT_FINDINGS, Destination, Findings
-from qfl_dask.cli.raster_flags import (
-    DEFAULT_LABELS,
-    DEFAULT_READING,
-    LabelFlags,
-    Reading,
-)
+from qfl_dask.cli.raster_flags import DEFAULT_READING, Reading
 from qfl_dask.errors import AlreadyFinished, InputError, few
 
 app = App(name="pixels", help="Map multi- and hyperspectral rasters with rotation ensembles.")
