@@ -16,7 +16,8 @@ from qfl_dask.features.sample import SceneSample, draw_sample
 from qfl_dask.features.statistics import spectral_moments
 from qfl_dask.features.validity import is_data as is_data
 from qfl_dask.features.validity import valid_pixels as valid_pixels
-from qfl_dask.io.rasters.values import nodata_of
+from qfl_dask.io.rasters.spectra import band_sources
+from qfl_dask.io.rasters.values import nodata_of, stored_dtype
 from qfl_dask.jobs import tiling
 from qfl_dask.jobs.blocks import Blocks, Needs
 from qfl_dask.jobs.culling import read_again
@@ -58,6 +59,8 @@ class Cube:
     tiling: Tiling
     labelled_tiles: Sequence[int] = ()
     others: Sequence["Cube"] = field(default=(), repr=False)  # that it is trained on with
+    band_sources: Sequence[str] = field(default=(), repr=False)  # for messages, one for each band
+    stored_dtype: str = ""  # an integer type, even if `data` is floats in order to hold NaN
 
     @classmethod
     def of(cls, raster: xr.DataArray, bands: Array | None = None) -> Self:
@@ -68,6 +71,8 @@ class Cube:
             None if nodata is None or np.isnan(nodata) else float(nodata),
             np.arange(len(raster)) if bands is None else bands,
             Tiling(raster.shape[1], raster.shape[2], tiling.TILE_SIZE),
+            band_sources=band_sources(raster),
+            stored_dtype=stored_dtype(raster).name,
         )
 
     @cached_property

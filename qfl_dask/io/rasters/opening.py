@@ -222,6 +222,11 @@ def open_raster(
     return part
 
 
+def open_stored(source: "Raster | Sequence[Raster]", **reading: Any) -> xr.DataArray:
+    """As `open_raster`, but integers stay integers, and `attrs["nodata"]` marks their nodata."""
+    return values.as_stored(open_raster(source, **reading))
+
+
 def _part(whole: xr.DataArray, masking: Any, spans: Sequence[Span] | None) -> xr.DataArray:
     """A cube within these rows and columns, and with its mask applied."""
     name = whole.encoding["source"]

@@ -19,6 +19,16 @@ GOOD_BAND_NAMES = re.compile("good_wavelengths|bbl", re.IGNORECASE)
 GIVEN_NODATA, CHOSEN_BANDS, RAW_SENTINEL = "given_nodata", "chosen_bands", "raw_sentinel_2"
 BAND_FILES = "band_files"
 GIVEN_SCALE = "given_scale"  # the scale, the offset, and the dtype and RAW_SENTINEL before them
+BAND_SOURCES = "band_sources"  # in the encoding of a stack
+FILL_BORDER = "fill_border"  # the values of a border that the source did not declare
+
+
+def band_sources(cube: xr.DataArray) -> list[str]:
+    """What a message calls each band: its own file, or "band 3 of" the cube's."""
+    if len(known := cube.encoding.get(BAND_SOURCES, ())) == len(cube):
+        return list(known)
+    source = cube.encoding.get("source", "the cube")
+    return [source] if len(cube) == 1 else [f"band {i + 1} of {source}" for i in range(len(cube))]
 
 
 def nanometres(wavelengths: Any) -> Array:
@@ -42,7 +52,8 @@ def select_bands(cube: xr.DataArray, wanted: Sequence[int | str]) -> xr.DataArra
     layout = xr.Dataset(coords=cube.coords).isel(band=chosen, missing_dims="ignore")
     attrs = cube.attrs | {CHOSEN_BANDS: [len(cube), *chosen]}
     result = xr.DataArray(take_bands(cube.data, chosen), layout.coords, cube.dims, cube.name, attrs)
-    result.encoding = cube.encoding
+    sources = band_sources(cube)
+    result.encoding = cube.encoding | {BAND_SOURCES: [sources[band] for band in chosen]}
     return result
 
 

@@ -1,13 +1,20 @@
 """What a cube's numbers mean: their scale, and which are nodata."""
 
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import dask.array as da
 import numpy as np
 import xarray as xr
+from dask.base import tokenize
+from dask.task_spec import Task, TaskRef
 
 from qfl_dask.io.gdal import unpacked
+from qfl_dask.jobs.blocks import Blocks
 from qfl_dask.kernels import Array
+
+STORED_DTYPE = "stored_dtype"  # in the encoding, which slices keep and arithmetic drops
 
 _MARKERS = ("_FillValue", "nodata")
 _CF_MARKERS = ("_fillvalue", "missing_value", "data_ignore_value", "nodata")
@@ -26,6 +33,63 @@ def with_nan_for(nodata: float | None, values: Array) -> Array:
     return values
 
 
+def stored_dtype(cube: xr.DataArray) -> np.dtype:
+    """The dtype of a cube's numbers. Integers that became floats only to hold NaN are integers."""
+    return np.dtype(cube.encoding.get(STORED_DTYPE, cube.dtype))
+
+
+def with_marker(cube: xr.DataArray, data: da.Array, nodata: Any) -> xr.DataArray:
+    """The cube with the same numbers in `data`, where another value marks nodata."""
+    result = cube.copy(deep=False, data=data)
+    result.attrs = {k: v for k, v in cube.attrs.items() if k not in _MARKERS} | {"nodata": nodata}
+    result.encoding = cube.encoding | {STORED_DTYPE: stored_dtype(cube).name}
+    return result
+
+
+def blanked(block: Array, missing: Array) -> Array:
+    """A copy of a block as floats that hold every value, with NaN where it is `missing`."""
+    floats = block.astype(np.result_type(block, np.float32))
+    np.copyto(floats, np.nan, where=missing)
+    return floats
+
+
+def _blank_marker(block: Array, nodata: Any) -> Array:
+    return blanked(block, block == nodata)
+
+
+def _blank_task(name: str, nodata: Any, *index: int) -> Task:
+    return Task(None, _blank_marker, TaskRef((name, *index)), nodata)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _ShownWithNan(Blocks):
+    """Blocks with NaN for nodata, which remember the array that has a marker in its place."""
+
+    stored: da.Array
+    nodata: Any
+
+
+def shown_with_nan(cube: xr.DataArray) -> xr.DataArray:
+    """The cube with NaN for nodata, which no arithmetic turns into data. `as_stored` undoes it."""
+    nodata, stored = nodata_of(cube), cube.data
+    if not can_hold(cube.dtype, nodata) or np.isnan(nodata):
+        return cube
+    name = f"nan-{tokenize(stored.name, float(nodata))}"
+    task = partial(_blank_task, stored.name, nodata)
+    blocks = _ShownWithNan(name, stored.numblocks, task, [stored], stored=stored, nodata=nodata)
+    floats = blocks.as_array(stored.chunks, np.result_type(stored.dtype, np.float32))
+    return with_marker(cube, floats, np.nan)
+
+
+def as_stored(cube: xr.DataArray) -> xr.DataArray:
+    """An unchanged result of `shown_with_nan` as it was, which for integers is half the size."""
+    if cube.chunks is None:
+        return cube
+    blocks = getattr(cube.data.dask.layers.get(cube.data.name), "blocks", None)
+    is_shown = isinstance(blocks, _ShownWithNan)
+    return with_marker(cube, blocks.stored, blocks.nodata) if blocks and is_shown else cube
+
+
 def _rescale(block: Array, scales: Array, offsets: Array, nodata: Any) -> Array:
     values = unpacked(block, scales.ravel(), offsets.ravel())
     if nodata is not None:
@@ -41,9 +105,20 @@ def as_floats(cube: xr.DataArray, scale: Any = 1, offset: Any = 0) -> xr.DataArr
     )
     meta = unpacked(np.empty((0, 0, 0), cube.dtype), [], [])
     values = cube.data.map_blocks(_rescale, scales, offsets, nodata_of(cube), meta=meta)
-    result = cube.copy(deep=False, data=values)
-    result.attrs = {k: v for k, v in cube.attrs.items() if k not in _MARKERS} | {"nodata": np.nan}
+    result = with_marker(cube, values, np.nan)
+    if not _is_plain(scale, offset):
+        del result.encoding[STORED_DTYPE]
     return result
+
+
+def _is_plain(scale: Any, offset: Any) -> bool:
+    return bool(np.all(np.equal(scale, 1)) and np.all(np.equal(offset, 0)))
+
+
+def is_raw(cube: xr.DataArray) -> bool:
+    """Whether a cube holds integers, and declares no scale for them."""
+    scale, offset = cube.attrs.get("scales", 1), cube.attrs.get("offsets", 0)
+    return stored_dtype(cube).kind in "iu" and _is_plain(scale, offset)
 
 
 def with_scale_applied(cube: xr.DataArray) -> xr.DataArray:
@@ -51,8 +126,7 @@ def with_scale_applied(cube: xr.DataArray) -> xr.DataArray:
     cube = cube.copy(deep=False)
     scale = cube.attrs.pop("scales", cube.attrs.pop("scale_factor", 1))
     offset = cube.attrs.pop("offsets", cube.attrs.pop("add_offset", 0))
-    is_plain = np.all(np.equal(scale, 1)) and np.all(np.equal(offset, 0))
-    return cube if is_plain else as_floats(cube, scale, offset)
+    return cube if _is_plain(scale, offset) else as_floats(cube, scale, offset)
 
 
 def can_hold(dtype: np.dtype, value: Any) -> bool:
