@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterable, Sequence
 from numbers import Integral, Real
 
+from qfl_dask.signatures import shown
+
 MAX_SEED = 2**32 - 1
 MAX_CLASSES = 10_000
 
@@ -11,8 +13,12 @@ class InputError(ValueError):
     """Bad input. The message names the file or parameter, the cause and any fix.
 
     A Python parameter stands in backticks, as in `per_class` or `overwrite=True`, or opens the
-    message, as in "ridge must be". The command shows its flag in that place.
+    message, as in "ridge must be". The command shows its flag in that place. No URL keeps its
+    signature or password in it.
     """
+
+    def __init__(self, *message: object) -> None:
+        super().__init__(*map(shown, message))
 
 
 class ReadError(InputError):
@@ -28,7 +34,7 @@ class AlreadyFinished(Exception):
 
     def __str__(self) -> str:
         done = "is already finished, from the same inputs and settings"
-        return f"{self.args[0]} {done}. Nothing was redone."
+        return f"{shown(self.args[0])} {done}. Nothing was redone."
 
 
 def few(items: Iterable[object], limit: int = 12) -> str:

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 import os
 import shutil
 import sys
@@ -15,6 +16,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from qfl_dask.errors import InputError
+from qfl_dask.inputs import note_inputs
+from qfl_dask.signatures import is_web, keep_out_of_logs, shown, split_query, unsigned
 
 if TYPE_CHECKING:
     from upath import UPath
@@ -26,6 +29,11 @@ Result = TypeVar("Result")
 
 _UNCACHED = {"use_listings_cache": False}  # other processes write what this one lists
 _VERSION_FIELDS = ("size", "ETag", "etag", "generation", "mtime", "LastModified", "created")
+_MORE_VERSION_FIELDS = ("Last-Modified", "Content-MD5", "Digest", "last_modified")  # HTTP, Azure
+_EXTRAS = {"s3": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure", "abfss": "azure"}
+# A web server cannot be listed, so these are tried: in place of a file's suffix, and after it.
+_SIDECARS = (".hdr", ".shx", ".dbf", ".prj", ".cpg", ".wld", ".tab", ".dat", ".map", ".id", ".mid")
+_APPENDED_SIDECARS = (".hdr", ".aux.xml", ".msk", ".vat.dbf")
 _downloading = threading.Lock()
 
 
@@ -50,26 +58,51 @@ def as_paths(source: Any) -> list[str]:
     return []
 
 
+def _storage_options(url: str) -> dict[str, Any]:
+    """fsspec's options for a URL, beyond those that it finds in its own configuration."""
+    pays = url.startswith("s3") and os.environ.get("AWS_REQUEST_PAYER") == "requester"  # GDAL's
+    return _UNCACHED | ({"requester_pays": True} if pays else {})
+
+
 def locate(path: PathLike) -> Location:
     """A `Path` for a local file, or a `UPath` for a URL."""
     text = str(path)
     if not is_url(text):
         return Path(text.removeprefix("file://")).expanduser()
+    if shown(text) != text:
+        keep_out_of_logs()
+    if is_web(text):
+        from qfl_dask.web import WebPath
+
+        return WebPath.of(text)
     from upath import UPath
 
     try:
-        url: UPath = UPath(text, protocol=None, **_UNCACHED)
+        url: UPath = UPath(text, protocol=None, **_storage_options(text))
         url.fs  # noqa: B018 (imports the driver)
     except (ImportError, ValueError) as error:
-        hint = 'In the checkout, run: pip install ".[s3]"' if text.startswith("s3") else ""
+        extra = _EXTRAS.get(text.partition("://")[0]) if isinstance(error, ImportError) else None
+        hint = f'In the checkout, run: pip install ".[{extra}]"' if extra else ""
         raise InputError(f"{text} cannot be opened: {error}. {hint}".strip()) from None
     return url
 
 
 def existing(path: PathLike) -> Location:
+    """The location of an input, which must be there."""
     if not (location := locate(path)).exists():
-        raise InputError(f"{path} does not exist.")
+        raise InputError(why_absent(location))
+    note_inputs(location)
     return location
+
+
+def why_absent(location: Any) -> str:
+    """The message for a file that was not found. A server may have refused it."""
+    if is_web(str(location)) and (status := location.fs.status(location.path)) in (401, 403):
+        return (
+            f"{location} is refused by its server ({status}). Its signature or password may be "
+            "missing, wrong or expired, or the file may not exist."
+        )
+    return f"{location} does not exist."
 
 
 def absolute(text: str) -> str:
@@ -81,22 +114,27 @@ def absolute(text: str) -> str:
 
 def beside(table: PathLike, name: str) -> str:
     """A path that a file lists, which may be relative to that file's folder."""
-    folder, slash, _ = str(table).rpartition("/")
-    return name if is_url(name) or name.startswith("/") else f"{folder}{slash}{name}"
+    if is_url(name) or name.startswith("/"):
+        return name
+    bare, query = split_query(str(table))
+    folder, slash, _ = bare.rpartition("/")
+    return f"{folder}{slash}{name}{'' if '?' in name else query}"
 
 
 def suffix_of(path: PathLike) -> str:
-    text = str(path).rstrip("/")
-    return Path(text.partition("?")[0] if text.startswith("http") else text).suffix.lower()
+    return Path(split_query(str(path))[0].rstrip("/")).suffix.lower()
 
 
 def digest(*parts: object) -> int:
-    """A 63-bit hash of the parts' `repr`, which is the same in every process."""
-    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest()) >> 1
+    """A 63-bit hash of the parts' `repr`, which is the same in every process, and however a URL
+    among them is signed."""
+    text = unsigned(repr(parts))
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest()) >> 1
 
 
 def _version(info: dict[str, Any]) -> tuple[str, ...]:
-    return tuple(str(info.get(field)) for field in _VERSION_FIELDS)
+    fields = [*_VERSION_FIELDS, *(field for field in _MORE_VERSION_FIELDS if field in info)]
+    return tuple(str(info.get(field)) for field in fields)
 
 
 def _walk(folder: str, prefix: str) -> Iterator[tuple[str, tuple[Any, ...]]]:
@@ -149,9 +187,13 @@ def stamp(location: Location) -> int:
 
 def with_sidecars(location: Location) -> list[Location]:
     """A file, and those beside it that share its stem: headers, projections, masks."""
-    if str(location).startswith("http"):  # which cannot be listed
-        guesses = (location.with_suffix(x) for x in (".hdr", ".shx", ".dbf", ".prj", ".cpg"))
-        others = [guess for guess in guesses if guess.exists()]
+    if is_web(str(location)):
+        suffix = location.suffix
+        world_files = [f"{suffix[:2]}{suffix[-1]}w", f"{suffix}w"] if suffix else []
+        guesses = {location.with_suffix(x) for x in (*_SIDECARS, *world_files)}
+        guesses |= {location.with_name(location.name + x) for x in _APPENDED_SIDECARS}
+        are_there = side_by_side(lambda guess: guess.exists(), guesses)
+        others = list(itertools.compress(guesses, are_there))
     else:
         stem = location.stem + "."
         others = [x for x in location.parent.iterdir() if x.name.startswith(stem) and x.is_file()]
@@ -168,6 +210,7 @@ def _download(url: str, version: int) -> tempfile.TemporaryDirectory[str]:
 
 def local_copy(path: PathLike) -> Path:
     """The file on a local disk. A process downloads a remote one, and its sidecars, once."""
+    note_inputs(path)
     if isinstance(location := locate(path), Path):
         return location
     with _downloading:
@@ -225,4 +268,9 @@ def zarr_store(location: Location, read_only: bool = True) -> Any:
 
     if isinstance(location, Path):
         return LocalStore(location.absolute(), read_only=read_only)
-    return FsspecStore.from_url(str(location), dict(_UNCACHED), read_only=read_only)
+    if is_web(url := str(location)):
+        from qfl_dask.web import WebFileSystem
+
+        fs = WebFileSystem(**location.storage_options, asynchronous=True)
+        return FsspecStore(fs, read_only, location.path.rstrip("/"))
+    return FsspecStore.from_url(url, _storage_options(url), read_only=read_only)

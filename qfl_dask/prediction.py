@@ -11,10 +11,11 @@ import xarray as xr
 from dask.base import tokenize
 
 from qfl_dask.errors import AlreadyFinished, InputError, require_choice
-from qfl_dask.io.outputs.maps import MAP_SUFFIXES, Origin, layer_files, write_map_from
-from qfl_dask.io.outputs.staging import Inputs, Output
+from qfl_dask.inputs import guards_inputs, note_inputs
+from qfl_dask.io.outputs.maps import MAP_SUFFIXES, Origin, write_map_from
+from qfl_dask.io.outputs.staging import Output, require_no_input
 from qfl_dask.io.rasters.gdal_rasters import files_behind
-from qfl_dask.io.rasters.opening import Raster, open_raster
+from qfl_dask.io.rasters.opening import Raster, open_stored
 from qfl_dask.io.rasters.raster_lists import RasterList, open_rasters, require_own_names
 from qfl_dask.io.stores import ZarrFormat, read_record
 from qfl_dask.jobs.progress import section
@@ -26,6 +27,7 @@ from qfl_dask.locations import (
     PathLike,
     as_paths,
     is_path,
+    is_url,
     locate,
     make_folder,
     stamp,
@@ -128,8 +130,9 @@ class _Mapper:
     def map_cube(self, cube: xr.DataArray, output: Output) -> Prediction:
         """Map one opened cube. The job resumes only if the cube names the file that it is from."""
         source, origin = cube.encoding["source"], Origin()
-        Inputs(files_behind(source)).require_apart(*layer_files(output.path, self.layers))
-        if locate(source).exists():
+        if is_url(source):  # which has lost its signature; the cube's identity follows the file
+            origin = Origin.of([source], cube, lambda: cube, **self.facts)
+        elif locate(source).exists():
             origin = Origin.of(
                 [source], cube, lambda: cube, file=stamp(locate(source)), **self.facts
             )
@@ -140,14 +143,17 @@ class _Mapper:
         """Map each raster. One that fails does not stop the others; if all do, that is an error."""
         paths = _map_paths(rasters, output.path, self.results.map_format)
         files = (name for x in rasters.files for name in (*x.files, x.mask) if name)
-        inputs = Inputs(source for name in files for source in files_behind(name))
+        # Before any is opened, since one raster's map may have the name of another raster.
+        note_inputs(*(source for name in files for source in files_behind(name)))
         problems: dict[int, str] = {}
 
         def map_one(number: int) -> None:
-            raster, reopen = rasters.files[number], partial(rasters.__getitem__, number)
+            def reopen() -> xr.DataArray:
+                return open_stored(rasters[number])
+
+            raster = rasters.files[number]
             is_in_folder = paths[number] != output.path
             try:
-                inputs.require_apart(*layer_files(paths[number], self.layers))
                 cube = reopen()
                 origin = Origin.of(raster.files, cube, reopen, **self.facts)
                 with section(raster.name) if is_in_folder else nullcontext():
@@ -168,6 +174,7 @@ class _Mapper:
         )
 
 
+@guards_inputs("path")
 def predict(
     model: Any,
     inputs: "Raster | Sequence[PathLike] | RasterList",
@@ -216,7 +223,7 @@ def predict(
     if str(path).endswith("/") and suffix_of(path) not in (".zarr", ""):
         make_folder(locate(path))  # a folder with a dot in its name
     output, sources = Output.at(path, overwrite, update, scratch), as_paths(inputs)
-    Inputs(sources).require_apart(output.path)
+    require_no_input(output.path)
     if is_path(model):
         read_record(locate(model), "scene model", "pixel model")
         model = load(model, trusted=trusted)
@@ -261,4 +268,4 @@ def predict(
         return mapper.map_rasters(inputs, output)
     if sources:
         return mapper.map_rasters(open_rasters(sources), output)
-    return mapper.map_cube(open_raster(inputs), output)
+    return mapper.map_cube(open_stored(inputs), output)

@@ -15,7 +15,7 @@ from qfl_dask.choices import ProfileName
 from qfl_dask.cli import pixels, scenes
 from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing
 from qfl_dask.cli.label_flags import DEFAULT_LABELS, LabelFlags
-from qfl_dask.cli.messages import with_flags
+from qfl_dask.cli.messages import printing_no_signatures, with_flags, with_usage_panel
 from qfl_dask.cli.outputs import (
     DEFAULT_FINDINGS,
     Destination,
@@ -29,10 +29,15 @@ from qfl_dask.cli.outputs import (
 from qfl_dask.cli.raster_flags import DEFAULT_READING, Reading
 from qfl_dask.cli.startup import start_quickly
 from qfl_dask.errors import AlreadyFinished, InputError
+from qfl_dask.inputs import guards_inputs
+from qfl_dask.signatures import shown
 from qfl_dask.version import __version__
 
 # Their errors are about the network or the cluster, and a traceback would add nothing.
-_SERVICES = ("aiobotocore", "aiohttp", "botocore", "distributed", "fsspec", "gcsfs", "s3fs")
+_SERVICES = (
+    "adlfs", "aiobotocore", "aiohttp", "azure", "botocore", "distributed", "fsspec", "gcsfs",
+    "google", "s3fs",
+)  # fmt: skip
 
 app = App(
     name="qfl",
@@ -259,6 +264,7 @@ def ingest(
         report_archive(summary, destination.path)
 
 
+@guards_inputs()
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Dask is the parallelism
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
@@ -266,7 +272,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(sys.argv[1:])
+        with printing_no_signatures():
+            app(sys.argv[1:], error_formatter=with_usage_panel)
     except AlreadyFinished as finished:
         print(finished)
     except (InputError, OSError) as error:
@@ -274,4 +281,4 @@ def main() -> None:
     except Exception as error:
         if type(error).__module__.partition(".")[0] not in _SERVICES:
             raise
-        sys.exit(f"qfl: {type(error).__name__}: {error}")
+        sys.exit(f"qfl: {type(error).__name__}: {shown(error)}")

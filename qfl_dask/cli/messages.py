@@ -3,9 +3,13 @@
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from functools import cache
+from typing import Any, TextIO
 
-from cyclopts import App
+from cyclopts import App, CycloptsPanel
+
+from qfl_dask.signatures import shown
 
 # A parameter is a word of its own, and so is not a part of a path such as data/`mask`.tif.
 _PARAMETER = re.compile(
@@ -43,4 +47,30 @@ def _as_flag(match: re.Match[str]) -> str:
 
 def with_flags(message: object) -> str:
     """Turn "`mask_values=[3, 8]`" into "--mask-values 3,8", and "`update=True`" into "--update"."""
-    return _PARAMETER.sub(_as_flag, str(message))
+    return _PARAMETER.sub(_as_flag, shown(message))
+
+
+class _Unsigned:
+    """A text stream that leaves out the signature and password of each URL."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._stream.write(shown(text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+@contextmanager
+def printing_no_signatures() -> Iterator[None]:
+    """Inside, nothing that is printed shows a URL's signature or password."""
+    with redirect_stdout(_Unsigned(sys.stdout)), redirect_stderr(_Unsigned(sys.stderr)):
+        yield
+
+
+def with_usage_panel(error: object) -> Any:
+    """A mistake in the arguments, in its panel. The panel would wrap a signature out of reach."""
+    return CycloptsPanel(shown(error))

@@ -3,17 +3,21 @@
 import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
 import numpy as np
 import rasterio
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.session import DummySession
 
-from qfl_dask.errors import InputError, ReadError
+from qfl_dask.errors import InputError
+from qfl_dask.inputs import note_inputs
+from qfl_dask.io.gdal_access import access_options, gdal_name
+from qfl_dask.io.gdal_access import url_of as url_of
+from qfl_dask.io.unreadable import unreadable
 from qfl_dask.jobs.workers import require_visible
 from qfl_dask.kernels import Array
-from qfl_dask.locations import absolute, is_url, local_copy, locate, suffix_of
+from qfl_dask.locations import locate
+from qfl_dask.signatures import split_query
 
 Result = TypeVar("Result")
 
@@ -26,15 +30,6 @@ _OPTIONS = {
     "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",  # else a truncated JPEG ends in grey
     "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",  # else a truncated PNG ends in whatever was in memory
 }
-_REMOTE_OPTIONS = {
-    "GDAL_HTTP_MAX_RETRY": "6",
-    "GDAL_HTTP_RETRY_DELAY": "0.2",
-    "CPL_VSIL_CURL_NON_CACHED": "/vsis3/:/vsigs/:/vsicurl/",  # a worker outlives many versions
-}
-_PREFIXES = {"s3": "/vsis3/", "gs": "/vsigs/", "http": "/vsicurl/http://"}
-_PREFIXES["https"] = "/vsicurl/https://"
-# Others are downloaded: in a raw format such as ENVI, GDAL takes a failed request for zeros.
-_READ_IN_PLACE = (".tif", ".tiff", ".jp2", ".vrt")
 
 
 class _PlainDataset(rasterio.DatasetReader):  # type: ignore[misc]
@@ -47,52 +42,27 @@ class _PlainDataset(rasterio.DatasetReader):  # type: ignore[misc]
         return None
 
 
-class _S3Access(DummySession):  # type: ignore[misc]
-    """The endpoint and keys that s3fs has found, so that one configuration serves both."""
+class _Access(DummySession):  # type: ignore[misc]
+    """A URL's settings. rasterio takes credentials only from a session."""
 
-    def __init__(self, url: Any) -> None:
+    def __init__(self, path: str) -> None:
         super().__init__()
-        self.fs = url.fs
-
-    async def _keys(self) -> Any:
-        credentials = await self.fs.session.get_credentials()
-        return credentials and await credentials.get_frozen_credentials()
+        self.path = path
 
     def get_credential_options(self) -> dict[str, str]:
-        from fsspec.asyn import sync
-
-        fs, endpoint = self.fs, urlsplit(self.fs.s3.meta.endpoint_url)
-        options = {"AWS_REGION": fs.s3.meta.region_name}
-        if not endpoint.netloc.endswith(".amazonaws.com"):
-            options |= {"AWS_S3_ENDPOINT": endpoint.netloc, "AWS_VIRTUAL_HOSTING": "FALSE"}
-            options["AWS_HTTPS"] = "YES" if endpoint.scheme == "https" else "NO"
-        keys = None if fs.anon else (fs.key, fs.secret, fs.token)
-        if keys and not fs.key:
-            keys = sync(fs.loop, self._keys)
-        if not keys:
-            return options | {"AWS_NO_SIGN_REQUEST": "YES"}
-        names = "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"
-        return options | {name: key for name, key in zip(names, keys[:3], strict=True) if key}
+        return access_options(self.path)
 
 
 def environment(path: str = "", **options: Any) -> Any:
-    session = _S3Access(locate(path)) if path.startswith("s3://") else DummySession()
-    remote = _REMOTE_OPTIONS if is_url(path) else {}
-    return rasterio.Env(session=session, **_OPTIONS | remote | options)
+    return rasterio.Env(session=_Access(path), **_OPTIONS | options)
 
 
-def _gdal_name(path: str) -> str:
-    protocol, _, rest = path.partition("://")
-    if protocol in _PREFIXES and suffix_of(path) in _READ_IN_PLACE:
-        return _PREFIXES[protocol] + rest
-    return str(local_copy(path)) if is_url(path) else path
-
-
-def url_of(gdal_name: str) -> str:
-    for protocol, prefix in _PREFIXES.items():
-        if gdal_name.startswith(prefix):
-            return f"{protocol}://{gdal_name.removeprefix(prefix)}"
-    return absolute(gdal_name)
+def _without_query(detail: str, path: str) -> str:
+    """GDAL may name a file by what follows its last slash, even one inside a signature."""
+    query = split_query(path)[1]
+    for part in filter(None, (query, query.rpartition("/")[2])):
+        detail = detail.replace(part, "")
+    return detail
 
 
 def read_with(
@@ -111,12 +81,15 @@ def read_with(
         with _PlainDataset(name, driver=drivers) as dataset:
             if any(dtype.startswith("complex") for dtype in dataset.dtypes):
                 raise InputError(f"{path} holds complex numbers. Convert it to amplitudes.")
+            if drivers is None:  # images, which may be millions, are noted as a listing
+                sources = dataset.files if dataset.driver == "VRT" else ()
+                note_inputs(shown or path, *map(url_of, sources))
             return reader(dataset)
 
     try:
         if content is None:
             with environment(path, **options):
-                return read(_gdal_name(path))
+                return read(gdal_name(path))
         with environment(**options), rasterio.MemoryFile(content) as file:
             return read(file.name)
     except (RasterioError, UnicodeError) as error:
@@ -127,10 +100,7 @@ def read_with(
     # Raised outside the handler: GDAL's exceptions cannot be sent back from a worker.
     require_visible(locate(shown or path))
     expected = "a TIFF, PNG or JPEG" if drivers else "a raster"
-    raise ReadError(
-        f"{shown or path} cannot be read: it is truncated, damaged, missing or not {expected} "
-        f"({detail}). Replace or remove it."
-    )
+    raise unreadable(shown or path, _without_query(detail, path), expected)
 
 
 def georeference(dataset: Any) -> tuple[Any, rasterio.Affine]:
@@ -143,9 +113,9 @@ def is_transparency(dataset: Any, band: Array) -> bool:
     """Whether an "alpha" band is one. GDAL gives that name to near infrared in 8-bit TIFFs too."""
     if dataset.driver != "GTiff":
         return True
-    opaque = np.iinfo(band.dtype).max if band.dtype.kind in "iu" else 255
+    opaque = (np.iinfo(band.dtype).max, 255) if band.dtype.kind in "iu" else (1, 255, 65535)
     shown = band[band != 0]
-    return bool(np.count_nonzero((shown == opaque) | (shown == 255)) >= 0.9 * shown.size)
+    return bool(np.count_nonzero(np.isin(shown, opaque)) >= 0.9 * shown.size)
 
 
 def is_scaled(dataset: Any) -> bool:

@@ -14,6 +14,8 @@ import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
 from qfl_dask.errors import InputError, ReadError
+from qfl_dask.inputs import note_inputs
+from qfl_dask.io.unreadable import other_cause
 from qfl_dask.jobs.workers import require_visible
 from qfl_dask.kernels import Array
 from qfl_dask.locations import (
@@ -49,7 +51,7 @@ _ROWS_A_CHUNK = 1 << 16
 
 @contextmanager
 def reading(path: object, *also: type[Exception]) -> Iterator[None]:
-    """Report whatever goes wrong with a file's contents as damage to that file."""
+    """Report whatever goes wrong with a file's contents as damage, unless it has another cause."""
     signs: tuple[type[Exception], ...] = (*_SIGNS_OF_DAMAGE, *also)
     try:
         yield
@@ -57,12 +59,12 @@ def reading(path: object, *also: type[Exception]) -> Iterator[None]:
         raise
     except signs as e:
         cause = f"{e} is missing" if isinstance(e, KeyError) else str(e).rstrip(".")
-        raise ReadError(f"{path} is damaged: {cause}. Copy or make it again.") from None
+        is_of_file = isinstance(e, OSError | ValueError) and not isinstance(e, InputError)
+        other = other_cause(str(path), cause) if is_of_file else None
+        raise ReadError(other or f"{path} is damaged: {cause}. Copy or make it again.") from None
 
 
 def _first_file(folder: Location, *names: str) -> "Location | None":
-    if str(folder).startswith("http") and "?" in str(folder):  # a signed link to one file
-        return None
     return next((folder / name for name in names if (folder / name).is_file()), None)
 
 
@@ -86,6 +88,7 @@ def store_type_of(path: Location) -> str | None:
 def read_record(path: Location, *store_types: StoreType) -> dict[str, Any]:
     """The record of a complete store of one of these types."""
     record = record_of(path)
+    note_inputs(path)
     if record.get("kind") not in store_types:
         existing(path)
         found = f"holds {record.get('kind')}" if record else "is not a store that qfl wrote"

@@ -6,17 +6,19 @@ from typing import Any
 import xarray as xr
 
 from qfl_dask.errors import AlreadyFinished, InputError
+from qfl_dask.inputs import guards_inputs
 from qfl_dask.io.images.opening import as_collection
 from qfl_dask.io.outputs.archive_stores import ingest_images
 from qfl_dask.io.outputs.archives import Summary
 from qfl_dask.io.outputs.maps import Origin, ingest_raster
-from qfl_dask.io.outputs.staging import Inputs, Output
-from qfl_dask.io.rasters.opening import is_raster, open_raster
+from qfl_dask.io.outputs.staging import Output, require_no_input
+from qfl_dask.io.rasters.opening import is_raster, open_stored
 from qfl_dask.io.rasters.raster_lists import open_rasters, require_not_bands
 from qfl_dask.io.tables import is_table
 from qfl_dask.locations import PathLike, as_paths, locate
 
 
+@guards_inputs("path")
 def ingest(
     source: "PathLike | Sequence[PathLike] | xr.DataArray",
     path: PathLike,
@@ -32,11 +34,10 @@ def ingest(
     job that is given paths resumes.
     """
     output = Output.at(path, overwrite, update, scratch)
+    require_no_input(output.path)
     if isinstance(source, xr.DataArray) and "image" not in source.dims:
-        cube, origin = open_raster(source, **reading), Origin()
-        Inputs([cube.encoding["source"]]).require_apart(output.path)
+        cube, origin = open_stored(source, **reading), Origin()
     elif sources := as_paths(source):
-        Inputs(sources).require_apart(output.path)
         if not (reading.get("stack") or (len(sources) == 1 and is_raster(locate(sources[0])))):
             if given := [name for name in reading if name != "stack"]:
                 raise InputError(
@@ -47,8 +48,8 @@ def ingest(
                 require_not_bands(images.files[:2].tolist(), must_be_placed=True)
             return ingest_images(images, output)
         rasters = open_rasters(sources, **reading)
-        cube = rasters.only()
-        origin = Origin.of(sources, cube, rasters.only)
+        cube = open_stored(rasters.only())
+        origin = Origin.of(sources, cube, lambda: open_stored(rasters.only()))
     else:
         raise InputError("Give the paths of images, not an array of them; or give a raster.")
     try:

@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from qfl_dask.errors import InputError
+from qfl_dask.inputs import guards_inputs
 from qfl_dask.io.classes import UNCLASSIFIED
 from qfl_dask.io.outputs.geotiff import TIFF, write_cog
 from qfl_dask.io.outputs.receipts import Facts, Receipt
@@ -213,6 +214,7 @@ def write_map_from(
         return _unclassified_share(_write_tiffs(job, layers), layers["map"])
 
 
+@guards_inputs("path")
 def write_map(
     classes: xr.DataArray | xr.Dataset,
     path: PathLike,

@@ -10,14 +10,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from qfl_dask.errors import AlreadyFinished, InputError, ReadError
+from qfl_dask.inputs import first_input, guards_inputs, unnoted
 from qfl_dask.io.outputs.claims import Claim
 from qfl_dask.io.outputs.publishing import publish_files, publish_store, successor_of
 from qfl_dask.io.outputs.receipts import STORE, Facts, Receipt, seal
 from qfl_dask.io.outputs.receipts import facts_of as facts_of
-from qfl_dask.io.stores import StoreType, record_of, store_type_of
+from qfl_dask.io.stores import StoreType, is_zarr, record_of, store_type_of
 from qfl_dask.jobs.scratch import Scratch
 from qfl_dask.locations import (
     Location,
@@ -25,6 +26,7 @@ from qfl_dask.locations import (
     absolute,
     copy_file,
     digest,
+    files_under,
     locate,
     make_folder,
     names_in,
@@ -86,23 +88,24 @@ class Job:
     may_drop: bool  # whatever the previous output has, and the input no longer
 
 
-def _file_id(location: Location) -> object:
-    """A value that is equal for two names of one file."""
-    if isinstance(location, Path) and location.exists():
-        return location.stat().st_dev, location.stat().st_ino
-    return absolute(str(location))
+def require_no_input(*outputs: Location) -> None:
+    """Refuse to replace a file that this call reads, or a store that holds one."""
+    for output in filter(lambda output: output.exists(), outputs):
+        inside = files_under(output) if output.is_dir() else ()
+        if found := first_input([output, *(output / name for name in inside)]):
+            raise InputError(f"{found} is also an input, so it stays. Choose another name.")
+        if store := first_input(x for x in output.absolute().parents[:2] if is_zarr(x)):
+            raise InputError(f"{output} is part of the input {store}. Choose another name.")
 
 
 class Inputs:
     """The files that a job reads, and so must not write."""
 
     def __init__(self, paths: Iterable[str]) -> None:
-        self.ids = {_file_id(locate(path)) for path in paths}
+        self.paths = list(paths)
 
     def require_apart(self, *outputs: Location) -> None:
-        for output in outputs:
-            if _file_id(output) in self.ids:
-                raise InputError(f"{output} is also an input, so it stays. Choose another name.")
+        guards_inputs("outputs")(lambda _, outputs: require_no_input(*outputs))(self.paths, outputs)
 
 
 @dataclass
@@ -317,18 +320,24 @@ class _Staging:
 def writing(output: Output, plan: Plan) -> Iterator[Job]:
     """Claim an output. What is written to the job's target moves into place if all goes well."""
     staging = _Staging(output, plan)
+    require_no_input(output.path)
     with ExitStack() as stack:
         stack.callback(staging.claim.release)
-        previous = output.path if staging.begin() else None
+        with unnoted():
+            previous = output.path if staging.begin() else None
         note, keeps_work = staging.note, staging.is_resumed
         scratch = Scratch(locate(note.scratch) if note.scratch else staging.folder / "scratch")
+        replaced: list[Any] = [output.path, *map(staging.final.with_name, note.companions)]
         try:
+            require_no_input(*replaced[1:])
             target = staging.target(stack)
             scratch.open()
             yield Job(target, scratch, staging.claim, plan.facts, previous, output.overwrite)
             if not plan.is_input_same():
                 keeps_work = False  # its blocks may be of either version
                 raise InputError(f"The input of {output.path} changed meanwhile. Run it again.")
+            if previous is None:  # an update reads its own output
+                require_no_input(*replaced)
             if staging.existing() not in (None, note.old):
                 raise InputError(f"{output.path} was written by something else meanwhile.")
         except BaseException as error:

@@ -1,0 +1,75 @@
+"""Keeping the signatures and passwords in URLs out of whatever is shown or stored."""
+
+import logging
+import re
+
+_URL = re.compile(r"\b([a-z][a-z\d+]*)://[^\s\"<>]*[^\s\"'<>.,:;)\]}]", re.IGNORECASE)
+_LOGIN = re.compile(r"(?<=://)[^/?]*@")
+_SECRET = re.compile(
+    r"(?i).*(sig|token|auth|secret|pass|pwd|credential|hmac|hash|jwt|session|ticket|policy).*"
+    r"|.*(api|access|account|subscription|rl)[-_]?key.*|key|code|hdnts|md5"
+)
+# What comes and goes with a signature at AWS, Google Cloud, CloudFront and Azure.
+_OF_SIGNATURE = re.compile(
+    r"(?i)x-(amz|goog|oss)-.*|expir.*|key-?pair-?id|keyname|googleaccessid|response-.*|x-id"
+    r"|s[vseptri]|srt|sip|spr|ses|sdd|sk[a-z]+|s[au]+oid|scid|rsc[a-z]"
+)
+_LOGGERS = (
+    "qfl_dask", "rasterio._env", "rasterio._err", "distributed.worker", "distributed.scheduler",
+)  # fmt: skip
+
+
+def is_web(text: str) -> bool:
+    return text.startswith(("http://", "https://"))
+
+
+def split_query(path: str) -> tuple[str, str]:
+    """A path or URL up to its query, and that query with its "?". Only web addresses have one."""
+    bare, mark, query = path.partition("?") if is_web(path) else (path, "", "")
+    return bare, mark + query
+
+
+def _without_login(url: str) -> str:
+    login = _LOGIN.search(url)
+    # A lone name is a token on the web, but Azure's container in abfs://container@account.
+    return url.replace(login[0], "", 1) if login and (is_web(url) or ":" in login[0]) else url
+
+
+def _without_signature(url: str) -> str:
+    bare, query = split_query(url)
+    fields = [(field.partition("=")[0], field) for field in query[1:].split("&")]
+    if any(_SECRET.fullmatch(name) for name, _ in fields):
+        kept = [
+            x
+            for name, x in fields
+            if not (_SECRET.fullmatch(name) or _OF_SIGNATURE.fullmatch(name))
+        ]
+        query = "?" + "&".join(kept) if kept else ""
+    return _without_login(bare) + query
+
+
+def unsigned(text: str) -> str:
+    """The text with each URL's signature and login taken out, and any other query left in.
+
+    This is what identifies a file, in a table or a receipt, however often it is signed anew.
+    """
+    return _URL.sub(lambda url: _without_signature(url[0]), text) if "://" in text else text
+
+
+def shown(text: object) -> str:
+    """The text with each URL's whole query and login taken out, for a message or a title."""
+    if "://" not in (text := str(text)):
+        return text
+    return _URL.sub(lambda url: _without_login(split_query(url[0])[0]), text)
+
+
+def _without_secrets(record: logging.LogRecord) -> bool:
+    # GDAL also names a file by what follows its last slash.
+    record.msg, record.args = re.sub(r"\?[\w-]+=[^\s'\"]*", "", shown(record.getMessage())), None
+    return True
+
+
+def keep_out_of_logs() -> None:
+    """Filter the logs that may quote a URL: ours, GDAL's, and Dask's when a task fails."""
+    for name in _LOGGERS:
+        logging.getLogger(name).addFilter(_without_secrets)
