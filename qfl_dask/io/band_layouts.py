@@ -27,20 +27,27 @@ def band_names(array: xr.DataArray) -> list[str] | None:
 
 
 def _by_wavelength(ours: Array, theirs: Array) -> Array:
-    """Each of our bands' index in theirs, or -1. A match is close, and nearest both ways."""
+    """(ours, theirs): whether two bands are close, and each the nearest to the other."""
     distances = np.abs(ours[:, None] - theirs)
     is_match = distances <= np.minimum(distances.min(axis=0), _WAVELENGTH_TOLERANCE * ours[:, None])
-    is_match &= distances == distances.min(axis=1, keepdims=True)
-    if len(ours) == len(theirs) and is_match.diagonal().all():  # two may share a wavelength
-        return np.arange(len(ours))
-    return np.where(is_match.any(axis=1), is_match.argmax(axis=1), -1)
+    return np.asarray(is_match & (distances == distances.min(axis=1, keepdims=True)))
 
 
 def _by_name(ours: list[str], theirs: list[str]) -> Array:
-    ours, theirs = list(map(band_key, ours)), list(map(band_key, theirs))
-    if ours == theirs:
-        return np.arange(len(ours))
-    return np.array([theirs.index(name) if theirs.count(name) == 1 else -1 for name in ours])
+    """(ours, theirs): whether two bands have one name."""
+    our_keys, their_keys = (np.array(list(map(band_key, names))) for names in (ours, theirs))
+    return np.asarray(our_keys[:, None] == their_keys)
+
+
+def _paired(is_match: Array) -> Array:
+    """For each row a column of its own, or -1.
+
+    Bands that are alike, such as those of two dates, pair off in order if there are as many on
+    each side. Otherwise there is no telling which is which.
+    """
+    is_even = is_match.sum(axis=1, keepdims=True) == is_match.sum(axis=0)
+    is_pair = is_match & is_even & (is_match.cumsum(0, np.int16) == is_match.cumsum(1, np.int16))
+    return np.where(is_pair.any(axis=1), is_pair.argmax(axis=1), -1)
 
 
 @dataclass(frozen=True)
@@ -68,6 +75,14 @@ class BandLayout:
         wavelengths = known.values.tolist() if known is not None and is_usable else None
         return cls(array.sizes["band"], band_names(array), wavelengths)
 
+    @property
+    def coords(self) -> dict[str, tuple[str, Array]]:
+        """The coordinates that tell an array's bands so."""
+        coords = {"band_name": ("band", np.array(self.names, object))} if self.names else {}
+        if self.wavelengths:
+            coords["wavelength"] = ("band", np.array(self.wavelengths))
+        return coords
+
     def identifies(self, theirs: "BandLayout") -> bool:
         """Whether bands can be matched by more than their order."""
         return bool((self.names and theirs.names) or (self.wavelengths and theirs.wavelengths))
@@ -77,32 +92,52 @@ class BandLayout:
             return f" ({few(f'{self.wavelengths[band]:g}' for band in bands)} nm)"
         return f" ({few(self.names[band] for band in bands)})" if self.names else ""
 
+    def _matches(self, theirs: "BandLayout") -> Array:
+        """(ours, theirs): which bands may be the same. Wavelengths overrule names."""
+        by_name = _by_name(self.names, theirs.names) if self.names and theirs.names else None
+        if self.wavelengths and theirs.wavelengths:
+            is_match = _by_wavelength(np.array(self.wavelengths), np.array(theirs.wavelengths))
+            if by_name is None:
+                return is_match
+            both = is_match & by_name  # names tell apart the bands that share a wavelength
+            return np.asarray(
+                both | is_match & ~both.any(axis=0) & ~both.any(axis=1, keepdims=True)
+            )
+        if by_name is None:
+            return np.eye(self.count, theirs.count, dtype=bool) & (self.count == theirs.count)
+        return by_name
+
     def indices_in(
         self,
         theirs: "BandLayout",
         used: Sequence[int],
         source: str,
         owner: str = "the model was trained on",
+        how_to_name: str = "If they are the same bands, give them those names with `band_names`.",
     ) -> Array:
-        """The index in `theirs` of each band in `used`: by wavelength, name, or else order."""
-        used, hint = list(used), ""
+        """The index in `theirs` of each band in `used`: by wavelength, name, or else order.
+
+        Each band needs one of its own. A lack is an `InputError`.
+        """
+        used = list(used)
+        if theirs == self:
+            return np.array(used, int)
+        is_match = self._matches(theirs)
+        indices = _paired(is_match)
+        if not (lacking := [band for band in used if indices[band] < 0]):
+            return np.asarray(indices[used])
         by_wavelength = bool(self.wavelengths and theirs.wavelengths)
-        if by_wavelength:
-            indices = _by_wavelength(np.array(self.wavelengths), np.array(theirs.wavelengths))
-        elif self.names and theirs.names:
-            indices = _by_name(self.names, theirs.names)
-            hint = " If they are the same bands, give them those names with `band_names`."
+        found, needed = (x._listed(range(x.count), by_wavelength) for x in (theirs, self))
+        sentences = [
+            f"{source} has {theirs.count} band(s){found}, but {owner} {self.count}{needed}."
+        ]
+        if is_match[lacking].any():
+            sentences.append(
+                "A band that repeats, as for several dates, must do so as often in both."
+            )
         else:
-            indices = (
-                np.arange(self.count) if self.count == theirs.count else np.full(self.count, -1)
-            )
-        if (indices[used] < 0).any():
-            lacking = [band for band in used if indices[band] < 0]
-            missed = self._listed(lacking, by_wavelength) if len(lacking) < len(used) else ""
-            found, needed = (x._listed(range(x.count), by_wavelength) for x in (theirs, self))
-            raise InputError(
-                f"{source} has {theirs.count} band(s){found}, but {owner} {self.count}{needed}."
-                + (f" It lacks {missed.strip(' ()')}." if missed else "")
-                + hint
-            )
-        return np.asarray(indices[used])
+            if len(lacking) < len(used):
+                sentences.append(f"It lacks {self._listed(lacking, by_wavelength).strip(' ()')}.")
+            if self.identifies(theirs) and not by_wavelength:
+                sentences.append(how_to_name)
+        raise InputError(" ".join(sentences))

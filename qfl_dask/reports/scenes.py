@@ -32,7 +32,7 @@ def _report(images: ImageRows, result: dict[str, Any]) -> Report:
     def view(mistake: Mapping[str, Any]) -> Any:
         if isinstance(images, ImageCollection):
             return thumbnail(images.take(np.array([mistake["row"]])))
-        return thumbnail(mistake["file"])
+        return thumbnail(images.paths(np.array([mistake["file"]]))[0])
 
     def draw() -> Plates:
         from qfl_dask.reports import pictures

@@ -12,16 +12,18 @@ from qfl_dask.features.quaternion.stores import Work, encoding_work
 from qfl_dask.io.classes import UNCLASSIFIED, require_min_confidence
 from qfl_dask.io.images.array_collection import missing_note
 from qfl_dask.io.images.collection import Note
+from qfl_dask.io.images.file_collection import FileCollection
 from qfl_dask.io.outputs.archives import (
     BULK,
     Archive,
     Ledger,
     Parts,
     Summary,
+    at_home,
     note_columns,
     work_through,
 )
-from qfl_dask.io.outputs.result_tables import table_job
+from qfl_dask.io.outputs.result_tables import home_of_table, table_job
 from qfl_dask.io.outputs.staging import Job, Output
 from qfl_dask.jobs.blocks import Blocks
 from qfl_dask.jobs.scratch import Columns
@@ -87,6 +89,7 @@ def label_archive(
 ) -> Summary:
     """Write each image's label into a table. `checksum` identifies the model to a later run."""
     require_min_confidence(min_confidence, head.classes)
+    images = at_home(images, output.path, home_of_table(output.path))
     archive, model = Archive.of(images), head_constant(head)
 
     def make(job: Job, earlier: Columns | None) -> Ledger:
@@ -111,4 +114,5 @@ def label_archive(
     settings = min_confidence, with_probabilities, suffix_of(output.path)
     show = partial(_shown, head.classes, min_confidence)
     facts = {"model": checksum, "setting": settings, "device": encoder.device}
-    return table_job(archive, output, make, show, **facts)
+    home = images.home if isinstance(images, FileCollection) else None
+    return table_job(archive, output, make, show, home, **facts)

@@ -26,7 +26,7 @@ from qfl_dask.io.model_store import ModelData, read_model
 from qfl_dask.io.outputs.archives import Summary
 from qfl_dask.io.outputs.models import write_once
 from qfl_dask.io.outputs.staging import Output
-from qfl_dask.io.rasters.opening import Raster, open_raster
+from qfl_dask.io.rasters.opening import Raster, open_stored
 from qfl_dask.io.stores import reading
 from qfl_dask.jobs.blocks import Blocks, blocks_of
 from qfl_dask.kernels import Array
@@ -308,7 +308,7 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
     ) -> xr.Dataset:
         """A lazy `map`, `confidence` and `probability`, with a cell for each window of a raster."""
         encoder, step = self._encoder(), window if step is None else step
-        return map_windows(encoder, self.head_, open_raster(raster), window, step, min_confidence)
+        return map_windows(encoder, self.head_, open_stored(raster), window, step, min_confidence)
 
     def predict_to(
         self,

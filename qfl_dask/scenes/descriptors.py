@@ -16,6 +16,7 @@ from qfl_dask.features.quaternion.stores import read_codebook
 from qfl_dask.io.classes import NO_CLASS
 from qfl_dask.io.images.array_collection import image_coordinate
 from qfl_dask.io.images.collection import ImageCollection
+from qfl_dask.io.images.homes import home_of
 from qfl_dask.io.images.opening import Images, as_collection
 from qfl_dask.io.labels.image_tables import labels_from_table
 from qfl_dask.io.outputs.archives import as_slice
@@ -47,6 +48,13 @@ class Descriptors:
     @property
     def files(self) -> Array:
         return image_coordinate(self.array, "file")
+
+    def paths(self, names: Array) -> Array:
+        """Where to read the images of these names, from any working folder."""
+        store = self.array.encoding.get("source", "")
+        home = home_of(locate(store)) if store else None
+        found = [home.find(name, locate(store)) if home else name for name in names.flat]
+        return np.array(found, object).reshape(names.shape)
 
     def take(self, indices: Array) -> Self:
         """The rows at ascending indices."""

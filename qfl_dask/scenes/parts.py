@@ -12,11 +12,12 @@ from dask.task_spec import Task
 
 from qfl_dask.errors import InputError, require_integer
 from qfl_dask.estimators.linear_head import LinearHead
-from qfl_dask.features.quaternion.codebook import Encoder, require_size, stored_layout
+from qfl_dask.features.quaternion.codebook import Encoder, require_size
 from qfl_dask.features.quaternion.stores import codebook_from
 from qfl_dask.io.foreign_parts import foreign_data, foreign_part
 from qfl_dask.io.images.collection import ImageCollection, ImagePart
 from qfl_dask.io.images.file_collection import require_one_format
+from qfl_dask.io.images.imaging import Imaging
 from qfl_dask.io.model_store import ModelData
 from qfl_dask.io.spilling import row_batches
 from qfl_dask.jobs.blocks import Constant
@@ -70,6 +71,9 @@ class ForeignEncoder(GivenEmbeddings):
 
     transformer: Any = None
 
+    def working_bytes(self, pixels: Array) -> int:
+        return pixels.nbytes
+
     def pooled(self, like: ImagePart, pixels: Sequence[Array]) -> Array:
         return self.rows_of(np.stack(pixels), like.name)
 
@@ -92,7 +96,7 @@ class ForeignEncoder(GivenEmbeddings):
         return {"method": "transformer", "transformer": name, "features": self.width}
 
     def to_data(self) -> ModelData:
-        fields = self.summary() | {"bands": self.bands, "band_names": self.band_names}
+        fields = self.summary() | self.imaging.to_fields()
         return ModelData(fields, {}) | foreign_data("transformer", self.transformer)
 
 
@@ -108,6 +112,7 @@ def fit_foreign_encoder(
     transformer: Any, images: ImageCollection, labels: Array | None, seed: int, is_fitted: bool
 ) -> ForeignEncoder:
     """Fit a transformer in place, on a bounded sample of all classes, cropped to one size."""
+    images = images.conformed(imaging := images.usual_imaging)
     side, bands = images.usual_shape
     count = 1 if is_fitted else max(_SAMPLED_VALUES // (side**2 * bands), 2)
     groups = np.zeros(len(images)) if labels is None else labels
@@ -123,7 +128,7 @@ def fit_foreign_encoder(
     if not is_fitted:
         transformer.fit(np.stack(crops), None if labels is None else labels[rows])
     n_features = _transformed(transformer, np.stack(crops[:2])).shape[1]
-    return ForeignEncoder(bands, images.band_names, n_features, transformer=transformer)
+    return ForeignEncoder(bands, None, n_features, transformer=transformer).made_for(imaging)
 
 
 def encoder_from(data: ModelData, trusted: Sequence[str]) -> Encoder:
@@ -133,8 +138,12 @@ def encoder_from(data: ModelData, trusted: Sequence[str]) -> Encoder:
     require_integer("features", width := data.fields["features"], 1, 1 << 31)
     if method == "embeddings":
         return GivenEmbeddings(0, None, width, data.fields["made_by"])
-    layout, transformer = stored_layout(data), foreign_part(data, "transformer", trusted)
-    return ForeignEncoder(layout.count, layout.names, width, transformer=transformer)
+    imaging, transformer = (
+        Imaging.from_fields(data.fields),
+        foreign_part(data, "transformer", trusted),
+    )
+    encoder = ForeignEncoder(imaging.layout.count, None, width, transformer=transformer)
+    return encoder.made_for(imaging)
 
 
 @dataclass(frozen=True, eq=False)

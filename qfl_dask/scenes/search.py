@@ -72,6 +72,7 @@ def _encoded(features: Images, transformer: Any) -> tuple[Descriptors, Encoder]:
 
 
 def _query_descriptors(store: Descriptors, encoder: Encoder, query: Images) -> xr.DataArray:
+    """The descriptors of the query. If it is a name in the store, they have its `path` too."""
     takes_images = type(encoder) is not GivenEmbeddings
     if is_path(query) and not (takes_images and locate(str(query)).exists()):  # perhaps a name
         name = str(query)
@@ -82,7 +83,8 @@ def _query_descriptors(store: Descriptors, encoder: Encoder, query: Images) -> x
             raise InputError(f"{name} could not be encoded, so {store.source} has nothing for it.")
         if rows:
             found = describe(store.take(np.array(rows[:1])), encoder)
-            return found.assign_coords(file=("image", store.files[rows[:1]]))
+            file = store.files[rows[:1]]
+            return found.assign_coords(file=("image", file), path=("image", store.paths(file)))
     asked = as_image_rows(query)
     if not takes_images and (
         not isinstance(asked, Descriptors) or asked.array.shape[1] != encoder.n_features
@@ -98,6 +100,8 @@ def search(
     features: Images, query: Images, top: int = 10, *, transformer: Any = None
 ) -> xr.DataArray:
     """The cosine `similarity (query, rank)` of the nearest images, with their `file` and `row`.
+
+    `file` is the name in the store, and `path` is where to read it from any working folder.
 
     Parameters
     ----------
@@ -128,7 +132,12 @@ def search(
     coords = {
         "row": (dims, rows),
         "file": (dims, store.files[rows]),
+        "path": (dims, store.paths(store.files[rows])),
         "label": (dims, store.labels[rows]),
         "query": ("query", image_coordinate(wanted, "file")),
+        "query_path": (
+            "query",
+            image_coordinate(wanted, "path" if "path" in wanted.coords else "file"),
+        ),
     }
     return xr.DataArray(np.take_along_axis(cosines, best, 1), coords, dims, "similarity")

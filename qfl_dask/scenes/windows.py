@@ -17,9 +17,11 @@ from qfl_dask.features.quaternion.moment_codebook import MomentCodebook
 from qfl_dask.features.quaternion.word_codebook import WordCodebook
 from qfl_dask.io.band_layouts import BandLayout
 from qfl_dask.io.classes import map_of
+from qfl_dask.io.images.imaging import MOST_ZOOM, TRAIN_COARSER, Imaging
 from qfl_dask.io.images.opening import as_collection
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.values import nodata_of, with_nan_for
+from qfl_dask.io.resampling import at_pixel_size
 from qfl_dask.jobs.blocks import Blocks, Constant, Needs, Stage
 from qfl_dask.jobs.inputs import in_tiles
 from qfl_dask.jobs.threads import one_blas_thread
@@ -209,16 +211,20 @@ def map_windows(
     step: int,
     min_confidence: float | None,
 ) -> xr.Dataset:
-    """A cell for each whole window, centred on it, and `step` pixels wide."""
+    """A cell for each whole window, centred on it, and `step` of the model's pixels wide."""
     require_takes_images(encoder)
     classes, source = head.classes, cube.encoding["source"]
     require_integer("window", window, encoder.least_size, MAX_WINDOW)
     require_integer("step", step, 1, MAX_WINDOW)
+    if (indices := encoder.imaging.band_indices(Imaging(BandLayout.of(cube)), source)) is None:
+        indices = encoder.imaging.layout.indices_in(
+            BandLayout.of(cube), range(encoder.bands), source
+        )
+    cube = cube if np.array_equal(indices, np.arange(len(cube))) else cube[indices]
+    cube = at_pixel_size(cube, encoder.pixel_size, MOST_ZOOM, TRAIN_COARSER)
     if window > min(cube.shape[1:]):
         height, width = cube.shape[1:]
         raise InputError(f"{source} has {height}×{width} pixels, too few for the window.")
-    indices = encoder.layout.indices_in(BandLayout.of(cube), range(encoder.bands), source)
-    cube = cube if np.array_equal(indices, np.arange(len(cube))) else cube[indices]
     check, imagery = _check(cube, encoder), _Imagery(cube)
     learned, trained = encoder.as_constant(), head_constant(head)
     if isinstance(encoder, WordCodebook):

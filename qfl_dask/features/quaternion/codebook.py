@@ -12,7 +12,9 @@ from qfl_dask.errors import InputError
 from qfl_dask.features.quaternion.parameters import Parameters
 from qfl_dask.io.band_layouts import BandLayout
 from qfl_dask.io.images.collection import ImagePart
+from qfl_dask.io.images.imaging import Imaging
 from qfl_dask.io.model_store import ModelData
+from qfl_dask.io.pixel_sizes import PixelSize
 from qfl_dask.jobs.blocks import Constant
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.devices import chosen
@@ -27,7 +29,7 @@ def require_size(part: ImagePart, least: int) -> None:
     if min(height, width) < least:
         raise InputError(
             f"{part.name} is {height}×{width} pixels, smaller than a {least}×{least} patch. "
-            "Remove it, or use the paper's features with a smaller `patch_size`."
+            "Leave it out, or use the paper's features with a smaller `patch_size`."
         )
 
 
@@ -37,6 +39,9 @@ class Encoder(ABC):
 
     bands: int
     band_names: list[str] | None
+    wavelengths: list[float] | None = field(default=None, kw_only=True)
+    pixel_size: PixelSize | None = field(default=None, kw_only=True)
+    is_rgb: bool = field(default=False, kw_only=True)
     device: str = field(default="cpu", kw_only=True)  # where it encodes; never saved
 
     is_histogram: ClassVar[bool] = False  # whether descriptors are frequencies that sum to one
@@ -67,8 +72,26 @@ class Encoder(ABC):
         return None
 
     @property
-    def layout(self) -> BandLayout:
-        return BandLayout(self.bands, self.band_names)
+    def imaging(self) -> Imaging:
+        """The bands and the pixel size that images are brought to."""
+        layout = BandLayout(self.bands, self.band_names, self.wavelengths)
+        return Imaging(layout, self.pixel_size, self.is_rgb)
+
+    def made_for(self, imaging: Imaging) -> Self:
+        """The same encoder, with a record of the imagery that it was learned on."""
+        if imaging.layout.count != self.bands:  # the few images that were probed were odd ones
+            imaging = Imaging(BandLayout(self.bands), imaging.pixel_size)
+        return replace(
+            self,
+            band_names=imaging.layout.names,
+            wavelengths=imaging.layout.wavelengths,
+            pixel_size=imaging.pixel_size,
+            is_rgb=imaging.is_rgb,
+        )
+
+    def working_bytes(self, pixels: Array) -> int:
+        """About how much memory `pooled` takes for one (y, x, band) image, beside the image."""
+        return 0
 
     @cached_property
     def fingerprint(self) -> str:
@@ -108,6 +131,7 @@ class Codebook(Encoder):
     def summary(self) -> dict[str, Any]:
         return {
             "bands": self.bands,
+            **({"pixel_size": str(self.pixel_size)} if self.pixel_size else {}),
             "values": asdict(self.value_range),
             "features": self.n_features,
             "settings": dict(vars(self.settings)),
@@ -127,8 +151,8 @@ class Codebook(Encoder):
         return pixels
 
     def _common_fields(self) -> dict[str, Any]:
-        fields = {"settings": dict(vars(self.settings)), "bands": self.bands}
-        return fields | {"band_names": self.band_names, "value_range": asdict(self.value_range)}
+        fields = {"settings": dict(vars(self.settings)), "value_range": asdict(self.value_range)}
+        return fields | self.imaging.to_fields()
 
 
 def stored_layout(data: ModelData) -> BandLayout:

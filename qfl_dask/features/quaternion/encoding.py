@@ -16,6 +16,7 @@ from qfl_dask.features.quaternion.codebook import Codebook, Encoder
 from qfl_dask.io.images.collection import ImageCollection, ImagePart, ImageParts, Note, spread_over
 from qfl_dask.io.outputs.archives import Parts
 from qfl_dask.jobs.blocks import Blocks, Constant
+from qfl_dask.jobs.memory import TooLarge, room_for
 from qfl_dask.jobs.reductions import summed
 from qfl_dask.kernels import Array
 
@@ -66,7 +67,7 @@ def scale_check(images: ImageCollection, encoder: Encoder) -> Blocks:
     """One empty block, whose task fails if images from all over the collection do not suit."""
     if not isinstance(encoder, Codebook):  # only a codebook knows the scale it was learned on
         return Constant.of("no-scale-check", {})
-    probed = images.with_bands(encoder.layout).take(spread_over(len(images))).taking_notes(1)
+    probed = images.conformed(encoder.imaging).take(spread_over(len(images))).taking_notes(1)
     probes = [task for partition in probed.partitions(0) for task in partition.tasks]
     model, values = encoder.as_constant(), encoder.value_range
     token = tokenize(probed.token(), model.name)
@@ -111,7 +112,13 @@ def _pool(parts: ImageParts, images: range, encoder: Encoder) -> Encoded:
 
     for batch in _batches(usable(), _batch_bytes(encoder)):
         rows = [part.image - images.start for part in batch]
-        sums[rows] = encoder.pooled(batch[0], [part.pixels for part in batch])
+        try:
+            with room_for(batch[0].name, encoder.working_bytes(batch[0].pixels)):
+                sums[rows] = encoder.pooled(batch[0], [part.pixels for part in batch])
+        except TooLarge as error:
+            if len(batch) > 1:  # small images, so none of them is at fault
+                raise MemoryError from None
+            notes[rows[0]] = replace(batch[0].note, problem=str(error))
     return Encoded(sums, notes)
 
 
@@ -126,7 +133,9 @@ def _finished(pooled: Encoded, names: Array, encoder: Encoder) -> Encoded:
         is_usable, lack = np.isfinite(sums).all(axis=1), "gives features that are not finite"
     for row, note in enumerate(notes):
         if note.problem or not is_usable[row]:
-            notes[row] = replace(note, problem=note.problem or f"{names[row]} {lack}. Remove it.")
+            notes[row] = replace(
+                note, problem=note.problem or f"{names[row]} {lack}. Leave it out."
+            )
             totals[row] = np.nan
     return Encoded(np.asarray(sums / totals, encoder.dtype), notes)
 
@@ -157,7 +166,7 @@ def encoded_blocks(
     images: ImageCollection, encoder: Encoder, finish: Callable[..., Any], *also: Blocks
 ) -> Parts:
     """Lazily, what `finish` makes of each run of `Encoded` images and of the results in `also`."""
-    images, model = images.with_bands(encoder.layout), encoder.as_constant()
+    images, model = images.conformed(encoder.imaging), encoder.as_constant()
     token, partitions = tokenize(images.token(), model.name), images.partitions(encoder.halo)
     needs, n_parts = [model, *images.dependencies()], len(partitions[0].tasks)
     n_strips = _n_strips(images, encoder) if n_parts == 1 else 1

@@ -61,7 +61,9 @@ class QuaternionExtractor(Summarised, TransformerMixin, BaseEstimator, ABC):  # 
 
     def fit(self, images: Images, y: object = None) -> Self:
         """Learn the codebook from a bounded sample of the images. `y` is not used."""
-        self.codebook_ = self._learn(as_collection(images))
+        collection = as_collection(images)
+        imaging = collection.usual_imaging
+        self.codebook_ = self._learn(collection.conformed(imaging)).made_for(imaging)
         return self
 
     def fit_to(

@@ -61,6 +61,11 @@ class MomentCodebook(Codebook):
             )
         return super().usable_pixels(part)
 
+    def working_bytes(self, pixels: Array) -> int:
+        encoder = self.encoder
+        n_planes = 2 * len(encoder.band_axes) + len(encoder.map_axes) / encoder.lattice.pitch**2
+        return int(4 * n_planes * pixels.shape[0] * pixels.shape[1])
+
     @cached_property
     def on_gpu(self) -> Any:
         from qfl_dask.kernels.cuda.moments import Encoder

@@ -12,7 +12,7 @@ from qfl_dask.features.quaternion.codebook import require_size
 from qfl_dask.features.quaternion.moment_codebook import MomentCodebook
 from qfl_dask.features.quaternion.parameters import Parameters
 from qfl_dask.features.quaternion.sampling import sampled_images
-from qfl_dask.io.images.collection import ImageCollection, ImagePart, ImageParts
+from qfl_dask.io.images.collection import ImageCollection, ImagePart, ImageParts, readable
 from qfl_dask.io.images.file_collection import require_one_format
 from qfl_dask.jobs.blocks import Blocks
 from qfl_dask.jobs.runner import compute_tasks
@@ -28,7 +28,7 @@ _MOST_CROPS = 1024
 def _crops(parts: ImageParts, quota: int, least: int, seed: int) -> list[ImagePart]:
     """Up to `quota` random crops of each image that could be read."""
     crops = []
-    for part in (part for part in parts if not part.note.problem):
+    for part in readable(parts):
         require_size(part, least)
         size = np.minimum(part.image_size, _CROP_SIDE)
         random = np.random.default_rng([seed, part.image])

@@ -10,7 +10,7 @@ from dask.task_spec import Task
 from qfl_dask.errors import InputError
 from qfl_dask.features.quaternion.codebook import require_size
 from qfl_dask.features.quaternion.parameters import Parameters, patch_length
-from qfl_dask.io.images.collection import ImageCollection, ImagePart, ImageParts
+from qfl_dask.io.images.collection import ImageCollection, ImagePart, ImageParts, readable
 from qfl_dask.io.images.decoding import Format
 from qfl_dask.io.images.file_collection import require_one_format
 from qfl_dask.jobs.blocks import Blocks, blocks_of
@@ -74,7 +74,7 @@ def _draw(part: ImagePart, quota: int, settings: Parameters) -> _Draw:
 
 
 def _draw_all(parts: ImageParts, quota: int, settings: Parameters) -> list[_Draw]:
-    return [_draw(part, quota, settings) for part in parts if not part.note.problem]
+    return [_draw(part, quota, settings) for part in readable(parts)]
 
 
 def _shuffle(source: str, settings: Parameters, *groups: list[_Draw]) -> PatchSample:

@@ -15,6 +15,8 @@ from qfl_dask.features.quaternion.sampling import sampled_images
 from qfl_dask.features.quaternion.word_codebook import WordCodebook
 from qfl_dask.io.classes import NO_CLASS
 from qfl_dask.io.images.collection import ImageCollection
+from qfl_dask.io.images.homes import home_of
+from qfl_dask.io.images.imaging import Imaging
 from qfl_dask.io.model_store import ModelData, read_model, write_model
 from qfl_dask.io.outputs.archive_stores import archive_store_job, row_coords, write_rows
 from qfl_dask.io.outputs.archives import (
@@ -24,6 +26,8 @@ from qfl_dask.io.outputs.archives import (
     Ledger,
     Parts,
     Summary,
+    at_home,
+    home_to_record,
     note_columns,
     stored_notes,
     work_through,
@@ -42,7 +46,8 @@ _VALUES_A_CHUNK, _VALUES_A_TASK, _MOST_ROWS = 1 << 20, 1 << 22, 1024
 def codebook_from(data: ModelData) -> Codebook:
     """The codebook of a stored model. The first models named no method, and are the paper's."""
     readers = {"words": WordCodebook.from_data, "moments": MomentCodebook.from_data}
-    return readers[data.fields.get("method", "words")](data)
+    codebook: Codebook = readers[data.fields.get("method", "words")](data)
+    return codebook.made_for(Imaging.from_fields(data.fields))
 
 
 def read_codebook(path: Location) -> Codebook:
@@ -103,6 +108,7 @@ def encoding_work(images: ImageCollection, encoder: Encoder) -> Work:
 
 def encode_archive(images: ImageCollection, codebook: Codebook, output: Output) -> Summary:
     """Write a feature store: the descriptor of each image, and the codebook that made them."""
+    images = at_home(images, output.path, home_of(output.path))
     archive, n_features = Archive.of(images), codebook.n_features
 
     def make(job: Job) -> Ledger:
@@ -114,7 +120,8 @@ def encode_archive(images: ImageCollection, codebook: Codebook, output: Output) 
         array = xr.DataArray(data, coords, ("image", "feature"), "features", attrs)
         notes = {name: ledger.columns[name] for name in NOTES}
         add = partial(write_model, job.target / "codebook", "codebook", codebook.to_data())
-        write_rows(job, "features", array, (size, n_features), notes, ledger.token, add)
+        home = home_to_record(images, output.path)
+        write_rows(job, "features", array, (size, n_features), notes, ledger.token, home, add)
         return ledger
 
     facts = {"codebook": codebook.fingerprint, "device": codebook.device}

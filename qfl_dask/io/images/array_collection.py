@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import dask.array as da
@@ -12,10 +13,12 @@ from dask.base import tokenize
 from dask.task_spec import Task
 
 from qfl_dask.errors import InputError
-from qfl_dask.io.band_layouts import BandLayout, band_names
+from qfl_dask.io.band_layouts import BandLayout
 from qfl_dask.io.classes import NO_CLASS, typed_classes
 from qfl_dask.io.images.collection import (
     DIMS,
+    PIXEL_SIDES,
+    RGB,
     ImageCollection,
     ImagePart,
     Note,
@@ -24,7 +27,10 @@ from qfl_dask.io.images.collection import (
     spread_over,
 )
 from qfl_dask.io.images.decoding import Format
+from qfl_dask.io.images.imaging import Conformer, Imaging
+from qfl_dask.io.pixel_sizes import PixelSize, usual_size
 from qfl_dask.io.rasters.values import with_nan_for
+from qfl_dask.io.resampling import pixel_size_of
 from qfl_dask.jobs.windows import Windows
 from qfl_dask.kernels import Array
 
@@ -56,6 +62,31 @@ def _cut_tiles(
         yield ImagePart(first + i, names[i], stored, pixels, (y - top, x - left), size)
 
 
+def _resized(parts: Iterator[ImagePart], sides: Array, conformer: Conformer) -> Iterator[ImagePart]:
+    """Yield whole images at the pixel size wanted. `sides` has the one that each has."""
+    for part, own in zip(parts, sides.tolist(), strict=True):
+        if part.note.problem:
+            yield part
+            continue
+        try:
+            found = Imaging(BandLayout(part.format.bands), PixelSize.if_known(*own))
+            yield part.conformed(found, conformer)
+        except InputError as error:
+            yield ImagePart.missing(part.image, part.name, Note(problem=str(error)))
+
+
+def _pixel_sides(array: xr.DataArray) -> Array:
+    """(images, 2) metres across and down, or NaN. Pixel numbers tell if the array was thinned."""
+    sides = np.full((len(array), 2), np.nan)
+    if set(PIXEL_SIDES) <= set(array.coords):
+        for axis, (side, counter) in enumerate(zip(PIXEL_SIDES, ("column", "row"), strict=True)):
+            steps = np.diff(array[counter].values[:2]) if counter in array.coords else ()
+            sides[:, axis] = array[side].values * abs(next(iter(steps), 1))
+    else:
+        sides[:] = pixel_size_of(array) or np.nan
+    return sides
+
+
 def _true_span(array: xr.DataArray, axis: str, counter: str, size: str) -> Array:
     """(images, 2) start and stop of what is not padding. Pixel numbers survive a crop or flip."""
     length = array.sizes[axis]
@@ -85,6 +116,7 @@ def image_coordinate(array: xr.DataArray, name: str) -> Array:
 class ArrayCollection(ImageCollection):
     array: xr.DataArray
     boxes: Array  # (all images, 4) top, bottom, left and right of the true pixels
+    pixel_sides: Array  # (all images, 2) in metres, or NaN
 
     @classmethod
     def of(cls, array: xr.DataArray, source: str) -> "ArrayCollection":
@@ -106,18 +138,30 @@ class ArrayCollection(ImageCollection):
             [_true_span(array, "y", "row", "height"), _true_span(array, "x", "column", "width")]
         )
         files, labels = image_coordinate(array, "file"), image_coordinate(array, "label")
-        return cls(source, files, labels, np.arange(len(array)), array, boxes)
+        return cls(source, files, labels, np.arange(len(array)), array, boxes, _pixel_sides(array))
+
+    def _pixel_size(self, row: int) -> PixelSize | None:
+        return PixelSize.if_known(*self.pixel_sides[row])
 
     @property
-    def band_names(self) -> list[str] | None:
-        return band_names(self.array)
+    def usual_imaging(self) -> Imaging:
+        size = usual_size(map(self._pixel_size, self.rows[spread_over(len(self))]))
+        is_rgb = np.array_equal(self.array.coords.get(RGB, ()), range(3))
+        return Imaging(BandLayout.of(self.array), size, is_rgb)
 
-    def with_bands(self, layout: BandLayout) -> Self:
-        if not (layout.names and self.band_names):
-            return self
-        indices = layout.indices_in(BandLayout.of(self.array), range(layout.count), self.source)
-        is_same = np.array_equal(indices, np.arange(self.array.sizes["band"]))
-        return self if is_same else replace(self, array=self.array.isel(band=indices))
+    def conformed(self, wanted: Imaging) -> Self:
+        indices = wanted.band_indices(self.usual_imaging, self.source)
+        is_same = indices is None or np.array_equal(indices, range(self.array.sizes["band"]))
+        array = self.array if is_same else self.array.isel(band=indices)
+        return replace(self, array=array, conformer=Conformer(wanted, self.source))
+
+    @cached_property
+    def _is_resampled(self) -> bool:
+        sides = self.pixel_sides[self.rows]
+        if not len(known := sides[np.isfinite(sides).all(axis=1)]):
+            return False
+        extremes = known.min(axis=0), known.max(axis=0)
+        return any(self._zoom_for(PixelSize.if_known(*extreme)) for extreme in extremes)
 
     @property
     def per_task(self) -> int:
@@ -126,8 +170,10 @@ class ArrayCollection(ImageCollection):
     @property
     def usual_shape(self) -> tuple[int, int]:
         # The same images as a folder probes, so that a folder and its store learn the same.
-        boxes = self.boxes[self.rows[spread_over(len(self))]]
-        sides = np.minimum(boxes[:, 1] - boxes[:, 0], boxes[:, 3] - boxes[:, 2])
+        rows = self.rows[spread_over(len(self))]
+        shapes = np.diff(self.boxes[rows])[:, ::2]
+        each = zip(shapes, map(self._pixel_size, rows), strict=True)
+        sides = np.array([self._shorter_side(y, x, size) if y * x else 0 for (y, x), size in each])
         return int(np.median(sides[sides > 0])) if sides.any() else 1, self.array.sizes["band"]
 
     def partitions(self, halo: int | None) -> list[Partition]:
@@ -146,20 +192,23 @@ class ArrayCollection(ImageCollection):
         images = (int(rows[0]), int(rows[-1]) + 1)
         details = (rows - rows[0], self.boxes[rows], names, span.start, nodata)
         ys, xs = ([(a, b) for a, b in itertools.pairwise(e) if b > a] for e in windows.edges[1:3])
-        if halo is None:
+        if halo is None or self._is_resampled:
             ys, xs, halo = [(0, ys[-1][1])], [(0, xs[-1][1])], 0
         bands = (0, self.array.sizes["band"])
         tasks = []
         for (top, bottom), (left, right) in itertools.product(ys, xs):
             window = windows.task(images, (top, bottom + halo), (left, right + halo), bands)
             tasks.append(Task(None, _cut_tiles, window, (top, left), *details))
+        if self._is_resampled:
+            return [Task(None, _resized, *tasks, self.pixel_sides[rows], self.conformer)]
         return tasks
 
     def dependencies(self) -> list[da.Array]:
         return [self.array.data]
 
     def token(self) -> str:
-        return tokenize(self.array.data.name, self.rows, self.boxes, self.array.attrs)
+        resampling = (self.pixel_sides, repr(self.conformer)) if self._is_resampled else ()
+        return tokenize(self.array.data.name, self.rows, self.boxes, self.array.attrs, *resampling)
 
     def to_array(self) -> xr.DataArray:
         whole = len(self) == len(self.array)

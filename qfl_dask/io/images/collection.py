@@ -1,7 +1,7 @@
 """A collection of images, cut into tasks that each yield tiles. Nothing here is padded."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeAlias
 
@@ -9,11 +9,15 @@ import numpy as np
 import xarray as xr
 from dask.task_spec import Task
 
-from qfl_dask.io.band_layouts import BandLayout
 from qfl_dask.io.images.decoding import Footprint, Format
+from qfl_dask.io.images.imaging import Conformer, Imaging
+from qfl_dask.io.pixel_sizes import PixelSize, zoomed_shape
+from qfl_dask.jobs.notices import notify
 from qfl_dask.kernels import Array
 
 DIMS = ("image", "y", "x", "band")
+PIXEL_SIDES = ("pixel_width", "pixel_height")  # coordinates of each image, in metres
+RGB = "rgb"  # the coordinate that numbers the channels of colour pictures
 
 _PIXELS_PER_TASK = 1 << 20
 _FEWEST_TASKS = 16
@@ -27,6 +31,7 @@ class Note:
     stamp: int = 0
     problem: str = ""
     footprint: Footprint = field(default_factory=Footprint)
+    pixel_size: PixelSize | None = None  # as stored
 
 
 @dataclass(frozen=True)
@@ -45,8 +50,27 @@ class ImagePart:
     def missing(cls, image: int, name: str, note: Note) -> "ImagePart":
         return cls(image, name, Format(1, "uint8"), np.empty((0, 0, 1), "u1"), (0, 0), (0, 0), note)
 
+    def conformed(self, found: Imaging, conformer: Conformer | None) -> "ImagePart":
+        """A whole image, of the `found` imaging, in the bands and at the pixel size wanted."""
+        if conformer is None:
+            return self
+        pixels = conformer.with_bands(self.pixels, found, self.name)
+        resized = conformer.with_size(pixels, found.pixel_size, self.name)
+        size = self.image_size if resized is pixels else resized.shape[:2]
+        stored = self.format._replace(bands=pixels.shape[2])
+        return replace(self, format=stored, pixels=resized, image_size=size)
+
 
 ImageParts: TypeAlias = Iterable[ImagePart]
+
+
+def readable(parts: ImageParts) -> ImageParts:
+    """The parts to learn from. One that could not be read is left out, and that is said."""
+    for part in parts:
+        if part.note.problem:
+            notify(f"Warning: learning leaves out an image. {part.note.problem}")
+        else:
+            yield part
 
 
 @dataclass(frozen=True)
@@ -55,6 +79,12 @@ class Partition:
 
     images: range
     tasks: list[Task]
+
+
+def imaging_coords(imaging: Imaging, sizes: Mapping[str, Array]) -> dict[str, Any]:
+    """The coordinates for an array's bands, and for its images' `PIXEL_SIDES` if any are known."""
+    coords = imaging.layout.coords | ({RGB: ("band", np.arange(3))} if imaging.is_rgb else {})
+    return coords | {x: ("image", sizes[x]) for x in PIXEL_SIDES if np.isfinite(sizes[x]).any()}
 
 
 def images_per_task(n_images: int, height: int, width: int) -> int:
@@ -72,6 +102,7 @@ class ImageCollection(ABC):
     files: Array  # (images,) names
     labels: Array  # (images,) classes; NO_CLASS where there is none
     rows: Array  # (images,) ascending indices in the whole collection that this is taken from
+    conformer: Conformer | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -90,12 +121,24 @@ class ImageCollection(ABC):
         return {"file": ("image", self.files), "label": ("image", self.labels)}
 
     @property
-    def band_names(self) -> list[str] | None:
-        return None
+    @abstractmethod
+    def usual_imaging(self) -> Imaging:
+        """The commonest bands and the median pixel size, of a few images from all over."""
 
-    def with_bands(self, layout: BandLayout) -> Self:
-        """The images with the layout's bands, in its order, if both name their bands."""
-        return self
+    @property
+    def band_names(self) -> list[str] | None:
+        return (self.conformer.wanted if self.conformer else self.usual_imaging).layout.names
+
+    def conformed(self, wanted: Imaging) -> Self:
+        """The images, each to be read in these bands and at this pixel size, if it says its own."""
+        return replace(self, conformer=Conformer(wanted, self.source))
+
+    def _zoom_for(self, size: PixelSize | None) -> tuple[float, float] | None:
+        return self.conformer.zoom_for(size) if self.conformer else None
+
+    def _shorter_side(self, height: int, width: int, size: PixelSize | None) -> int:
+        """The shorter side that an image has once it is resampled, if it is."""
+        return min(zoomed_shape(height, width, self._zoom_for(size) or (1, 1)))
 
     @property
     @abstractmethod

@@ -5,11 +5,18 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from affine import Affine
 from rasterio.crs import CRS
 from rasterio.enums import ColorInterp, MaskFlags
 
-from qfl_dask.errors import InputError, ReadError
+from qfl_dask.errors import ReadError
+from qfl_dask.io.band_layouts import BandLayout
 from qfl_dask.io.gdal import georeference, is_scaled, is_transparency, read_with, unpacked
+from qfl_dask.io.images.imaging import Imaging
+from qfl_dask.io.pixel_sizes import PixelSize
+from qfl_dask.io.rasters.gdal_rasters import _NO_NAME, _wavelengths
+from qfl_dask.io.rasters.orientation import Orientation
+from qfl_dask.jobs.memory import TooLarge, room_for
 from qfl_dask.jobs.workers import require_visible
 from qfl_dask.kernels import Array
 from qfl_dask.locations import is_url, locate
@@ -18,6 +25,7 @@ SUFFIXES = (".tif", ".tiff", ".png", ".jpg", ".jpeg", ".jp2", ".bmp", ".webp")
 MAX_VALUES = 1 << 30  # height × width × bands of one image
 
 _DRIVERS = ["GTiff", "JPEG", "PNG", "JP2OpenJPEG", "BMP", "WEBP"]
+_PICTURES = ("JPEG", "PNG", "BMP", "WEBP")
 
 
 class Format(NamedTuple):
@@ -40,6 +48,7 @@ class Header:
     width: int
     format: Format
     has_nodata: bool
+    imaging: Imaging
 
 
 @dataclass(frozen=True)
@@ -47,11 +56,12 @@ class DecodedImage:
     pixels: Array  # (y, x, band). With nodata, they are floats and it is NaN
     format: Format
     footprint: Footprint
+    imaging: Imaging
 
 
 def _require_within_limit(dataset: Any, path: str) -> None:
     if dataset.height * dataset.width * dataset.count > MAX_VALUES:
-        raise InputError(
+        raise TooLarge(
             f"{path} has {dataset.height:,}×{dataset.width:,} pixels in {dataset.count} "
             f"bands, over the limit of {MAX_VALUES:,} values an image. Cut it into tiles, or "
             "map it window by window, with `window`."
@@ -67,8 +77,22 @@ def _short_name(wkt: str) -> str:
     return str(CRS.from_wkt(wkt).to_string())
 
 
-def _footprint(dataset: Any) -> Footprint:
-    crs, transform = georeference(dataset)
+def _imaging(dataset: Any, bands: int, pixel_size: PixelSize | None) -> Imaging:
+    if dataset.colorinterp[0] == ColorInterp.palette:
+        return Imaging(BandLayout(bands), pixel_size, is_rgb=True)
+    layout = band_layout(dataset, list(range(1, bands + 1)))
+    is_rgb = bands == 3 and dataset.driver in _PICTURES and not layout.identifies(layout)
+    return Imaging(layout, pixel_size, is_rgb)
+
+
+def band_layout(dataset: Any, bands: list[int]) -> BandLayout:
+    names, found = list(dataset.descriptions[: len(bands)]), _wavelengths(dataset, bands)
+    is_named = not any(_NO_NAME.fullmatch(name or "") for name in names)
+    wavelengths = found.tolist() if found is not None and np.all(found > 0) else None
+    return BandLayout(len(bands), names if is_named else None, wavelengths)
+
+
+def _footprint(dataset: Any, crs: Any, transform: Any) -> Footprint:
     if not crs or transform.is_identity:
         return Footprint()
     height, width = dataset.shape
@@ -78,6 +102,17 @@ def _footprint(dataset: Any) -> Footprint:
 
 def _decode(dataset: Any, path: str, is_placed: bool) -> DecodedImage:
     _require_within_limit(dataset, path)
+    is_plain = MaskFlags.all_valid in dataset.mask_flag_enums[0] and not is_scaled(dataset)
+    stored = np.dtype(dataset.dtypes[0]).itemsize
+    value_bytes = stored if is_plain else stored + 1 + max(stored, 4)  # with a mask, and as floats
+    with room_for(path, dataset.height * dataset.width * dataset.count * value_bytes):
+        pixels, found = _pixels(dataset)
+    crs, transform = georeference(dataset) if is_placed else (None, Affine.identity())
+    imaging = _imaging(dataset, found.bands, PixelSize.of(crs, transform, *dataset.shape))
+    return DecodedImage(pixels, found, _footprint(dataset, crs, transform), imaging)
+
+
+def _pixels(dataset: Any) -> tuple[Array, Format]:
     planes = dataset.read()
     colours, flags = dataset.colorinterp, dataset.mask_flag_enums[0]
     missing = np.False_
@@ -96,7 +131,8 @@ def _decode(dataset: Any, path: str, is_placed: bool) -> DecodedImage:
     if missing.any():
         pixels = pixels.astype(np.result_type(pixels, np.float32))
         pixels[missing] = np.nan
-    return DecodedImage(pixels, found, _footprint(dataset) if is_placed else Footprint())
+    upright = Orientation.of(dataset).upright(np.moveaxis(pixels, -1, 0))
+    return np.moveaxis(upright, 0, -1), found
 
 
 def fetch(path: str) -> bytes | None:
@@ -117,12 +153,15 @@ def read_header(path: str) -> Header:
 
     def header(dataset: Any) -> Header:
         _require_within_limit(dataset, path)
-        height, width = dataset.shape
+        height, width = Orientation.of(dataset).shape(*dataset.shape)
         is_converted = {ColorInterp.palette, ColorInterp.alpha} & set(dataset.colorinterp)
         if is_converted or is_scaled(dataset):
-            image = _decode(dataset, path, False)
-            return Header(height, width, image.format, bool(np.isnan(image.pixels).any()))
+            image = _decode(dataset, path, True)
+            has_nodata = bool(np.isnan(image.pixels).any())
+            return Header(height, width, image.format, has_nodata, image.imaging)
         has_nodata = MaskFlags.all_valid not in dataset.mask_flag_enums[0]
-        return Header(height, width, _format(dataset, dataset.count, dataset.dtypes[0]), has_nodata)
+        size = PixelSize.of(*georeference(dataset), *dataset.shape)
+        found = _format(dataset, dataset.count, dataset.dtypes[0])
+        return Header(height, width, found, has_nodata, _imaging(dataset, dataset.count, size))
 
     return read_with(path, header, _DRIVERS, fetch(path))

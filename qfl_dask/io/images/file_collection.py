@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from typing import Self, TypeVar
@@ -19,15 +19,21 @@ from dask.task_spec import Task
 from qfl_dask.errors import InputError
 from qfl_dask.io.images.collection import (
     DIMS,
+    PIXEL_SIDES,
     ImageCollection,
     ImagePart,
     Note,
     Partition,
     images_per_task,
+    imaging_coords,
     spread_over,
 )
 from qfl_dask.io.images.decoding import Format, Header, fetch, read_header, read_image
+from qfl_dask.io.images.homes import Home
+from qfl_dask.io.images.imaging import Conformer, Imaging, usual_imaging
 from qfl_dask.io.images.listing import find_images, folder_labels, read_manifest
+from qfl_dask.io.pixel_sizes import PixelSize
+from qfl_dask.jobs.memory import TooLarge
 from qfl_dask.kernels import Array
 from qfl_dask.locations import absolute, beside, digest, file_stamp, is_url
 
@@ -47,8 +53,11 @@ def for_each(function: Callable[[str], Result], paths: Iterable[str]) -> Iterato
             yield from pool.map(function, batch) if is_url(batch[0]) else map(function, batch)
 
 
-def stamp_or_zero(path: str) -> int:
-    """A number that changes if a file or its local sidecars do; 0 if it is out of reach."""
+def stamp_or_zero(path: str, home: Home) -> int:
+    """A number that changes if a file or its local sidecars do; 0 if it is out of reach.
+
+    It stays the same when the file moves with its project folder.
+    """
     if is_url(path):
         with suppress(FileNotFoundError):
             return file_stamp(path)
@@ -56,9 +65,9 @@ def stamp_or_zero(path: str) -> int:
     stem, _, suffix = path.rpartition(".")
     sidecars = f"{path}.aux.xml", f"{stem}.wld", f"{stem}.{suffix[:1]}{suffix[-1:]}w"
     with suppress(OSError, ValueError):
-        return digest(
-            [file_stamp(x) for x in (path, *sidecars) if x == path or os.access(x, os.F_OK)]
-        )
+        files = [path, *(x for x in sidecars if os.access(x, os.F_OK))]
+        each = zip(map(home.first_path, files), map(os.stat, files), strict=True)
+        return digest([digest(name, x.st_size, x.st_mtime_ns) for name, x in each])
     return 0
 
 
@@ -67,9 +76,14 @@ def paths_of(origin: str, names: Array) -> Iterator[str]:
     return (absolute(beside(origin, name)) for name in names)
 
 
-def _read_tiles(paths: Iterable[str], first: int, takes_notes: bool) -> Iterator[ImagePart]:
+def _read_tiles(
+    paths: Iterable[str], first: int, conformer: Conformer | None, home: Home | None
+) -> Iterator[ImagePart]:
+    """Yield each image. With a `home`, each gets a full note, and a bad one raises no error."""
+    is_placed = bool(home or (conformer and conformer.wanted.pixel_size))
+
     def get(path: str) -> tuple[str, int, bytes | InputError | None]:
-        stamp = stamp_or_zero(path) if takes_notes else 0  # first, so a later change shows
+        stamp = stamp_or_zero(path, home) if home else 0  # first, so a later change shows
         try:
             return path, stamp, fetch(path)
         except InputError as error:
@@ -79,19 +93,25 @@ def _read_tiles(paths: Iterable[str], first: int, takes_notes: bool) -> Iterator
         try:
             if isinstance(content, InputError):
                 raise content
-            image = read_image(path, content, takes_notes)
+            image = read_image(path, content, is_placed)
+            note = Note(stamp, "", image.footprint, image.imaging.pixel_size)
+            size = image.pixels.shape[:2]
+            part = ImagePart(position, path, image.format, image.pixels, (0, 0), size, note)
+            part = part.conformed(image.imaging, conformer)
         except InputError as error:
-            if not takes_notes:
+            if not home and not isinstance(error, TooLarge):
                 raise
-            yield ImagePart.missing(position, path, Note(stamp, str(error)))
-        else:
-            size, note = image.pixels.shape[:2], Note(stamp, "", image.footprint)
-            yield ImagePart(position, path, image.format, image.pixels, (0, 0), size, note)
+            part = ImagePart.missing(position, path, Note(stamp, str(error)))
+        yield part
 
 
-def _read_padded(paths: Array, shape: tuple[int, int, int], storage: np.dtype) -> Array:
+def _read_padded(
+    paths: Array, shape: tuple[int, int, int], storage: np.dtype, conformer: Conformer
+) -> Array:
     block = np.zeros((len(paths), *shape), storage)
-    for tile in _read_tiles(paths, 0, takes_notes=False):
+    for tile in _read_tiles(paths, 0, conformer, None):
+        if tile.note.problem:
+            raise InputError(tile.note.problem)
         height, width = tile.image_size
         block[tile.image, :height, :width] = tile.pixels
     return block
@@ -107,20 +127,36 @@ def require_format(name: str, found: Format, usual: Format) -> None:
     if not found.fits(usual):
         raise InputError(
             f"{name} has {found.bands} band(s) of {found.dtype}, but most of the images have "
-            f"{usual.bands} of {usual.dtype}. Convert or remove it."
+            f"{usual.bands} of {usual.dtype}. Convert it, or leave it out."
         )
 
 
 def require_one_format(formats: Mapping[str, Format]) -> Format:
+    if not formats:
+        raise InputError("None of the images that were sampled could be read.")
     usual = usual_format(list(formats.values()))
     for name, found in formats.items():
         require_format(name, found, usual)
     return usual
 
 
+def _pads_too_much(count: int, height: Array, width: Array, true_pixels: Array) -> Array:
+    padded = count * np.multiply(height, width, dtype=float)
+    return np.asarray(padded > np.maximum(_MAX_PADDING * true_pixels, _HARMLESS_PIXELS))
+
+
+def oversized(heights: Array, widths: Array) -> Array:
+    """The indices of the largest images, which must go if the others are to share one array."""
+    sides = np.column_stack([heights, widths])
+    order = np.argsort((sides / np.median(sides, axis=0).clip(1)).max(axis=1), kind="stable")
+    height, width = np.maximum.accumulate(sides[order]).T
+    fits = ~_pads_too_much(len(sides), height, width, np.cumsum((heights * widths)[order]))
+    return order[np.flatnonzero(fits).max(initial=0) + 1 :]
+
+
 def padded_size(names: Sequence[str] | Array, heights: Array, widths: Array) -> tuple[int, int]:
     height, width = int(heights.max()), int(widths.max())
-    if len(names) * height * width > max(_MAX_PADDING * heights @ widths, _HARMLESS_PIXELS):
+    if _pads_too_much(len(names), heights.max(), widths.max(), heights @ widths):
         raise InputError(
             f"{names[int((heights * widths).argmax())]} is so much larger than the other "
             f"images that one array would be over {_MAX_PADDING} times their size. Give the "
@@ -134,10 +170,17 @@ def size_coords(heights: Array, widths: Array) -> dict[str, tuple[str, Array]]:
     return {"height": ("image", heights), "width": ("image", widths)} | counters
 
 
+def pixel_size_columns(sizes: Iterable[PixelSize | None]) -> dict[str, Array]:
+    """Each image's pixel size in metres, or NaN, under the names of its coordinates."""
+    sides = np.array([size or (np.nan, np.nan) for size in sizes])
+    return dict(zip(PIXEL_SIDES, sides.T, strict=True))
+
+
 @dataclass(frozen=True)
 class FileCollection(ImageCollection):
     origin: str  # an absolute path that relative names lie beside
     notes_per_task: int | None = None  # set in an archive's job, where a bad file is only noted
+    home: Home = field(default_factory=Home)  # of that job's output
 
     @classmethod
     def find(cls, sources: Sequence[str]) -> Self:
@@ -192,9 +235,17 @@ class FileCollection(ImageCollection):
 
     @property
     def usual_shape(self) -> tuple[int, int]:
-        shapes = [(min(x.height, x.width), x.format.bands) for x in self.some_headers]
+        shapes = [
+            (self._shorter_side(x.height, x.width, x.imaging.pixel_size), x.format.bands)
+            for x in self.some_headers
+        ]
         side, bands = np.median(shapes, axis=0).astype(int).tolist()
         return side, bands
+
+    @property
+    def usual_imaging(self) -> Imaging:
+        bands = usual_format([x.format for x in self.some_headers]).bands
+        return usual_imaging([x.imaging for x in self.some_headers], bands)
 
     def partitions(self, halo: int | None) -> list[Partition]:
         size = self.per_task
@@ -202,7 +253,8 @@ class FileCollection(ImageCollection):
 
         def read(span: range) -> Task:
             paths = Task(None, paths_of, self.origin, self.files[span.start : span.stop])
-            return Task(None, _read_tiles, paths, span.start, self.notes_per_task is not None)
+            home = self.home if self.notes_per_task else None
+            return Task(None, _read_tiles, paths, span.start, self.conformer, home)
 
         return [Partition(span, [read(span)]) for span in spans]
 
@@ -210,7 +262,9 @@ class FileCollection(ImageCollection):
         return []
 
     def token(self) -> str:
-        return tokenize(self.origin, self.files, self.notes_per_task)
+        return tokenize(
+            self.origin, self.files, self.notes_per_task, repr(self.conformer), vars(self.home)
+        )
 
     def to_array(self) -> xr.DataArray:
         headers = self.headers()
@@ -222,13 +276,17 @@ class FileCollection(ImageCollection):
         heights, widths = np.array([(header.height, header.width) for header in headers]).T
         height, width = padded_size(self.files, heights, widths)
         size = images_per_task(len(self), height, width)
+        imaging = replace(usual_imaging([x.imaging for x in headers], bands), pixel_size=None)
+        sizes = pixel_size_columns(header.imaging.pixel_size for header in headers)
         paths = da.from_array(np.array(self.paths, object), chunks=size)
         data = paths.map_blocks(
             _read_padded,
             (height, width, bands),
             storage,
+            Conformer(imaging, self.source),
             new_axis=(1, 2, 3),
             chunks=(paths.chunks[0], height, width, bands),
             meta=np.empty((0, 0, 0, 0), storage),
         )
-        return xr.DataArray(data, self.coords | size_coords(heights, widths), DIMS, name="images")
+        coords = self.coords | size_coords(heights, widths) | imaging_coords(imaging, sizes)
+        return xr.DataArray(data, coords, DIMS, name="images")

@@ -7,9 +7,9 @@ stamp, so a resume and an update are alike: a stage gets the rows that no record
 import hashlib
 import uuid
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import dask.array as da
 import numpy as np
@@ -18,8 +18,9 @@ from dask.base import tokenize
 from dask.task_spec import Task
 
 from qfl_dask.errors import InputError
-from qfl_dask.io.images.collection import Note
+from qfl_dask.io.images.collection import ImageCollection, Note, spread_over
 from qfl_dask.io.images.file_collection import FileCollection, for_each, paths_of, stamp_or_zero
+from qfl_dask.io.images.homes import Home, home_for, home_of
 from qfl_dask.io.outputs.staging import RECORDS, Job
 from qfl_dask.io.stores import open_group, read_chunk, read_small, store_type_of
 from qfl_dask.jobs.blocks import Blocks, Index, Stage
@@ -28,6 +29,8 @@ from qfl_dask.jobs.scheduling import n_threads
 from qfl_dask.jobs.scratch import Columns, Scratch
 from qfl_dask.kernels import Array
 from qfl_dask.locations import Location, absolute, digest, locate, side_by_side, stamp
+
+Rows = TypeVar("Rows")
 
 NOTES = ("key", "stamp", "problem", "footprint_crs", "footprint")
 BULK = "bulk"  # the one column that never comes to the client
@@ -72,13 +75,15 @@ class Archive:
         if isinstance(images, FileCollection):
 
             def known(rows: Array) -> Task:
-                return Task(None, _keys, images.origin, files[rows])
+                return Task(None, _keys, images.origin, images.home, files[rows])
 
             def stamps(rows: Array) -> Array:
                 paths = paths_of(images.origin, files[rows])
-                return np.fromiter(for_each(stamp_or_zero, paths), np.int64, len(rows))
+                found = for_each(partial(stamp_or_zero, home=images.home), paths)
+                return np.fromiter(found, np.int64, len(rows))
 
-            ends = images.take(np.array([0, len(files) - 1])).paths  # where relative names lead
+            outer = images.take(np.array([0, len(files) - 1])).paths  # where relative names lead
+            ends = list(map(images.home.first_path, outer))
             return cls(files, labels, (ends, _digest_of_texts(files, labels)), known, stamps)
         store = locate(images.source)
         version, notes = stamp(store), read_small(store, *NOTES) if store_type_of(store) else {}
@@ -105,8 +110,25 @@ class Archive:
         return f"{count:,} of its file(s) have changed" if count else None
 
 
-def _keys(origin: str, names: Array) -> Columns:
-    return {"key": np.fromiter(map(digest, paths_of(origin, names)), np.int64, len(names))}
+def _keys(origin: str, home: Home, names: Array) -> Columns:
+    paths = map(home.first_path, paths_of(origin, names))
+    return {"key": np.fromiter(map(digest, paths), np.int64, len(names))}
+
+
+def at_home(images: Rows, output: Location, earlier: Home | None) -> Rows:
+    """The images of a job, known as its `output` knows them, though the two have moved since."""
+    if not isinstance(images, FileCollection):
+        return images
+    some = images.take(spread_over(len(images))).paths
+    return replace(images, home=home_for(output, some, images.origin, earlier))
+
+
+def home_to_record(images: ImageCollection, output: Location) -> Home | None:
+    """Where a store that is made from these images will find their files."""
+    if isinstance(images, FileCollection):
+        return images.home
+    theirs = home_of(store := locate(images.source))
+    return theirs.for_output(output, store) if theirs else None
 
 
 @dataclass(frozen=True)
@@ -197,6 +219,16 @@ class Ledger:
     @property
     def missing(self) -> Array:
         return np.asarray(self.columns["problem"] != "")
+
+    def without(self, rows: Array, problems: Sequence[str]) -> "Ledger":
+        """The ledger with these rows marked missing."""
+        column = self.columns["problem"].copy()
+        column[rows] = problems
+        return replace(self, columns=self.columns | {"problem": column})
+
+    def is_from_earlier(self, rows: Array) -> bool:
+        """Whether the output that is being updated has any of these rows."""
+        return any(self.records[number] == _EARLIER for number in self.record_of[rows])
 
     def bulk(
         self, job: Job, variable: str, row: tuple[int, ...], dtype: Any, size: int

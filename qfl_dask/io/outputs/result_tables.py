@@ -4,16 +4,20 @@ import hashlib
 import importlib.util
 import io
 import itertools
+import json
 import shutil
 import tempfile
 import warnings
+import zipfile
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from qfl_dask.errors import AlreadyFinished, InputError
+from qfl_dask.io.images.homes import Home
 from qfl_dask.io.outputs.archives import Archive, Ledger, Summary
 from qfl_dask.io.outputs.receipts import Carrier, Receipt
 from qfl_dask.io.outputs.staging import Job, Output, Plan, facts_of, writing
@@ -104,6 +108,14 @@ def _ledger_of(table: Location) -> Location:
     return table.with_name(f".{table.name}.qfl")
 
 
+def home_of_table(table: Location) -> Home | None:
+    """The home that a table's ledger records, if any."""
+    unreadable = OSError, EOFError, LookupError, ValueError, zipfile.BadZipFile
+    with suppress(*unreadable), _ledger_of(table).open("rb") as file:
+        return Home.from_json(json.loads(np.load(file)["home"].item()))
+    return None
+
+
 def _checksum(table: Any) -> str:
     with table.open("rb") as file:
         return hashlib.file_digest(file, "blake2b").hexdigest()
@@ -114,6 +126,7 @@ def table_job(
     output: Output,
     make: Callable[[Job, Columns | None], Ledger],
     show: Show,
+    home: Home | None,
     **facts: object,
 ) -> Summary:
     """Write the table of the ledger that `make` returns. A hidden file keeps that for updates."""
@@ -127,6 +140,7 @@ def table_job(
 
     def receipt_in_ledger(table: Location) -> str:
         earlier.update(unpack(_ledger_of(table).read_bytes()))
+        earlier.pop("home", None)
         return str(earlier.pop("job")[0])
 
     companions = [_ledger_of(output.path).name, *(output.path.name + x for x in _JOURNALS)]
@@ -143,7 +157,8 @@ def table_job(
             ledger = make(job, earlier if job.previous else None)
             _write(job.target, archive.files, ledger.columns, show)
             receipt = np.array([str(Receipt(job.facts, _checksum(job.target)))], object)
-            _ledger_of(job.target).write_bytes(bytes(pack(ledger.columns | {"job": receipt})))
+            about = {"job": receipt, "home": np.array(json.dumps(home and vars(home)))}
+            _ledger_of(job.target).write_bytes(bytes(pack(ledger.columns | about)))
     except AlreadyFinished:
         return Summary.of(earlier, None)
     return Summary.of(ledger.columns, ledger.n_new, ledger.n_dropped)

@@ -1,0 +1,28 @@
+"""Telling the user what a task did of its own accord, from wherever the task runs."""
+
+import logging
+import sys
+from time import monotonic
+
+from qfl_dask.jobs.workers import is_worker
+
+_LULL_SECONDS = 60
+
+_last_met: dict[object, float] = {}
+
+
+def notify(message: str, topic: object = None) -> None:
+    """Warn through the logger `qfl_dask`, or from a worker on its client's stderr.
+
+    Of a run of messages on one `topic`, a process gives only the first.
+    """
+    if topic is not None:
+        last, _last_met[topic] = _last_met.get(topic), monotonic()
+        if last is not None and monotonic() < last + _LULL_SECONDS:
+            return
+    if is_worker():
+        import distributed
+
+        distributed.print(message, file=sys.stderr)
+    else:
+        logging.getLogger("qfl_dask").warning("%s", message)
