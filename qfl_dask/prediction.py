@@ -234,6 +234,8 @@ def predict(
     if not hasattr(model, "classify_windows"):
         if window is not None or step is not None:
             raise InputError("This model maps each pixel, so it takes no `window` or `step`.")
+        if device == "cuda":
+            raise InputError("A pixel model computes on the CPU alone. Leave out `device=cuda`.")
     elif novelty or pixel_options:
         raise InputError(f"`{next(iter(pixel_options), 'novelty')}` is for pixel models.")
     elif device != "auto":

@@ -59,7 +59,8 @@ spec:
         - <<: *container
           name: job
           envFrom: [{secretRef: {name: qfl-storage}}]
-          command: [qfl, predict, s3://bucket/scenes.qfl, s3://bucket/images, -o, s3://bucket/labels.csv]
+          # The operator starts this pod with the scheduler's, which may wait for a node and an image.
+          command: [qfl, predict, s3://bucket/scenes.qfl, s3://bucket/images, -o, s3://bucket/labels.csv, --scheduler-timeout, "1800"]
           resources:
             requests: {cpu: "1", memory: 8Gi}
             limits: {memory: 8Gi}

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from cyclopts import Parameter
 
@@ -36,6 +37,8 @@ class Computing:
     """The address of a Dask scheduler to compute on. Default: DASK_SCHEDULER_ADDRESS, if set."""
     scheduler_file: Path | None = None
     """The file that a Dask scheduler wrote its address to."""
+    scheduler_timeout: int = _CONNECT_SECONDS
+    """The seconds to wait for a scheduler that is still starting."""
     scratch: str | None = None
     """A folder or URL for work in progress, which all workers reach. Default: beside the output."""
     device: Device = "auto"
@@ -44,6 +47,7 @@ class Computing:
     def __post_init__(self) -> None:
         if self.workers is not None:
             require_integer("--workers", self.workers, 1, 4096)
+        require_integer("--scheduler-timeout", self.scheduler_timeout, 1, 86_400)
         if self.processes and self.device == "cuda":
             raise InputError("One process feeds a GPU. Leave out --processes with --device cuda.")
         local = self.processes or self.workers is not None
@@ -53,8 +57,13 @@ class Computing:
             raise InputError(f"{self.scheduler_file} does not exist. Start the scheduler first.")
 
     @contextmanager
-    def session(self) -> Iterator[None]:
-        """Compute where the flags say, with progress. On leaving, no local task still runs."""
+    def session(self, on_device: bool = False) -> Iterator[None]:
+        """Compute where the flags say, with progress. On leaving, no local task still runs.
+
+        `on_device` says that the command passes `device` on. Any other computes on the CPU alone.
+        """
+        if self.device == "cuda" and not on_device:
+            raise InputError("This command computes on the CPU alone. Leave out --device cuda.")
         import dask.threaded
         from dask.system import CPU_COUNT
 
@@ -77,6 +86,27 @@ class Computing:
                 stack.enter_context(dask.config.set(local, pool=pool))
             yield
 
+    def _client_of(self, target: object) -> Any:
+        """Connect in short attempts. In one long one, Dask's pauses would grow to minutes."""
+        import distributed
+        from distributed.comm.core import FatalCommClosedError
+
+        where, deadline = target or self.scheduler_file, time.monotonic() + self.scheduler_timeout
+        seconds = min(self.scheduler_timeout, _CONNECT_SECONDS)
+        while True:
+            try:
+                return distributed.Client(
+                    target, scheduler_file=self.scheduler_file, timeout=seconds
+                )
+            except (OSError, RuntimeError, TypeError, ValueError) as error:  # also for missing keys
+                may_pass = isinstance(error, OSError) and not isinstance(
+                    error, FatalCommClosedError
+                )
+                if not may_pass or time.monotonic() >= deadline:
+                    raise InputError(f"No Dask scheduler answers at {where}: {error}") from None
+            print(f"No Dask scheduler answers at {where} yet. Waiting for it.", file=sys.stderr)
+            time.sleep(1)
+
     def _connect(self, stack: ExitStack, workers: int, address: str | None) -> None:
         import dask
         import distributed
@@ -96,14 +126,7 @@ class Computing:
                     silence_logs=logging.CRITICAL,
                 )
                 target = stack.enter_context(cluster)
-        try:
-            client = distributed.Client(
-                target, scheduler_file=self.scheduler_file, timeout=_CONNECT_SECONDS
-            )
-        except (OSError, RuntimeError, TypeError, ValueError) as error:  # also for missing keys
-            where = address or self.scheduler_file
-            raise InputError(f"No Dask scheduler answers at {where}: {error}") from None
-        stack.enter_context(client)
+        client = stack.enter_context(self._client_of(target))
         if self.processes:
             client.run(start_quickly)
         elif not client.nthreads():

@@ -111,7 +111,7 @@ def predict(
     sources = inputs if reading == DEFAULT_READING else reading.rasters(inputs)
     options: dict[str, Any] = vars(results) | vars(destination) | {"update": update}
     options |= {"device": computing.device, "scratch": computing.scratch}
-    with computing.session():
+    with computing.session(on_device=True):
         done = qfl.predict(model, sources, trusted=trusted.split(","), **options)
     if done.table:
         return report_archive(done.table, destination.path)
@@ -174,7 +174,7 @@ def reproduce(
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
     """Rerun a paper's tables and figures, with our results beside the published ones."""
-    with computing.session():
+    with computing.session(on_device=data_set in ("ucmerced", "stl10")):
         result = qfl.reproduce_paper(
             data_set,
             folder,
