@@ -1,5 +1,6 @@
 """The parameters of the scene method as flags. One that is left out takes the preset's value."""
 
+import sys
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any
 
@@ -7,6 +8,7 @@ from cyclopts import Parameter
 
 import qfl_dask as qfl
 from qfl_dask.choices import PresetName
+from qfl_dask.cli.messages import with_flags
 from qfl_dask.errors import InputError
 from qfl_dask.features.quaternion.parameters import Basis, ZScore
 from qfl_dask.presets import preset
@@ -66,6 +68,16 @@ class FeatureFlags:
             raise InputError(f"`{of_paper[0]}` is a parameter of --preset paper alone.")
         return preset("scenes", name).features.set_params(random_state=self.seed, **changes)
 
+    def features_to_learn(self) -> Any:
+        """The unfitted extractor, with a notice if a flag has switched the method."""
+        features = self.features()
+        if not self.preset and (of_paper := sorted(self._changes().keys() - {"basis"})):
+            notice = (
+                f"`{of_paper[0]}` belongs to --preset paper, so that method replaces the default."
+            )
+            print(with_flags(notice), file=sys.stderr)
+        return features
+
     def _fitted_features(self, path: str) -> Any:
         """The fitted extractor at this path. It cannot follow flags, so they must describe it."""
         from qfl_dask.features.quaternion.extractors import load_extractor
@@ -86,9 +98,11 @@ class FeatureFlags:
         from qfl_dask.io.stores import store_type_of
         from qfl_dask.locations import locate
 
-        features = self.features() if self.preset or self._changes() else None
-        if codebook or (features is not None and store_type_of(locate(images[0])) == "features"):
+        features, has_flags = None, self.preset or self._changes()
+        if codebook or (has_flags and store_type_of(locate(images[0])) == "features"):
             features = self._fitted_features(codebook or images[0])
+        elif has_flags:
+            features = self.features_to_learn()
         return qfl.SceneClassifier(features, random_state=self.seed, **params)
 
 

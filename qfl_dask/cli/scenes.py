@@ -53,7 +53,7 @@ def learn(
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
     """Learn a codebook from images. No labels are needed."""
-    features = flags.features().set_params(device=computing.device)
+    features = flags.features_to_learn().set_params(device=computing.device)
     with computing.session():
         if not features.fit_to(images, **vars(destination), scratch=computing.scratch):
             raise AlreadyFinished(destination.path)

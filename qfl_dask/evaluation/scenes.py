@@ -21,6 +21,7 @@ from qfl_dask.scenes.classifier import SceneClassifier
 from qfl_dask.scenes.descriptors import Descriptors, ImageRows, describe
 from qfl_dask.scenes.labels import Labelled, find_labelled
 from qfl_dask.scenes.parts import Head, usual_kernel
+from qfl_dask.signatures import unsigned
 
 _MOST_TASK_BYTES = 128 << 20  # of descriptors, for one worker to train on
 _ROWS_AT_A_TIME = 1024
@@ -127,7 +128,7 @@ def evaluate_splits(
     return summarise([split.answers.confusion(len(classes)) for split in splits], classes) | {
         "calibration": pooled.calibration(),
         "mistakes": [
-            {"file": str(files[row]), "row": int(labelled.rows[row])} | mistake
+            {"file": unsigned(str(files[row])), "row": int(labelled.rows[row])} | mistake
             for row, mistake in pooled.mistakes(classes, pooled.rows)
         ],
         "n_train": int(masks[0].sum()),

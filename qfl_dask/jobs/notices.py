@@ -5,6 +5,7 @@ import sys
 from time import monotonic
 
 from qfl_dask.jobs.workers import is_worker
+from qfl_dask.signatures import shown
 
 _LULL_SECONDS = 60
 
@@ -20,6 +21,7 @@ def notify(message: str, topic: object = None) -> None:
         last, _last_met[topic] = _last_met.get(topic), monotonic()
         if last is not None and monotonic() < last + _LULL_SECONDS:
             return
+    message = shown(message)
     if is_worker():
         import distributed
 

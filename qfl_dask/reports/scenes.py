@@ -8,6 +8,7 @@ import numpy.typing as npt
 
 from qfl_dask.errors import InputError
 from qfl_dask.evaluation.scenes import evaluate_splits
+from qfl_dask.inputs import guards_inputs
 from qfl_dask.io.images.collection import ImageCollection
 from qfl_dask.io.images.opening import Images
 from qfl_dask.locations import PathLike, as_paths
@@ -45,6 +46,7 @@ def _report(images: ImageRows, result: dict[str, Any]) -> Report:
     return Report(title, result, parts, draw, accuracy.headline(result))
 
 
+@guards_inputs("json_file", "report")
 def evaluate_scenes(
     images: Images,
     labels: "npt.ArrayLike | PathLike | None" = None,

@@ -21,6 +21,7 @@ from qfl_dask.estimators.linear_svm import LinearSVM
 from qfl_dask.features.quaternion.codebook import Codebook, Encoder
 from qfl_dask.features.quaternion.extractors import QuaternionExtractor, extractor_of
 from qfl_dask.features.quaternion.stores import archive_output, training_facts
+from qfl_dask.inputs import guards_inputs
 from qfl_dask.io.images.opening import Images
 from qfl_dask.io.model_store import ModelData, read_model
 from qfl_dask.io.outputs.archives import Summary
@@ -209,6 +210,7 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
         own = tokenize(features, self._part("classifier")), self.C, self.random_state
         return training_facts(images, labels, self.random_state, self._device(), *own, *settings)
 
+    @guards_inputs("path")
     def fit_to(
         self,
         images: Images,
@@ -310,6 +312,7 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
         encoder, step = self._encoder(), window if step is None else step
         return map_windows(encoder, self.head_, open_stored(raster), window, step, min_confidence)
 
+    @guards_inputs("path")
     def predict_to(
         self,
         images: "PathLike | Sequence[PathLike]",

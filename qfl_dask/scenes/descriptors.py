@@ -13,6 +13,7 @@ from qfl_dask.errors import InputError, few
 from qfl_dask.features.quaternion.codebook import Codebook, Encoder
 from qfl_dask.features.quaternion.encoding import encode
 from qfl_dask.features.quaternion.stores import read_codebook
+from qfl_dask.inputs import guards_inputs
 from qfl_dask.io.classes import NO_CLASS
 from qfl_dask.io.images.array_collection import image_coordinate
 from qfl_dask.io.images.collection import ImageCollection
@@ -51,9 +52,10 @@ class Descriptors:
 
     def paths(self, names: Array) -> Array:
         """Where to read the images of these names, from any working folder."""
-        store = self.array.encoding.get("source", "")
-        home = home_of(locate(store)) if store else None
-        found = [home.find(name, locate(store)) if home else name for name in names.flat]
+        source = self.array.encoding.get("source")
+        if not source or not (home := home_of(store := locate(source))):
+            return names
+        found = [home.find(name, store) for name in names.flat]
         return np.array(found, object).reshape(names.shape)
 
     def take(self, indices: Array) -> Self:
@@ -119,6 +121,7 @@ def _foreign_table(path: Location) -> xr.DataArray | None:
     return _as_table(xr.DataArray(data, coords, dims))
 
 
+@guards_inputs()
 def open_features(path: PathLike) -> xr.DataArray:
     """Open a feature store, or any zarr store of one table, as lazy (image, feature)."""
     store = locate(path)

@@ -9,6 +9,7 @@ import xarray as xr
 from qfl_dask.errors import InputError, few, require_integer
 from qfl_dask.features.quaternion.codebook import Encoder
 from qfl_dask.features.quaternion.sampling import sampled_images
+from qfl_dask.inputs import guards_inputs, note_listing
 from qfl_dask.io.images.array_collection import image_coordinate
 from qfl_dask.io.images.opening import Images
 from qfl_dask.io.spilling import row_batches
@@ -96,6 +97,7 @@ def _query_descriptors(store: Descriptors, encoder: Encoder, query: Images) -> x
     return describe(asked, encoder)
 
 
+@guards_inputs()
 def search(
     features: Images, query: Images, top: int = 10, *, transformer: Any = None
 ) -> xr.DataArray:
@@ -114,6 +116,7 @@ def search(
     """
     require_integer("top", top, 1, MAX_TOP)
     store, encoder = _encoded(features, transformer)
+    note_listing(lambda: store.paths(store.files))  # which a sheet of the results draws
     is_histogram, wanted = encoder.is_histogram, _query_descriptors(store, encoder, query)
     if store.array.nbytes <= _SMALL_BYTES:
         data = persist_array(store.array.data, "Reading")

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import rasterio
 from rasterio import Affine
+from rasterio.enums import ColorInterp
 
 import qfl_dask as qfl
 from qfl_dask.features.quaternion.moment_codebook import MomentCodebook
@@ -140,6 +141,18 @@ def test_exif_orientation_is_applied(tmp_path):
     Image.fromarray(pixels).save(tmp_path / "turned.jpg", exif=exif)
     plain, turned = (qfl.open_images(tmp_path / f"{x}.jpg")[0] for x in ("plain", "turned"))
     np.testing.assert_array_equal(turned, np.rot90(plain.values, -1))
+
+
+@pytest.mark.parametrize(("dtype", "place"), [("u1", 5), ("u2", 1), ("f4", 5)])
+def test_alpha_is_nodata_among_any_bands_and_beside_a_nodata_value(tmp_path, dtype, place):
+    pixels, alpha = np.full((4, 4, 5), 7, dtype), np.full((4, 4), 255)
+    pixels[0, 0], alpha[1] = 255, 0
+    with_alpha = np.insert(pixels, place, alpha, axis=2)
+    path = write_tiff(tmp_path / "a.tif", with_alpha, nodata=255)
+    with rasterio.open(path, "r+") as file:
+        file.colorinterp = [ColorInterp(6 if band == place else 0) for band in range(6)]
+    expected = np.where((pixels == 255) | (alpha == 0)[..., None], np.nan, pixels)
+    np.testing.assert_array_equal(qfl.open_images(path)[0], expected)
 
 
 def test_an_image_too_large_for_memory_stops_nothing(trained, tmp_path, monkeypatch, caplog):

@@ -29,6 +29,7 @@ from qfl_dask.features.quaternion.stores import (
 )
 from qfl_dask.features.quaternion.word_codebook import WordCodebook
 from qfl_dask.features.quaternion.word_learning import codebook_from_sample
+from qfl_dask.inputs import guards_inputs
 from qfl_dask.io.images.collection import ImageCollection
 from qfl_dask.io.images.opening import Images, as_collection
 from qfl_dask.io.outputs.archives import Summary
@@ -66,6 +67,7 @@ class QuaternionExtractor(Summarised, TransformerMixin, BaseEstimator, ABC):  # 
         self.codebook_ = self._learn(collection.conformed(imaging)).made_for(imaging)
         return self
 
+    @guards_inputs("path")
     def fit_to(
         self,
         images: Images,
@@ -99,6 +101,7 @@ class QuaternionExtractor(Summarised, TransformerMixin, BaseEstimator, ABC):  # 
         check_is_fitted(self)
         return np.array(self.codebook_.feature_names(), object)
 
+    @guards_inputs("path")
     def transform_to(
         self,
         images: "PathLike | Sequence[PathLike]",

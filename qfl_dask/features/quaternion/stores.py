@@ -32,13 +32,13 @@ from qfl_dask.io.outputs.archives import (
     stored_notes,
     work_through,
 )
-from qfl_dask.io.outputs.staging import Inputs, Job, Output, facts_of
+from qfl_dask.io.outputs.staging import Job, Output, facts_of
 from qfl_dask.io.stores import read_record, reading
 from qfl_dask.jobs.runner import compute_blocks
 from qfl_dask.jobs.scratch import Columns
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.devices import chosen
-from qfl_dask.locations import Location, PathLike, as_paths, locate
+from qfl_dask.locations import Location, PathLike, as_paths
 
 _VALUES_A_CHUNK, _VALUES_A_TASK, _MOST_ROWS = 1 << 20, 1 << 22, 1024
 
@@ -74,10 +74,9 @@ def training_facts(
 def archive_output(
     images: object, path: PathLike, overwrite: bool, update: bool, scratch: "PathLike | None"
 ) -> Output:
-    """The output of a job with a row for each image, whose inputs must be other paths."""
-    if not (sources := as_paths(images)):
+    """The output of a job with a row for each image, which must be given by its path."""
+    if not as_paths(images):
         raise InputError("A job that resumes knows images by their files. Give paths, not arrays.")
-    Inputs(sources).require_apart(locate(path))
     return Output.at(path, overwrite, update, scratch)
 
 

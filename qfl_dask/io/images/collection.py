@@ -14,6 +14,7 @@ from qfl_dask.io.images.imaging import Conformer, Imaging
 from qfl_dask.io.pixel_sizes import PixelSize, zoomed_shape
 from qfl_dask.jobs.notices import notify
 from qfl_dask.kernels import Array
+from qfl_dask.signatures import unsigned
 
 DIMS = ("image", "y", "x", "band")
 PIXEL_SIDES = ("pixel_width", "pixel_height")  # coordinates of each image, in metres
@@ -81,6 +82,13 @@ class Partition:
     tasks: list[Task]
 
 
+def public_names(files: Array) -> Array:
+    """A copy of the names of images to store or show, without the signatures of URLs."""
+    if files.dtype != object:
+        return files.copy()
+    return np.array([unsigned(x) if isinstance(x, str) else x for x in files], object)
+
+
 def imaging_coords(imaging: Imaging, sizes: Mapping[str, Array]) -> dict[str, Any]:
     """The coordinates for an array's bands, and for its images' `PIXEL_SIDES` if any are known."""
     coords = imaging.layout.coords | ({RGB: ("band", np.arange(3))} if imaging.is_rgb else {})
@@ -118,7 +126,7 @@ class ImageCollection(ABC):
 
     @property
     def coords(self) -> dict[str, Any]:
-        return {"file": ("image", self.files), "label": ("image", self.labels)}
+        return {"file": ("image", public_names(self.files)), "label": ("image", self.labels)}
 
     @property
     @abstractmethod

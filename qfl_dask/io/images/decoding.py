@@ -77,11 +77,11 @@ def _short_name(wkt: str) -> str:
     return str(CRS.from_wkt(wkt).to_string())
 
 
-def _imaging(dataset: Any, bands: int, pixel_size: PixelSize | None) -> Imaging:
+def _imaging(dataset: Any, bands: list[int], pixel_size: PixelSize | None) -> Imaging:
     if dataset.colorinterp[0] == ColorInterp.palette:
-        return Imaging(BandLayout(bands), pixel_size, is_rgb=True)
-    layout = band_layout(dataset, list(range(1, bands + 1)))
-    is_rgb = bands == 3 and dataset.driver in _PICTURES and not layout.identifies(layout)
+        return Imaging(BandLayout(3), pixel_size, is_rgb=True)
+    layout = band_layout(dataset, bands)
+    is_rgb = len(bands) == 3 and dataset.driver in _PICTURES and not layout.identifies(layout)
     return Imaging(layout, pixel_size, is_rgb)
 
 
@@ -106,33 +106,38 @@ def _decode(dataset: Any, path: str, is_placed: bool) -> DecodedImage:
     stored = np.dtype(dataset.dtypes[0]).itemsize
     value_bytes = stored if is_plain else stored + 1 + max(stored, 4)  # with a mask, and as floats
     with room_for(path, dataset.height * dataset.width * dataset.count * value_bytes):
-        pixels, found = _pixels(dataset)
+        pixels, found, bands = _pixels(dataset)
     crs, transform = georeference(dataset) if is_placed else (None, Affine.identity())
-    imaging = _imaging(dataset, found.bands, PixelSize.of(crs, transform, *dataset.shape))
+    imaging = _imaging(dataset, bands, PixelSize.of(crs, transform, *dataset.shape))
     return DecodedImage(pixels, found, _footprint(dataset, crs, transform), imaging)
 
 
-def _pixels(dataset: Any) -> tuple[Array, Format]:
-    planes = dataset.read()
+def _pixels(dataset: Any) -> tuple[Array, Format, list[int]]:
+    """Upright (y, x, band) with NaN for nodata, their format, and the file's bands of data."""
+    planes, bands = dataset.read(), list(dataset.indexes)
     colours, flags = dataset.colorinterp, dataset.mask_flag_enums[0]
     missing = np.False_
+    if ColorInterp.alpha in colours[1:]:
+        alpha = len(colours) - 1 - colours[::-1].index(ColorInterp.alpha)
+        if is_transparency(dataset, planes[alpha]):
+            planes, missing = np.delete(planes, alpha, axis=0), ~(planes[alpha] > 0)
+            del bands[alpha]
     if MaskFlags.all_valid not in flags and MaskFlags.alpha not in flags:
-        missing = (dataset.read_masks() == 0).any(axis=0)
-    has_alpha = colours[-1] == ColorInterp.alpha and is_transparency(dataset, planes[-1])
+        missing = missing | (dataset.read_masks(bands) == 0).any(axis=0)
     if colours[0] == ColorInterp.palette:
-        entries, has_alpha = dataset.colormap(1), True
+        entries = dataset.colormap(1)
         palette = np.array([entries[i] for i in range(len(entries))], np.uint8)
         planes = np.moveaxis(palette.take(planes[0], axis=0, mode="clip"), -1, 0)
-    if has_alpha:
         planes, missing = planes[:-1], missing | (planes[-1] == 0)
-    if colours[0] != ColorInterp.palette and is_scaled(dataset):
-        planes = unpacked(planes, dataset.scales, dataset.offsets)
+    elif is_scaled(dataset):
+        factors = np.array([dataset.scales, dataset.offsets])[:, np.subtract(bands, 1)]
+        planes = unpacked(planes, *factors)
     pixels, found = np.moveaxis(planes, 0, -1), _format(dataset, len(planes), planes.dtype.name)
     if missing.any():
         pixels = pixels.astype(np.result_type(pixels, np.float32))
         pixels[missing] = np.nan
     upright = Orientation.of(dataset).upright(np.moveaxis(pixels, -1, 0))
-    return np.moveaxis(upright, 0, -1), found
+    return np.moveaxis(upright, 0, -1), found, bands
 
 
 def fetch(path: str) -> bytes | None:
@@ -162,6 +167,8 @@ def read_header(path: str) -> Header:
         has_nodata = MaskFlags.all_valid not in dataset.mask_flag_enums[0]
         size = PixelSize.of(*georeference(dataset), *dataset.shape)
         found = _format(dataset, dataset.count, dataset.dtypes[0])
-        return Header(height, width, found, has_nodata, _imaging(dataset, dataset.count, size))
+        return Header(
+            height, width, found, has_nodata, _imaging(dataset, list(dataset.indexes), size)
+        )
 
     return read_with(path, header, _DRIVERS, fetch(path))

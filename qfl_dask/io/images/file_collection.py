@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import Self, TypeVar
 
@@ -17,6 +17,7 @@ from dask.base import tokenize
 from dask.task_spec import Task
 
 from qfl_dask.errors import InputError
+from qfl_dask.inputs import note_inputs, note_listing
 from qfl_dask.io.images.collection import (
     DIMS,
     PIXEL_SIDES,
@@ -191,12 +192,18 @@ class FileCollection(ImageCollection):
             labels=np.array(folder_labels(list(found), sources), object),
             rows=np.arange(len(found)),
             origin=absolute("here"),
-        )
+        )._noted()
 
     @classmethod
     def listed_in(cls, manifest: str) -> Self:
+        note_inputs(manifest)
         files, labels = read_manifest(manifest)
-        return cls(manifest, files, labels, np.arange(len(files)), absolute(manifest))
+        return cls(manifest, files, labels, np.arange(len(files)), absolute(manifest))._noted()
+
+    def _noted(self) -> Self:
+        """The collection, whose files no output of this call may now replace."""
+        note_listing(partial(paths_of, self.origin, self.files))
+        return self
 
     @property
     def paths(self) -> list[str]:

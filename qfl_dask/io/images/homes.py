@@ -9,6 +9,7 @@ from typing import Any
 
 from qfl_dask.io.stores import record_of
 from qfl_dask.locations import Location, absolute, beside, is_url
+from qfl_dask.signatures import unsigned
 
 
 def _is_under(path: str, folder: str) -> bool:
@@ -72,6 +73,7 @@ def home_for(output: Location, paths: Sequence[str], origin: str, earlier: Home 
 
     `earlier` is the home that the output recorded, if it is there already.
     """
+    origin = unsigned(origin)
     if not isinstance(output, Path):
         return Home(origin=origin)
     own, local = _folder_of(output), [path for path in paths if not is_url(path)]

@@ -15,6 +15,7 @@ from qfl_dask.io.images.decoding import SUFFIXES
 from qfl_dask.io.tables import CLASS_COLUMNS, class_column, find_column, read_table
 from qfl_dask.kernels import Array
 from qfl_dask.locations import absolute, files_under, is_url, locate
+from qfl_dask.signatures import split_query
 
 Steps = tuple[str, ...]  # the folders from the common root to an image
 
@@ -83,7 +84,11 @@ def find_images(sources: Sequence[str]) -> dict[str, str]:
     found: dict[str, str] = {}
     for source in sources:
         names = list(_expand(source))
-        if len(sources) > 1 and names == [source] and not _is_image(Path(source).name):
+        if (
+            len(sources) > 1
+            and names == [source]
+            and not _is_image(Path(split_query(source)[0]).name)
+        ):
             continue  # a stray file that the shell's glob brought along
         if not names:
             raise InputError(f"{source} holds no images (files ending in {', '.join(SUFFIXES)}).")
@@ -109,12 +114,12 @@ def _below_groups(steps: dict[str, Steps], named_one_by_one: bool) -> dict[str, 
 
 
 def _as_path(absolute_name: str) -> Path:
-    return Path("/", absolute_name.replace("://", "/"))
+    return Path("/", split_query(absolute_name)[0].replace("://", "/"))
 
 
 def folder_labels(paths: Sequence[str], sources: Sequence[str]) -> list[str]:
     """The class of an image is the first folder on its path that sets it apart from the others."""
-    parents = [path.rpartition("/")[0] for path in paths]
+    parents = [split_query(path)[0].rpartition("/")[0] for path in paths]
     folders = {parent: _as_path(parent) for parent in set(parents)}
     root = Path(os.path.commonpath(list(folders.values())))
     is_folder = {_as_path(absolute(source)): locate(source).is_dir() for source in sources}

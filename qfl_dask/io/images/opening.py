@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from qfl_dask.errors import InputError
+from qfl_dask.inputs import guards_inputs
 from qfl_dask.io.images.array_collection import ArrayCollection
 from qfl_dask.io.images.collection import DIMS, ImageCollection
 from qfl_dask.io.images.file_collection import FileCollection
@@ -80,6 +81,7 @@ def as_collection(images: Images, fold: int | None = None) -> ImageCollection:
     raise InputError(f"Images must be paths or an array with axes {DIMS}, not {images!r:.60}.")
 
 
+@guards_inputs()
 def open_images(
     source: "PathLike | Sequence[PathLike]",
     *,

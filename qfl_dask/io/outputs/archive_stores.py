@@ -20,6 +20,7 @@ from qfl_dask.io.images.collection import (
     ImageParts,
     images_per_task,
     imaging_coords,
+    public_names,
 )
 from qfl_dask.io.images.decoding import Format
 from qfl_dask.io.images.file_collection import (
@@ -55,6 +56,7 @@ from qfl_dask.jobs.memory import TooLarge, room_for
 from qfl_dask.jobs.scratch import Columns
 from qfl_dask.kernels import Array
 from qfl_dask.locations import Location, digest, locate, stamp
+from qfl_dask.signatures import shown
 
 _STORE_TILE = 1024
 _SIZES = ("height", "width", "has_nodata")
@@ -85,7 +87,7 @@ def archive_store_job(
 
 def row_coords(archive: Archive, ledger: Ledger) -> dict[str, Any]:
     """The coordinates `file` and `label` of a store's rows, and `missing` if any row is."""
-    files = archive.files.copy()
+    files = public_names(archive.files)
     files[ledger.missing] = [x.encode(errors="replace").decode() for x in files[ledger.missing]]
     labels = archive.labels
     if labels.dtype == object and not all(isinstance(label, str) for label in set(labels)):
@@ -127,8 +129,8 @@ def _write_images(
 
 def _too_large(name: str) -> str:
     return (
-        f"{name} is so much larger than the other images that a store of them all would be mostly "
-        "padding. Cut it into tiles, or ingest it alone."
+        f"{shown(name)} is so much larger than the other images that a store of them all would "
+        "be mostly padding. Cut it into tiles, or ingest it alone."
     )
 
 

@@ -29,6 +29,7 @@ from qfl_dask.jobs.scheduling import n_threads
 from qfl_dask.jobs.scratch import Columns, Scratch
 from qfl_dask.kernels import Array
 from qfl_dask.locations import Location, absolute, digest, locate, side_by_side, stamp
+from qfl_dask.signatures import shown, unsigned
 
 Rows = TypeVar("Rows")
 
@@ -44,7 +45,7 @@ def note_columns(notes: Sequence[Note]) -> Columns:
     """The notes on some images, as the columns that a record keeps."""
     return {
         "stamp": np.array([note.stamp for note in notes], np.int64),
-        "problem": np.array([note.problem for note in notes], object),
+        "problem": np.array([shown(note.problem) for note in notes], object),
         "footprint_crs": np.array([note.footprint.crs for note in notes], object),
         "footprint": np.array([note.footprint.corners for note in notes]),
     }
@@ -54,7 +55,7 @@ def _digest_of_texts(*columns: Array) -> str:
     summary = hashlib.blake2b()
     for column in columns:
         for first in range(0, len(column), _AT_A_TIME):
-            summary.update(ascii(column[first : first + _AT_A_TIME].tolist()).encode())
+            summary.update(unsigned(ascii(column[first : first + _AT_A_TIME].tolist())).encode())
     return summary.hexdigest()
 
 

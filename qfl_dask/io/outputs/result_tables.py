@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 
 from qfl_dask.errors import AlreadyFinished, InputError
+from qfl_dask.io.images.collection import public_names
 from qfl_dask.io.images.homes import Home
 from qfl_dask.io.outputs.archives import Archive, Ledger, Summary
 from qfl_dask.io.outputs.receipts import Carrier, Receipt
@@ -155,7 +156,7 @@ def table_job(
     try:
         with writing(output, plan) as job:
             ledger = make(job, earlier if job.previous else None)
-            _write(job.target, archive.files, ledger.columns, show)
+            _write(job.target, public_names(archive.files), ledger.columns, show)
             receipt = np.array([str(Receipt(job.facts, _checksum(job.target)))], object)
             about = {"job": receipt, "home": np.array(json.dumps(home and vars(home)))}
             _ledger_of(job.target).write_bytes(bytes(pack(ledger.columns | about)))
