@@ -1,0 +1,1 @@
+"""What to label next, and the files and the page to label it in."""
