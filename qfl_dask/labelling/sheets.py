@@ -48,19 +48,20 @@ def pixel_table(
     grid = Grid.of(raster) or Grid(None, Affine.identity(), *raster.shape[-2:])
     x, y = grid.centres(np.asarray(rows), np.asarray(cols))
     crs = grid.crs.to_wkt() if grid.crs else None
-    centres = {"x": x, "y": y} | (_in_degrees(x, y, crs) if crs else {})
+    centres = {"x": x, "y": y} | in_degrees(x, y, crs)
     table = pd.DataFrame({"row": rows, "col": cols} | centres).round(_DECIMALS)
     table = table.assign(**{"class": NO_CLASS}, **{k: np.asarray(x) for k, x in columns.items()})
     table.attrs["crs"] = crs
     return table
 
 
-def _in_degrees(x: Array, y: Array, crs: str) -> dict[str, Array]:
+def in_degrees(x: Array, y: Array, crs: str | None) -> dict[str, Array]:
+    """The `lon` and `lat` of points, or nothing if their CRS does not say where on Earth they are."""
     from pyproj.exceptions import ProjError
 
     try:
-        lon, lat = transformer(crs, "EPSG:4326").transform(x, y, errcheck=True)
-    except ProjError:  # a local grid, or another planet's
+        lon, lat = transformer(crs or "", "EPSG:4326").transform(x, y, errcheck=True)
+    except ProjError:  # no CRS, a local grid, or another planet's
         return {}
     return {"lon": lon, "lat": lat}
 
@@ -68,13 +69,13 @@ def _in_degrees(x: Array, y: Array, crs: str) -> dict[str, Array]:
 def _write_points(table: pd.DataFrame, target: Location) -> None:
     import geopandas
 
-    has_places = "x" in table
-    points = geopandas.points_from_xy(table["x"], table["y"]) if has_places else [None] * len(table)
+    points = geopandas.points_from_xy(table["x"], table["y"])
+    points[table["x"].isna().to_numpy()] = None
     frame = geopandas.GeoDataFrame(table, geometry=points, crs=table.attrs.get("crs"))
     with tempfile.TemporaryDirectory(prefix="qfl-") as folder, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "'crs' was not provided")
         draft = f"{folder}/points.gpkg"  # GDAL reads meanings into brackets and marks in a name
-        frame.to_file(draft, layer=target.stem, geometry_type="Point")
+        frame.to_file(draft, index=False, layer=target.stem, geometry_type="Point")
         shutil.move(draft, str(target))
 
 

@@ -1,0 +1,48 @@
+"""`qfl suggest`"""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import qfl_dask as qfl
+from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing
+from qfl_dask.cli.label_flags import DEFAULT_LABELS, LabelFlags
+from qfl_dask.cli.outputs import Destination
+from qfl_dask.cli.raster_flags import DEFAULT_READING, Reading
+
+
+def suggest(
+    model: Annotated[str, Parameter(help="What `scenes train` or `pixels train` wrote.")],
+    inputs: Annotated[
+        list[str], Parameter(help="One raster; or images, folders of them or a feature store.")
+    ],
+    /,
+    *,
+    destination: Destination,
+    count: Annotated[int, Parameter(help="How many to pick.")] = 20,
+    random_state: Annotated[
+        int, Parameter(name="--seed", help="The seed of the sample that is picked from.")
+    ] = 0,
+    trusted: Annotated[str, Parameter(help="As for `predict`.", show_default=False)] = "",
+    labelling: LabelFlags = DEFAULT_LABELS,
+    reading: Reading = DEFAULT_READING,
+    computing: Computing = DEFAULT_COMPUTING,
+) -> None:
+    """Pick the pixels or images to label next: as a .gpkg, a .csv, or an .html page to click on."""
+    with computing.session():
+        table = qfl.suggest(
+            model,
+            inputs if reading == DEFAULT_READING else reading.rasters(inputs),
+            labels=labelling.labels,
+            label_options=labelling.options,
+            count=count,
+            random_state=random_state,
+            trusted=trusted.split(","),
+            **vars(destination),
+        )
+    things = "image(s)" if "file" in table else "pixel(s)"
+    shortfall = " No others were found without a label." if len(table) < count else ""
+    print(f"Wrote {destination.path}: {len(table):,} {things} to label.{shortfall}")
+    is_page = destination.path.lower().endswith(".html")
+    step = "Open it in a browser, and save the labels" if is_page else "Fill in its column 'class'"
+    print(f"{step}. Then train again, with that file as one more --labels.")
