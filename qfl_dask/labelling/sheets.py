@@ -56,7 +56,7 @@ def pixel_table(
 
 
 def in_degrees(x: Array, y: Array, crs: str | None) -> dict[str, Array]:
-    """The `lon` and `lat` of points, or nothing if their CRS does not say where on Earth they are."""
+    """The `lon` and `lat` of points, or nothing if their CRS does not place them on Earth."""
     from pyproj.exceptions import ProjError
 
     try:

@@ -1,8 +1,8 @@
 """`suggest`: the pixels or images that a model would learn most from."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -17,6 +17,7 @@ from qfl_dask.io.rasters.opening import open_stored
 from qfl_dask.io.rasters.raster_lists import RasterList, open_rasters
 from qfl_dask.io.stores import read_record
 from qfl_dask.io.tables import is_table, read_table
+from qfl_dask.jobs.notices import notify
 from qfl_dask.labelling.chips import pixel_views
 from qfl_dask.labelling.page import CANNOT_TELL, Classes, View
 from qfl_dask.labelling.selection import MOST_SUGGESTIONS, choose, reasons
@@ -25,11 +26,10 @@ from qfl_dask.loading import load
 from qfl_dask.locations import PathLike, as_paths, digest, is_path, locate, suffix_of
 from qfl_dask.signatures import unsigned
 
-_log = logging.getLogger("qfl_dask")
 
-
-class _Request(NamedTuple):
-    labels: list[Any]
+@dataclass(frozen=True)
+class _Request:
+    labels: Any
     label_options: Mapping[str, Any]
     count: int
     seed: list[int]
@@ -43,10 +43,11 @@ class _Sheet(NamedTuple):
     title: str
 
 
-def _passed_over(labels: Sequence[Any], columns: list[str]) -> pd.DataFrame:
+def _passed_over(labels: Any, columns: list[str]) -> pd.DataFrame:
     """These columns, as text, of the rows that were answered "cannot tell" on a page."""
     found = [pd.DataFrame(columns=columns)]
-    for path in filter(is_table, filter(is_path, labels)):
+    sources = labels if isinstance(labels, list | tuple) else [labels]
+    for path in filter(is_table, filter(is_path, sources)):
         with suppress(InputError):  # a table with no notes is not from a page
             table = read_table(path, ["note"])
             found.append(table[table.get("note") == CANNOT_TELL].reindex(columns=columns).dropna())
@@ -70,7 +71,7 @@ def _for_raster(model: Any, inputs: Any, request: _Request) -> _Sheet:
 
     model.require_probabilities()
     raster, labels = _only_raster(inputs), None
-    if request.labels:
+    if request.labels is not None:
         labels = open_labels(request.labels, like=raster, **request.label_options)
     passed_over = _passed_over(request.labels, ["row", "col"]).to_numpy(float)
     places, candidates = pixel_candidates(
@@ -78,7 +79,8 @@ def _for_raster(model: Any, inputs: Any, request: _Request) -> _Sheet:
     )
     chosen = choose(candidates, request.count)
     classes = [model.class_names_.get(number, number) for number in model.classes_.tolist()]
-    table = pixel_table(raster, *places[chosen].T, {"why": reasons(candidates, chosen, classes)})
+    rows, cols = places[chosen].T
+    table = pixel_table(raster, rows, cols, {"why": reasons(candidates, chosen, classes)})
     views = pixel_views(raster, table) if request.suffix == ".html" else ()
     return _Sheet(table, classes, views, "What is at the marked pixel?")
 
@@ -91,12 +93,11 @@ def _for_archive(model: Any, inputs: Any, request: _Request) -> _Sheet:
     if others := request.label_options.keys() - {"field"}:
         raise InputError(f"`{min(others)}` of `open_labels` is for the labels of a raster.")
     images, classes = as_image_rows(inputs), model.classes_.tolist()
-    given = request.labels[0] if len(request.labels) == 1 else request.labels or None
-    labels = labels_of(images, given, request.label_options.get("field"))
+    labels = labels_of(images, request.labels, request.label_options.get("field"))
     if labels.shape != (len(images),):
         raise InputError(f"{len(images):,} images need as many labels, not {labels.size:,}.")
     is_labelled = pd.Series(labels).fillna(NO_CLASS).to_numpy() != NO_CLASS
-    if not request.labels:  # a folder that is named for a site or a date is no label
+    if request.labels is None:  # a folder that is named for a site or a date is no label
         is_labelled &= pd.Series(labels).astype(str).isin(list(map(str, classes))).to_numpy()
     files = pd.Series(images.files).astype(str).map(unsigned)
     is_passed_over = files.isin(_passed_over(request.labels, ["file"])["file"]).to_numpy()
@@ -104,7 +105,7 @@ def _for_archive(model: Any, inputs: Any, request: _Request) -> _Sheet:
         model, images, is_labelled, is_labelled | is_passed_over, request.seed
     )
     if problems := sample.problems:
-        _log.warning(f"{len(problems):,} unreadable image(s) were passed over. {problems[0]}")
+        notify(f"{len(problems):,} unreadable image(s) were passed over. {problems[0]}")
     chosen = choose(sample.candidates, request.count)
     rows, why = sample.rows[chosen], reasons(sample.candidates, chosen, classes)
     table = pd.DataFrame({"file": files[rows], "class": NO_CLASS, "why": why})
@@ -152,13 +153,12 @@ def suggest(
         model = load(model, trusted=trusted)
     if not hasattr(model, "classify") or not hasattr(model, "classes_"):
         raise InputError(f"`model` must be a fitted classifier of qfl, not {type(model).__name__}.")
-    sources = (
-        [] if labels is None else list(labels) if isinstance(labels, list | tuple) else [labels]
-    )
+    is_lone = isinstance(labels, list | tuple) and len(labels) == 1
+    labels = labels[0] if is_lone else labels
     options = {name: x for name, x in (label_options or {}).items() if x is not None}
     # Each round has a new model, and so looks at a new sample.
     seed = [random_state, digest(model.fingerprint) % 2**64]
-    request = _Request(sources, options, count, seed, suffix_of(path or ""))
+    request = _Request(labels, options, count, seed, suffix_of(path or ""))
     pick = _for_archive if hasattr(model, "classify_windows") else _for_raster
     with nullcontext() if path is None else staged(path, None, overwrite) as target:
         sheet = pick(model, inputs, request)

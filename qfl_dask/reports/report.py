@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 from qfl_dask.errors import InputError
 from qfl_dask.io.outputs.staging import staged
 from qfl_dask.locations import PathLike, suffix_of
+from qfl_dask.signatures import unsigned
 from qfl_dask.version import __version__
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ Plates: TypeAlias = Iterator[tuple[str, Plate]]  # by title
 
 
 def as_json(figures: Mapping[str, Any]) -> str:
-    return json.dumps(figures, indent=2) + "\n"
+    return unsigned(json.dumps(figures, indent=2)) + "\n"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,9 +79,10 @@ class Report(Mapping[str, Any]):
 
         loader = jinja2.PackageLoader(__package__, ".")
         template = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
-        return template.get_template("page.html").render(
+        page = template.get_template("page.html").render(
             report=self, whole=whole, job=job, svg=svg, version=__version__
         )
+        return unsigned(page)
 
     def _repr_html_(self) -> str:
         return self.page(whole=False)
