@@ -14,6 +14,13 @@ from qfl_dask.features.quaternion.parameters import Basis, ZScore
 from qfl_dask.presets import preset
 
 
+def is_feature_store(images: list[str]) -> bool:
+    from qfl_dask.io.stores import store_type_of
+    from qfl_dask.locations import locate
+
+    return store_type_of(locate(images[0])) == "features"
+
+
 @Parameter(name="*", group="Feature learning")
 @dataclass(frozen=True, kw_only=True)
 class FeatureFlags:
@@ -95,11 +102,8 @@ class FeatureFlags:
 
     def classifier(self, images: list[str], codebook: str | None, **params: Any) -> Any:
         """The `SceneClassifier` for these inputs, on the given codebook or a store's own."""
-        from qfl_dask.io.stores import store_type_of
-        from qfl_dask.locations import locate
-
         features, has_flags = None, self.preset or self._changes()
-        if codebook or (has_flags and store_type_of(locate(images[0])) == "features"):
+        if codebook or (has_flags and is_feature_store(images)):
             features = self._fitted_features(codebook or images[0])
         elif has_flags:
             features = self.features_to_learn()

@@ -16,7 +16,7 @@ from qfl_dask.cli.outputs import (
     Update,
     report_archive,
 )
-from qfl_dask.cli.scene_flags import DEFAULT_FLAGS, FeatureFlags
+from qfl_dask.cli.scene_flags import DEFAULT_FLAGS, FeatureFlags, is_feature_store
 from qfl_dask.errors import AlreadyFinished, InputError
 
 app = App(name="scenes", help="Tag collections of images with learned quaternion features.")
@@ -54,7 +54,7 @@ def learn(
 ) -> None:
     """Learn a codebook from images. No labels are needed."""
     features = flags.features_to_learn().set_params(device=computing.device)
-    with computing.session():
+    with computing.session(on_device=True):
         if not features.fit_to(images, **vars(destination), scratch=computing.scratch):
             raise AlreadyFinished(destination.path)
     print(f"Wrote {destination.path}: a codebook for {features.codebook_.n_features:,} features.")
@@ -74,7 +74,7 @@ def encode(
     from qfl_dask.features.quaternion.extractors import load_extractor
 
     features = load_extractor(codebook).set_params(device=computing.device)
-    with computing.session():
+    with computing.session(on_device=True):
         summary = features.transform_to(
             images, **vars(destination), update=update, scratch=computing.scratch
         )
@@ -100,7 +100,7 @@ def train(
 
     model = flags.classifier(images, codebook, C=cost, device=computing.device)
     options = {"y": labels, "field": label_field, "fold": fold, "scratch": computing.scratch}
-    with computing.session():
+    with computing.session(on_device=not is_feature_store(images)):
         if not model.fit_to(images, **vars(destination), **options):
             raise AlreadyFinished(destination.path)
     print(
@@ -128,7 +128,7 @@ def evaluate(
 ) -> None:
     """Measure accuracy on random splits into training and test images."""
     model = flags.classifier(images, codebook, C=cost, device=computing.device)
-    with computing.session():
+    with computing.session(on_device=not is_feature_store(images)):
         result = qfl.evaluate_scenes(
             images,
             labels,

@@ -50,7 +50,8 @@ class PixelSize(NamedTuple):
 
     def __str__(self) -> str:
         across, down = (f"{float(f'{side:.3g}'):g}" for side in self)
-        return f"{across} m" if across == down else f"{across}×{down} m"
+        is_square = math.isclose(*self, rel_tol=0.02)
+        return f"{across} m" if is_square else f"{across}×{down} m"
 
     def zoom_to(self, wanted: "PixelSize") -> tuple[float, float] | None:
         """How many wanted pixels fit in one of these, across and down. None if about one does."""

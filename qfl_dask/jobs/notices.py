@@ -1,13 +1,13 @@
 """Telling the user what a task did of its own accord, from wherever the task runs."""
 
 import logging
-import sys
 from time import monotonic
 
 from qfl_dask.jobs.workers import is_worker
 from qfl_dask.signatures import shown
 
 _LULL_SECONDS = 60
+_STDERR = 2
 
 _last_met: dict[object, float] = {}
 
@@ -25,6 +25,7 @@ def notify(message: str, topic: object = None) -> None:
     if is_worker():
         import distributed
 
-        distributed.print(message, file=sys.stderr)
+        # As `distributed.print`, without the worker's own copy, which may reach the same terminal.
+        distributed.get_worker().log_event("print", {"args": (message,), "file": _STDERR})
     else:
         logging.getLogger("qfl_dask").warning("%s", message)

@@ -10,6 +10,7 @@ from rasterio import Affine
 from rasterio.enums import ColorInterp
 
 import qfl_dask as qfl
+from qfl_dask.cli.scene_flags import FeatureFlags
 from qfl_dask.features.quaternion.moment_codebook import MomentCodebook
 from qfl_dask.io.images import file_collection
 from qfl_dask.io.pixel_sizes import PixelSize
@@ -197,6 +198,13 @@ def test_ingest_leaves_out_an_image_that_all_others_would_be_padded_to(tmp_path,
     stored = qfl.open_images(tmp_path / "i.zarr")
     assert "long.tif is so much larger" in problem
     np.testing.assert_array_equal(stored[~stored.missing.values], list(IMAGES.values()))
+
+
+def test_a_flag_that_switches_the_method_says_so(capsys):
+    assert isinstance(FeatureFlags(stride=2).features_to_learn(), qfl.QuaternionFeatures)
+    assert "--stride belongs to --preset paper" in capsys.readouterr().err
+    FeatureFlags(preset="paper", stride=2).features_to_learn()
+    assert not capsys.readouterr().err
 
 
 def test_a_project_folder_updates_wherever_it_moves(trained, tmp_path, monkeypatch):
