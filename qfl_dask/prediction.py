@@ -211,7 +211,7 @@ def predict(
     layers : more layers for each map, by name. Each is a function of what `classify` gives.
     min_confidence : below this probability, the result is "unclassified".
     window, step : map rasters with a scene model, in windows of this side and this far apart.
-    zarr_format : of a map. GDAL before 3.11 needs 2.
+    zarr_format : of a map. GDAL reads both; zarr-python before 3 needs 2.
     map_format : of the maps in a folder.
     device : where a scene model encodes. "auto" is the model's own.
     overwrite : replace an output that was made from something else.

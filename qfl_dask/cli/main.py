@@ -70,7 +70,7 @@ class ResultFlags:
     step: int | None = None
     """The pixels between windows, and the side of a cell of the map. Default: the window."""
     zarr_format: Literal[2, 3] = 3
-    """Of a map. GDAL before 3.11 needs 2."""
+    """Of a map. GDAL reads both; zarr-python before 3 needs 2."""
     map_format: Literal["tif", "zarr"] = "tif"
     """Of the maps in a folder."""
 

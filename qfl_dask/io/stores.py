@@ -1,17 +1,20 @@
 """What every qfl store shares: zarr, with a JSON record that is marked complete last."""
 
 import json
+import warnings
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from gzip import BadGzipFile
 from typing import Any, Literal, TypeAlias
 
 import dask.array as da
 import numpy as np
 import xarray as xr
 import zarr
-from zarr.codecs import BloscCodec, Crc32cCodec
+from zarr.codecs import BloscCodec, Crc32cCodec, GzipCodec
 
 from qfl_dask.errors import InputError, ReadError
 from qfl_dask.inputs import note_inputs
@@ -27,6 +30,7 @@ from qfl_dask.locations import (
     is_url,
     locate,
     remove,
+    write_whole,
     zarr_store,
 )
 
@@ -45,8 +49,13 @@ _SIGNS_OF_DAMAGE = (
     RuntimeError,
     TypeError,
     ValueError,
+    BadGzipFile,
+    zlib.error,
 )
 _ROWS_A_CHUNK = 1 << 16
+
+# A map has a file for older GDAL, and viewers add their own. `catch_warnings` is not thread-safe.
+warnings.filterwarnings("ignore", r"Object at (\.zmetadata|pam\.aux\.xml) is not recognized")
 
 
 @contextmanager
@@ -107,6 +116,15 @@ def open_group(path: Location, mode: Literal["r", "r+"] = "r") -> zarr.Group:
     return zarr.open_group(zarr_store(path, mode == "r"), mode=mode, use_consolidated=False)
 
 
+def consolidate(path: Location) -> None:
+    """Copy each array's metadata into the root of a format 3 store, where xarray looks first."""
+    root = json.loads((path / "zarr.json").read_bytes())
+    names = open_group(path).array_keys()
+    arrays = {name: json.loads((path / name / "zarr.json").read_bytes()) for name in sorted(names)}
+    root["consolidated_metadata"] = {"kind": "inline", "must_understand": False, "metadata": arrays}
+    write_whole(path / "zarr.json", json.dumps(root, indent=2).encode())
+
+
 def unfinished_record(store_type: str) -> dict[str, Any]:
     return {"kind": store_type, "format": FORMAT_VERSION, "complete": False}
 
@@ -125,14 +143,22 @@ def new_store(
     group.attrs.put({"qfl": record | {"complete": True}})
 
 
-def write_small(path: Location, dataset: xr.Dataset) -> None:
+def _layout_for_gdal(group: zarr.Group) -> dict[str, Any]:
+    """Chunks that every GDAL reads: deflated, whose checksum shows damage, named as in format 2."""
+    if group.metadata.zarr_format == 2:
+        return {"compressors": [{"id": "zlib", "level": 1}]}
+    keys = {"name": "v2", "configuration": {"separator": "."}}
+    return {"compressors": [GzipCodec(level=1)], "chunk_key_encoding": keys}
+
+
+def write_small(path: Location, dataset: xr.Dataset, for_gdal: bool = False) -> None:
     """Write coordinates, and other variables that fit in memory."""
     group = open_group(path, "r+")
     dataset = dataset.drop_encoding().assign_attrs(qfl=group.attrs["qfl"])
+    codecs = _layout_for_gdal(group) if for_gdal else {}
     encoding = {
-        name: {"chunks": (min(len(x), _ROWS_A_CHUNK), *x.shape[1:])}
+        name: codecs | ({"chunks": (min(len(x), _ROWS_A_CHUNK), *x.shape[1:])} if x.ndim else {})
         for name, x in dataset.variables.items()
-        if x.ndim
     }
     for name in dataset.variables.keys() & set(group.keys()):  # from an interrupted run
         remove(path / str(name))
@@ -154,18 +180,20 @@ def create_array(
         group.create_array(name, shape=like.shape, dtype=like.dtype, chunks=chunks, **options)
 
 
-def create_variable(group: zarr.Group, array: xr.DataArray, chunks: tuple[int, ...]) -> None:
+def create_variable(
+    group: zarr.Group, array: xr.DataArray, chunks: tuple[int, ...], for_gdal: bool = False
+) -> None:
     """Create an empty array that xarray opens with its coordinates, once those are written."""
     dims = [str(dim) for dim in array.dims]
     names = " ".join(str(name) for name in array.coords if name not in array.dims)
     attributes = array.attrs | {"coordinates": names}
     options: dict[str, Any] = {"dimension_names": dims}
-    if group.metadata.zarr_format == 2:  # for older GDAL, which may lack Blosc too
-        options = {"compressors": {"id": "zlib", "level": 1}}
-        options["fill_value"] = attributes.get(
-            "nodata", np.nan if array.dtype.kind == "f" else None
-        )
-        attributes["_ARRAY_DIMENSIONS"] = dims
+    if group.metadata.zarr_format == 2:
+        options, attributes["_ARRAY_DIMENSIONS"] = {}, dims
+    if for_gdal:
+        options |= _layout_for_gdal(group)
+    # GDAL takes the fill value for nodata. Only format 2 may go without one.
+    options["fill_value"] = attributes.get("nodata", np.nan if array.dtype.kind == "f" else None)
     create_array(group, str(array.name), array, chunks, attributes=attributes, **options)
 
 

@@ -45,7 +45,7 @@ def doomed(here):
         result = subprocess.run(words, capture_output=True, text=True, **options)
         assert "Traceback" not in result.stderr, result.stderr
         result.files = log.read_text().splitlines()
-        result.blocks = [x for x in result.files if re.search(r"\.npz$|/(map|cube)/c/", x)]
+        result.blocks = [x for x in result.files if re.search(r"\.npz$|/(map|cube)/(c/|\d)", x)]
         log.unlink()
         return result
 

@@ -1,6 +1,5 @@
 """Writing maps and cubes, as cloud-optimised GeoTIFFs or as zarr stores."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,6 +12,7 @@ import xarray as xr
 from qfl_dask.errors import InputError
 from qfl_dask.inputs import guards_inputs
 from qfl_dask.io.classes import UNCLASSIFIED
+from qfl_dask.io.outputs.gdal_zarr import finish_for_gdal, flag_meanings
 from qfl_dask.io.outputs.geotiff import TIFF, write_cog
 from qfl_dask.io.outputs.receipts import Facts, Receipt
 from qfl_dask.io.outputs.staging import Job, Output, Plan, facts_of, writing
@@ -74,20 +74,19 @@ def _chunks(layer: xr.DataArray, layers: Layers) -> tuple[int, ...]:
     return (*layer.shape[:-2], *(min(length, side) for length in layer.shape[-2:]))
 
 
-def _stored(layer: xr.DataArray, name: str, zarr_format: ZarrFormat) -> xr.DataArray:
+def _stored(layer: xr.DataArray, name: str) -> xr.DataArray:
     """A layer with the attributes that the CF conventions ask for."""
     attrs: dict[str, Any] = {x: layer.attrs[x] for x in [GIVEN_SCALE] if x in layer.attrs}
     if (nodata := nodata_of(layer)) is not None and not np.isnan(nodata):
-        attrs["nodata"] = np.asarray(nodata).item()
+        attrs["nodata"] = np.asarray(nodata).astype(layer.dtype).item()
     if grid := Grid.of(layer):
         layer = grid.attach(layer)
         attrs["grid_mapping"] = layer.rio.grid_mapping
-        if grid.crs and zarr_format == 2:
+        if grid.crs:
             attrs["_CRS"] = {"wkt": grid.crs.to_wkt()}  # where GDAL looks
     names = layer.attrs.get("class_names", {})
     if name == "map" and (ids := sorted({*layer.attrs.get("classes", ()), *names})):
-        words = (re.sub(r"\s+", "_", names.get(number, str(number))) for number in ids)
-        attrs |= {"flag_values": ids, "flag_meanings": " ".join(words)}
+        attrs |= {"flag_values": ids, "flag_meanings": flag_meanings(ids, names)}
         attrs |= {"class_names": {str(number): text for number, text in names.items()}}
     return xr.DataArray(layer.data, layer.coords, layer.dims, name, attrs)
 
@@ -95,13 +94,16 @@ def _stored(layer: xr.DataArray, name: str, zarr_format: ZarrFormat) -> xr.DataA
 def _write_store(
     job: Job, store_type: StoreType, layers: Layers, zarr_format: ZarrFormat, title: str
 ) -> None:
-    stored = {name: _stored(layer, name, zarr_format) for name, layer in layers.items()}
-    with new_store(job.target, store_type, zarr_format) as (group, _):
-        write_small(job.target, xr.Dataset(stored).coords.to_dataset())
+    stored = {name: _stored(layer, name) for name, layer in layers.items()}
+    is_map = store_type == "map"
+    with new_store(job.target, store_type, zarr_format, plan=int(is_map)) as (group, _):
+        write_small(job.target, xr.Dataset(stored).coords.to_dataset(), is_map)
         for layer in stored.values():
-            create_variable(group, layer, _chunks(layer, layers))
+            create_variable(group, layer, _chunks(layer, layers), is_map)
         write_blocks(job.target, {name: x.data for name, x in stored.items()}, job.scratch, title)
         job.claim.require()
+        if is_map and zarr_format == 3:
+            finish_for_gdal(job.target, list(layers))
 
 
 def layer_files(path: Location, layers: Iterable[str]) -> list[Location]:

@@ -8,13 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from qfl_dask.io.stores import open_group, record_of
+from qfl_dask.io.stores import consolidate, open_group, record_of
 from qfl_dask.locations import Location, digest, files_under, remove
 
 Facts: TypeAlias = dict[str, int]  # digests of what an output depends on
 
 _ROOT_FILES = ("zarr.json", ".zattrs")
-_CLUTTER = re.compile(r"(^|/)(\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini)$")
+_CLUTTER = re.compile(r"(^|/)(\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini|pam\.aux\.xml)$")
 _UNREADABLE = FileNotFoundError, EOFError, LookupError, TypeError, ValueError, zipfile.BadZipFile
 
 
@@ -72,3 +72,5 @@ def seal(store: Location, facts: Facts | None) -> None:
             remove(store / name)
     receipt = json.loads(str(Receipt(facts, _file_sizes(store))))
     open_group(store, "r+").attrs["qfl"] = record_of(store) | {"job": receipt}
+    if (store / ".zmetadata").exists():  # which zarr would warn of, if it had to list the store
+        consolidate(store)

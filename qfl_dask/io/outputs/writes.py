@@ -73,14 +73,14 @@ def write_blocks(
 
 
 def _count_in(array: Any, window: tuple[slice, slice], values: Sequence[Any]) -> list[int]:
-    block = array[window]
+    block = array[(..., *window)]
     return [int(np.count_nonzero(block == value)) for value in values]
 
 
 def count_values(store: Location, name: str, values: Sequence[Any]) -> list[int]:
-    """How often each value comes in a finished (y, x) array of a store."""
+    """How often each value comes in a finished (..., y, x) array of a store."""
     array: Any = open_group(store)[name]
-    if len(squares := Tiling(array.shape[0], array.shape[1], _COUNTED_SIDE)) == 1:
+    if len(squares := Tiling(array.shape[-2], array.shape[-1], _COUNTED_SIDE)) == 1:
         return _count_in(array, np.s_[:, :], values)
 
     def task(number: int) -> Task:
