@@ -9,6 +9,7 @@ import xarray as xr
 
 import qfl_dask as qfl
 from qfl_dask.errors import InputError
+from qfl_dask.inputs import guards_inputs
 from qfl_dask.io.band_layouts import band_names
 from qfl_dask.io.classes import NO_CLASS
 from qfl_dask.io.images.array_collection import ArrayCollection, image_coordinate
@@ -19,7 +20,8 @@ from qfl_dask.io.outputs.staging import staged
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.opening import VECTOR_SUFFIXES, is_raster
 from qfl_dask.io.rasters.raster_lists import as_texts, open_rasters
-from qfl_dask.io.rasters.values import nodata_of
+from qfl_dask.io.rasters.spectra import FILL_BORDER
+from qfl_dask.io.rasters.values import as_stored, nodata_of, stored_dtype
 from qfl_dask.io.stores import read_small, record_of
 from qfl_dask.kernels import Array
 from qfl_dask.locations import PathLike, locate, suffix_of
@@ -56,11 +58,15 @@ def _images(path: str | list[str]) -> dict[str, Any]:
 
 
 def _raster(cube: xr.DataArray) -> dict[str, Any]:
+    cube = as_stored(cube)
     bands, height, width = cube.shape
     found = {"kind": "raster", "height": height, "width": width, "bands": bands}
-    found |= {"dtype": cube.dtype.name, "crs": cube.rio.crs.to_string() if cube.rio.crs else None}
+    found["dtype"] = stored_dtype(cube).name
+    found["crs"] = cube.rio.crs.to_string() if cube.rio.crs else None
     if (nodata := nodata_of(cube)) is not None:
         found["nodata"] = "NaN" if np.isnan(nodata) else float(nodata)
+    if FILL_BORDER in cube.attrs:
+        found[FILL_BORDER] = cube.attrs[FILL_BORDER]
     if grid := Grid.of(cube):
         found["transform"] = list(map(float, grid.transform[:6]))
     if "wavelength" in cube.coords:
@@ -106,12 +112,13 @@ def _as_png(paths: list[str], reading: dict[str, Any], found: dict[str, Any]) ->
         return pictures.filters(qfl.load(paths[0])).rendered("png")
     if found["kind"] != "raster":
         raise InputError(f"{paths[0]} holds {found['kind']}. Only rasters and codebooks are drawn.")
-    cube = open_rasters(paths, **reading).only()
+    cube = as_stored(open_rasters(paths, **reading).only())
     is_map = len(cube) == 1 and ("class_names" in found or cube.dtype == np.uint8)
     is_map = is_map and len(np.unique(thinned(cube))) <= _MOST_CLASSES
     return (pictures.maps(cube) if is_map else pictures.imagery(cube)).rendered("png")
 
 
+@guards_inputs("json_file", "picture")
 def info(
     paths: "PathLike | Sequence[PathLike]",
     *,

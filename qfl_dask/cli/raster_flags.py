@@ -56,7 +56,7 @@ class Reading:
     band_names: str | None = None
     """Names for the bands, by which a model finds its own."""
     nodata: float | None = None
-    """A fill value that the file does not declare."""
+    """A fill value that the file does not declare. With nan, a black border is data."""
     scale: float | None = None
     """A factor for the values, after any that the file declares."""
     offset: float | None = None
@@ -69,6 +69,8 @@ class Reading:
     """The mask's values that make a pixel nodata, such as 3,8,9."""
     mask_bits: str | None = None
     """The mask's bits, from 0, that make a pixel nodata."""
+    mask_band: str | None = None
+    """The band or bands to read in a mask that has several, such as 1 or cloud,shadow."""
     bounds: Annotated[
         list[float] | None,
         Parameter(converter=_four_numbers, consume_multiple=True, show_default=False),
@@ -81,6 +83,7 @@ class Reading:
         parsed = {
             "bands": _bands(self.bands),
             "band_names": _listed(self.band_names),
+            "mask_band": _bands(self.mask_band),
             "mask_values": _integers(self.mask_values, "--mask-values"),
             "mask_bits": _integers(self.mask_bits, "--mask-bits"),
         }

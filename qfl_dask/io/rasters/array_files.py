@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from qfl_dask.errors import InputError, few, require_choice
-from qfl_dask.io.rasters.lazy_files import Reader, chunk_shape, lazy_array
+from qfl_dask.io.rasters.lazy_files import READER, Reader, chunk_shape, lazy_array
 from qfl_dask.io.rasters.spectra import GOOD_BAND_NAMES, WAVELENGTH_NAMES, nanometres
 from qfl_dask.io.stores import reading
 from qfl_dask.kernels import Array
@@ -23,6 +23,10 @@ DIMS = ("band", "y", "x")
 BANDS_LAST = ("y", "x", "band")
 
 _LAYOUTS = {"first": DIMS, "middle": ("y", "band", "x"), "last": BANDS_LAST}
+
+
+def _elongation(height: int, width: int) -> float:
+    return max(height, width) / max(min(height, width), 1)
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,7 @@ class Wanted:
     def dims(
         self, source: str, shape: tuple[int, ...], n_bands: int | None = None, usual: bool = False
     ) -> tuple[str, ...]:
-        """Name the axes of a bare array. If in doubt, `usual` puts the bands last."""
+        """Name the axes of a bare array. If in doubt, `usual` chooses, and does not refuse."""
         if len(shape) not in (2, 3):
             raise InputError(f"{source} must have two or three axes, not the shape {shape}.")
         if len(shape) == 2:
@@ -75,8 +79,11 @@ class Wanted:
             return DIMS if first == n_bands else BANDS_LAST
         if first != middle == last:
             return DIMS
-        if usual or first == middle or last < min(first, middle):
+        if first == middle or last < min(first, middle):
             return BANDS_LAST
+        if usual:  # rasterio's order only if it makes a much squarer image
+            is_squarer = 2 * _elongation(middle, last) <= _elongation(first, middle)
+            return DIMS if first < min(middle, last) and is_squarer else BANDS_LAST
         raise InputError(
             f"{source} has the shape {shape}. Say which of those are bands with "
             "`band_axis`: first, middle or last."
@@ -101,7 +108,16 @@ class Stored:
         in_cube_order = chunk_shape(source, shape, block, self.dtype.itemsize)
         chunks = tuple(in_cube_order[DIMS.index(dim)] for dim in names)
         data = lazy_array(source, self.read, self.shape, self.dtype, chunks, *identity)
-        return xr.DataArray(data, dims=dims)
+        array = xr.DataArray(data, dims=dims)
+        array.encoding[READER] = partial(_read_as_cube, self.read, names)
+        return array
+
+
+def _read_as_cube(read: Reader, dims: list[str], where: tuple[slice, ...]) -> Array:
+    """Read these (band, y, x) from an array whose axes are in the order of `dims`."""
+    block = read(tuple(where[DIMS.index(dim)] for dim in dims))
+    block = block.transpose([dims.index(dim) for dim in DIMS if dim in dims])
+    return block if "band" in dims else block[None]
 
 
 def _vector(arrays: Mapping[str, Stored], names: re.Pattern[str]) -> Array | None:

@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -13,118 +13,37 @@ import zarr
 
 from qfl_dask.errors import InputError, few
 from qfl_dask.io.rasters.array_files import Stored, Wanted
-from qfl_dask.io.rasters.spectra import GOOD_BAND_NAMES, WAVELENGTH_NAMES, nanometres
+from qfl_dask.io.rasters.conventions import axis_names, is_degrees, long_dims, with_usual_names
+from qfl_dask.io.rasters.lazy_files import READER, Reader
+from qfl_dask.io.rasters.spectra import GOOD_BAND_NAMES, WAVELENGTH_NAMES
 from qfl_dask.io.rasters.stacking import join_bands
 from qfl_dask.io.rasters.values import with_cf_nodata
 from qfl_dask.io.stores import read_chunk, reading
 from qfl_dask.kernels import Array
 from qfl_dask.locations import Location, absolute, file_stamp, local_copy, stamp, zarr_store
 
-_AXES = {
-    "y": re.compile(
-        "yc?|lat(itude)?|northing|rows?|lines?|downtrack|height|projection_y_.*|degrees?_n.*", re.I
-    ),
-    "x": re.compile(
-        "xc?|lon(gitude)?|easting|col(umn)?s?|samples?|crosstrack|width|projection_x_.*"
-        "|degrees?_e.*",
-        re.I,
-    ),
-}
 _NO_BAND = re.compile("scl|qa.*|.*(mask|quality|flags?)|labels?|class(es)?", re.IGNORECASE)
-_GRID_MAPPING = "spatial_ref"
-_DEGREES = {"units": "degrees_"}
-_BAND = re.compile(f"bands?|channels?|{WAVELENGTH_NAMES.pattern}", re.IGNORECASE)
 _DECODING: dict[str, Any] = {"decode_coords": "all", "decode_times": False, "mask_and_scale": False}
+_UNDECODED = _DECODING | {"decode_coords": False, "decode_timedelta": False}
 _ONE_READER = threading.Lock()  # xarray shares a file among those who open it, and any may close it
 
 MakeLazy = Callable[[Any, xr.DataArray], xr.DataArray]
 
 
-def _axis_of(array: xr.DataArray, name: Hashable) -> str | None:
-    """Whether a dimension is "y" or "x", by its CF attributes or else by its name."""
-    attrs = array.coords[name].attrs if name in array.coords else {}
-    hints = [str(attrs.get(key, "")) for key in ("axis", "standard_name", "units")] + [str(name)]
-    return next((axis for x in hints for axis, known in _AXES.items() if known.fullmatch(x)), None)
-
-
-def _long_dims(array: xr.DataArray) -> tuple[Hashable, ...]:
-    """The dimensions, less those of length one, such as a time, that a cube has no room for."""
-    spare = [dim for dim in array.dims if array.sizes[dim] == 1 and not _axis_of(array, dim)]
-    return tuple(dim for dim in array.dims if dim not in spare[: max(array.ndim - 3, 0)])
-
-
-def axis_names(array: xr.DataArray, source: str, wanted: Wanted) -> dict[Hashable, str]:
-    """Which dimensions are y, x and the band."""
-    axes = {dim: _axis_of(array, dim) or "band" for dim in _long_dims(array)}
-    if len(axes) > 3:
-        raise InputError(f"{source} has the dimensions {dict(array.sizes)}. A cube has three.")
-    if sorted(axes.values()) in (["x", "y"], ["band", "x", "y"]):
-        return axes
-    if len(axes) == 3 and len(named := [x for x in axes if _BAND.fullmatch(str(x))]) == 1:
-        others = iter("yx")
-        return {dim: "band" if dim in named else next(others) for dim in axes}
-    return dict(zip(axes, wanted.dims(source, tuple(array.sizes[x] for x in axes)), strict=True))
-
-
-def _with_one_grid_mapping(array: xr.DataArray) -> xr.DataArray:
-    """Rename the CRS's coordinate to `spatial_ref`, which rioxarray finds unaided."""
-    name = array.rio.grid_mapping
-    if name == _GRID_MAPPING or name not in array.coords:
-        return array
-    array = array.drop_vars(_GRID_MAPPING, errors="ignore").rename({name: _GRID_MAPPING})
-    array.attrs = {key: value for key, value in array.attrs.items() if key != "grid_mapping"}
-    array.encoding = array.encoding | {"grid_mapping": _GRID_MAPPING}
-    return array
-
-
-def _with_map_axes(array: xr.DataArray) -> xr.DataArray:
-    """Take latitudes and longitudes as EPSG:4326, and turn kilometres into the CRS's metres."""
-    for axis in "yx":
-        along = [k for k, x in array.coords.items() if x.dims == (axis,) and _is_degrees(x, k)]
-        has_positions = axis in array.coords and array[axis].dtype.kind == "f"
-        if along and not array.rio.crs and not has_positions:
-            array = array.assign_coords({axis: (axis, array[along[0]].values, _DEGREES)})
-        is_metric = array.rio.crs and array.rio.crs.linear_units == "metre"
-        if is_metric and axis in array.coords and array[axis].attrs.get("units") == "km":
-            array = array.assign_coords({axis: array[axis].values * 1000.0})
-    is_geographic = all(axis in array.coords and _is_degrees(array[axis], axis) for axis in "yx")
-    return array.rio.write_crs(4326) if is_geographic and not array.rio.crs else array
-
-
-def _is_degrees(coordinate: xr.DataArray, name: Hashable) -> bool:
-    units = str(coordinate.attrs.get("units", "")).lower()
-    return units.startswith(("degrees_", "degree_")) or str(name).lower().startswith(("lat", "lon"))
-
-
-def with_usual_names(array: xr.DataArray, source: str, wanted: Wanted) -> xr.DataArray:
-    """Dimensions named band, y and x; wavelengths in nanometres; and the CRS in its usual place."""
-    axes = axis_names(array, source, wanted)
-    array = array.squeeze([dim for dim in array.dims if dim not in axes], drop=True)
-    band = [dim for dim, axis in axes.items() if axis == "band"]
-    along = {str(k): x.values for k, x in array.coords.items() if band and x.dims == tuple(band)}
-    renamed = {dim: axis for dim, axis in axes.items() if dim != axis}
-    for dim in [dim for dim in renamed if dim in array.coords and _is_degrees(array[dim], dim)]:
-        array = array.assign_coords({dim: array[dim].assign_attrs(_DEGREES)})
-    array = array.drop_vars(set(renamed.values()) & set(array.coords) - set(axes)).rename(renamed)
-    for name, values in along.items():
-        if WAVELENGTH_NAMES.fullmatch(name) and values.dtype.kind in "iuf":
-            array.coords["wavelength"] = ("band", nanometres(values))
-        elif GOOD_BAND_NAMES.fullmatch(name):
-            array.coords["good"] = ("band", values != 0)
-    return _with_map_axes(_with_one_grid_mapping(array))
-
-
 def _planes_to_stack(dataset: xr.Dataset, wanted: Wanted) -> list[Any]:
-    """Variables that are each a band: those named, or all of them if they are alike."""
+    """Variables that are each a band, at any dates: those named, or all if they are alike."""
     if wanted.variable:
         names = [name.strip() for name in wanted.variable.split(",")]
         return names if len(names) > 1 and set(names) <= set(dataset.data_vars) else []
-    planes = {k: v for k, v in dataset.data_vars.items() if v.ndim > 1 and not _is_degrees(v, k)}
+    planes = {k: v for k, v in dataset.data_vars.items() if v.ndim > 1 and not is_degrees(v, k)}
     encodings = {
         (tuple(x.sizes.items()), x.encoding.get("dtype", x.dtype), str(x.attrs.get("_FillValue")))
         for x in planes.values()
     }
-    is_flat = all(sum(length > 1 for length in x.shape) <= 2 for x in planes.values())
+    is_flat = all(
+        sum(length > 1 for dim, length in x.sizes.items() if len(planes) == 1 or dim != "time") <= 2
+        for x in planes.values()
+    )
     is_clear = (
         len(encodings) == 1 and is_flat and not any(_NO_BAND.fullmatch(str(x)) for x in planes)
     )
@@ -139,10 +58,14 @@ def cube_of(
     shapes = {}
     for name, array in dataset.data_vars.items():
         if array.ndim > 1:
-            shape = tuple(array.sizes[dim] for dim in _long_dims(array))
+            shape = tuple(array.sizes[dim] for dim in long_dims(array))
             shapes[name] = shape[-2:] if wanted.ndim == 2 and np.prod(shape[:-2]) == 1 else shape
     stacked = _planes_to_stack(dataset, wanted)
-    if not stacked and wanted.ndim == 3 and {len(shape) for shape in shapes.values()} == {2}:
+    ndims = {len(shape) - ("time" in long_dims(dataset[x])) for x, shape in shapes.items()}
+    if len(shapes) == 1 and len(*shapes.values()) > 3:
+        axis_names(dataset[next(iter(shapes))], source, wanted)  # which refuses it
+    is_series = len(shapes) == 1 and len(*shapes.values()) == 3
+    if not stacked and wanted.ndim == 3 and ndims == {2} and not is_series:
         if wanted.variable not in shapes:
             raise InputError(f"{source} holds {few(shapes)}. Name the bands: `variable='A,B,C'`.")
         stacked = [wanted.variable]
@@ -153,18 +76,49 @@ def cube_of(
             with reading(source):
                 part = part.rio.write_crs(np.asarray(dataset.attrs["crs"]).item())
         parts.append(part)
-    return join_bands(parts, list(map(str, stacked))) if stacked else parts[0]
+    if not stacked:
+        return parts[0]
+    counts = [part.sizes.get("band", 1) for part in parts]
+    names = [
+        f"{name}_{step + 1}" if count > 1 else str(name)
+        for name, count in zip(stacked, counts, strict=True)
+        for step in range(count)
+    ]
+    cube = join_bands(parts, names)
+    if all(READER in part.encoding for part in parts) and set(counts) == {1}:
+        cube.encoding[READER] = partial(_read_variables, [x.encoding[READER] for x in parts])
+    return cube
+
+
+def _read_variables(readers: list[Reader], where: tuple[slice, ...]) -> Array:
+    return np.concatenate([read((slice(0, 1), *where[1:])) for read in readers[where[0]]])
 
 
 @contextmanager
 def _groups(path: str) -> Iterator[dict[str, xr.Dataset]]:
     with reading(path, OSError), (file := local_copy(path)).open("rb") as start:
         if start.read(3) == b"CDF":
-            groups = {"/": xr.open_dataset(file, engine="scipy", **_DECODING)}
+            groups = {"/": xr.open_dataset(file, engine="scipy", **_UNDECODED)}
         else:
-            groups = xr.open_groups(file, engine="h5netcdf", phony_dims="sort", **_DECODING)
+            groups = xr.open_groups(file, engine="h5netcdf", phony_dims="sort", **_UNDECODED)
     with ExitStack() as stack:
         yield {name.strip("/"): stack.enter_context(x) for name, x in groups.items()}
+
+
+def _with_inherited(groups: dict[str, xr.Dataset], path: str) -> xr.Dataset:
+    """A group, decoded, with the coordinates and grid mappings of the groups above it."""
+    group = groups[path].copy()
+    while path:
+        parent = groups[path := path.rpartition("/")[0]]
+        for name, x in parent.variables.items():
+            fits = x.ndim < 2 and all(group.sizes.get(dim) == n for dim, n in x.sizes.items())
+            if fits and name not in group.variables:
+                group.coords[name] = x
+        group.attrs = parent.attrs | group.attrs
+    for x in group.variables.values():
+        if isinstance(mapping := x.attrs.get("grid_mapping"), str):
+            x.attrs["grid_mapping"] = mapping.rpartition("/")[2]  # it may be a path
+    return xr.decode_cf(group, **_DECODING)
 
 
 def _read_netcdf(path: str, group: str, name: str, where: tuple[slice, ...]) -> Array:
@@ -181,11 +135,14 @@ def _lazily(
     array = array.squeeze([dim for dim in array.dims if dim not in axes], drop=True)
     block = tuple(length for length, is_kept in zip(block, kept, strict=True) if is_kept)
     stored = Stored(partial(_read_squeezed, read, kept), array.shape, array.dtype, block)
-    data = stored.lazy(source, tuple(axes[dim] for dim in array.dims), *identity).data
+    lazy = stored.lazy(source, tuple(axes[dim] for dim in array.dims), *identity)
     planar = [name for name, x in array.coords.items() if x.ndim > 1]
     array = array.drop_vars(planar)
     loaded = array.coords.to_dataset().load().coords
-    return with_cf_nodata(array.copy(deep=False, data=data).assign_coords(loaded))
+    array = with_cf_nodata(array.copy(deep=False, data=lazy.data).assign_coords(loaded))
+    if array.dtype == lazy.dtype:
+        array.encoding = array.encoding | lazy.encoding
+    return array
 
 
 def _read_squeezed(read: Any, kept: list[bool], where: tuple[slice, ...]) -> Array:
@@ -205,7 +162,7 @@ def open_netcdf(path: str, wanted: Wanted) -> xr.DataArray:
             read = partial(_read_netcdf, path, group, name)
             return _lazily(path, wanted, array, read, file_stamp(path), group, name)
 
-        return cube_of(groups[group], path, wanted, make_lazy)
+        return cube_of(_with_inherited(groups, group), path, wanted, make_lazy)
 
 
 def open_zarr_dataset(path: Location, **options: Any) -> xr.Dataset | Any:

@@ -61,10 +61,9 @@ def apply_header(cube: xr.DataArray, dataset: Any, path: str) -> None:
         size = cube.size * np.dtype(dataset.dtypes[0]).itemsize
         needed = size + int(header.get("header_offset") or 0)
         # GDAL reads the missing end as zeros.
-        if (
-            header.get("file_compression", "0") == "0"
-            and Path(dataset.name).stat().st_size < needed
-        ):
+        file = Path(dataset.name)
+        is_plain = header.get("file_compression", "0") == "0" and file.exists()  # not in a zip
+        if is_plain and file.stat().st_size < needed:
             raise ReadError(f"{path} is truncated: its header promises {size:,} bytes of pixels.")
         if any(flags := _listed(header.get("bbl", ""))):
             cube.coords["good"] = ("band", np.array(flags, float) != 0)

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,49 +12,69 @@ import xarray as xr
 from rasterio.enums import ColorInterp, Interleaving, MaskFlags
 
 from qfl_dask.errors import InputError
+from qfl_dask.io.band_layouts import BandLayout
 from qfl_dask.io.gdal import georeference, is_transparency, read_with, url_of
 from qfl_dask.io.rasters import envi
 from qfl_dask.io.rasters.array_files import DIMS, Stored
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.lazy_files import require_within_limits
-from qfl_dask.io.rasters.spectra import nanometres
+from qfl_dask.io.rasters.orientation import Orientation
+from qfl_dask.io.rasters.spectra import NO_NAME, nanometres
+from qfl_dask.io.rasters.values import IS_MAP, STORED_DTYPE
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.transposition import band_by_band, turns_quickly
-from qfl_dask.locations import absolute, file_stamp, is_url, suffix_of
+from qfl_dask.locations import absolute, file_stamp, is_url, local_copy, suffix_of
 
 CLASS_TAG = "CLASS_"  # and the id: a band tag that holds a class's name
+RECEIPT_TAG = "QFL_JOB"  # on the maps that qfl writes
 
 _HEADERLESS = (".tif", ".tiff", ".jp2", ".vrt", ".png", ".jpg", ".jpeg")
-_NO_NAME = re.compile(r"(band|layer)?[ _]*[\d.]*( \(?[\d. ]*(\w+meters)?\)?)?", re.IGNORECASE)
 _REMADE_BY_VIEWERS = (".aux.xml", ".ovr")
 
 
-def _name_for_gdal(path: str) -> str:
+def _name_for_gdal(path: str, member: str | None) -> str:
+    if member:
+        return f"/vsizip/{{{local_copy(path)}}}/{member}"
     return path if suffix_of(path) in _HEADERLESS else envi.tidied(path)
 
 
-def _read_window(
-    path: str, dtype: np.dtype, as_nan: bool, options: dict[str, Any], where: tuple[slice, ...]
-) -> Array:
-    """Read these (band, y, x). `as_nan` blanks masked pixels, which no one nodata value marks."""
-    window = tuple((span.start, span.stop) for span in where[1:])
+def _read_planes(dataset: Any, bands: list[int], window: Any, dtype: np.dtype) -> Array:
+    lies_by_pixel = dataset.interleaving == Interleaving.pixel and not dataset.compression
+    if lies_by_pixel and turns_quickly(dtype, len(bands)):
+        # GDAL copies pixels as they lie several times faster than it sorts them into bands.
+        pixels = np.empty((*(stop - start for start, stop in window), len(bands)), dtype)
+        return band_by_band(dataset.read(bands, np.moveaxis(pixels, 2, 0), window=window))
+    if len(set(dataset.dtypes)) > 1:
+        return np.array([dataset.read(band, window=window) for band in bands], dtype)
+    return np.asarray(dataset.read(bands, window=window, out_dtype=dtype))
 
-    def read(dataset: Any) -> Array:
-        bands = list(dataset.indexes[where[0]])
-        lies_by_pixel = dataset.interleaving == Interleaving.pixel and not dataset.compression
-        if lies_by_pixel and turns_quickly(dtype, len(bands)):
-            # GDAL copies pixels as they lie several times faster than it sorts them into bands.
-            pixels = np.empty((*(stop - start for start, stop in window), len(bands)), dtype)
-            planes = band_by_band(dataset.read(bands, np.moveaxis(pixels, 2, 0), window=window))
-        elif len(set(dataset.dtypes)) > 1:
-            planes = np.array([dataset.read(band, window=window) for band in bands], dtype)
-        else:
-            planes = dataset.read(bands, window=window, out_dtype=dtype)
-        if as_nan:
+
+@dataclass(frozen=True)
+class _WindowReader:
+    """Reads (band, y, x) upright, with NaN at the pixels that no one nodata value marks."""
+
+    path: str
+    member: str | None  # if the path is a zip
+    bands: list[int]
+    alpha: int | None  # the band of transparency
+    is_masked: bool  # whether GDAL's masks are needed too
+    orientation: Orientation
+    dtype: np.dtype
+    options: dict[str, str]
+
+    def _read(self, where: tuple[slice, ...], dataset: Any) -> Array:
+        bands = self.bands[where[0]]
+        window = tuple(self.orientation.stored_window(where[1], where[2], dataset.shape))
+        planes = _read_planes(dataset, bands, window, self.dtype)
+        if self.is_masked:
             planes[dataset.read_masks(bands, window=window) == 0] = np.nan
-        return planes
+        if self.alpha:
+            planes[:, ~(dataset.read(self.alpha, window=window) > 0)] = np.nan
+        return self.orientation.upright(planes)
 
-    return read_with(_name_for_gdal(path), read, shown=path, **options)
+    def __call__(self, where: tuple[slice, ...]) -> Array:
+        name = _name_for_gdal(self.path, self.member)
+        return read_with(name, partial(self._read, where), shown=self.path, **self.options)
 
 
 def _has_all_strips(dataset: Any) -> bool:
@@ -96,12 +117,24 @@ def _wavelengths(dataset: Any, bands: list[int]) -> Array | None:
     return None
 
 
-def _data_bands(dataset: Any) -> list[int]:
-    bands = list(dataset.indexes)
-    is_alpha = len(bands) > 1 and dataset.colorinterp[-1] == ColorInterp.alpha
-    if is_alpha and is_transparency(dataset, dataset.read(bands[-1], out_shape=(64, 64))):
-        bands.pop()
-    return bands
+def band_layout(dataset: Any, bands: list[int]) -> BandLayout:
+    """The names and wavelengths that an open file gives these bands, which count from 1."""
+    descriptions = dataset.descriptions
+    names = [descriptions[band - 1] or "" for band in bands]
+    wavelengths = _wavelengths(dataset, bands)
+    return BandLayout(
+        len(bands),
+        None if any(map(NO_NAME.fullmatch, names)) else names,
+        wavelengths.tolist() if wavelengths is not None and all(wavelengths > 0) else None,
+    )
+
+
+def _alpha_band(dataset: Any) -> int | None:
+    colours = dataset.colorinterp
+    if len(colours) == 1 or ColorInterp.alpha not in colours:
+        return None
+    band: int = len(colours) - colours[::-1].index(ColorInterp.alpha)
+    return band if is_transparency(dataset, dataset.read(band, out_shape=(64, 64))) else None
 
 
 def files_behind(path: str) -> list[str]:
@@ -130,43 +163,56 @@ def _stamps(dataset: Any, path: str) -> list[int]:
 def _describe_bands(cube: xr.DataArray, dataset: Any, bands: list[int]) -> None:
     if (wavelengths := _wavelengths(dataset, bands)) is not None:
         cube.coords["wavelength"] = ("band", wavelengths)
-    if not any(_NO_NAME.fullmatch(name or "") for name in dataset.descriptions[: len(bands)]):
-        cube.coords["band_name"] = ("band", np.array(dataset.descriptions[: len(bands)], object))
+    if names := band_layout(dataset, bands).names:
+        cube.coords["band_name"] = ("band", np.array(names, object))
     if not all(good := [dataset.tags(band).get("bbl") not in ("0", "0.0") for band in bands]):
         cube.coords["good"] = ("band", good)
     tagged = {key.removeprefix(CLASS_TAG): name for key, name in dataset.tags(1).items()}
-    if names := {int(key): x for key, x in tagged.items() if re.fullmatch(r"-?\d+", key)}:
-        cube.attrs["class_names"] = names
-    cube.attrs |= {"scales": dataset.scales[: len(bands)], "offsets": dataset.offsets[: len(bands)]}
+    if legend := {int(key): x for key, x in tagged.items() if re.fullmatch(r"-?\d+", key)}:
+        cube.attrs["class_names"] = legend
+    if dataset.colorinterp[0] == ColorInterp.palette or RECEIPT_TAG in dataset.tags():
+        cube.encoding[IS_MAP] = True
+    for name, factors in ("scales", dataset.scales), ("offsets", dataset.offsets):
+        cube.attrs[name] = tuple(factors[band - 1] for band in bands)
 
 
-def _describe(dataset: Any, path: str) -> xr.DataArray:
+def _describe(dataset: Any, path: str, member: str | None) -> xr.DataArray:
     if not dataset.count:
         raise InputError(f"{path} is a container of rasters. Name the files of its bands.")
     require_within_limits(path, dataset.count, *dataset.shape)
-    bands = _data_bands(dataset)
-    flags = dataset.mask_flag_enums[0]
-    has_mask = MaskFlags.per_dataset in flags and (
-        MaskFlags.alpha not in flags or len(bands) < dataset.count
-    )
-    as_nan = has_mask or len(set(map(str, dataset.nodatavals))) > 1
-    dtype = np.result_type(*set(dataset.dtypes), *[np.float32] * as_nan)
-    shape, (block, options) = (len(bands), *dataset.shape), _access(dataset, path)
-    identity = _stamps(dataset, path), dataset.tags(ns="ENVI"), str(dataset.nodatavals), shape
-    stored = Stored(partial(_read_window, path, dtype, as_nan, options), shape, dtype, block)
+    alpha, flags = _alpha_band(dataset), dataset.mask_flag_enums[0]
+    bands = [band for band in dataset.indexes if band != alpha]
+    markers = sorted(set(map(str, dataset.nodatavals)))
+    has_mask = MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags
+    is_masked = has_mask or len(markers) > 1 or bool(alpha and dataset.nodata is not None)
+    as_nan, dtypes = is_masked or alpha, dataset.dtypes
+    stored_dtype = np.result_type(*{dtypes[band - 1] for band in bands})
+    dtype = np.result_type(stored_dtype, np.float32) if as_nan else stored_dtype
+    orientation = Orientation.of(dataset)
+    shape = (len(bands), *orientation.shape(*dataset.shape))
+    block, options = (None, {}) if member else _access(dataset, path)
+    block = block or (1, *dataset.block_shapes[0])
+    read = _WindowReader(path, member, bands, alpha, is_masked, orientation, dtype, options)
+    stored = Stored(read, shape, dtype, (block[0], *orientation.shape(*block[1:])))
+    identity = _stamps(dataset, path), member, dataset.tags(ns="ENVI"), markers, shape, alpha
     cube = stored.lazy(path, DIMS, *identity).assign_coords(band=bands)
+    cube.encoding[STORED_DTYPE] = stored_dtype.name
     if as_nan or dataset.nodata is not None:
         cube.attrs["nodata"] = np.nan if as_nan else dataset.nodata
     _describe_bands(cube, dataset, bands)
     if dataset.driver == "ENVI":
         envi.apply_header(cube, dataset, path)
-    grid = Grid(*georeference(dataset), *dataset.shape)
+    grid = Grid(*georeference(dataset), *shape[1:])
     if grid.transform.is_identity and dataset.gcps[0]:
         raise InputError(f"{path} is placed by control points, which a map would lose. Warp it.")
     return grid.attach(cube) if grid.crs or not grid.transform.is_identity else cube
 
 
-def open_gdal_raster(path: str) -> xr.DataArray:
-    """Open lazy (band, y, x). A mask becomes NaN; a scale and offset are left as attributes."""
+def open_gdal_raster(path: str, member: str | None = None) -> xr.DataArray:
+    """Open a file, or a zip's member, as lazy (band, y, x).
+
+    A mask becomes NaN. A scale and offset are left as attributes.
+    """
     path = absolute(path)
-    return read_with(_name_for_gdal(path), partial(_describe, path=path), shown=path)
+    describe = partial(_describe, path=path, member=member)
+    return read_with(_name_for_gdal(path, member), describe, shown=path)

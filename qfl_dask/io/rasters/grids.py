@@ -2,8 +2,8 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -27,9 +27,15 @@ def _is_north_up(transform: Affine) -> bool:
     return bool(transform.b == transform.d == 0)
 
 
+def _is_in_degrees(crs: Any) -> bool:
+    return bool(crs and crs.is_geographic and crs.units_factor[0].startswith("degree"))
+
+
 def _spacing(array: xr.DataArray, name: str, lone_step: float) -> tuple[float, float]:
     """The first value and the step of an evenly spaced coordinate."""
     values = array[name].values.astype(float)
+    if name == "x" and _is_in_degrees(array.rio.crs):  # 179.5 may be followed by -179.5
+        values = np.unwrap(values, period=360) if len(values) > 2 else values
     step = (values[-1] - values[0]) / (len(values) - 1) if len(values) > 1 else lone_step
     if (
         not step
@@ -37,6 +43,13 @@ def _spacing(array: xr.DataArray, name: str, lone_step: float) -> tuple[float, f
     ):
         raise InputError(f"The raster's {name} coordinate is not evenly spaced, so it has no grid.")
     return values[0], step
+
+
+class Overlap(NamedTuple):
+    """The part of a grid that lies within some bounds."""
+
+    spans: tuple[Span, Span]  # its rows and columns
+    grid: "Grid"  # of that part, with longitudes as the bounds count them
 
 
 @dataclass(frozen=True)
@@ -106,10 +119,13 @@ class Grid:
         return Grid(self.crs, part.transform, part.height, part.width)
 
     def bounds(self, crs: Any = None) -> Sequence[float]:
-        """Left, bottom, right and top, in this CRS or another."""
+        """Left, bottom, right and top, in this CRS or another. Longitudes may run past 180."""
         box = self._box.boundingbox.bbox
         if crs and self.crs and crs != self.crs:
-            return transformer(self.crs.to_wkt(), crs.to_wkt()).transform_bounds(*box)
+            projection = transformer(self.crs.to_wkt(), crs.to_wkt())
+            left, bottom, right, top = projection.transform_bounds(*box)
+            is_across_antimeridian = right < left and _is_in_degrees(crs)
+            return left, bottom, right + 360 if is_across_antimeridian else right, top
         return box
 
     def spans(self, bounds: Sequence[float], margin: int = 0) -> tuple[Span, Span] | None:
@@ -123,6 +139,15 @@ class Grid:
         if rows[0] >= rows[1] or columns[0] >= columns[1]:
             return None
         return (int(rows[0]), int(rows[1])), (int(columns[0]), int(columns[1]))
+
+    def overlaps(self, bounds: Sequence[float], margin: int = 0) -> list[Overlap]:
+        """The parts that reach into these bounds. In degrees, a whole turn makes no difference."""
+        found = []
+        for turn in (0, -360, 360) if _is_in_degrees(self.crs) else (0,):
+            turned = replace(self, transform=Affine.translation(turn, 0) @ self.transform)
+            if spans := turned.spans(bounds, margin):
+                found.append(Overlap(spans, turned.window(*spans)))
+        return found
 
     def centres(self, rows: Any, columns: Any) -> Any:
         """The x and the y, in the CRS, of the centres of these pixels."""

@@ -22,6 +22,10 @@ from qfl_dask.locations import file_stamp, local_copy
 
 _NEON_CUBE = "Reflectance/Reflectance_Data"
 _EMIT_LOOKUP = ("location/glt_y", "location/glt_x")
+_EMIT_FLAGS = (  # of version 1
+    "Cloud flag", "Cirrus flag", "Water flag", "Spacecraft Flag", "Dilated Cloud Flag",
+    "AOD550", "H2O (g cm-2)", "Aggregate Flag",
+)  # fmt: skip
 
 
 def _read(path: str, name: str, is_reversed: bool, where: tuple[slice, ...]) -> Array:
@@ -88,12 +92,18 @@ def _read_through_lookup(
 
 
 def _open_emit(path: str, file: Any, arrays: dict[str, Stored], wanted: Wanted) -> xr.DataArray:
+    if wanted.variable is None and "mask" in arrays:  # and not its flags for each wavelength
+        wanted = replace(wanted, variable="mask")
     name = wanted.choose(path, {k: v.shape for k, v in arrays.items() if len(v.shape) == 3})
     swath, lookup = arrays[name], tuple(arrays[table] for table in _EMIT_LOOKUP)
     fill = float(_scalar(file[name].attrs.get("_FillValue", -9999)))
     reader = partial(_read_through_lookup, swath, lookup, fill)
     mapped = Stored(reader, (*lookup[0].shape, swath.shape[2]), swath.dtype)
     cube = describe_bands(mapped.lazy(path, BANDS_LAST, file_stamp(path), name), arrays)
+    if name == "mask":
+        flags = [_scalar(x) for x in file.get("sensor_band_parameters/mask_bands", _EMIT_FLAGS)]
+        if len(flags) == swath.shape[2]:
+            cube.coords["band_name"] = ("band", np.array(list(map(str, flags)), object))
     crs = CRS.from_wkt(_scalar(file.attrs["spatial_ref"]))
     grid = Grid(crs, Affine.from_gdal(*file.attrs["geotransform"]), *lookup[0].shape)
     return grid.attach(_with_attributes(cube.assign_attrs(nodata=fill), file[name]))

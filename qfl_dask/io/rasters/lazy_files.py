@@ -21,6 +21,8 @@ MAX_BLOCK_BYTES = 4 << 30  # of the smallest piece that a file's format lets one
 
 _LEAST_BYTES, _MOST_BYTES = 4 << 20, 32 << 20
 
+READER = "reader"  # in the encoding, while a cube is being opened: a `Reader` of (band, y, x)
+
 Reader = Callable[[tuple[slice, ...]], Array]
 
 
@@ -55,6 +57,11 @@ def chunk_shape(
     if height * width * pixel_bytes > 8 * _MOST_BYTES:
         bands = round_up(max(_MOST_BYTES // (height * width * itemsize), 1), block[0])
     return bands, height, width
+
+
+def read_loaded(cube: Any, where: tuple[slice, ...]) -> Array:
+    """A `Reader` for a NumPy array, or an xarray variable without Dask."""
+    return np.asarray(cube[where])
 
 
 def _read(source: SimpleNamespace, where: tuple[slice, ...], *_: Any) -> Array:

@@ -23,22 +23,26 @@ from qfl_dask.kernels import Array
 _ANY_CRS = "EPSG:3857"  # for two grids that have none
 
 
-def _warp(block: Array, source: Grid, target: Grid, method: Resampling, fill: Any) -> Array:
+def _warp(
+    target: Grid, method: Resampling, fill: Any, sources: list[Grid], *blocks: Array
+) -> Array:
     # odc-geo warps a band at a time, which takes up to ten times as long for fifty bands.
-    result = np.full((len(block), target.height, target.width), fill, block.dtype)
+    result = np.full((len(blocks[0]), target.height, target.width), fill, blocks[0].dtype)
     with environment():
-        reproject(
-            block,
-            result,
-            src_transform=source.transform,
-            dst_transform=target.transform,
-            src_crs=source.crs or target.crs or _ANY_CRS,
-            dst_crs=target.crs or source.crs or _ANY_CRS,
-            src_nodata=fill,
-            dst_nodata=fill,
-            resampling=method,
-            UNIFIED_SRC_NODATA="NO",
-        )
+        for block, source in zip(blocks, sources, strict=True):
+            reproject(
+                block,
+                result,
+                src_transform=source.transform,
+                dst_transform=target.transform,
+                src_crs=source.crs or target.crs or _ANY_CRS,
+                dst_crs=target.crs or source.crs or _ANY_CRS,
+                src_nodata=fill,
+                dst_nodata=fill,
+                resampling=method,
+                init_dest_nodata=False,
+                UNIFIED_SRC_NODATA="NO",
+            )
     return result
 
 
@@ -53,10 +57,10 @@ def _warp_task(
 ) -> Task:  # fmt: skip
     tile, n_bands = tiling.at(row, column), windows.edges[0][-1]
     part = target.window(tile.y, tile.x)
-    if (spans := source.spans(part.bounds(source.crs), margin=2)) is None:
+    if not (overlaps := source.overlaps(part.bounds(source.crs), margin=2)):
         return Task(None, _blank, (n_bands, part.height, part.width), fill)
-    block = windows.task((0, n_bands), *spans)
-    return Task(None, _warp, block, source.window(*spans), part, method, fill.item())
+    blocks = [windows.task((0, n_bands), *overlap.spans) for overlap in overlaps]
+    return Task(None, _warp, part, method, fill.item(), [x.grid for x in overlaps], *blocks)
 
 
 def regrid(
@@ -65,7 +69,7 @@ def regrid(
     """(band, y, x) on the target. Finer pixels are pooled by `shrinking`, and others repeated."""
     if target.matches(source):
         return planes
-    if source.spans(target.bounds(source.crs)) is None:
+    if not source.overlaps(target.bounds(source.crs)):
         raise Elsewhere(f"{names[0]} covers {source}, but {names[1]} covers {target}.")
     left, bottom, right, top = target.bounds(source.crs)
     ratio = (right - left) * (top - bottom) / abs(source.transform.determinant) / target.size

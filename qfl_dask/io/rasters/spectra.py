@@ -12,13 +12,15 @@ from qfl_dask.io.band_layouts import band_key, band_names
 from qfl_dask.io.rasters.reshaping import take_bands
 from qfl_dask.kernels import Array
 
-WAVELENGTH_NAMES = re.compile(r"(central_?)?wave_?lengths?|wl|wvl", re.IGNORECASE)
+WAVELENGTH_NAMES = re.compile(r"((central|center)_?)?wave_?lengths?|wl|wvl", re.IGNORECASE)
+NO_NAME = re.compile(r"(band|layer)?[ _]*[\d.]*( \(?[\d. ]*(\w+meters)?\)?)?", re.IGNORECASE)
 GOOD_BAND_NAMES = re.compile("good_wavelengths|bbl", re.IGNORECASE)
 
 # Attributes that say how a cube was read, where a model must know it.
 GIVEN_NODATA, CHOSEN_BANDS, RAW_SENTINEL = "given_nodata", "chosen_bands", "raw_sentinel_2"
 BAND_FILES = "band_files"
 GIVEN_SCALE = "given_scale"  # the scale, the offset, and the dtype and RAW_SENTINEL before them
+PRODUCT_SCALE = "product_scale"  # set if the scale came from a product's metadata
 BAND_SOURCES = "band_sources"  # in the encoding of a stack
 FILL_BORDER = "fill_border"  # the values of a border that the source did not declare
 

@@ -1,22 +1,26 @@
 """One cube from several files: bands on one grid, a mask, and an area of interest."""
 
 from collections.abc import Sequence
-from typing import Any
 
-import dask.array as da
 import numpy as np
 import xarray as xr
 
-from qfl_dask.errors import InputError, require_integer, require_positive
+from qfl_dask.errors import InputError, require_positive
 from qfl_dask.io.band_layouts import band_key, band_names
 from qfl_dask.io.rasters import reshaping
 from qfl_dask.io.rasters.array_files import DIMS
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.lazy_files import require_within_limits
 from qfl_dask.io.rasters.regridding import at_resolution, regrid
-from qfl_dask.io.rasters.values import as_floats, can_hold, nodata_of, with_scale_applied
+from qfl_dask.io.rasters.spectra import BAND_SOURCES, band_sources
+from qfl_dask.io.rasters.values import (
+    STORED_DTYPE,
+    as_floats,
+    nodata_of,
+    stored_dtype,
+    with_scale_applied,
+)
 from qfl_dask.jobs.tiling import Span
-from qfl_dask.kernels import Array
 
 MAX_PIXELS = 1 << 34
 
@@ -39,11 +43,12 @@ def join_bands(parts: Sequence[xr.DataArray], names: list[str] | None) -> xr.Dat
     names = names or [name for cube in cubes for name in band_names(cube) or ()]
     if len(set(map(band_key, names))) == len(joined):
         joined.coords["band_name"] = ("band", np.array(names, object))
+    joined.encoding[STORED_DTYPE] = np.result_type(*map(stored_dtype, cubes)).name
     crs = cubes[0].rio.crs
     return joined.rio.write_crs(crs) if crs else joined
 
 
-def _require_same_size(part: xr.DataArray, cube: xr.DataArray) -> None:
+def require_same_size(part: xr.DataArray, cube: xr.DataArray) -> None:
     if part.shape[1:] != cube.shape[1:]:
         raise InputError(
             "{} has {}×{} pixels and {} has {}×{}, and without a georeference on both they cannot "
@@ -55,14 +60,16 @@ def _require_same_size(part: xr.DataArray, cube: xr.DataArray) -> None:
 
 def _onto(part: xr.DataArray, target: Grid | None, reference: xr.DataArray) -> xr.DataArray:
     if (grid := Grid.of(part)) is None or target is None:
-        _require_same_size(part, reference)
+        require_same_size(part, reference)
         return target.attach(part) if target else part
     if target.matches(grid):
         return part
     names = part.encoding["source"], reference.encoding["source"]
     data = regrid(as_floats(part).data, grid, target, "average", np.nan, names)
     coords = {name: x.variable for name, x in part.coords.items() if x.dims == ("band",)}
-    return target.attach(xr.DataArray(data, coords, DIMS, attrs={"nodata": np.nan}))
+    moved = target.attach(xr.DataArray(data, coords, DIMS, attrs={"nodata": np.nan}))
+    moved.encoding[STORED_DTYPE] = stored_dtype(part).name
+    return moved
 
 
 def _pixel_area(cube: xr.DataArray) -> float:
@@ -80,7 +87,9 @@ def stack(parts: Sequence[xr.DataArray], resolution: float | None) -> xr.DataArr
             raise InputError(f"{source} has no georeference, so a resolution means nothing.")
         target = at_resolution(target, resolution, source)
         require_pixels_within_limit(f"{source} at {resolution:g}", target.height, target.width)
-    return join_bands([_onto(part, target, reference) for part in parts], None)
+    cube = join_bands([_onto(part, target, reference) for part in parts], None)
+    cube.encoding[BAND_SOURCES] = [name for part in parts for name in band_sources(part)]
+    return cube
 
 
 def require_pixels_within_limit(source: str, height: int, width: int) -> None:
@@ -92,42 +101,6 @@ def require_pixels_within_limit(source: str, height: int, width: int) -> None:
         )
 
 
-def _hidden(block: Array, values: Sequence[float], bits: int) -> Array:
-    flags = np.nan_to_num(block).astype(np.int64)
-    return np.asarray(np.isnan(block) | np.isin(block, values) | (flags & bits != 0), np.uint8)
-
-
-def masked(
-    cube: xr.DataArray, mask: xr.DataArray, values: Sequence[int], bits: Sequence[int]
-) -> xr.DataArray:
-    """The cube with nodata where any part of a pixel has these values or bits, or no mask."""
-    name = mask.encoding["source"]
-    if len(mask) != 1:
-        raise InputError(f"{name} has {len(mask)} bands, but a mask is one band.")
-    if not len(values) and not len(bits):
-        raise InputError(
-            f"Say what to hide in {name}: `mask_values=[1]` for a cloud mask, "
-            "`mask_values=[0, 1, 3, 8, 9, 10]` for Sentinel-2's SCL, or "
-            "`mask_bits=[0, 1, 2, 3, 4]` for Landsat's QA_PIXEL."
-        )
-    for bit in bits:
-        require_integer("mask_bits", bit, 0, min(8 * mask.dtype.itemsize, 63) - 1)
-    pattern = sum(1 << bit for bit in set(bits))
-    unknown = [nodata] if (nodata := nodata_of(mask)) else []  # a zero is more often "clear"
-    hidden = mask.data.map_blocks(
-        _hidden, [*values, *unknown], pattern, meta=np.empty((0, 0, 0), "u1")
-    )
-    source, target = Grid.of(mask), Grid.of(cube)
-    if source and target:
-        hidden = regrid(hidden, source, target, "max", 2, (name, cube.encoding["source"]))
-    else:
-        _require_same_size(mask, cube)
-    cube = cube if can_hold(cube.dtype, nodata_of(cube)) else as_floats(cube)
-    hidden = reshaping.chunked_like(hidden, cube.data)
-    fill: Any = np.array(nodata_of(cube)).astype(cube.dtype)
-    return cube.copy(deep=False, data=da.where(hidden != 0, fill, cube.data))
-
-
 def spans_within(cube: xr.DataArray, bounds: Sequence[float]) -> Sequence[Span]:
     """The rows and the columns that reach into (left, bottom, right, top), in the cube's CRS."""
     source, grid = cube.encoding["source"], Grid.of(cube)
@@ -135,9 +108,14 @@ def spans_within(cube: xr.DataArray, bounds: Sequence[float]) -> Sequence[Span]:
         raise InputError(f"`bounds` must be left, bottom, right and top, not {bounds}.")
     if grid is None:
         raise InputError(f"{source} has no georeference, so bounds mean nothing.")
-    if (spans := grid.spans(bounds)) is None:
+    if not (overlaps := grid.overlaps(bounds)):
         raise InputError(f"The bounds {tuple(bounds)} miss {source}, which covers {grid}.")
-    return spans
+    if len(overlaps) > 1 and bounds[2] - bounds[0] < 360:
+        raise InputError(
+            f"The bounds {tuple(bounds)} reach both ends of {source}, which covers {grid}. "
+            "Take each side on its own."
+        )
+    return (len(overlaps) > 1 and grid.spans(bounds)) or overlaps[0].spans
 
 
 def cropped(cube: xr.DataArray, spans: Sequence[Span]) -> xr.DataArray:

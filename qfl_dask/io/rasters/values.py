@@ -16,6 +16,8 @@ from qfl_dask.kernels import Array
 
 STORED_DTYPE = "stored_dtype"  # in the encoding, which slices keep and arithmetic drops
 
+IS_MAP = "is_map"  # in the encoding
+
 _MARKERS = ("_FillValue", "nodata")
 _CF_MARKERS = ("_fillvalue", "missing_value", "data_ignore_value", "nodata")
 
@@ -31,6 +33,12 @@ def with_nan_for(nodata: float | None, values: Array) -> Array:
     if nodata is not None and (missing := values == nodata).any():
         return np.where(missing, np.float32(np.nan), values)
     return values
+
+
+def is_class_map(cube: xr.DataArray) -> bool:
+    """Whether a raster's numbers are known to be classes, on which no arithmetic is done."""
+    has_legend = not {"class_names", "classes", "flag_values"}.isdisjoint(cube.attrs)
+    return len(cube) == 1 and (has_legend or IS_MAP in cube.encoding)
 
 
 def stored_dtype(cube: xr.DataArray) -> np.dtype:
@@ -72,7 +80,7 @@ class _ShownWithNan(Blocks):
 def shown_with_nan(cube: xr.DataArray) -> xr.DataArray:
     """The cube with NaN for nodata, which no arithmetic turns into data. `as_stored` undoes it."""
     nodata, stored = nodata_of(cube), cube.data
-    if not can_hold(cube.dtype, nodata) or np.isnan(nodata):
+    if not can_hold(cube.dtype, nodata) or np.isnan(nodata) or is_class_map(cube):
         return cube
     name = f"nan-{tokenize(stored.name, float(nodata))}"
     task = partial(_blank_task, stored.name, nodata)
@@ -135,6 +143,11 @@ def can_hold(dtype: np.dtype, value: Any) -> bool:
     return bool(value % 1 == 0 and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max)
 
 
+def _replaced(block: Array, value: float, marker: float) -> Array:
+    found = block == value
+    return np.where(found, block.dtype.type(marker), block) if found.any() else block
+
+
 def with_nodata(cube: xr.DataArray, nodata: float) -> xr.DataArray:
     """The cube with this value as nodata too, beside any that it declares."""
     declared = nodata_of(cube)
@@ -142,7 +155,10 @@ def with_nodata(cube: xr.DataArray, nodata: float) -> xr.DataArray:
         return cube
     if declared is None or declared == nodata:
         return cube.assign_attrs(nodata=nodata)
-    return cube.copy(deep=False, data=np.where(cube.data == nodata, declared, cube.data))
+    if not can_hold(cube.dtype, declared):
+        return with_marker(cube, cube.data, nodata)
+    marked = cube.data.map_blocks(_replaced, nodata, declared, meta=cube.data._meta)
+    return cube.copy(deep=False, data=marked)
 
 
 def _blank_invalid(block: Array, markers: list[float], low: float, high: float) -> Array:
