@@ -13,7 +13,8 @@ import zarr
 
 from qfl_dask.errors import InputError, few
 from qfl_dask.io.rasters.array_files import Stored, Wanted
-from qfl_dask.io.rasters.conventions import axis_names, is_degrees, long_dims, with_usual_names
+from qfl_dask.io.rasters.conventions import axis_names, is_degrees, long_dims
+from qfl_dask.io.rasters.conventions import with_usual_names as with_usual_names
 from qfl_dask.io.rasters.lazy_files import READER, Reader
 from qfl_dask.io.rasters.spectra import GOOD_BAND_NAMES, WAVELENGTH_NAMES
 from qfl_dask.io.rasters.stacking import join_bands
@@ -24,7 +25,7 @@ from qfl_dask.locations import Location, absolute, file_stamp, local_copy, stamp
 
 _NO_BAND = re.compile("scl|qa.*|.*(mask|quality|flags?)|labels?|class(es)?", re.IGNORECASE)
 _DECODING: dict[str, Any] = {"decode_coords": "all", "decode_times": False, "mask_and_scale": False}
-_UNDECODED = _DECODING | {"decode_coords": False, "decode_timedelta": False}
+_UNDECODED: dict[str, Any] = _DECODING | {"decode_coords": False, "decode_timedelta": False}
 _ONE_READER = threading.Lock()  # xarray shares a file among those who open it, and any may close it
 
 MakeLazy = Callable[[Any, xr.DataArray], xr.DataArray]

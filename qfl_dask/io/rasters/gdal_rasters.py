@@ -29,6 +29,7 @@ CLASS_TAG = "CLASS_"  # and the id: a band tag that holds a class's name
 RECEIPT_TAG = "QFL_JOB"  # on the maps that qfl writes
 
 _HEADERLESS = (".tif", ".tiff", ".jp2", ".vrt", ".png", ".jpg", ".jpeg")
+_NO_NAME = NO_NAME
 _REMADE_BY_VIEWERS = (".aux.xml", ".ovr")
 
 
@@ -60,7 +61,7 @@ class _WindowReader:
     is_masked: bool  # whether GDAL's masks are needed too
     orientation: Orientation
     dtype: np.dtype
-    options: dict[str, str]
+    options: dict[str, Any]
 
     def _read(self, where: tuple[slice, ...], dataset: Any) -> Array:
         bands = self.bands[where[0]]

@@ -23,26 +23,45 @@ from qfl_dask.kernels import Array
 _ANY_CRS = "EPSG:3857"  # for two grids that have none
 
 
-def _warp(
-    target: Grid, method: Resampling, fill: Any, sources: list[Grid], *blocks: Array
+def warp(
+    block: Array,
+    source: Grid,
+    target: Grid,
+    method: Resampling,
+    fill: Any,
+    under: Array | None = None,
 ) -> Array:
+    """(band, y, x) in memory, on the target grid. Where it has no data, it is `under` or `fill`."""
     # odc-geo warps a band at a time, which takes up to ten times as long for fifty bands.
-    result = np.full((len(blocks[0]), target.height, target.width), fill, blocks[0].dtype)
+    shape = len(block), target.height, target.width
+    result = np.full(shape, fill, block.dtype) if under is None else under
     with environment():
-        for block, source in zip(blocks, sources, strict=True):
-            reproject(
-                block,
-                result,
-                src_transform=source.transform,
-                dst_transform=target.transform,
-                src_crs=source.crs or target.crs or _ANY_CRS,
-                dst_crs=target.crs or source.crs or _ANY_CRS,
-                src_nodata=fill,
-                dst_nodata=fill,
-                resampling=method,
-                init_dest_nodata=False,
-                UNIFIED_SRC_NODATA="NO",
-            )
+        reproject(
+            block,
+            result,
+            src_transform=source.transform,
+            dst_transform=target.transform,
+            src_crs=source.crs or target.crs or _ANY_CRS,
+            dst_crs=target.crs or source.crs or _ANY_CRS,
+            src_nodata=fill,
+            dst_nodata=fill,
+            resampling=method,
+            init_dest_nodata=under is None,
+            UNIFIED_SRC_NODATA="NO",
+        )
+    return result
+
+
+_warp = warp
+
+
+def _warp_parts(
+    target: Grid, method: Resampling, fill: Any, sources: list[Grid], *blocks: Array
+) -> Array | None:
+    """Warp each part that a tile needs. It may need both ends of a global raster."""
+    result = None
+    for block, source in zip(blocks, sources, strict=True):
+        result = warp(block, source, target, method, fill, result)
     return result
 
 
@@ -60,7 +79,7 @@ def _warp_task(
     if not (overlaps := source.overlaps(part.bounds(source.crs), margin=2)):
         return Task(None, _blank, (n_bands, part.height, part.width), fill)
     blocks = [windows.task((0, n_bands), *overlap.spans) for overlap in overlaps]
-    return Task(None, _warp, part, method, fill.item(), [x.grid for x in overlaps], *blocks)
+    return Task(None, _warp_parts, part, method, fill.item(), [x.grid for x in overlaps], *blocks)
 
 
 def regrid(

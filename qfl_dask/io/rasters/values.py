@@ -43,7 +43,7 @@ def is_class_map(cube: xr.DataArray) -> bool:
 
 def stored_dtype(cube: xr.DataArray) -> np.dtype:
     """The dtype of a cube's numbers. Integers that became floats only to hold NaN are integers."""
-    return np.dtype(cube.encoding.get(STORED_DTYPE, cube.dtype))
+    return np.dtype(str(cube.encoding.get(STORED_DTYPE, cube.dtype)))
 
 
 def with_marker(cube: xr.DataArray, data: da.Array, nodata: Any) -> xr.DataArray:
