@@ -15,6 +15,7 @@ from qfl_dask.choices import ProfileName
 from qfl_dask.cli import pixels, scenes
 from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing
 from qfl_dask.cli.label_flags import DEFAULT_LABELS, LabelFlags
+from qfl_dask.cli.labelling import suggest
 from qfl_dask.cli.messages import printing_no_signatures, with_flags, with_usage_panel
 from qfl_dask.cli.outputs import (
     DEFAULT_FINDINGS,
@@ -48,6 +49,7 @@ app = App(
 )
 app.command(scenes.app)
 app.command(pixels.app)
+app.command(suggest)
 
 
 @Parameter(name="*", group="Results")
