@@ -22,6 +22,7 @@ from .io.outputs.maps import write_map as write_map
 from .io.rasters.opening import open_raster as open_raster
 from .io.rasters.raster_lists import open_rasters as open_rasters
 from .io.samples import sample_data as sample_data
+from .labelling.suggestions import suggest as suggest
 from .loading import load as load
 from .pixels.classifier import PixelClassifier as PixelClassifier
 from .prediction import predict as predict
