@@ -19,29 +19,34 @@ from qfl_dask.kernels import Array
 NO_CLASS = ""
 UNCLASSIFIED = "unclassified"
 
-_WHOLE = re.compile(r"([+-]?\d{1,15})(?:[.,]0{1,2})?")
+_WHOLE = re.compile(r"([+-]?(?:0|[1-9][0-9]{0,14}))(?:[.,]0{1,2})?")
 _CONTROLS = re.compile("[\x00-\x1f]")
 _NO_NUMBER = ("", "NA", "N/A", "#N/A", "NAN", "NULL", "NONE", "-")
 _LONGEST_CODE = 2  # in a code this short, such as Ap, the case may mean something
 
 
-def _as_typed(cell: object) -> str:
+def as_typed(cell: object) -> str:
+    """A cell as tidy text. A whole number has no decimals."""
     if isinstance(cell, Real | np.bool_) and float(cell) % 1 == 0:
         return str(int(float(cell)))
     return " ".join(unicodedata.normalize("NFC", _CONTROLS.sub(" ", str(cell))).split())
 
 
 def spelling_key(name: str) -> str:
-    return name.casefold() if len(name) > _LONGEST_CODE else name
+    """What spellings of one class share: case, Unicode form and a final full stop do not count."""
+    name = " ".join(unicodedata.normalize("NFKC", name).split())
+    name = name.removesuffix(".").rstrip() or name
+    return unicodedata.normalize("NFKC", name.casefold()) if len(name) > _LONGEST_CODE else name
 
 
 def typed_classes(cells: Any) -> Array:
     """Whole numbers if all are, else text; NO_CLASS where empty.
 
-    Names that differ in case or spacing alone are one class, under its commonest spelling.
+    A code with a leading zero is text. Names with one `spelling_key` are one class, under its
+    commonest spelling.
     """
     codes, distinct = pd.factorize(np.asarray(cells, object))
-    texts: list[Any] = [_as_typed(cell) for cell in distinct]
+    texts: list[Any] = [as_typed(cell) for cell in distinct]
     numbers = [_WHOLE.fullmatch(text) for text in texts]
     if any(numbers) and all(
         n or x.upper() in _NO_NUMBER for n, x in zip(numbers, texts, strict=True)
@@ -51,7 +56,7 @@ def typed_classes(cells: Any) -> Array:
         uses: Counter[str] = Counter()
         for text, count in zip(texts, np.bincount(codes[codes >= 0]).tolist(), strict=True):
             uses[text] += count
-        usual = {spelling_key(x): x for x in sorted(uses, key=lambda x: (uses[x], x))}
+        usual = {spelling_key(x): x for x in sorted(uses, key=lambda x: (uses[x], -len(x), x))}
         values = [usual[spelling_key(text)] for text in texts]
     return np.asarray(np.array([*values, NO_CLASS], object)[codes])
 
@@ -108,11 +113,12 @@ def map_of(
     names: Mapping[int, str],
     min_confidence: float | None,
     max_novelty: float = np.inf,
+    colours: Mapping[int, str] | None = None,
 ) -> xr.Dataset:
     """`map`, `confidence` and `probability`, and `novelty` if the scores have it.
 
     `scores` is lazy float32 (plane, y, x) with NaN at nodata: the probability of each class in
-    `coords["class"]`, and perhaps then the novelty.
+    `coords["class"]`, and perhaps then the novelty. `colours` are like "#1f7a33".
     """
     require_min_confidence(min_confidence, names.values())
     ids = np.asarray(coords["class"])
@@ -126,6 +132,8 @@ def map_of(
         attrs[UNCLASSIFIED], names = spare[1], {**names, spare[1]: name}
     if names:
         attrs["class_names"] = dict(names)
+    if colours:
+        attrs["class_colours"] = dict(colours)
 
     def plane(function: Callable[[Array], Array], dtype: Any) -> tuple[Any, da.Array]:
         return ("y", "x"), scores.map_blocks(function, drop_axis=0, meta=np.empty((0, 0), dtype))

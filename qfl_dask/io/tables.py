@@ -1,4 +1,4 @@
-"""CSV files as spreadsheets save and open them."""
+"""Tables as spreadsheets save and open them: delimited text, and workbooks."""
 
 import csv
 import re
@@ -11,18 +11,20 @@ import numpy as np
 import pandas as pd
 
 from qfl_dask.errors import InputError, few
+from qfl_dask.io.vector_files import read_sheets
 from qfl_dask.locations import Location, PathLike, existing, suffix_of
 
 CLASS_COLUMNS = ("class", "label", "category", "classname", "classid")
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _GUARDED = re.compile(r"^'(?=\s*[=+\-@])")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _TITLE_LINES = 20
 _ROWS_AT_A_TIME = 200_000
 
 
 def is_table(path: PathLike) -> bool:
-    return suffix_of(path) in (".csv", ".tsv")
+    return suffix_of(path) in (".csv", ".tsv", ".txt", *_WORKBOOKS)
 
 
 def plain_name(column: object) -> str:
@@ -55,14 +57,23 @@ def class_column(columns: Sequence[str], field: str | None, source: str) -> str:
     )
 
 
+def field_among(columns: Sequence[str], field: str | None) -> str | None:
+    """For one of several files that add up: `field`, or None if it has a `class` column instead."""
+    lacks_it = field is not None and not find_column(columns, (field, plain_name(field)))
+    return None if lacks_it and find_column(columns, CLASS_COLUMNS) else field
+
+
 def _layout(file: IO[str], known: Collection[str]) -> tuple[int, str, int] | None:
     """The line of the header, which names a known column; its separator; and its length."""
+    spaced = None
     for number, line in enumerate(islice(file, _TITLE_LINES)):
-        separator = max(",;\t", key=re.sub('"[^"]*"', "", line).count)
+        separator = max(",;\t|", key=re.sub('"[^"]*"', "", line).count)
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
         if any(plain_name(cell) in known for cell in cells):
             return number, separator, len(cells)
-    return None
+        if len(cells) == 1 and any(plain_name(word) in known for word in line.split()):
+            spaced = spaced or (number, " ", len(line.split()))  # unless it is a title
+    return spaced
 
 
 @contextmanager
@@ -87,32 +98,59 @@ def _cleaned(rows: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(columns, rows.index, dtype=object)[filled]
 
 
-def read_table(path: PathLike, known: Collection[str]) -> pd.DataFrame:
-    """The rows that are not blank, as text, indexed by line. The header has one of `known`."""
+def _no_header(path: PathLike, known: Collection[str]) -> InputError:
+    return InputError(f"{path} needs a header row, with a column such as {', '.join(known)}.")
+
+
+def _read_text(path: PathLike, known: Collection[str]) -> pd.DataFrame:
+    """The header and the rows below it, indexed by line."""
     with _opened(path) as file:
         if (layout := _layout(file, known)) is None:
-            raise InputError(
-                f"{path} needs a header row, with a column such as {', '.join(known)}."
-            )
+            raise _no_header(path, known)
+        n_titles, separator, n_columns = layout
         file.seek(0)
-        for _ in range(layout[0]):
+        for _ in range(n_titles):
             file.readline()
         options = {"dtype": object, "na_filter": False, "skip_blank_lines": False}
         parts = pd.read_csv(
             file,
-            sep=layout[1],
+            sep=separator,
             header=None,
-            names=range(layout[2] + 1),  # a row may end in a separator
+            names=range(n_columns + 1),  # a row may end in a separator
             skipinitialspace=True,
             chunksize=_ROWS_AT_A_TIME,
             **options,
         )
         table = pd.concat(map(_cleaned, parts))
-    header, spare = table.iloc[0], table[layout[2]]
-    if len(long := spare.index[spare != ""]):
+    table.index += n_titles + 1
+    if len(long := table.index[table[n_columns] != ""]):
+        raise InputError(f"{path} is not a table: line {long[0]} has too many cells.")
+    return table
+
+
+def _read_workbook(path: PathLike, known: Collection[str], sheet: str | None) -> pd.DataFrame:
+    """The header and the rows below it, from the named sheet or the only one with a header."""
+    found = {}
+    for name, cells in read_sheets(str(path)).items():
+        headers = cells[:_TITLE_LINES].map(plain_name).isin(list(known)).any(axis=1)
+        if headers.any():
+            found[name] = _cleaned(cells[headers.argmax() :])
+    if not found:
+        raise _no_header(path, known)
+    if sheet not in found and len(found) > 1:
         raise InputError(
-            f"{path} is not a table: line {long[0] + layout[0] + 1} has too many cells."
+            f"{path} has tables in the sheets {few(found)}. Save one as a file of its own, or for "
+            "the labels of a raster name it with `layer`."
         )
+    table = found[sheet] if sheet in found else found.popitem()[1]
+    return table.set_axis(table.index + 1)
+
+
+def read_table(path: PathLike, known: Collection[str], sheet: str | None = None) -> pd.DataFrame:
+    """The rows that are not blank, as text, indexed by line. The header has one of `known`."""
+    is_workbook = suffix_of(path) in _WORKBOOKS
+    table = _read_workbook(path, known, sheet) if is_workbook else _read_text(path, known)
+    header = table.iloc[0]
     table = table.iloc[1:].set_axis(header.tolist(), axis=1).loc[:, header.to_numpy() != ""]
     if table.columns.has_duplicates:
         raise InputError(
@@ -120,7 +158,7 @@ def read_table(path: PathLike, known: Collection[str]) -> pd.DataFrame:
         )
     if not len(table):
         raise InputError(f"{path} has no rows below its header.")
-    return table.set_axis(table.index + layout[0] + 1)
+    return table
 
 
 def _as_text(value: object) -> object:

@@ -98,6 +98,7 @@ class TrainingSet:
     left_out: dict[str, int]  # the labels that are not used, by cause
     has_polygons: bool
     smooth_bands: list[int] = field(default_factory=list)  # that were left out for being so
+    colours: dict[int, str] = field(default_factory=dict)  # of the classes, where they have any
 
     @cached_property
     def scene(self) -> Cube:

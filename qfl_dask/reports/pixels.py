@@ -33,7 +33,7 @@ def _pixel_parts(result: Mapping[str, Any]) -> Iterator[Part]:
         yield (
             f"They lie in {sum(polygons.values()):,} polygons, and the figures hold only for "
             "ground like those. Drawn polygons are purer than the ground, so the map as a whole is "
-            "usually less accurate than this, often by 20 points or more. For an unbiased figure, "
+            "usually less accurate than this, sometimes by 20 points or more. For an unbiased figure, "
             "label points drawn at random over the map, and assess the map with those as a "
             "probability sample (qfl assess)."
         )

@@ -32,7 +32,7 @@ def _extent(geometries: Array, crs: Any) -> str:
     return f"({left:.8g}, {top:.8g}) to ({right:.8g}, {bottom:.8g}) in {crs or 'no CRS'}"
 
 
-def _in_pixels(geometries: Array, crs: Any, grid: Grid | None) -> Array:
+def in_pixels(geometries: Array, crs: Any, grid: Grid | None) -> Array:
     def convert(x: Array, y: Array) -> Any:
         assert grid is not None
         if crs and crs != grid.crs:
@@ -115,7 +115,7 @@ def burn(shapes: Shapes, source: str, cube: xr.DataArray, unlabelled: int | None
     has_crs = bool(grid and grid.crs)
     if shapes.crs and not has_crs:
         raise InputError(f"{mismatch} Give the raster its CRS.")
-    pixels = _in_pixels(geometries, shapes.crs, None if shapes.units == "pixels" else grid)
+    pixels = in_pixels(geometries, shapes.crs, None if shapes.units == "pixels" else grid)
     is_inside = shapely.intersects(shapely.box(0, 0, width, height), shapely.envelope(pixels))
     if has_crs and not shapes.crs and shapes.units == "crs":
         raise InputError(f"{mismatch} Name the labels' CRS with `crs` of `open_labels`.")

@@ -1,0 +1,137 @@
+"""A map's mistakes, and the labels that look wrong, as a layer of points for a GIS."""
+
+import functools
+import shutil
+import tempfile
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from qfl_dask.errors import AlreadyFinished
+from qfl_dask.io.outputs.receipts import Carrier, Facts, Receipt
+from qfl_dask.io.outputs.staging import Inputs, Output, Plan, writing
+from qfl_dask.io.rasters.grids import Grid
+from qfl_dask.io.vector_files import layer_metadata
+from qfl_dask.kernels import Array
+from qfl_dask.locations import Location, PathLike
+from qfl_dask.reports.delivery import deliver, require_suffix
+from qfl_dask.reports.report import Report
+
+MOST_MISTAKES = 100_000
+
+_SURE, _MOST_OF_A_SHAPE, _LEAST_SHAPE = 0.9, 0.8, 4
+_RECEIPT = "QFL_JOB"
+_GEOPACKAGE = Carrier(lambda file: layer_metadata(str(file))[_RECEIPT])
+
+
+class Checked(NamedTuple):
+    """Labelled pixels, right or wrong, each with the answer that it got."""
+
+    raster: Array  # its index among the rasters
+    y: Array
+    x: Array
+    truth: Array  # a name or a number
+    predicted: Array
+    confidence: Array | None = None
+    shapes: Array | None = None  # a number above 0 that the pixels of one polygon share
+
+
+class Evaluated(NamedTuple):
+    report: Report
+    mistakes: Callable[[], Any]  # gives what `mistakes_layer` does
+
+
+def find_mistakes(checked: Checked) -> pd.DataFrame:
+    """A row for each pixel that got another class than its label, the most suspect first.
+
+    A label looks wrong if most of its polygon got one other class, or if the answer had a
+    confidence of 0.9 or more.
+    """
+    columns = {"scene": checked.raster, "row": checked.y, "col": checked.x}
+    table = pd.DataFrame(columns | {"label": checked.truth, "predicted": checked.predicted})
+    table["confidence"] = np.nan if checked.confidence is None else checked.confidence
+    shapes = np.zeros(len(table), int) if checked.shapes is None else checked.shapes
+    sizes = table.groupby(shapes)["row"].transform("size")
+    alike = table.groupby([shapes, "predicted"])["row"].transform("size")
+    in_polygon = (shapes > 0) & (sizes >= _LEAST_SHAPE)
+    is_outvoted = in_polygon & (alike >= _MOST_OF_A_SHAPE * sizes)
+    is_sure = table["confidence"] >= _SURE
+    is_answer = table["predicted"].isin(table["label"].unique())  # and not "unclassified"
+    table["label_looks_wrong"] = (is_outvoted | is_sure) & is_answer
+    reasons = ["most of its polygon gets this class", "the model is sure"]
+    table["reason"] = np.select([is_outvoted & is_answer, is_sure & is_answer], reasons, "")
+    wrong = table[table["label"] != table["predicted"]]
+    return wrong.sort_values(["label_looks_wrong", "confidence"], ascending=False, kind="stable")
+
+
+def mistakes_layer(checked: Checked, rasters: Sequence[xr.DataArray]) -> Any:
+    """`find_mistakes` as a GeoDataFrame of pixel centres, in the CRS of the first raster.
+
+    It has at most `MOST_MISTAKES` rows. `attrs["n_mistakes"]` is the number that there are.
+    """
+    import geopandas
+
+    found = find_mistakes(checked)
+    table = found[:MOST_MISTAKES].reset_index(drop=True)
+    grids = list(map(Grid.of, rasters))
+    crs = next((grid.crs for grid in grids if grid and grid.crs), None)
+    points = np.full(len(table), None, object)
+    for number, rows in table.groupby("scene"):
+        y, x, grid = rows["row"].to_numpy(), rows["col"].to_numpy(), grids[number]
+        # QGIS draws a raster that has no georeference downwards from the origin.
+        centres = grid.centres(y, x) if grid else (x + 0.5, -y - 0.5)
+        some = geopandas.GeoSeries.from_xy(*centres, crs=grid and grid.crs)
+        points[rows.index] = (some.to_crs(crs) if some.crs else some).to_numpy()
+    table["scene"] = np.array([x.encoding["source"] for x in rasters], object)[table["scene"]]
+    layer = geopandas.GeoDataFrame(table, geometry=geopandas.GeoSeries(points), crs=crs)
+    layer.insert(3, "x", layer.geometry.x)
+    layer.insert(4, "y", layer.geometry.y)
+    layer.attrs["n_mistakes"] = len(found)
+    return layer
+
+
+def _write(layer: Any, target: Location, receipt: str) -> None:
+    with tempfile.TemporaryDirectory(prefix="qfl-") as folder, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "'crs' was not provided")
+        draft = Path(folder, "mistakes.gpkg")  # GDAL reads meanings into some marks in a name
+        layer.to_file(draft, geometry_type="Point", layer_metadata={_RECEIPT: receipt})
+        shutil.move(draft, str(target))
+
+
+def _sentence(layer: Any, path: PathLike) -> str:
+    total, suspect = layer.attrs["n_mistakes"], int(layer["label_looks_wrong"].sum())
+    count = f"{total:,}" if total == len(layer) else f"the {len(layer):,} most suspect of {total:,}"
+    return f"Wrote {path}: {count} mistake(s). At {suspect:,} of them the label looks wrong."
+
+
+def deliver_with_mistakes(
+    run: Callable[[], Evaluated],
+    facts: Callable[[], Facts | None],
+    json_file: "PathLike | None",
+    report: "PathLike | None",
+    overwrite: bool,
+    mistakes: "PathLike | None",
+    inputs: Sequence[str],
+) -> Report:
+    """Do as `deliver` does, and write any GeoPackage of `mistakes`. No file in `inputs` is lost."""
+    run, facts, job = functools.cache(run), functools.cache(facts), None
+    outputs = [Output.at(path, overwrite) for path in (json_file, report, mistakes) if path]
+    Inputs(inputs).require_apart(*(output.path for output in outputs))
+    with ExitStack() as stack:
+        if mistakes:
+            require_suffix(str(mistakes), ".gpkg", "`mistakes`")
+            plan = Plan(None, None if overwrite else facts(), receipt=_GEOPACKAGE.checked)
+            with suppress(AlreadyFinished):
+                job = stack.enter_context(writing(outputs[-1], plan))
+        result = deliver(lambda: run().report, facts, json_file, report, overwrite)
+        if not (job and mistakes):
+            return result
+        _write(layer := run().mistakes(), job.target, str(Receipt(facts())))
+    return replace(run().report, parts=[*run().report.parts, _sentence(layer, mistakes)])
