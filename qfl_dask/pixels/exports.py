@@ -12,14 +12,15 @@ from qfl_dask.features.cube import Cube, gather
 from qfl_dask.io.labels.opening import Rasters, as_examples
 from qfl_dask.io.outputs.maps import Origin, write_feature_store
 from qfl_dask.io.outputs.receipts import facts_of
-from qfl_dask.io.outputs.staging import Inputs, Output, Plan, writing
+from qfl_dask.io.outputs.staging import Output, Plan, writing
 from qfl_dask.io.rasters.grids import Grid
-from qfl_dask.io.rasters.opening import identity_of, open_raster
+from qfl_dask.io.rasters.opening import identity_of, open_stored
 from qfl_dask.io.rasters.raster_lists import RasterList
 from qfl_dask.io.tables import write_csv
 from qfl_dask.locations import suffix_of
 from qfl_dask.pixels.label_sample import read_all_labels
 from qfl_dask.pixels.labelled import Examples
+from qfl_dask.signatures import shown
 
 Transform = Callable[[xr.DataArray], xr.DataArray]
 
@@ -34,7 +35,7 @@ def labelled_features(transform: Transform, examples: Examples) -> pd.DataFrame:
         features, names = transform(raster), labels.attrs.get("class_names", {})
         cube = Cube.of(features)
         [values] = gather([(cube, [cube.spectra], pixels.y, pixels.x)], "Computing features")
-        columns: dict[str, Any] = {"raster": raster.encoding["source"]}
+        columns: dict[str, Any] = {"raster": shown(raster.encoding["source"])}
         columns |= {"row": pixels.y, "col": pixels.x}
         if grid := Grid.of(raster):
             columns["x"], columns["y"] = grid.centres(pixels.y, pixels.x)
@@ -61,13 +62,11 @@ def write_features(
         )
     if suffix == ".csv":
         examples = as_examples(cube, labels)
-        Inputs(x.encoding["source"] for pair in examples for x in pair).require_apart(output.path)
         with writing(output, Plan(None)) as job:
             table = labelled_features(transform, examples)
             write_csv(job.target, [{name: table[name].to_numpy() for name in table}])
         return True
-    raster = cube.only() if isinstance(cube, RasterList) else open_raster(cube)
-    Inputs([raster.encoding["source"]]).require_apart(output.path)
+    raster = open_stored(cube.only() if isinstance(cube, RasterList) else cube)
     origin = Origin(facts_of(input=identity_of(raster), model=model))
     try:
         write_feature_store(transform(raster), output, origin)

@@ -16,7 +16,7 @@ import xarray as xr
 
 from qfl_dask.errors import AlreadyFinished
 from qfl_dask.io.outputs.receipts import Carrier, Facts, Receipt
-from qfl_dask.io.outputs.staging import Inputs, Output, Plan, writing
+from qfl_dask.io.outputs.staging import Output, Plan, writing
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.vector_files import layer_metadata
 from qfl_dask.kernels import Array
@@ -118,18 +118,15 @@ def deliver_with_mistakes(
     report: "PathLike | None",
     overwrite: bool,
     mistakes: "PathLike | None",
-    inputs: Sequence[str],
 ) -> Report:
-    """Do as `deliver` does, and write any GeoPackage of `mistakes`. No file in `inputs` is lost."""
+    """Do as `deliver` does, and write any GeoPackage of `mistakes`."""
     run, facts, job = functools.cache(run), functools.cache(facts), None
-    outputs = [Output.at(path, overwrite) for path in (json_file, report, mistakes) if path]
-    Inputs(inputs).require_apart(*(output.path for output in outputs))
     with ExitStack() as stack:
         if mistakes:
             require_suffix(str(mistakes), ".gpkg", "`mistakes`")
             plan = Plan(None, None if overwrite else facts(), receipt=_GEOPACKAGE.checked)
             with suppress(AlreadyFinished):
-                job = stack.enter_context(writing(outputs[-1], plan))
+                job = stack.enter_context(writing(Output.at(mistakes, overwrite), plan))
         result = deliver(lambda: run().report, facts, json_file, report, overwrite)
         if not (job and mistakes):
             return result

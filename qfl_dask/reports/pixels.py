@@ -33,8 +33,8 @@ def _pixel_parts(result: Mapping[str, Any]) -> Iterator[Part]:
         yield (
             f"They lie in {sum(polygons.values()):,} polygons, and the figures hold only for "
             "ground like those. Drawn polygons are purer than the ground, so the map as a whole is "
-            "usually less accurate than this, sometimes by 20 points or more. For an unbiased figure, "
-            "label points drawn at random over the map, and assess the map with those as a "
+            "usually less accurate than this, sometimes by 20 points or more. For an unbiased "
+            "figure, label points drawn at random over the map, and assess the map with those as a "
             "probability sample (qfl assess)."
         )
         if scarce := [name for name, count in polygons.items() if count < _FEW_POLYGONS]:

@@ -54,7 +54,6 @@ def test_labels_come_from_the_manifest_unless_others_are_given():
         (lambda: qfl.open_rasters("rasters").only(), "2 scenes, and one is needed"),
         (lambda: qfl.open_rasters("rasters", stack=True), "is a folder"),
         (lambda: qfl.open_rasters("rasters", mask_bits=[1]), "need a mask"),
-        (lambda: qfl.open_rasters("rasters", labels=["a.gpkg"] * 3), "`labels` once, or"),
         (lambda: qfl.open_rasters("list.csv", labels="a.gpkg"), "leave out `labels`"),
         (lambda: as_examples("rasters"), r"a\.tif has no labels"),
         (lambda: as_examples("rasters", ["a.gpkg"]), "as many sets of labels"),

@@ -22,7 +22,7 @@ from qfl_dask.io.rasters.opening import (
     identity_of,
     is_raster,
     open_planes,
-    open_raster,
+    open_stored,
 )
 from qfl_dask.io.rasters.raster_lists import RasterList, open_rasters
 from qfl_dask.io.tables import is_table
@@ -73,7 +73,7 @@ def open_labels(
     unlabelled : a number that is no class. In a raster, so are nodata, NaN and masked pixels; and
         where nothing is marked in these ways, those that hold 0.
     """
-    cube, crs = None if like is None else open_raster(like), _as_crs(crs)
+    cube, crs = None if like is None else open_stored(like), _as_crs(crs)
     is_frame, path = isinstance(source, pd.DataFrame), str(source) if is_path(source) else ""
     if is_frame or suffix_of(path) in VECTOR_SUFFIXES or is_table(path):
         name = name_of_frame(source) if is_frame else path
@@ -124,7 +124,7 @@ def as_examples(
     if is_path(rasters) and not is_raster(locate(str(rasters))):
         rasters = open_rasters(str(rasters))
     listed: Any = rasters if isinstance(rasters, list | tuple | RasterList) else [rasters]
-    cubes = list(map(open_raster, listed))
+    cubes = list(map(open_stored, listed))
     sources: Any = labels if isinstance(labels, list | tuple) else [labels] * len(cubes)
     if isinstance(rasters, RasterList):
         given = {name: value for name, value in options.items() if value is not None}

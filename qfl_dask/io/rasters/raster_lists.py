@@ -14,14 +14,18 @@ from qfl_dask.errors import InputError, few
 from qfl_dask.io.images.listing import is_clutter, matches
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.opening import CONTAINER_SUFFIXES, is_raster, open_raster
-from qfl_dask.io.rasters.products import band_in
+from qfl_dask.io.rasters.products import band_in, is_product
 from qfl_dask.io.tables import find_column, is_table, plain_name, read_table
 from qfl_dask.locations import Location, PathLike, beside, is_path, locate, suffix_of
+from qfl_dask.signatures import is_web
 
 _RASTER_COLUMNS = (
     "raster", "bands", "file", "files", "path", "bandfiles", "image", "band", "scene",
 )  # fmt: skip
-_SUFFIXES = (".tif", ".tiff", ".vrt", ".jp2", ".img", ".npy", ".zarr", ".safe", ".png", ".jpg")
+RASTER_SUFFIXES = (
+    ".tif", ".tiff", ".vrt", ".jp2", ".img", ".npy", ".zarr", ".safe", ".png", ".jpg", ".hdf",
+    ".asc", ".grd", ".rst", ".pix", ".ntf", ".kea", ".bil", ".grib", ".sdat", *CONTAINER_SUFFIXES,
+)  # fmt: skip
 
 
 @dataclass
@@ -31,28 +35,51 @@ class RasterFiles:
     name: str
     files: list[str]  # several are its bands
     mask: str | None = None
-    labels: str | None = None
+    labels: str | list[str] | None = None  # several add up
 
 
 def _is_raster_name(name: str, names: set[str]) -> bool:
     stem = name.rpartition(".")[0] or name
     has_header = not {f"{stem}.hdr".lower(), f"{name}.hdr".lower()}.isdisjoint(names)
     is_envi = has_header and suffix_of(name) in ("", ".dat", ".bsq", ".bil", ".bip", ".raw", ".bin")
-    return not is_clutter(name) and (is_envi or suffix_of(name) in _SUFFIXES + CONTAINER_SUFFIXES)
+    return not is_clutter(name) and (is_envi or suffix_of(name) in RASTER_SUFFIXES)
 
 
-def _rasters_in(folder: Location) -> list[str]:
+def rasters_in(folder: Location) -> list[str]:
     names = sorted(entry.name for entry in folder.iterdir())
     lowered = set(map(str.lower, names))
-    if not (found := [str(folder / name) for name in names if _is_raster_name(name, lowered)]):
-        raise InputError(f"{folder} holds no rasters.")
-    return found
+    return [
+        str(folder / name)
+        for name in names
+        if _is_raster_name(name, lowered) or is_product(folder / name)
+    ]
 
 
 def _expanded(source: str) -> list[str]:
-    if glob.has_magic(source) and not source.startswith("http") and not locate(source).exists():
+    if glob.has_magic(source) and not is_web(source) and not locate(source).exists():
         return matches(source) or [source]
     return [source]
+
+
+def is_folder(path: str) -> bool:
+    """Whether a path is a folder of files, and not a store or a product that is one raster."""
+    return locate(path).is_dir() and not is_raster(locate(path))
+
+
+def raster_files(sources: Sequence[str]) -> list[str]:
+    """The rasters that these files, globs and folders name."""
+    files = []
+    for path in itertools.chain.from_iterable(map(_expanded, sources)):
+        if not (found := rasters_in(locate(path)) if is_folder(path) else [path]):
+            raise InputError(f"{path} holds no rasters.")
+        files += found
+    return files
+
+
+def _paths_in(cell: str, manifest: str) -> list[str]:
+    """The files of a cell, between | or ;. A URL's query may hold a semicolon."""
+    parts = re.findall(r"\s*https?://[^|;\n?]*\?[^|\n]*|[^|;\n]+", cell.replace("\\", "/"))
+    return [beside(manifest, part.strip()) for part in parts if part.strip()]
 
 
 def _read_manifest(path: str) -> list[RasterFiles]:
@@ -67,8 +94,7 @@ def _read_manifest(path: str) -> list[RasterFiles]:
     extras = {"mask": next(masks, None), "labels": find_column(others, ("labels", "label"))}
     found: dict[object, RasterFiles] = {}
     for line, row in table.iterrows():
-        cells = re.split("[|;\n]", "|".join(row[columns]).replace("\\", "/"))
-        patterns = [beside(path, cell.strip()) for cell in cells if cell.strip()]
+        patterns = _paths_in("|".join(row[columns]), path)
         if not (files := [file for pattern in patterns for file in _expanded(pattern)]):
             raise InputError(f"Line {line} of {path} names no raster.")
         name = row[naming] if naming else ""
@@ -77,7 +103,9 @@ def _read_manifest(path: str) -> list[RasterFiles]:
             if column and row[column]:
                 cell = row[column].replace("\\", "/")
                 is_asset = role == "mask" and suffix_of(files[0]) == ".json" and "." not in cell
-                file = cell if is_asset else beside(path, cell)
+                file: str | list[str] = cell if is_asset else beside(path, cell)
+                if role == "labels" and len(several := _paths_in(cell, path)) > 1:
+                    file = several
                 if getattr(raster, role) not in (None, file):
                     raise InputError(f"Line {line} of {path} gives {name} a second {column} file.")
                 setattr(raster, role, file)
@@ -104,14 +132,15 @@ def require_not_bands(files: Sequence[str], must_be_placed: bool = False) -> Non
 
 
 def _assign(rasters: list[RasterFiles], role: str, files: Sequence[str]) -> None:
-    """Give each raster its "mask" or "labels", from one file for all or one for each."""
+    """Give each raster its "mask" or "labels": one for all, one for each, or labels that add up."""
     if not files:
         return
-    if len(files) not in (1, len(rasters)):
+    adds_up = len(files) not in (1, len(rasters))
+    if adds_up and role == "mask":
         raise InputError(f"Give `{role}` once, or once for each of the {len(rasters)} scenes.")
     if all(getattr(raster, role) for raster in rasters):
         raise InputError(f"The manifest gives every scene its {role}, so leave out `{role}`.")
-    for raster, file in zip(rasters, itertools.cycle(files)):
+    for raster, file in zip(rasters, itertools.cycle([list(files)] if adds_up else files)):
         setattr(raster, role, getattr(raster, role) or file)
 
 
@@ -121,14 +150,11 @@ def _find_rasters(sources: Sequence[str], stack: bool) -> list[RasterFiles]:
         raise InputError("Name at least one raster.")
     if len(files) == 1 and is_table(files[0]):
         return _read_manifest(files[0])
-    folders = [x for x in files if not is_raster(locate(x)) and locate(x).is_dir()]
-    if stack and folders:
+    if stack and (folders := list(filter(is_folder, files))):
         raise InputError(f"{folders[0]} is a folder. With `stack=True`, name the bands in order.")
     if stack:
         return [RasterFiles(locate(files[0]).stem, files)]
-    groups = (_rasters_in(locate(file)) if file in folders else [file] for file in files)
-    files = list(itertools.chain.from_iterable(groups))
-    require_not_bands(files)
+    require_not_bands(files := raster_files(files))
     return [RasterFiles(locate(file).stem, [file]) for file in files]
 
 
@@ -158,7 +184,7 @@ class RasterList:
     def __getitem__(self, number: int) -> xr.DataArray:
         raster, reading = self.files[number], dict(self.reading)
         if raster.mask is None:
-            reading |= {"mask_values": (), "mask_bits": ()}
+            reading |= {"mask_values": (), "mask_bits": (), "mask_band": None}
         return open_raster(raster.files, mask=raster.mask, **reading)
 
     def __iter__(self) -> Iterator[xr.DataArray]:
@@ -193,7 +219,8 @@ def open_rasters(
     Parameters
     ----------
     stack : the files are the bands of one raster, in this order.
-    mask, labels : one file for all the rasters, or one for each. A manifest may list its own.
+    mask : one file for all the rasters, or one for each. A manifest may list its own.
+    labels : likewise. Any other number of files add up, for all the rasters.
     label_options : arguments of `open_labels`, such as `{"field": "crop"}`.
     reading : arguments of `open_raster`, such as `bands` or `mask_values`.
     """
