@@ -26,11 +26,20 @@ def band_names(array: xr.DataArray) -> list[str] | None:
     return next(([str(name) for name in text.values] for text in texts), None)
 
 
-def _by_wavelength(ours: Array, theirs: Array) -> Array:
-    """(ours, theirs): whether two bands are close, and each the nearest to the other."""
+def _by_wavelength(ours: Array, theirs: Array, by_name: Array | None) -> Array:
+    """(ours, theirs): whether two bands are close, and each the nearest to the other.
+
+    `by_name` says which have one name. That only tells apart bands of about one wavelength.
+    """
     distances = np.abs(ours[:, None] - theirs)
-    is_match = distances <= np.minimum(distances.min(axis=0), _WAVELENGTH_TOLERANCE * ours[:, None])
-    return np.asarray(is_match & (distances == distances.min(axis=1, keepdims=True)))
+    is_close = distances <= _WAVELENGTH_TOLERANCE * ours[:, None]
+    is_match = is_close & (distances == distances.min(axis=0))
+    is_match &= distances == distances.min(axis=1, keepdims=True)
+    if by_name is None:
+        return np.asarray(is_match)
+    # Where a name repeats, as for dates from twin satellites, the nearest may be another date's.
+    named = by_name & np.where(by_name.sum(axis=0) > 1, is_close, is_match)
+    return np.asarray(named | is_match & ~named.any(axis=0) & ~named.any(axis=1, keepdims=True))
 
 
 def _by_name(ours: list[str], theirs: list[str]) -> Array:
@@ -96,13 +105,7 @@ class BandLayout:
         """(ours, theirs): which bands may be the same. Wavelengths overrule names."""
         by_name = _by_name(self.names, theirs.names) if self.names and theirs.names else None
         if self.wavelengths and theirs.wavelengths:
-            is_match = _by_wavelength(np.array(self.wavelengths), np.array(theirs.wavelengths))
-            if by_name is None:
-                return is_match
-            both = is_match & by_name  # names tell apart the bands that share a wavelength
-            return np.asarray(
-                both | is_match & ~both.any(axis=0) & ~both.any(axis=1, keepdims=True)
-            )
+            return _by_wavelength(np.array(self.wavelengths), np.array(theirs.wavelengths), by_name)
         if by_name is None:
             return np.eye(self.count, theirs.count, dtype=bool) & (self.count == theirs.count)
         return by_name

@@ -24,10 +24,14 @@ class PixelSize(NamedTuple):
 
     @classmethod
     def of(cls, crs: Any, transform: Affine, height: int, width: int) -> "PixelSize | None":
-        """The size at the centre of a grid. None if the grid has no place on the Earth."""
+        """The size at the centre of a grid. None if that has no place on the Earth."""
+        return cls.at(crs, transform, height / 2, width / 2)
+
+    @classmethod
+    def at(cls, crs: Any, transform: Affine, y: float, x: float) -> "PixelSize | None":
+        """The size at a row and column of a grid. None if that has no place on the Earth."""
         if not crs or transform.is_identity:
             return None
-        x, y = width / 2, height / 2
         ends = (x - 0.5, y), (x, y - 0.5), (x + 0.5, y), (x, y + 0.5)
         xs, ys = zip(*(transform @ at for at in ends), strict=True)
         try:

@@ -1,22 +1,40 @@
 """A raster at the pixel size of a model."""
 
 import math
+from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 import xarray as xr
 from affine import Affine
 
-from qfl_dask.io.pixel_sizes import PixelSize
+from qfl_dask.io.pixel_sizes import PixelSize, usual_size
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.regridding import regrid
 from qfl_dask.io.rasters.values import as_floats
 from qfl_dask.jobs.notices import notify
 
+MOST_PIXEL_ZOOM = 4  # for a pixel model
 
-def pixel_size_of(cube: xr.DataArray) -> PixelSize | None:
-    """The size on the ground of a cube's pixels, if it has a CRS."""
-    grid = Grid.of(cube) if cube.rio.crs else None
-    return PixelSize.of(grid.crs, grid.transform, grid.height, grid.width) if grid else None
+_PROBES_A_SIDE = 3
+
+
+def pixel_size_of(cube: xr.DataArray, at: Sequence[float] | None = None) -> PixelSize | None:
+    """The size on the ground of a cube's pixel at a (row, column), or else at its centre."""
+    if not (grid := Grid.of(cube) if cube.rio.crs else None):
+        return None
+    row, column = (grid.height / 2, grid.width / 2) if at is None else at
+    return PixelSize.at(grid.crs, grid.transform, row, column)
+
+
+def _has_size(grid: Grid, wanted: PixelSize) -> bool:
+    """Whether pixels are of about this size anywhere. Across a continent, their size varies."""
+    places = product(
+        *(np.linspace(0.5, x - 0.5, _PROBES_A_SIDE) for x in (grid.height, grid.width))
+    )
+    sizes = list(filter(None, (PixelSize.at(grid.crs, grid.transform, *at) for at in places)))
+    nearest = np.clip(wanted, np.min(sizes, axis=0), np.max(sizes, axis=0)) if sizes else wanted
+    return not PixelSize(*nearest).zoom_to(wanted)
 
 
 def _step(zoom: float) -> float:
@@ -35,6 +53,8 @@ def at_pixel_size(
     size = pixel_size_of(cube) if wanted else None
     if not (wanted and size and (zoom := size.zoom_to(wanted)) and (grid := Grid.of(cube))):
         return cube
+    if _has_size(grid, wanted):
+        return cube
     source = cube.encoding["source"]
     size.require_detail(wanted, most_zoom, source, way_on)
     notify(
@@ -51,3 +71,10 @@ def at_pixel_size(
     resampled = target.attach(xr.DataArray(data, of_bands, cube.dims, cube.name, floats.attrs))
     resampled.encoding |= floats.encoding
     return resampled
+
+
+def at_one_pixel_size(cubes: Sequence[xr.DataArray]) -> list[xr.DataArray]:
+    """Rasters that one model is to learn from, each at their median pixel size."""
+    wanted = usual_size(map(pixel_size_of, cubes))
+    way_on = "Leave it out, or give all the rasters its pixel size, with `resolution`."
+    return [at_pixel_size(cube, wanted, MOST_PIXEL_ZOOM, way_on) for cube in cubes]

@@ -9,15 +9,18 @@ import xarray as xr
 from qfl_dask.errors import InputError, few, require_integer
 from qfl_dask.features.cube import Cube
 from qfl_dask.io.band_layouts import MAX_BANDS, BandLayout
+from qfl_dask.io.pixel_sizes import PixelSize
 from qfl_dask.io.rasters.opening import UNNAMED
 from qfl_dask.io.rasters.spectra import (
     BAND_FILES,
     CHOSEN_BANDS,
+    FILL_BORDER,
     GIVEN_NODATA,
     GIVEN_SCALE,
+    PRODUCT_SCALE,
     RAW_SENTINEL,
 )
-from qfl_dask.io.rasters.values import as_floats, nodata_of, with_nodata
+from qfl_dask.io.rasters.values import as_floats, nodata_of, stored_dtype, with_nodata
 from qfl_dask.jobs.inputs import in_tiles
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.value_range import ValueRange
@@ -65,6 +68,7 @@ class Bands:
     used: list[int]  # the others were flagged bad, or were nodata at every labelled pixel
     values: ValueRange
     reading: dict[str, Any]  # what the attributes of the training cube say of how it was read
+    pixel_size: PixelSize | None = None
 
     @property
     def names(self) -> list[str]:
@@ -80,11 +84,16 @@ class Bands:
         return "" if (scale, offset) == (1, 0) else sentence
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self.layout) | {
-            "used": self.used,
-            "values": asdict(self.values),
-            "reading": self.reading,
-        }
+        size = {"pixel_size": list(self.pixel_size)} if self.pixel_size else {}
+        return (
+            asdict(self.layout)
+            | size
+            | {
+                "used": self.used,
+                "values": asdict(self.values),
+                "reading": self.reading,
+            }
+        )
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Bands":
@@ -101,7 +110,8 @@ class Bands:
         if GIVEN_SCALE in reading:
             scale, offset, dtype, era = reading[GIVEN_SCALE]
             reading[GIVEN_SCALE] = [float(scale), float(offset), np.dtype(dtype).name, str(era)]
-        return cls(layout, fields["used"], ValueRange(**fields["values"]), reading)
+        size = PixelSize.from_json(fields.get("pixel_size"))
+        return cls(layout, fields["used"], ValueRange(**fields["values"]), reading, size)
 
     def read_alike(self, cube: xr.DataArray) -> xr.DataArray:
         """The cube with the fill value, scale and offset that training was given, if it lacks its
@@ -118,13 +128,22 @@ class Bands:
             raise InputError(
                 f"The model was trained with `bands={numbers}`. Give it for {source} too."
             )
-        if GIVEN_NODATA in ours and GIVEN_NODATA not in cube.attrs and nodata_of(cube) is None:
+        declares_nodata = nodata_of(cube) is not None and FILL_BORDER not in cube.attrs
+        if GIVEN_NODATA in ours and GIVEN_NODATA not in cube.attrs and not declares_nodata:
             cube = with_nodata(cube, ours[GIVEN_NODATA])
+        is_scale_given = GIVEN_SCALE in ours or GIVEN_SCALE in cube.attrs
+        was_raw = np.dtype(self.values.dtype).kind != "f"
+        if PRODUCT_SCALE in cube.attrs and was_raw and not is_scale_given:
+            raise InputError(
+                f"The model was trained on raw numbers, but {source} is scaled by its product's "
+                "metadata. Train it again on files with their metadata, or undo that with `scale` "
+                "and `offset`."
+            )
         if GIVEN_SCALE not in ours or GIVEN_SCALE in cube.attrs:
             return cube
         scale, offset, dtype, era = ours[GIVEN_SCALE]
         is_raw = np.dtype(dtype).kind != "f"  # then a cube of floats is scaled already
-        if (scale, offset) == (1, 0) or is_raw == (cube.dtype.kind == "f"):
+        if (scale, offset) == (1, 0) or is_raw == (stored_dtype(cube).kind == "f"):
             return cube
         if source == UNNAMED and not is_raw:
             raise InputError(
@@ -148,7 +167,10 @@ class Bands:
             )
         return indices
 
-    def cube_of(self, raster: xr.DataArray) -> Cube:
-        """The bands of a new raster that the model needs, in the model's order."""
-        raster = self.read_alike(raster)
+    def in_order(self, raster: xr.DataArray) -> Cube:
+        """The bands that the model needs, in its order, of a raster that has been read alike."""
         return replace(Cube.of(raster, self._indices_in(raster)), data=in_tiles(raster.data))
+
+    def cube_of(self, raster: xr.DataArray) -> Cube:
+        """The bands of a new raster that the model needs, in the raster's own pixels."""
+        return self.in_order(self.read_alike(raster))

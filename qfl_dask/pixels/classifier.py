@@ -23,14 +23,14 @@ from qfl_dask.features.cube import Cube, coords_of
 from qfl_dask.features.kinds import FeatureKind
 from qfl_dask.features.profile import MorphologicalProfile
 from qfl_dask.features.stack import FeatureStack
+from qfl_dask.inputs import guards_inputs
 from qfl_dask.io.classes import map_of
 from qfl_dask.io.labels.opening import Rasters, as_examples, examples_identity
 from qfl_dask.io.model_store import ModelData, read_model
 from qfl_dask.io.outputs.models import write_once
 from qfl_dask.io.outputs.receipts import facts_of
 from qfl_dask.io.outputs.staging import Output
-from qfl_dask.io.rasters.opening import Raster, open_raster, with_margin
-from qfl_dask.io.rasters.reshaping import crop
+from qfl_dask.io.rasters.opening import Raster, open_stored
 from qfl_dask.io.rasters.values import as_floats
 from qfl_dask.io.stores import reading
 from qfl_dask.kernels import Array
@@ -41,6 +41,7 @@ from qfl_dask.pixels.bands import Bands
 from qfl_dask.pixels.label_sample import LEAST_A_CLASS, NOT_DRAWN
 from qfl_dask.pixels.labelled import Examples, TrainingSet, read_training_set
 from qfl_dask.pixels.mapping import TileMapper, map_cube, voter_for
+from qfl_dask.pixels.model_view import ModelView, pixel_size_at_labels
 from qfl_dask.pixels.novelty import PixelNovelty
 from qfl_dask.pixels.scene_check import TrainingScene, check_stage
 from qfl_dask.pixels.smooth_bands import without_idle_smooth_bands
@@ -184,7 +185,8 @@ class PixelClassifier(Composite):
         self.ensemble_ = table.fit(self._part("ensemble"))
         self.classes_, self.class_counts_ = np.unique(table.pixels.classes, return_counts=True)
         self.class_names_ = training.names
-        self.bands_, self.stack_ = training.bands, table.stack
+        self.bands_ = replace(training.bands, pixel_size=pixel_size_at_labels(training))
+        self.stack_ = table.stack
         not_drawn = Counter({NOT_DRAWN: len(training.pixels) - len(table.pixels)})
         self.left_out_ = dict(Counter(training.left_out) + not_drawn)
         novelty, self.unlike_share_ = PixelNovelty.fit(table, training.scene, self.seed)
@@ -199,6 +201,7 @@ class PixelClassifier(Composite):
             self.fingerprint = tokenize(self._own_data().checksum(), self.ensemble_)
         return self
 
+    @guards_inputs("path")
     def fit_to(
         self,
         cube: Rasters,
@@ -243,13 +246,16 @@ class PixelClassifier(Composite):
     def transform(self, cube: Raster) -> xr.DataArray:
         """The lazy float32 features (feature, y, x), with their names, and NaN at nodata."""
         check_is_fitted(self)
-        wide, spans = with_margin(raster := open_raster(cube), self.stack_.reach)
-        return self.stack_.transform(raster, self.bands_.cube_of(wide), spans)
+        view = ModelView.of(self.bands_, raster := open_stored(cube), self.stack_.reach)
+        features = self.stack_.transform(view.raster, view.cube)
+        coords = coords_of(raster) | {"feature": features["feature"].variable}
+        return xr.DataArray(view.on_raster(features.data), coords, features.dims, features.name)
 
     def feature_table(self, cube: Rasters, labels: "Raster | None" = None) -> pd.DataFrame:
         """A row for each labelled pixel that has data: its position, its class and its features."""
         return exports.labelled_features(self.transform, as_examples(cube, labels))
 
+    @guards_inputs("path")
     def transform_to(
         self,
         cube: Rasters,
@@ -295,17 +301,15 @@ class PixelClassifier(Composite):
             self.require_novelty()
         if min_confidence is not None:
             self.require_probabilities()
-        raster = open_raster(cube)
-        wide, spans = with_margin(raster, self.stack_.reach)
-        tiled = self.bands_.cube_of(wide)
+        raster = open_stored(cube)
+        view = ModelView.of(self.bands_, raster, self.stack_.reach)
+        tiled = view.cube
         if match_radiometry:
             tiled = self._matched(raster, tiled)
         check = check_stage(tiled, self._scene_test(tiled, max_novelty), self.fingerprint)
         voter = voter_for(self.ensemble_, self.stack_)
         mapper = TileMapper(voter, self.stack_, self.novelty_, len(self.classes_))
-        scores = map_cube(tiled, check, mapper, self.fingerprint)
-        if spans:
-            scores = crop(scores, (0, len(scores)), *spans)
+        scores = view.on_raster(map_cube(tiled, check, mapper, self.fingerprint))
         coords = coords_of(raster) | {"class": self.classes_}
         result = map_of(scores, coords, self.class_names_, min_confidence, max_novelty)
         if hasattr(self.ensemble_, "predict_proba"):
@@ -314,7 +318,7 @@ class PixelClassifier(Composite):
 
     def _scene_test(self, cube: Cube, max_novelty: float) -> Callable[[Array], None] | None:
         """What refuses a sample of the cube's spectra, if they are not what the model knows."""
-        values, dtype = self.bands_.values, cube.dtype.name
+        values, dtype = self.bands_.values, cube.stored_dtype
         if max_novelty == np.inf:
             return None
         if self.scene_ is None:
@@ -331,11 +335,12 @@ class PixelClassifier(Composite):
         """The cube on the training scene's scale, by a sample of all the ground around `raster`."""
         self.require_novelty()
         assert self.scene_ is not None
-        around = self.bands_.cube_of(with_margin(raster, _WHOLE_SCENE)[0])
+        around = ModelView.of(self.bands_, raster, _WHOLE_SCENE).cube
         scales, offsets = np.ones(len(cube.data)), np.zeros(len(cube.data))
         scales[cube.bands], offsets[cube.bands] = self.scene_.matching(around.sample.spectra)
         stored = xr.DataArray(cube.data, attrs={"nodata": cube.nodata})
-        return replace(cube, data=as_floats(stored, scales, offsets).data, nodata=None)
+        data = as_floats(stored, scales, offsets).data
+        return replace(cube, data=data, nodata=None, stored_dtype=data.dtype.name)
 
     def require_novelty(self) -> None:
         if self.novelty_ is None:
@@ -369,6 +374,7 @@ class PixelClassifier(Composite):
         about = {
             "bands": self.bands_.layout.count,
             "bands_used": len(self.bands_.used),
+            **({"pixel_size": str(self.bands_.pixel_size)} if self.bands_.pixel_size else {}),
             "values": asdict(self.bands_.values),
             "classes": self.classes_.tolist(),
             "class_names": {str(number): name for number, name in self.class_names_.items()},

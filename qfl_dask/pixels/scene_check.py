@@ -129,16 +129,15 @@ def _thinned(block: Array) -> Array:
 
 def _check(
     require: Callable[[Array], None] | None,
-    source: str,
+    band_sources: list[str],
     nodata: float | None,
-    bands: Array,
     *tiles: Array,
 ) -> dict[str, Array]:
     values = np.hstack(tiles)
     if not (valid := valid_pixels(values, nodata)).any():
         if (alive := is_data(values, nodata).any(axis=1)).any() and not alive.all():
-            band = bands[alive.argmin()] + 1
-            raise InputError(f"Band {band} of {source} is nodata, but the model needs it.")
+            dead = band_sources[alive.argmin()]
+            raise InputError(f"The model needs {dead}, which is all nodata.")
     elif require:
         require(values[:, valid].T)
     return {}
@@ -151,6 +150,7 @@ def check_stage(cube: Cube, require: Callable[[Array], None] | None, model: str)
     """
     tiles = sampled_tiles([cube], _PROBED_TILES)
     reads = [Task(None, _thinned, cube.read(tile)) for _, tile in tiles]
-    task = Task(None, _check, require, cube.source, cube.nodata, cube.bands, *reads)
+    sources = [cube.band_sources[band] for band in cube.bands]
+    task = Task(None, _check, require, sources, cube.nodata, *reads)
     name = f"check-values-{tokenize(cube.token, model, require is None)}"
     return Stage(name, (1,), lambda _: task, [cube.data], title="Checking")

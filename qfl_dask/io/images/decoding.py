@@ -14,7 +14,7 @@ from qfl_dask.io.band_layouts import BandLayout
 from qfl_dask.io.gdal import georeference, is_scaled, is_transparency, read_with, unpacked
 from qfl_dask.io.images.imaging import Imaging
 from qfl_dask.io.pixel_sizes import PixelSize
-from qfl_dask.io.rasters.gdal_rasters import _NO_NAME, _wavelengths
+from qfl_dask.io.rasters.gdal_rasters import band_layout
 from qfl_dask.io.rasters.orientation import Orientation
 from qfl_dask.jobs.memory import TooLarge, room_for
 from qfl_dask.jobs.workers import require_visible
@@ -83,13 +83,6 @@ def _imaging(dataset: Any, bands: list[int], pixel_size: PixelSize | None) -> Im
     layout = band_layout(dataset, bands)
     is_rgb = len(bands) == 3 and dataset.driver in _PICTURES and not layout.identifies(layout)
     return Imaging(layout, pixel_size, is_rgb)
-
-
-def band_layout(dataset: Any, bands: list[int]) -> BandLayout:
-    names, found = list(dataset.descriptions[: len(bands)]), _wavelengths(dataset, bands)
-    is_named = not any(_NO_NAME.fullmatch(name or "") for name in names)
-    wavelengths = found.tolist() if found is not None and np.all(found > 0) else None
-    return BandLayout(len(bands), names if is_named else None, wavelengths)
 
 
 def _footprint(dataset: Any, crs: Any, transform: Any) -> Footprint:

@@ -12,7 +12,7 @@ from rasterio.enums import Resampling
 from qfl_dask.io.band_layouts import BandLayout, band_key
 from qfl_dask.io.pixel_sizes import PixelSize, usual_size, zoomed_shape
 from qfl_dask.io.rasters.grids import Grid
-from qfl_dask.io.rasters.regridding import _warp
+from qfl_dask.io.rasters.regridding import warp
 from qfl_dask.jobs.memory import room_for
 from qfl_dask.jobs.notices import notify
 from qfl_dask.kernels import Array
@@ -76,7 +76,7 @@ def _resampled(pixels: Array, zoom: tuple[float, float], name: str) -> Array:
     method = Resampling.lanczos if zoom[0] * zoom[1] > 1 else Resampling.average
     with room_for(name, pixels.nbytes * (2 + target.size // source.size)):
         planes = np.moveaxis(pixels, 2, 0).astype(np.result_type(pixels, np.float32), order="C")
-        planes = _warp(planes, source, target, method, np.nan)
+        planes = warp(planes, source, target, method, np.nan)
         # Interpolation overshoots at edges, perhaps past what the dtype holds.
         planes = planes.clip(np.fmin.reduce(pixels, None), np.fmax.reduce(pixels, None))
         planes = planes if pixels.dtype.kind == "f" else np.rint(planes).astype(pixels.dtype)
