@@ -141,7 +141,7 @@ def open_raster(
     part = _part(whole, masking, spans)
     if spans:
         part.encoding[_CROPPED_FROM] = {part.data.name: (whole, masking, spans)}
-    return part  # SHOWN
+    return values.shown_with_nan(part)
 
 
 def _files_of(source: Any) -> list[Any]:
