@@ -19,6 +19,7 @@ from qfl_dask.io.labels.vector_files import describe_vectors
 from qfl_dask.io.outputs.staging import staged
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.opening import VECTOR_SUFFIXES, is_raster
+from qfl_dask.io.rasters.products import is_product
 from qfl_dask.io.rasters.raster_lists import as_texts, open_rasters
 from qfl_dask.io.rasters.spectra import FILL_BORDER
 from qfl_dask.io.rasters.values import as_stored, nodata_of, stored_dtype
@@ -100,7 +101,7 @@ def _describe(paths: list[str], reading: dict[str, Any]) -> dict[str, Any]:
             return stored | qfl.load(path).summary() | _label_counts(labels)
         case "codebook" | "scene model" | "pixel model":
             return stored | qfl.load(path).summary()
-    if suffix_of(path) in set(VECTOR_SUFFIXES) - {".json"}:
+    if suffix_of(path) in set(VECTOR_SUFFIXES) - {".json"} and not is_product(path):
         return {"kind": "vectors", "layers": describe_vectors(path)}
     return _raster(open_rasters(path, **reading).only()) if is_raster(store) else _images(path)
 

@@ -76,6 +76,8 @@ class Reading:
         Parameter(converter=_four_numbers, consume_multiple=True, show_default=False),
     ] = None
     """The area to keep: LEFT BOTTOM RIGHT TOP, in the raster's CRS."""
+    rgb: str | None = None
+    """The bands that pictures show as red, green and blue, such as 4,3,2; or one, in grey."""
 
     @property
     def options(self) -> dict[str, Any]:
@@ -83,6 +85,7 @@ class Reading:
         parsed = {
             "bands": _bands(self.bands),
             "band_names": _listed(self.band_names),
+            "rgb": _bands(self.rgb),
             "mask_band": _bands(self.mask_band),
             "mask_values": _integers(self.mask_values, "--mask-values"),
             "mask_bits": _integers(self.mask_bits, "--mask-bits"),

@@ -14,6 +14,7 @@ from PIL import Image, ImageOps
 from rasterio import Affine
 
 import qfl_dask as qfl
+from qfl_dask.io.rasters.grids import Grid
 from tests.io.test_formats import CUBE, PLANES, assert_placed, stac_item
 from tests.support import GRID, write_tiff
 
@@ -35,13 +36,15 @@ def item(tmp_path):
 def test_a_stackstac_array_lies_where_its_files_do(item, tmp_path, coordinates):
     import stackstac
 
-    stack = stackstac.stack([item], ["red", "nir"], xy_coords=coordinates, rescale=False)
+    stack = stackstac.stack(
+        [item], ["red", "nir"], xy_coords=coordinates, rescale=False, fill_value=np.float64("nan")
+    )
     for source in stack, stack.median("time").drop_attrs(), stack[0].rio.write_crs(GRID["crs"]):
         cube = qfl.open_raster(qfl.open_raster(source))
         np.testing.assert_array_equal(cube, PLANES[:2])
         assert (cube.rio.crs, cube.rio.transform()) == (GRID["crs"], ON_THE_GRID)
     part = qfl.open_raster(stack[..., 3::3, 6::3])
-    assert part.rio.transform() @ (0.5, 0.5) == ON_THE_GRID @ (6.5, 3.5)
+    assert Grid.of(part).transform @ (0.5, 0.5) == ON_THE_GRID @ (6.5, 3.5)
     for name in "map.tif", "map.zarr":
         qfl.write_map(stack[0, 0].astype("i2"), tmp_path / name)
         assert qfl.open_raster(tmp_path / name).rio.transform() == ON_THE_GRID
@@ -57,7 +60,7 @@ def test_odc_and_rioxarray_objects_lie_where_their_files_do(item, tmp_path):
         np.testing.assert_array_equal(cube[0], PLANES[0])
         assert (cube.rio.crs, cube.rio.transform()) == (GRID["crs"], ON_THE_GRID)
     pooled = qfl.open_raster(red.coarsen(x=2, y=2).mean())
-    assert pooled.rio.transform() == ON_THE_GRID @ Affine.scale(2)
+    assert Grid.of(pooled).transform == ON_THE_GRID @ Affine.scale(2)
 
 
 def test_rioxarrays_band_names_follow_their_bands(tmp_path):
@@ -115,8 +118,8 @@ def test_a_raster_across_the_antimeridian_meets_both_sides(tmp_path, west):
 
 def test_longitudes_may_jump_at_the_antimeridian():
     places = {"lat": 9.0 - np.arange(20), "lon": (np.arange(170.5, 200) + 180) % 360 - 180}
-    cube = qfl.open_raster(xr.DataArray(PLANES, places, ("band", "lat", "lon")), resolution=1)
-    assert cube.rio.bounds()[::2] == (170, 200)
+    cube = qfl.open_raster(xr.DataArray(PLANES, places, ("band", "lat", "lon")))
+    assert Grid.of(cube).bounds()[::2] == (170, 200)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -127,7 +130,7 @@ def test_a_photograph_is_the_way_up_that_viewers_show(tmp_path, monkeypatch, ori
     Image.fromarray((CUBE[..., :3] // 20).astype("u1")).save(
         tmp_path / "a.jpg", exif=exif, subsampling=0
     )
-    expected = np.moveaxis(ImageOps.exif_transpose(Image.open(tmp_path / "a.jpg")), 2, 0)
+    expected = np.array(ImageOps.exif_transpose(Image.open(tmp_path / "a.jpg"))).transpose(2, 0, 1)
     np.testing.assert_allclose(qfl.open_raster(tmp_path / "a.jpg").astype(int), expected, atol=3)
 
 

@@ -157,8 +157,8 @@ def test_a_stac_item_gives_its_finest_assets_each_with_its_own_offset(tmp_path):
 
 def test_a_usgs_item_is_scaled_and_its_thermal_band_comes_only_if_asked(tmp_path):
     assets = {
-        "red": ("LC08_L2SP_1_SR_B4.TIF", {"common_name": "red"}, {}),
-        "lwir11": ("LC08_L2SP_1_ST_B10.TIF", {"common_name": "lwir11"}, {}),
+        "red": ("LC08_L2SP_1_SR_B4.TIF", {"name": "B4", "common_name": "red"}, {}),
+        "lwir11": ("LC08_L2SP_1_ST_B10.TIF", {"name": "B10", "common_name": "lwir11"}, {}),
     }
     item = item_of(tmp_path, assets)
     assert_holds(qfl.open_raster(item), 3000 * 2.75e-5 - 0.2)

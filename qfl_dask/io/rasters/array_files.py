@@ -13,6 +13,7 @@ import xarray as xr
 from qfl_dask.errors import InputError, few, require_choice
 from qfl_dask.io.rasters.lazy_files import READER, Reader, chunk_shape, lazy_array
 from qfl_dask.io.rasters.spectra import GOOD_BAND_NAMES, WAVELENGTH_NAMES, nanometres
+from qfl_dask.io.rasters.values import STORED_DTYPE
 from qfl_dask.io.stores import reading
 from qfl_dask.kernels import Array
 from qfl_dask.locations import file_stamp, local_copy
@@ -118,6 +119,19 @@ def _read_as_cube(read: Reader, dims: list[str], where: tuple[slice, ...]) -> Ar
     block = read(tuple(where[DIMS.index(dim)] for dim in dims))
     block = block.transpose([dims.index(dim) for dim in DIMS if dim in dims])
     return block if "band" in dims else block[None]
+
+
+def with_reader(array: xr.DataArray) -> xr.DataArray:
+    """Note how to read an array that has no Dask graph, unless it has been opened before."""
+    if array.chunks is None and STORED_DTYPE not in array.encoding:
+        array = array.copy(deep=False)
+        read = partial(_read_loaded, array.variable.copy(deep=False))
+        array.encoding[READER] = partial(_read_as_cube, read, list(map(str, array.dims)))
+    return array
+
+
+def _read_loaded(variable: xr.Variable, where: tuple[slice, ...]) -> Array:
+    return np.asarray(variable[where])
 
 
 def _vector(arrays: Mapping[str, Stored], names: re.Pattern[str]) -> Array | None:

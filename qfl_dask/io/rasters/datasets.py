@@ -12,7 +12,7 @@ import xarray as xr
 import zarr
 
 from qfl_dask.errors import InputError, few
-from qfl_dask.io.rasters.array_files import Stored, Wanted
+from qfl_dask.io.rasters.array_files import Stored, Wanted, with_reader
 from qfl_dask.io.rasters.conventions import axis_names, is_degrees, long_dims
 from qfl_dask.io.rasters.conventions import with_usual_names as with_usual_names
 from qfl_dask.io.rasters.lazy_files import READER, Reader
@@ -76,7 +76,7 @@ def cube_of(
         if not part.rio.crs and "crs" in dataset.attrs:
             with reading(source):
                 part = part.rio.write_crs(np.asarray(dataset.attrs["crs"]).item())
-        parts.append(part)
+        parts.append(with_reader(part))
     if not stacked:
         return parts[0]
     counts = [part.sizes.get("band", 1) for part in parts]

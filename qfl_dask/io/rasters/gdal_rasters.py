@@ -19,7 +19,7 @@ from qfl_dask.io.rasters.array_files import DIMS, Stored
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.lazy_files import require_within_limits
 from qfl_dask.io.rasters.orientation import Orientation
-from qfl_dask.io.rasters.spectra import NO_NAME, nanometres
+from qfl_dask.io.rasters.spectra import NO_NAME, RGB, nanometres
 from qfl_dask.io.rasters.values import IS_MAP, STORED_DTYPE
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.transposition import band_by_band, turns_quickly
@@ -30,6 +30,7 @@ RECEIPT_TAG = "QFL_JOB"  # on the maps that qfl writes
 
 _HEADERLESS = (".tif", ".tiff", ".jp2", ".vrt", ".png", ".jpg", ".jpeg")
 _NO_NAME = NO_NAME
+_RGB = ColorInterp.red, ColorInterp.green, ColorInterp.blue
 _REMADE_BY_VIEWERS = (".aux.xml", ".ovr")
 
 
@@ -58,7 +59,8 @@ class _WindowReader:
     member: str | None  # if the path is a zip
     bands: list[int]
     alpha: int | None  # the band of transparency
-    is_masked: bool  # whether GDAL's masks are needed too
+    has_mask: bool  # whether the file has a mask of its own
+    blanks_markers: bool  # whether each band's nodata value becomes NaN too
     orientation: Orientation
     dtype: np.dtype
     options: dict[str, Any]
@@ -67,7 +69,10 @@ class _WindowReader:
         bands = self.bands[where[0]]
         window = tuple(self.orientation.stored_window(where[1], where[2], dataset.shape))
         planes = _read_planes(dataset, bands, window, self.dtype)
-        if self.is_masked:
+        if self.blanks_markers:
+            markers = np.array(dataset.nodatavals, float)[np.subtract(bands, 1), None, None]
+            planes[planes == markers.astype(self.dtype)] = np.nan
+        if self.has_mask:
             planes[dataset.read_masks(bands, window=window) == 0] = np.nan
         if self.alpha:
             planes[:, ~(dataset.read(self.alpha, window=window) > 0)] = np.nan
@@ -173,6 +178,10 @@ def _describe_bands(cube: xr.DataArray, dataset: Any, bands: list[int]) -> None:
         cube.attrs["class_names"] = legend
     if dataset.colorinterp[0] == ColorInterp.palette or RECEIPT_TAG in dataset.tags():
         cube.encoding[IS_MAP] = True
+    interpretations = dataset.colorinterp
+    colours = [interpretations[band - 1] for band in bands]
+    if set(_RGB) <= set(colours):
+        cube.attrs[RGB] = [len(bands), *map(colours.index, _RGB)]
     for name, factors in ("scales", dataset.scales), ("offsets", dataset.offsets):
         cube.attrs[name] = tuple(factors[band - 1] for band in bands)
 
@@ -185,15 +194,14 @@ def _describe(dataset: Any, path: str, member: str | None) -> xr.DataArray:
     bands = [band for band in dataset.indexes if band != alpha]
     markers = sorted(set(map(str, dataset.nodatavals)))
     has_mask = MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags
-    is_masked = has_mask or len(markers) > 1 or bool(alpha and dataset.nodata is not None)
-    as_nan, dtypes = is_masked or alpha, dataset.dtypes
+    as_nan, dtypes = bool(has_mask or alpha or len(markers) > 1), dataset.dtypes
     stored_dtype = np.result_type(*{dtypes[band - 1] for band in bands})
     dtype = np.result_type(stored_dtype, np.float32) if as_nan else stored_dtype
     orientation = Orientation.of(dataset)
     shape = (len(bands), *orientation.shape(*dataset.shape))
     block, options = (None, {}) if member else _access(dataset, path)
     block = block or (1, *dataset.block_shapes[0])
-    read = _WindowReader(path, member, bands, alpha, is_masked, orientation, dtype, options)
+    read = _WindowReader(path, member, bands, alpha, has_mask, as_nan, orientation, dtype, options)
     stored = Stored(read, shape, dtype, (block[0], *orientation.shape(*block[1:])))
     identity = _stamps(dataset, path), member, dataset.tags(ns="ENVI"), markers, shape, alpha
     cube = stored.lazy(path, DIMS, *identity).assign_coords(band=bands)

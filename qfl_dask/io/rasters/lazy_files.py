@@ -59,11 +59,6 @@ def chunk_shape(
     return bands, height, width
 
 
-def read_loaded(cube: Any, where: tuple[slice, ...]) -> Array:
-    """A `Reader` for a NumPy array, or an xarray variable without Dask."""
-    return np.asarray(cube[where])
-
-
 def _read(source: SimpleNamespace, where: tuple[slice, ...], *_: Any) -> Array:
     try:
         return np.asarray(source.read(where))

@@ -79,6 +79,7 @@ def open_raster(
     mask_bits: Sequence[int] = (),
     mask_band: int | str | Sequence[int | str] | None = None,
     bounds: Sequence[float] | None = None,
+    rgb: Sequence[int | str] | None = None,
 ) -> xr.DataArray:
     """Open a file, URL, STAC item or array as lazy (band, y, x). A list is the bands of one scene.
 
@@ -101,6 +102,7 @@ def open_raster(
     mask_band : the band or bands to read in a mask that has several, by name or number from 1.
     bounds : left, bottom, right and top of the area to keep, in the raster's CRS. A pixel model
         also reads the ground around it, unless the cube has since been computed or changed.
+    rgb : the bands that pictures show as red, green and blue; or one, in grey.
     """
     if isinstance(source, list | tuple) and not source:
         raise InputError("Name at least one raster.")
@@ -129,6 +131,8 @@ def open_raster(
         cube = spectra.select_bands(cube, bands)
     if band_names is not None:
         cube = spectra.with_band_names(cube, band_names)
+    if rgb is not None:
+        cube = spectra.with_rgb(cube, rgb)
     if (scale, offset) != (None, None):
         cube = _rescaled(cube, 1.0 if scale is None else float(scale), float(offset or 0))
     masking = None

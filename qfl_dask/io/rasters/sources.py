@@ -1,7 +1,6 @@
 """One file or array as lazy (band, y, x): which reader it needs, and what to say if none fits."""
 
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import dask.array as da
@@ -10,11 +9,11 @@ import xarray as xr
 
 from qfl_dask.errors import InputError, ReadError
 from qfl_dask.io.rasters import envi, products, values
-from qfl_dask.io.rasters.array_files import DIMS, Wanted, open_matlab, open_npy
+from qfl_dask.io.rasters.array_files import DIMS, Wanted, open_matlab, open_npy, with_reader
 from qfl_dask.io.rasters.conventions import with_usual_names
 from qfl_dask.io.rasters.datasets import cube_of, open_foreign_zarr, open_netcdf
 from qfl_dask.io.rasters.gdal_rasters import open_gdal_raster
-from qfl_dask.io.rasters.lazy_files import READER, read_loaded, require_within_limits
+from qfl_dask.io.rasters.lazy_files import require_within_limits
 from qfl_dask.io.rasters.products import ProductFile
 from qfl_dask.io.rasters.reshaping import with_band_axis
 from qfl_dask.io.stores import is_zarr, read_record, read_variable, store_type_of
@@ -123,15 +122,13 @@ def as_planes(source: Any, wanted: Wanted) -> xr.DataArray:
     if not isinstance(array, xr.DataArray):
         array = array if isinstance(array, da.Array) else np.asarray(array)
         array = xr.DataArray(array, dims=wanted.dims(name, array.shape, usual=True))
-    array = with_usual_names(values.as_stored(array), name, wanted)
+    array = with_reader(with_usual_names(values.as_stored(array), name, wanted))
     cube = with_band_axis(array).transpose(*DIMS)
     cube.encoding = dict(array.encoding)
     if cube.dtype.kind not in "iufb" or not cube.size:
         raise InputError(f"{name} must hold real numbers, not {cube.dtype} {cube.shape}.")
     require_within_limits(name, *cube.shape)
     if cube.variable.chunks is None:
-        if values.STORED_DTYPE not in cube.encoding:  # else its nodata is settled
-            cube.encoding[READER] = partial(read_loaded, cube.variable.copy(deep=False))
         chunked = cube.variable.chunk({"y": TILE_SIZE, "x": TILE_SIZE})
         cube = cube.copy(deep=False, data=chunked.data)
     elif not all(map(all, cube.data.chunks)):  # a strided slice can leave empty chunks

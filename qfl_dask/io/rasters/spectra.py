@@ -22,6 +22,7 @@ BAND_FILES = "band_files"
 GIVEN_SCALE = "given_scale"  # the scale, the offset, and the dtype and RAW_SENTINEL before them
 PRODUCT_SCALE = "product_scale"  # set if the scale came from a product's metadata
 BAND_SOURCES = "band_sources"  # in the encoding of a stack
+RGB = "rgb"  # the number of bands, and then the indices of the three that pictures show
 FILL_BORDER = "fill_border"  # the values of a border that the source did not declare
 
 
@@ -53,10 +54,19 @@ def select_bands(cube: xr.DataArray, wanted: Sequence[int | str]) -> xr.DataArra
     chosen = [indices[band_key(str(band))] for band in wanted]
     layout = xr.Dataset(coords=cube.coords).isel(band=chosen, missing_dims="ignore")
     attrs = cube.attrs | {CHOSEN_BANDS: [len(cube), *chosen]}
+    attrs.pop(RGB, None)
     result = xr.DataArray(take_bands(cube.data, chosen), layout.coords, cube.dims, cube.name, attrs)
     sources = band_sources(cube)
     result.encoding = cube.encoding | {BAND_SOURCES: [sources[band] for band in chosen]}
     return result
+
+
+def with_rgb(cube: xr.DataArray, wanted: Sequence[int | str]) -> xr.DataArray:
+    """The cube with a note of the bands that pictures show: red, green and blue, or one in grey."""
+    if len(wanted) not in (1, 3):
+        raise InputError(f"A picture shows one band or three, not {len(wanted)}.")
+    chosen = select_bands(cube, wanted).attrs[CHOSEN_BANDS][1:]
+    return cube.assign_attrs({RGB: [len(cube), *chosen * (3 // len(chosen))]})
 
 
 def with_band_names(cube: xr.DataArray, names: Sequence[str]) -> xr.DataArray:

@@ -158,6 +158,7 @@ def _with_meaning(part: xr.DataArray, item: Any, asset: Any, band: dict[str, Any
 
 def _open_asset(item: Any, path: str, name: str, number: int) -> xr.DataArray:
     import odc.stac
+    from pystac.errors import RequiredPropertyMissing
 
     asset, key = item.assets[name], f"{name}.{number + 1}"
     band = _bands_of(asset)[number]
@@ -165,7 +166,7 @@ def _open_asset(item: Any, path: str, name: str, number: int) -> xr.DataArray:
     chunks: Any = dict.fromkeys("yx", 4 * TILE_SIZE)
     try:
         [loaded] = odc.stac.load([item], bands=[key], chunks=chunks).data_vars.values()
-    except (ValueError, LookupError) as error:
+    except (ValueError, LookupError, RequiredPropertyMissing) as error:
         raise ReadError(f"odc-stac cannot load {name} of {path}: {error}") from None
     version = None
     with suppress(OSError):  # fsspec may lack the access that GDAL has

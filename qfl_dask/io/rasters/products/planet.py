@@ -7,6 +7,7 @@ import xarray as xr
 
 from qfl_dask.io.band_layouts import band_names
 from qfl_dask.io.rasters.products.files import ProductFile, with_product_scale
+from qfl_dask.io.rasters.spectra import RGB
 from qfl_dask.io.rasters.values import is_raw
 from qfl_dask.io.stores import reading
 
@@ -51,6 +52,7 @@ def described(cube: xr.DataArray, file: ProductFile, name: re.Match[str]) -> xr.
     if not is_raw(cube) or cube.dtype.itemsize == 1 or len(cube) not in _NAMES:
         return cube
     cube = _named(cube, _NAMES[len(cube)])
+    cube.attrs.pop(RGB, None)  # GDAL calls any first three bands red, green and blue
     # Four bands may be of an older Dove, whose centres are others, so they go by name.
     if band_names(cube) == _NAMES[8] and "wavelength" not in cube.coords:
         cube = cube.assign_coords(wavelength=("band", list(map(float, _EIGHT_BANDS.values()))))
