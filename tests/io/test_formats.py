@@ -165,8 +165,8 @@ def test_emit_is_put_on_the_map_by_its_lookup_table(tmp_path):
         tmp_path / "a.nc", encoding={"/": {"reflectance": {"_FillValue": -9999}}}
     )
     cube = qfl.open_raster(tmp_path / "a.nc")
-    np.testing.assert_array_equal(cube, np.where(rows > 0, PLANES.swapaxes(1, 2), -9999))
-    assert (cube.rio.nodata, cube.good.values.tolist()) == (-9999, [True, True, False, True])
+    np.testing.assert_array_equal(cube, np.where(rows > 0, PLANES.swapaxes(1, 2), np.nan))
+    assert cube.good.values.tolist() == [True, True, False, True]
     assert_placed(cube)
 
 

@@ -4,6 +4,7 @@ import json
 
 import h5netcdf
 import numpy as np
+import pandas as pd
 import pyproj
 import pystac
 import pytest
@@ -33,8 +34,11 @@ def item(tmp_path):
 
 
 @pytest.mark.parametrize("coordinates", ["topleft", "center"])
-def test_a_stackstac_array_lies_where_its_files_do(item, tmp_path, coordinates):
+def test_a_stackstac_array_lies_where_its_files_do(item, tmp_path, monkeypatch, coordinates):
     import stackstac
+
+    to_datetime = pd.to_datetime  # stackstac passes it an argument that pandas 3 has dropped
+    monkeypatch.setattr(pd, "to_datetime", lambda times, **_: to_datetime(times))
 
     stack = stackstac.stack(
         [item], ["red", "nir"], xy_coords=coordinates, rescale=False, fill_value=np.float64("nan")

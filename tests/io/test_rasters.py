@@ -10,6 +10,7 @@ from scipy.io import savemat
 import qfl_dask as qfl
 from qfl_dask.io.outputs.maps import Origin, ingest_raster
 from qfl_dask.io.outputs.staging import Output
+from qfl_dask.io.rasters.opening import open_stored
 from tests.support import GRID, fields, refuse_to_compute, write_tiff
 
 CUBE, TRUTH, LABELS = fields(270, 300, 5)
@@ -83,9 +84,9 @@ def test_the_cube_store_keeps_crs_wavelengths_and_nodata(tmp_path):
     with rasterio.open(path, "r+") as file:
         for band in file.indexes:
             file.update_tags(band, wavelength=band / 2)
-    ingest_raster(qfl.open_raster(path), Output(tmp_path / "cube.zarr"), Origin())
+    ingest_raster(open_stored(path), Output(tmp_path / "cube.zarr"), Origin())
     plain = xr.open_zarr(tmp_path / "cube.zarr", decode_coords="all", consolidated=False).cube
-    for cube in qfl.open_raster(tmp_path / "cube.zarr"), plain:
+    for cube in open_stored(tmp_path / "cube.zarr"), plain:
         np.testing.assert_array_equal(cube, PLANES, strict=True)
         assert (cube.rio.crs, cube.rio.transform()) == (GRID["crs"], GRID["transform"])
         assert cube.rio.nodata == -9999
@@ -142,9 +143,9 @@ def test_a_mask_makes_zero_a_class_and_an_unused_marker_is_ambiguous():
 
 def test_nodata_may_be_given_or_come_from_a_bare_zarr_array(tmp_path):
     fill = int(CUBE[0, 0, 0])
-    assert qfl.open_raster(CUBE, nodata=fill).attrs["nodata"] == fill
     zarr.create_array(tmp_path / "bare.zarr", data=CUBE, attributes={"nodata": fill})
-    assert qfl.open_raster(tmp_path / "bare.zarr").attrs["nodata"] == fill
+    for cube in qfl.open_raster(CUBE, nodata=fill), qfl.open_raster(tmp_path / "bare.zarr"):
+        np.testing.assert_array_equal(cube.isnull(), fill == PLANES)
 
 
 def test_real_files_open(real_data):

@@ -91,7 +91,7 @@ def shown_with_nan(cube: xr.DataArray) -> xr.DataArray:
 
 def as_stored(cube: xr.DataArray) -> xr.DataArray:
     """An unchanged result of `shown_with_nan` as it was, which for integers is half the size."""
-    if cube.chunks is None:
+    if cube.chunks is None or str(cube.attrs.get("nodata", np.nan)) != "nan":
         return cube
     blocks = getattr(cube.data.dask.layers.get(cube.data.name), "blocks", None)
     is_shown = isinstance(blocks, _ShownWithNan)
