@@ -70,7 +70,7 @@ def locate(path: PathLike) -> Location:
     if not is_url(text):
         return Path(text.removeprefix("file://")).expanduser()
     if shown(text) != text:
-        keep_out_of_logs()
+        keep_out_of_logs(text)
     if is_web(text):
         from qfl_dask.web import WebPath
 
@@ -152,10 +152,12 @@ def files_under(folder: Location) -> dict[str, tuple[Any, ...]]:
     if isinstance(folder, Path):
         return dict(sorted(_walk(str(folder), "")))
     root = folder.path.rstrip("/") + "/"
-    found = sorted(folder.fs.find(folder.path, detail=True).items())
+    found = folder.fs.find(folder.path, detail=True)
+    if not isinstance(found, dict):  # adlfs gives a list for a file
+        return {}
     return {
         name.removeprefix(root): (info["size"], _version(info))
-        for name, info in found
+        for name, info in sorted(found.items())
         if name.startswith(root) and not name.endswith("/")
     }
 
@@ -182,6 +184,10 @@ def file_stamp(path: str) -> int:
 def stamp(location: Location) -> int:
     """A number that changes when a file does, or anything in a folder."""
     path = absolute(str(location))
+    if is_web(path):  # which may list nothing
+        roots = (location / name for name in ("zarr.json", ".zmetadata", ".zarray"))
+        if stamps := [file_stamp(str(root)) for root in roots if root.exists()]:
+            return digest(stamps, files_under(location))
     return file_stamp(path) if location.is_file() else digest(path, files_under(location))
 
 

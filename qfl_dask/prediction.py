@@ -12,6 +12,7 @@ from dask.base import tokenize
 
 from qfl_dask.errors import AlreadyFinished, InputError, require_choice
 from qfl_dask.inputs import guards_inputs, note_inputs
+from qfl_dask.io.legends import Legend
 from qfl_dask.io.outputs.maps import MAP_SUFFIXES, Origin, write_map_from
 from qfl_dask.io.outputs.staging import Output, require_no_input
 from qfl_dask.io.rasters.gdal_rasters import files_behind
@@ -35,6 +36,8 @@ from qfl_dask.locations import (
 )
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from qfl_dask.io.outputs.archives import Summary
 
 Layer = Callable[[xr.Dataset], xr.DataArray]
@@ -96,7 +99,10 @@ def _map_paths(rasters: RasterList, path: Location, map_format: str) -> list[Loc
 class _Mapper:
     """Writes the maps of one model, and notes in `done` what became of each."""
 
-    def __init__(self, model: Any, results: Results, layers: Mapping[str, Layer]) -> None:
+    def __init__(
+        self, model: Any, results: Results, layers: Mapping[str, Layer], legend: Legend | None
+    ) -> None:
+        self.legend = legend
         self.own_layers, self.layers = layers, [*results.layers, *layers]
         self.results, self.done = results, Prediction()
         self.facts = {"setting": results, "model": model.fingerprint}
@@ -104,6 +110,8 @@ class _Mapper:
             self.facts["layer"] = tokenize(layers)
         if results.novelty or results.pixel_options:
             self.facts["setting"] = results, results.novelty, results.pixel_options
+        if legend:
+            self.facts["setting"] = self.facts["setting"], legend.rows
         if results.novelty:
             model.require_novelty()
         if (results.confidence or results.probabilities) and results.window is None:
@@ -118,6 +126,9 @@ class _Mapper:
 
     def _write(self, cube: xr.DataArray, output: Output, origin: Origin) -> None:
         mapped = self.classify(cube, min_confidence=self.results.min_confidence)
+        if self.legend:
+            max_novelty = self.results.pixel_options.get("max_novelty", 1)
+            mapped = self.legend.applied(mapped, self.results.min_confidence, max_novelty)
         mapped = mapped.assign({name: layer(mapped) for name, layer in self.own_layers.items()})
         try:
             share = write_map_from(mapped[self.layers], output, self.results.zarr_format, origin)
@@ -184,6 +195,7 @@ def predict(
     probabilities: bool = False,
     novelty: bool = False,
     layers: Mapping[str, Layer] | None = None,
+    legend: "PathLike | pd.DataFrame | None" = None,
     min_confidence: float | None = None,
     max_novelty: float = 1,
     match_radiometry: bool = False,
@@ -209,6 +221,8 @@ def predict(
     novelty : also map how unlike a pixel model's labels each pixel is.
     max_novelty, match_radiometry : as for `PixelClassifier.classify`.
     layers : more layers for each map, by name. Each is a function of what `classify` gives.
+    legend : a table of class, code, name and colour for maps. Classes that share a code or a name
+        merge.
     min_confidence : below this probability, the result is "unclassified".
     window, step : map rasters with a scene model, in windows of this side and this far apart.
     zarr_format : of a map. GDAL reads both; zarr-python before 3 needs 2.
@@ -249,6 +263,8 @@ def predict(
                 f"{path} must end in .csv, .gpkg or .parquet, and the inputs be files: the labels "
                 "of images are a table. To map a raster with this model, give `window`."
             )
+        if legend is not None:
+            raise InputError("`legend` is for maps, and the labels of images are a table.")
         columns = {"min_confidence": min_confidence, "probabilities": probabilities}
         table = model.predict_to(sources, **columns, **vars(output))
         if table.n_new is None:
@@ -265,7 +281,7 @@ def predict(
         novelty,
         pixel_options,
     )
-    mapper = _Mapper(model, results, layers or {})
+    mapper = _Mapper(model, results, layers or {}, None if legend is None else Legend.read(legend))
     if isinstance(inputs, RasterList):
         return mapper.map_rasters(inputs, output)
     if sources:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import deque
 
 _URL = re.compile(r"\b([a-z][a-z\d+]*)://[^\s\"<>]*[^\s\"'<>.,:;)\]}]", re.IGNORECASE)
 _LOGIN = re.compile(r"(?<=://)[^/?]*@")
@@ -15,8 +16,11 @@ _OF_SIGNATURE = re.compile(
     r"|s[vseptri]|srt|sip|spr|ses|sdd|sk[a-z]+|s[au]+oid|scid|rsc[a-z]"
 )
 _LOGGERS = (
-    "qfl_dask", "rasterio._env", "rasterio._err", "distributed.worker", "distributed.scheduler",
+    "qfl_dask", "rasterio._base", "rasterio._env", "rasterio._err", "rasterio._io",
+    "fsspec.http", "distributed.worker", "distributed.scheduler",
 )  # fmt: skip
+# GDAL also names a file by what follows its last slash, which may lie inside a signature.
+_recent_tails: deque[str] = deque(maxlen=256)
 
 
 def is_web(text: str) -> bool:
@@ -63,13 +67,26 @@ def shown(text: object) -> str:
     return _URL.sub(lambda url: _without_login(split_query(url[0])[0]), text)
 
 
+def scrubbed(message: str) -> str:
+    """Another library's message, without the queries of the URLs that it was given."""
+    message = re.sub(r"\?[\w-]+=[^\s'\"]*[^\s'\".,:;)]", "", shown(message))
+    for tail in list(_recent_tails):
+        message = message.replace(tail, "…")
+    return message
+
+
 def _without_secrets(record: logging.LogRecord) -> bool:
-    # GDAL also names a file by what follows its last slash.
-    record.msg, record.args = re.sub(r"\?[\w-]+=[^\s'\"]*", "", shown(record.getMessage())), None
+    record.msg, record.args = scrubbed(record.getMessage()), None
+    if record.exc_info:
+        record.exc_text = scrubbed(logging.Formatter().formatException(record.exc_info))
+        record.exc_info = None
     return True
 
 
-def keep_out_of_logs() -> None:
-    """Filter the logs that may quote a URL: ours, GDAL's, and Dask's when a task fails."""
+def keep_out_of_logs(url: str) -> None:
+    """Filter the logs that may quote a signed URL: ours, GDAL's, and Dask's when a task fails."""
+    _, slash, tail = split_query(url)[1].rpartition("/")
+    if slash and len(tail) > 3 and tail not in _recent_tails:
+        _recent_tails.append(tail)
     for name in _LOGGERS:
         logging.getLogger(name).addFilter(_without_secrets)

@@ -61,6 +61,8 @@ class ResultFlags:
     """Also write each class's probability: NAME.probability.tif, a variable, or columns."""
     novelty: bool = False
     """Also map how unlike the labels each pixel is: NAME.novelty.tif, or a variable."""
+    legend: str | None = None
+    """A table of class, code, name and colour for the map. It can merge classes."""
     min_confidence: float | None = None
     """Below this probability, from 0 to 1, the result is 'unclassified'."""
     max_novelty: float = 1

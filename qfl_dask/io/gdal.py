@@ -17,7 +17,7 @@ from qfl_dask.io.unreadable import unreadable
 from qfl_dask.jobs.workers import require_visible
 from qfl_dask.kernels import Array
 from qfl_dask.locations import locate
-from qfl_dask.signatures import split_query
+from qfl_dask.signatures import scrubbed
 
 Result = TypeVar("Result")
 
@@ -57,14 +57,6 @@ def environment(path: str = "", **options: Any) -> Any:
     return rasterio.Env(session=_Access(path), **_OPTIONS | options)
 
 
-def _without_query(detail: str, path: str) -> str:
-    """GDAL may name a file by what follows its last slash, even one inside a signature."""
-    query = split_query(path)[1]
-    for part in filter(None, (query, query.rpartition("/")[2])):
-        detail = detail.replace(part, "")
-    return detail
-
-
 def read_with(
     path: str,
     reader: Callable[[Any], Result],
@@ -100,7 +92,7 @@ def read_with(
     # Raised outside the handler: GDAL's exceptions cannot be sent back from a worker.
     require_visible(locate(shown or path))
     expected = "a TIFF, PNG or JPEG" if drivers else "a raster"
-    raise unreadable(shown or path, _without_query(detail, path), expected)
+    raise unreadable(shown or path, scrubbed(detail), expected)
 
 
 def georeference(dataset: Any) -> tuple[Any, rasterio.Affine]:

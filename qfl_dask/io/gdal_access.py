@@ -7,9 +7,22 @@ import functools
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
+from xml.etree import ElementTree
 
-from qfl_dask.locations import absolute, is_url, local_copy, locate, suffix_of, with_sidecars
-from qfl_dask.signatures import split_query
+import rasterio
+
+from qfl_dask.io.unreadable import unreadable
+from qfl_dask.locations import (
+    absolute,
+    beside,
+    file_stamp,
+    is_url,
+    local_copy,
+    locate,
+    suffix_of,
+    with_sidecars,
+)
+from qfl_dask.signatures import is_web, split_query
 
 Options = dict[str, str]
 
@@ -73,19 +86,31 @@ def _has_sidecars(url: str) -> bool:
     return len(with_sidecars(locate(url))) > 1
 
 
+@functools.lru_cache(maxsize=16)
+def _signed_vrt(url: str, version: int) -> Any:
+    """A VRT in memory whose sources have the query of `url`, which GDAL would not pass on."""
+    try:
+        root = ElementTree.fromstring(locate(url).read_bytes())
+    except ElementTree.ParseError as error:
+        raise unreadable(url, str(error)) from None
+    for source in root.iterfind(".//*[@relativeToVRT='1']"):
+        source.text = gdal_name(beside(url, source.text or ""))
+        source.set("relativeToVRT", "0")
+    return rasterio.MemoryFile(ElementTree.tostring(root), ext=".vrt")
+
+
 def gdal_name(path: str) -> str:
     """The name by which GDAL opens a path or URL."""
     if not is_url(path):
         return path
-    prefix = _prefix(path)
+    prefix, suffix, (bare, query) = _prefix(path), suffix_of(path), split_query(path)
+    if query and suffix == ".vrt":
+        return str(_signed_vrt(path, file_stamp(path)).name)
     # GDAL looks for no sidecar of a URL with a query, and so would miss a mask or a world file.
-    if (
-        not prefix
-        or suffix_of(path) not in _READ_IN_PLACE
-        or (split_query(path)[1] and _has_sidecars(path))
-    ):
+    if not prefix or suffix not in _READ_IN_PLACE or (query and _has_sidecars(path)):
         return str(local_copy(path))
-    return prefix + path.partition("://")[2]
+    address = bare.replace(" ", "%20") if is_web(path) else bare
+    return prefix + address.partition("://")[2] + query
 
 
 def url_of(name: str) -> str:

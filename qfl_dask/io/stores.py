@@ -5,7 +5,7 @@ import warnings
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from gzip import BadGzipFile
 from typing import Any, Literal, TypeAlias
@@ -26,13 +26,16 @@ from qfl_dask.locations import (
     absolute,
     digest,
     existing,
+    file_stamp,
     files_under,
     is_url,
     locate,
     remove,
+    side_by_side,
     write_whole,
     zarr_store,
 )
+from qfl_dask.signatures import is_web
 
 FORMAT_VERSION = 3
 
@@ -113,13 +116,16 @@ def read_record(path: Location, *store_types: StoreType) -> dict[str, Any]:
 
 
 def open_group(path: Location, mode: Literal["r", "r+"] = "r") -> zarr.Group:
-    return zarr.open_group(zarr_store(path, mode == "r"), mode=mode, use_consolidated=False)
+    listed = None if is_web(str(path)) else False  # a web server may list nothing
+    return zarr.open_group(zarr_store(path, mode == "r"), mode=mode, use_consolidated=listed)
 
 
 def consolidate(path: Location) -> None:
-    """Copy each array's metadata into the root of a format 3 store, where xarray looks first."""
-    root = json.loads((path / "zarr.json").read_bytes())
-    names = open_group(path).array_keys()
+    """Copy each array's metadata into the root, so that readers need not list the store."""
+    group = open_group(path)
+    if group.metadata.zarr_format == 2 or any(group.group_keys()):
+        return
+    root, names = json.loads((path / "zarr.json").read_bytes()), group.array_keys()
     arrays = {name: json.loads((path / name / "zarr.json").read_bytes()) for name in sorted(names)}
     root["consolidated_metadata"] = {"kind": "inline", "must_understand": False, "metadata": arrays}
     write_whole(path / "zarr.json", json.dumps(root, indent=2).encode())
@@ -205,10 +211,27 @@ def read_chunk(path: str, source: Any, where: Any, *_: Any) -> Array:
 
 
 def _open_dataset(group: zarr.Group) -> xr.Dataset:
+    is_consolidated = group.metadata.consolidated_metadata is not None
     dataset: xr.Dataset = xr.open_zarr(
-        group.store, chunks=None, consolidated=False, mask_and_scale=False
+        group.store, chunks=None, consolidated=is_consolidated, mask_and_scale=False
     )
     return dataset
+
+
+def _chunks_served(path: Location, arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """The stamp of each chunk that a web server has. It is asked for each, as it lists none."""
+    names = [
+        f"{name}/{array.metadata.encode_chunk_key(index)}"
+        for name, array in arrays.items()
+        for index in np.ndindex(array.cdata_shape if array.ndim else ())
+    ]
+
+    def stamp_of(name: str) -> int | None:
+        with suppress(FileNotFoundError):
+            return file_stamp(str(path / name))
+        return None
+
+    return {k: v for k, v in zip(names, side_by_side(stamp_of, names), strict=True) if v}
 
 
 def read_variable(path: Location, name: str) -> xr.DataArray:
@@ -216,7 +239,7 @@ def read_variable(path: Location, name: str) -> xr.DataArray:
     with reading(path):
         group = open_group(path)
         arrays = dict(group.arrays())
-        files = files_under(path)
+        files = _chunks_served(path, arrays) if is_web(str(path)) else files_under(path)
         chunk_counts = Counter(x.partition("/")[0] for x in files if x[-1].isdecimal())
         for part, stored in arrays.items():
             if (absent := stored.nchunks - chunk_counts[part]) > 0 and stored.ndim:

@@ -35,6 +35,9 @@ def other_cause(path: PathLike, detail: str, expected: str = "in a format") -> s
             return None
         start = _start_of(location)
     except FileNotFoundError:
+        if (location / "zarr.json").exists() or (location / ".zgroup").exists():  # on the web
+            advice = f"{path} is a store that its server does not list. Download it first."
+            return advice if "://" in detail else None
         return why_absent(location)
     except OSError as error:
         return f"{path} cannot be opened: {error.strerror or error}."

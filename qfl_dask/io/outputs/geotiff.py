@@ -16,17 +16,17 @@ from rasterio.errors import NotGeoreferencedWarning
 from rasterio.io import DatasetWriter
 
 from qfl_dask.io.classes import UNCLASSIFIED
+from qfl_dask.io.colours import colours_of
 from qfl_dask.io.gdal import environment, read_with
 from qfl_dask.io.outputs.receipts import Carrier, Facts, Receipt
-from qfl_dask.io.rasters.gdal_rasters import CLASS_TAG
+from qfl_dask.io.rasters.gdal_rasters import CLASS_TAG, RECEIPT_TAG
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.jobs.tiling import TILE_SIZE, Tiling
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.colours import UNCLASSIFIED_COLOUR, class_colours
+from qfl_dask.kernels.colours import UNCLASSIFIED_COLOUR
 from qfl_dask.locations import Location
 
-_RECEIPT = "QFL_JOB"
 _CACHE_BYTES, _MANY_PIXELS = 32 << 20, 1 << 22
 
 # Maps are written from several threads, where `catch_warnings` is not safe.
@@ -48,7 +48,9 @@ def _checksum(path: Location) -> int:
 
 
 def _tag(path: Location) -> str:
-    return read_with(str(path), lambda dataset: dataset.tags()[_RECEIPT]) if path.is_file() else ""
+    return (
+        read_with(str(path), lambda dataset: dataset.tags()[RECEIPT_TAG]) if path.is_file() else ""
+    )
 
 
 TIFF = Carrier(_tag, _checksum)
@@ -58,7 +60,7 @@ def _add_legend(file: Any, layer: xr.DataArray) -> None:
     names = layer.attrs.get("class_names", {})
     file.update_tags(1, **{f"{CLASS_TAG}{number}": name for number, name in names.items()})
     if layer.dtype in ("uint8", "uint16") and (ids := layer.attrs.get("classes")):
-        colours = dict(zip(ids, class_colours(len(ids)), strict=True))
+        colours = dict(zip(ids, colours_of(ids, layer.attrs), strict=True))
         doubt = (
             {layer.attrs[UNCLASSIFIED]: UNCLASSIFIED_COLOUR} if UNCLASSIFIED in layer.attrs else {}
         )
@@ -94,7 +96,7 @@ def _assemble(layer: xr.DataArray, read: Callable[..., Array], path: Path, recei
             block = np.ascontiguousarray(read((..., slice(*y), slice(*x))))
             file.write(block.reshape(count, *block.shape[-2:]), window=(y, x))
             total = zlib.crc32(block.data, total)
-        file.update_tags(**{_RECEIPT: str(replace(receipt, contents=total))})
+        file.update_tags(**{RECEIPT_TAG: str(replace(receipt, contents=total))})
     options = {"compress": "deflate", "blocksize": TILE_SIZE, "bigtiff": "if_safer"}
     options |= {"num_threads": "all_cpus"} if height * width > _MANY_PIXELS else {}
     resampling = "mode" if layer.name == "map" else "average"  # a mean of classes is no class

@@ -18,7 +18,7 @@ from qfl_dask.io.outputs.receipts import Facts, Receipt
 from qfl_dask.io.outputs.staging import Job, Output, Plan, facts_of, writing
 from qfl_dask.io.outputs.writes import count_values, write_blocks
 from qfl_dask.io.rasters.array_files import Wanted
-from qfl_dask.io.rasters.datasets import with_usual_names
+from qfl_dask.io.rasters.conventions import with_usual_names
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.opening import identity_of
 from qfl_dask.io.rasters.reshaping import rechunk
@@ -88,6 +88,8 @@ def _stored(layer: xr.DataArray, name: str) -> xr.DataArray:
     if name == "map" and (ids := sorted({*layer.attrs.get("classes", ()), *names})):
         attrs |= {"flag_values": ids, "flag_meanings": flag_meanings(ids, names)}
         attrs |= {"class_names": {str(number): text for number, text in names.items()}}
+        if colours := layer.attrs.get("class_colours"):
+            attrs["class_colours"] = {str(number): text for number, text in colours.items()}
     return xr.DataArray(layer.data, layer.coords, layer.dims, name, attrs)
 
 

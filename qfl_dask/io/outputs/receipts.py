@@ -72,5 +72,4 @@ def seal(store: Location, facts: Facts | None) -> None:
             remove(store / name)
     receipt = json.loads(str(Receipt(facts, _file_sizes(store))))
     open_group(store, "r+").attrs["qfl"] = record_of(store) | {"job": receipt}
-    if (store / ".zmetadata").exists():  # which zarr would warn of, if it had to list the store
-        consolidate(store)
+    consolidate(store)
