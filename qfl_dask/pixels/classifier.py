@@ -72,6 +72,7 @@ class PixelClassifier(Composite):
     ----------
     classes_ : the class numbers, sorted.
     class_names_ : the name of each number, where the labels have names.
+    class_colours_ : the colour of each number, where the labels carry any.
     kinds_, ensemble_ : the fitted parts. A `RotationEnsemble` has the band mixtures folded in, so
         it reads the bands and then the features of the other kinds.
     weights_ : the weight of each member, or that a `RotationEnsemble` gave each group of features.
@@ -184,7 +185,7 @@ class PixelClassifier(Composite):
         """The last step of `fit`, for features that are computed already."""
         self.ensemble_ = table.fit(self._part("ensemble"))
         self.classes_, self.class_counts_ = np.unique(table.pixels.classes, return_counts=True)
-        self.class_names_ = training.names
+        self.class_names_, self.class_colours_ = training.names, training.colours
         self.bands_ = replace(training.bands, pixel_size=pixel_size_at_labels(training))
         self.stack_ = table.stack
         not_drawn = Counter({NOT_DRAWN: len(training.pixels) - len(table.pixels)})
@@ -311,7 +312,8 @@ class PixelClassifier(Composite):
         mapper = TileMapper(voter, self.stack_, self.novelty_, len(self.classes_))
         scores = view.on_raster(map_cube(tiled, check, mapper, self.fingerprint))
         coords = coords_of(raster) | {"class": self.classes_}
-        result = map_of(scores, coords, self.class_names_, min_confidence, max_novelty)
+        names, colours = self.class_names_, self.class_colours_
+        result = map_of(scores, coords, names, min_confidence, max_novelty, colours)
         if hasattr(self.ensemble_, "predict_proba"):
             return result
         return result.drop_vars(["confidence", "probability", "class"])
@@ -387,6 +389,8 @@ class PixelClassifier(Composite):
     def _own_data(self) -> ModelData:
         names = {str(number): name for number, name in self.class_names_.items()}
         fields = {"bands": self.bands_.to_json(), "classes": self.classes_.tolist()}
+        if self.class_colours_:
+            fields["class_colours"] = {str(number): x for number, x in self.class_colours_.items()}
         data = ModelData(fields | {"class_names": names}, {})
         for number, kind in enumerate(self.kinds_):
             data |= kind.to_data(f"kind{number}")
@@ -411,6 +415,7 @@ class PixelClassifier(Composite):
         with reading(store):
             model.classes_, model.bands_ = data.classes(int), Bands.from_json(data.fields["bands"])
             model.class_names_ = storage.read_class_names(data, model.classes_)
+            model.class_colours_ = storage.read_class_colours(data, model.classes_)
             model.stack_ = FeatureStack(storage.read_kinds(data), model.bands_.names)
             model.ensemble_ = storage.read_estimator(data, model.classes_, model.stack_, trusted)
             model.novelty_ = model.scene_ = None

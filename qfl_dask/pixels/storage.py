@@ -1,5 +1,6 @@
 """A pixel model's estimator and kinds of feature, as stored data that is checked on reading."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -52,6 +53,13 @@ def read_class_names(data: ModelData, classes: Array) -> dict[int, str]:
     if not all(number in classes and type(name) is str for number, name in names.items()):
         raise ValueError("its class names are not those of its classes")
     return names
+
+
+def read_class_colours(data: ModelData, classes: Array) -> dict[int, str]:
+    colours = {int(number): x for number, x in data.fields.get("class_colours", {}).items()}
+    if not all(n in classes and re.fullmatch("#[0-9a-f]{6}", x) for n, x in colours.items()):
+        raise ValueError("its class colours are not colours of its classes")
+    return colours
 
 
 def _read_forest(data: ModelData) -> Forest:
