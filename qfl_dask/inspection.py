@@ -15,15 +15,15 @@ from qfl_dask.io.classes import NO_CLASS
 from qfl_dask.io.images.array_collection import ArrayCollection, image_coordinate
 from qfl_dask.io.images.file_collection import FileCollection
 from qfl_dask.io.images.opening import as_collection
-from qfl_dask.io.labels.vector_files import describe_vectors
 from qfl_dask.io.outputs.staging import staged
 from qfl_dask.io.rasters.grids import Grid
-from qfl_dask.io.rasters.opening import VECTOR_SUFFIXES, is_raster
-from qfl_dask.io.rasters.products import is_product
+from qfl_dask.io.rasters.opening import is_raster
 from qfl_dask.io.rasters.raster_lists import as_texts, open_rasters
 from qfl_dask.io.rasters.spectra import FILL_BORDER
 from qfl_dask.io.rasters.values import as_stored, nodata_of, stored_dtype
 from qfl_dask.io.stores import read_small, record_of
+from qfl_dask.io.tables import is_table
+from qfl_dask.io.vector_files import describe_vectors, holds_vectors
 from qfl_dask.kernels import Array
 from qfl_dask.locations import PathLike, locate, suffix_of
 from qfl_dask.pixels.bands import good_bands
@@ -101,9 +101,12 @@ def _describe(paths: list[str], reading: dict[str, Any]) -> dict[str, Any]:
             return stored | qfl.load(path).summary() | _label_counts(labels)
         case "codebook" | "scene model" | "pixel model":
             return stored | qfl.load(path).summary()
-    if suffix_of(path) in set(VECTOR_SUFFIXES) - {".json"} and not is_product(path):
-        return {"kind": "vectors", "layers": describe_vectors(path)}
-    return _raster(open_rasters(path, **reading).only()) if is_raster(store) else _images(path)
+    try:
+        return _raster(open_rasters(path, **reading).only()) if is_raster(store) else _images(path)
+    except InputError:
+        if is_table(path) or not suffix_of(path) or not holds_vectors(path):
+            raise
+    return {"kind": "vectors", "layers": describe_vectors(path)}
 
 
 def _as_png(paths: list[str], reading: dict[str, Any], found: dict[str, Any]) -> bytes:

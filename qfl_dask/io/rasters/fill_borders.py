@@ -5,7 +5,6 @@ if it touches the raster's edge, or is over `REACH` pixels across. The second cl
 a block must look, so no pass over the raster is needed, and chunks make no difference.
 """
 
-import logging
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,13 +16,14 @@ import xarray as xr
 from dask.base import tokenize
 from dask.task_spec import Task
 
-from qfl_dask.errors import InputError
+from qfl_dask.errors import InputError, few
 from qfl_dask.io.rasters import reshaping
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.lazy_files import READER, Reader
 from qfl_dask.io.rasters.spectra import FILL_BORDER
 from qfl_dask.io.rasters.values import blanked, is_class_map, nodata_of, with_marker
 from qfl_dask.jobs.blocks import Blocks
+from qfl_dask.jobs.notices import notify
 from qfl_dask.jobs.tiling import Span
 from qfl_dask.jobs.windows import Windows
 from qfl_dask.kernels import Array
@@ -166,9 +166,8 @@ def _group_without_border(parts: list[xr.DataArray]) -> list[xr.DataArray]:
             fills = fills if len(np.unique(seen)) > _MOST_CLASSES else []
     if not fills:
         return parts
-    logging.getLogger("qfl_dask").info(
-        "%s has a border of %s, which is taken as nodata.", parts[0].encoding["source"], fills
-    )
+    source = parts[0].encoding["source"]
+    notify(f"{source} has a border of {few(fills)} in every band. It is nodata.", "fill border")
     stored = reshaping.concatenate([part.data for part in parts])
     name = f"borderless-{tokenize(stored.name, fills)}"
     shared = Blocks(f"ground-{name}", (1,), {0: ground}.__getitem__)  # in a graph once

@@ -16,6 +16,7 @@ from qfl_dask.io.band_layouts import BandLayout
 from qfl_dask.io.gdal import georeference, is_transparency, read_with, url_of
 from qfl_dask.io.rasters import envi
 from qfl_dask.io.rasters.array_files import DIMS, Stored
+from qfl_dask.io.rasters.categories import categories_of
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.lazy_files import require_within_limits
 from qfl_dask.io.rasters.orientation import Orientation
@@ -29,7 +30,6 @@ CLASS_TAG = "CLASS_"  # and the id: a band tag that holds a class's name
 RECEIPT_TAG = "QFL_JOB"  # on the maps that qfl writes
 
 _HEADERLESS = (".tif", ".tiff", ".jp2", ".vrt", ".png", ".jpg", ".jpeg")
-_NO_NAME = NO_NAME
 _RGB = ColorInterp.red, ColorInterp.green, ColorInterp.blue
 _REMADE_BY_VIEWERS = (".aux.xml", ".ovr")
 
@@ -174,8 +174,8 @@ def _describe_bands(cube: xr.DataArray, dataset: Any, bands: list[int]) -> None:
     if not all(good := [dataset.tags(band).get("bbl") not in ("0", "0.0") for band in bands]):
         cube.coords["good"] = ("band", good)
     tagged = {key.removeprefix(CLASS_TAG): name for key, name in dataset.tags(1).items()}
-    if legend := {int(key): x for key, x in tagged.items() if re.fullmatch(r"-?\d+", key)}:
-        cube.attrs["class_names"] = legend
+    legend = {int(key): x for key, x in tagged.items() if re.fullmatch(r"-?\d+", key)}
+    cube.attrs |= categories_of(dataset, legend)
     if dataset.colorinterp[0] == ColorInterp.palette or RECEIPT_TAG in dataset.tags():
         cube.encoding[IS_MAP] = True
     interpretations = dataset.colorinterp

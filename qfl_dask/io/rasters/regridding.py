@@ -52,9 +52,6 @@ def warp(
     return result
 
 
-_warp = warp
-
-
 def _warp_parts(
     target: Grid, method: Resampling, fill: Any, sources: list[Grid], *blocks: Array
 ) -> Array | None:

@@ -1,6 +1,5 @@
 """One file or array as lazy (band, y, x): which reader it needs, and what to say if none fits."""
 
-from contextlib import suppress
 from typing import Any
 
 import dask.array as da
@@ -18,6 +17,7 @@ from qfl_dask.io.rasters.products import ProductFile
 from qfl_dask.io.rasters.reshaping import with_band_axis
 from qfl_dask.io.stores import is_zarr, read_record, read_variable, store_type_of
 from qfl_dask.io.tables import is_table
+from qfl_dask.io.vector_files import holds_vectors
 from qfl_dask.jobs.tiling import TILE_SIZE
 from qfl_dask.locations import (
     Location,
@@ -39,15 +39,6 @@ UNNAMED = "The cube"  # the source of an array that came from no file
 CONTAINER_SUFFIXES = (".mat", ".nc", ".nc4", ".cdf", ".h5", ".hdf5", ".he5", ".hdf", ".h4", ".hdf4")
 
 _HDF4_SIGNATURE = b"\x0e\x03\x13\x01"
-
-
-def holds_vectors(path: str) -> bool:
-    """Whether GDAL finds a layer of shapes in a file."""
-    import pyogrio
-
-    with suppress(RuntimeError, OSError):
-        return any(geometry for _, geometry in pyogrio.list_layers(local_copy(path)))
-    return False
 
 
 def _open_with_gdal(file: ProductFile) -> xr.DataArray:

@@ -19,7 +19,7 @@ from qfl_dask.locations import (
 )
 
 _METADATA = re.compile(r"MTD_MSIL(1C|2A)\.xml|ENMAP.*-METADATA\.XML", re.IGNORECASE)
-_IN_A_ZIP = (".tif", ".tiff", ".jp2", ".img", ".asc", ".bil", ".bsq", ".hgt", ".dat")
+_IN_A_ZIP = (".tif", ".tiff", ".jp2", ".img", ".asc", ".bil", ".bsq", ".hgt")
 
 
 def _members(path: str) -> list[str]:
