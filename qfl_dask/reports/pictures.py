@@ -4,7 +4,7 @@ import io
 import math
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import dask.array as da
 import matplotlib as mpl
@@ -21,18 +21,21 @@ from qfl_dask.features.cube import is_data
 from qfl_dask.features.quaternion.codebook import Codebook
 from qfl_dask.features.quaternion.word_codebook import WordCodebook
 from qfl_dask.io.classes import UNCLASSIFIED, has_class_names
+from qfl_dask.io.colours import colours_of
 from qfl_dask.io.labels.burning import UNLABELLED
 from qfl_dask.io.labels.opening import open_labels
-from qfl_dask.io.rasters.opening import Raster, open_raster
+from qfl_dask.io.rasters.opening import Raster, open_stored
 from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.colours import UNCLASSIFIED_COLOUR, class_colours
+from qfl_dask.kernels.colours import UNCLASSIFIED_COLOUR
 from qfl_dask.reports.views import colour_view, short_name, thinned, thinning, thumbnail
 
 __all__ = ["basis", "confidence", "confusion", "filters", "imagery", "maps", "similar", "words"]
 
 _MOST_WORDS, _MOST_CLASSES, _MOST_IMAGES, _ACROSS, _LONGEST_NAME = 100, 60, 120, 4, 36
 _SPARSE, _DOTS = 0.005, 120  # labels rarer than this become dots, of which so many fit a side
+
+Bands: TypeAlias = Sequence[int | str] | None
 
 # A name with two dollar signs is no formula.
 _plain_text = mpl.rc_context({"text.parse_math": False, "text.usetex": False})
@@ -115,15 +118,18 @@ def filters(fitted: Any) -> Picture:
     return _panels(_basis_panels(codebook) | {"Words": _mosaic(codebook.word_patches())})
 
 
-def imagery(cube: Raster) -> Picture:
-    """A raster in colour: true colour where its bands say which is which."""
-    return _panels({"Imagery": colour_view(open_raster(cube))})
+def imagery(cube: Raster, bands: Bands = None) -> Picture:
+    """A raster in colour: true colour where its bands say which is which.
+
+    `bands` are those to show as red, green and blue, or one to show in grey: by name, or from 1.
+    """
+    return _panels({"Imagery": colour_view(open_stored(cube, rgb=bands))})
 
 
 def _layer(result: Any, name: str) -> xr.DataArray:
     if isinstance(result, xr.Dataset) and name not in result:
         raise InputError(f"The result has no {name}, only {', '.join(map(str, result))}.")
-    return open_raster(result[name] if isinstance(result, xr.Dataset) else result)
+    return open_stored(result[name] if isinstance(result, xr.Dataset) else result)
 
 
 def _visible_labels(truth: Any, like: xr.DataArray, names: dict[int, str]) -> Array:
@@ -142,8 +148,13 @@ def _visible_labels(truth: Any, like: xr.DataArray, names: dict[int, str]) -> Ar
 
 
 @_plain_text
-def maps(classes: Any, cube: "Raster | None" = None, truth: Any = None) -> Picture:
-    """A map, or what `classify` gives, beside its imagery and its labels, with a legend."""
+def maps(
+    classes: Any, cube: "Raster | None" = None, truth: Any = None, bands: Bands = None
+) -> Picture:
+    """A map, or what `classify` gives, beside its imagery and its labels, with a legend.
+
+    `bands` is as for `imagery`.
+    """
     mapped = _layer(classes, "map")
     names = {int(number): name for number, name in mapped.attrs.get("class_names", {}).items()}
     plane = thinned(mapped[0]).values
@@ -159,9 +170,12 @@ def maps(classes: Any, cube: "Raster | None" = None, truth: Any = None) -> Pictu
         ids += sorted(set(np.unique(planes["Labels"]).tolist()) - {UNLABELLED, *ids})
     shown_grey = [number for number in declined if number in found]
     greys = [UNCLASSIFIED_COLOUR] * len(shown_grey)
-    colours = np.array([*class_colours(len(ids)), *greys, (255, 255, 255)]) / 255
+    colours = (
+        np.array([*colours_of(ids, mapped.attrs | {"class_names": names}), *greys, (255, 255, 255)])
+        / 255
+    )
     ids += shown_grey
-    panels = {} if cube is None else {"Imagery": colour_view(open_raster(cube))}
+    panels = {} if cube is None else {"Imagery": colour_view(open_stored(cube, rgb=bands))}
     for title, numbers in planes.items():
         panels[title] = colours[pd.Index(ids).get_indexer(numbers.ravel()).reshape(numbers.shape)]
     shown, n_columns = ids[:_MOST_CLASSES], len(panels) + 1
@@ -226,7 +240,7 @@ def sheet(images: Sequence[tuple[Array | None, Sequence[object]]], marked: bool 
 def similar(found: xr.DataArray) -> Picture:
     """A query and the images most like it, from what `search` gives for one query."""
     found = found[0] if found.ndim == 2 else found
-    files = [found["query"].item(), *found.file.values[:_MOST_IMAGES]]
+    files = [found["query_path"].item(), *found.path.values[:_MOST_IMAGES]]
     titles = ["Query", *(f"{rank}: {x:.3f}" for rank, x in enumerate(found.values, 1))]
     each = zip(files, titles, strict=False)
     return sheet([(thumbnail(file), [title, short_name(file)]) for file, title in each])

@@ -1,6 +1,7 @@
 """Imagery of any bands and scale, as RGB for the eye."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
@@ -30,12 +31,25 @@ def thinned(array: xr.DataArray, most: int = MOST_PIXELS_A_SIDE) -> xr.DataArray
     return array.thin(dict.fromkeys("yx", thinning(array, most)))
 
 
+def _colour_names(names: set[str]) -> Sequence[str]:
+    """What the red, green and blue bands would be called, among bands that have these names."""
+    if names & {"b8a", "b10", "b11", "b12"} or ("b8" in names and "b1" not in names):
+        return "b4", "b3", "b2"  # Sentinel-2, or Landsat 8 and 9
+    if names >= {"b1", "b5", "b7"} and "b6" not in names:
+        return "b3", "b2", "b1"  # Landsat 4 to 7, whose sixth band is thermal
+    return list(_COLOURS)
+
+
 def shown_bands(array: xr.DataArray) -> list[int]:
-    """The bands to show as red, green and blue: by name, by wavelength, or else by position."""
+    """The bands to show as red, green and blue: as chosen, or by name, wavelength or position."""
+    count, *chosen = array.attrs.get("rgb", [0])
+    if count == array.sizes["band"]:
+        return list(chosen)
     layout, good = BandLayout.of(array), np.flatnonzero(good_bands(array.transpose("band", ...)))
     keys = list(map(band_key, layout.names or ()))
-    if _COLOURS.keys() <= set(keys):
-        return list(map(keys.index, _COLOURS))
+    colours = list(_COLOURS) if layout.wavelengths else _colour_names(set(keys))
+    if set(colours) <= set(keys):
+        return list(map(keys.index, colours))
     if len(good) < 3:
         return [0, 0, 0]
     indices = np.multiply(_FALSE_COLOUR, len(good)).astype(int) if len(good) > 20 else np.arange(3)
