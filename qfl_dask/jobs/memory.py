@@ -23,7 +23,12 @@ def free_memory() -> int:
 
     of_worker = distributed.get_worker().memory_manager.memory_limit if is_worker() else None
     limit = of_worker or distributed.system.memory_limit()
-    return int(min(limit - psutil.Process().memory_info().rss, psutil.virtual_memory().available))
+    process = psutil.Process()
+    used = process.memory_info()
+    rooms = [limit - used.rss, psutil.virtual_memory().available]
+    if hasattr(psutil, "RLIMIT_AS") and (addresses := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
+        rooms.append(addresses - used.vms)  # which batch systems set
+    return int(min(rooms))
 
 
 @contextmanager

@@ -189,6 +189,15 @@ def test_running_out_of_memory_while_encoding_marks_one_row(tmp_path, monkeypatc
     assert stored.file[stored.missing].values.tolist() == [str(folder / "huge.tif")]
 
 
+def test_ingest_never_pads_a_block_to_a_plainly_larger_image(tmp_path, monkeypatch):
+    folder = archive(archive(tmp_path / "new") / "more").parent
+    write(folder / "huge.tif", np.tile(IMAGES["rows/0.tif"], (10, 10, 1)))
+    monkeypatch.setattr(file_collection, "_PLAINLY_LARGE", 0)
+    [problem] = qfl.ingest(folder, tmp_path / "i.zarr").problems
+    assert "huge.tif is so much larger" in problem
+    assert qfl.open_images(tmp_path / "i.zarr").shape == (25, 24, 24, 3)
+
+
 def test_ingest_leaves_out_an_image_that_all_others_would_be_padded_to(tmp_path, monkeypatch):
     folder = archive(tmp_path / "new")
     write(folder / "long.tif", np.tile(IMAGES["rows/0.tif"], (1, 30, 1)))

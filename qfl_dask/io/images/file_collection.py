@@ -29,7 +29,7 @@ from qfl_dask.io.images.collection import (
     imaging_coords,
     spread_over,
 )
-from qfl_dask.io.images.decoding import Format, Header, fetch, read_header, read_image
+from qfl_dask.io.images.decoding import MAX_VALUES, Format, Header, fetch, read_header, read_image
 from qfl_dask.io.images.homes import Home
 from qfl_dask.io.images.imaging import Conformer, Imaging, usual_imaging
 from qfl_dask.io.images.listing import find_images, folder_labels, read_manifest
@@ -42,6 +42,7 @@ Result = TypeVar("Result")
 
 _MAX_PADDING = 16  # padded size over true size
 _HARMLESS_PIXELS = 1 << 28
+_PLAINLY_LARGE = 1 << 22  # pixels. A smaller image is judged once all sizes are known
 _REQUESTS, _REQUESTS_AHEAD = 16, 256
 _MANY_TASKS = 2048
 
@@ -248,6 +249,15 @@ class FileCollection(ImageCollection):
         ]
         side, bands = np.median(shapes, axis=0).astype(int).tolist()
         return side, bands
+
+    @property
+    def most_padded_pixels(self) -> int:
+        """About the largest image that all the others could be padded to, judging by a few."""
+        areas = sorted(header.height * header.width for header in self.some_headers)
+        others = len(self) * np.mean(areas[:-1] or areas)
+        if len(self) <= _MAX_PADDING:
+            return MAX_VALUES
+        return int(max(_MAX_PADDING * others / (len(self) - _MAX_PADDING), _PLAINLY_LARGE))
 
     @property
     def usual_imaging(self) -> Imaging:

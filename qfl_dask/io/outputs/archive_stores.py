@@ -61,7 +61,7 @@ from qfl_dask.signatures import shown
 _STORE_TILE = 1024
 _SIZES = ("height", "width", "has_nodata")
 _MOST_PER_TASK = 1024
-_COPIES = 3  # of a block, on its way into a record and out again
+_COPIES = 4  # of a block, on its way into a record and out again
 
 
 def archive_store_job(
@@ -155,11 +155,13 @@ def _padded(tiles: list[ImagePart], usual: Format) -> Array:
         return block
 
 
-def _pixel_columns(tiles: ImageParts, usual: Format) -> Columns:
+def _pixel_columns(tiles: ImageParts, usual: Format, most_pixels: int) -> Columns:
     checked = []
     for tile in tiles:
         try:
             require_format(tile.name, usual if tile.note.problem else tile.format, usual)
+            if math.prod(tile.image_size) > most_pixels:
+                raise TooLarge(_too_large(tile.name))
             checked.append(tile)
         except InputError as error:
             checked.append(_failed(tile, error))
@@ -173,12 +175,12 @@ def _pixel_columns(tiles: ImageParts, usual: Format) -> Columns:
     return note_columns(notes) | sizes | {BULK: block}
 
 
-def _pixel_parts(images: FileCollection, usual: Format, rows: Array) -> Parts:
+def _pixel_parts(images: FileCollection, usual: Format, most_pixels: int, rows: Array) -> Parts:
     some = images.take(rows)
     partitions = some.partitions(0)
 
     def task(number: int) -> Task:
-        return Task(None, _pixel_columns, *partitions[number].tasks, usual)
+        return Task(None, _pixel_columns, *partitions[number].tasks, usual, most_pixels)
 
     blocks = Blocks(f"pixels-{tokenize(some.token(), usual)}", (len(partitions),), task)
     return Parts([len(part.images) for part in partitions], blocks)
@@ -208,7 +210,7 @@ def ingest_images(images: ImageCollection, output: Output) -> Summary:
         noting = replace(files, conformer=conformer).taking_notes(
             min(files.per_task, _MOST_PER_TASK)
         )
-        work = partial(_pixel_parts, noting, usual)
+        work = partial(_pixel_parts, noting, usual, files.most_padded_pixels)
         ledger = work_through(
             archive, work, noting.per_task, job, earlier, "Ingesting", is_precious=True
         )
