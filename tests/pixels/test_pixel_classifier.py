@@ -215,7 +215,7 @@ def test_class_zero_is_a_class_if_the_user_says_so():
         (CUBE, LABELS * 0, "has 0 labelled pixels"),
         (CUBE, LABELS * (LABELS == 7), "single class, 7"),
         (CUBE, LABELS / 7, "must hold whole class numbers"),
-        (CUBE * 0, LABELS, "is the same at every pixel"),
+        (CUBE * 0 + 1, LABELS, "is the same at every pixel"),
         (np.where(TRUTH[..., None] == 7, np.nan, CUBE), LABELS, "nodata at every pixel of class 7"),
         (CUBE * np.nan, LABELS, "nodata at every pixel of class 3, 7, 300"),
     ],
