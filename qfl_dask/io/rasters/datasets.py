@@ -22,6 +22,7 @@ from qfl_dask.io.rasters.values import with_cf_nodata
 from qfl_dask.io.stores import read_chunk, reading
 from qfl_dask.kernels import Array
 from qfl_dask.locations import Location, absolute, file_stamp, local_copy, stamp, zarr_store
+from qfl_dask.signatures import is_web
 
 _NO_BAND = re.compile("scl|qa.*|.*(mask|quality|flags?)|labels?|class(es)?", re.IGNORECASE)
 _DECODING: dict[str, Any] = {"decode_coords": "all", "decode_times": False, "mask_and_scale": False}
@@ -171,7 +172,9 @@ def open_zarr_dataset(path: Location, **options: Any) -> xr.Dataset | Any:
     with reading(path):
         if isinstance(node := zarr.open(zarr_store(path), mode="r"), zarr.Array):
             return node
-        return xr.open_zarr(node.store, chunks=None, consolidated=False, **_DECODING | options)
+        # A web server lists nothing. Elsewhere, consolidated metadata may be out of date.
+        is_listed = is_web(str(path)) and node.metadata.consolidated_metadata is not None
+        return xr.open_zarr(node.store, chunks=None, consolidated=is_listed, **_DECODING | options)
 
 
 def open_foreign_zarr(path: Location, wanted: Wanted) -> xr.DataArray:

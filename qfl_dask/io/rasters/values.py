@@ -19,6 +19,7 @@ STORED_DTYPE = "stored_dtype"  # in the encoding, which slices keep and arithmet
 IS_MAP = "is_map"  # in the encoding
 
 _MARKERS = ("_FillValue", "nodata")
+_PACKING = ("dtype", "rasterio_dtype", "scale_factor", "add_offset")  # by which xarray would save
 _CF_MARKERS = ("_fillvalue", "missing_value", "data_ignore_value", "nodata")
 
 
@@ -50,7 +51,8 @@ def with_marker(cube: xr.DataArray, data: da.Array, nodata: Any) -> xr.DataArray
     """The cube with the same numbers in `data`, where another value marks nodata."""
     result = cube.copy(deep=False, data=data)
     result.attrs = {k: v for k, v in cube.attrs.items() if k not in _MARKERS} | {"nodata": nodata}
-    result.encoding = cube.encoding | {STORED_DTYPE: stored_dtype(cube).name}
+    kept = {k: v for k, v in cube.encoding.items() if k not in _PACKING}
+    result.encoding = kept | {STORED_DTYPE: stored_dtype(cube).name}
     return result
 
 
