@@ -12,7 +12,7 @@ from rasterio.enums import ColorInterp
 import qfl_dask as qfl
 from qfl_dask.cli.scene_flags import FeatureFlags
 from qfl_dask.features.quaternion.moment_codebook import MomentCodebook
-from qfl_dask.io.images import file_collection
+from qfl_dask.io.images import padding
 from qfl_dask.io.pixel_sizes import PixelSize
 from qfl_dask.jobs import memory
 from tests.support import CLASSES, SMALL, texture, write_tiff
@@ -192,7 +192,7 @@ def test_running_out_of_memory_while_encoding_marks_one_row(tmp_path, monkeypatc
 def test_ingest_never_pads_a_block_to_a_plainly_larger_image(tmp_path, monkeypatch):
     folder = archive(archive(tmp_path / "new") / "more").parent
     write(folder / "huge.tif", np.tile(IMAGES["rows/0.tif"], (10, 10, 1)))
-    monkeypatch.setattr(file_collection, "_PLAINLY_LARGE", 0)
+    monkeypatch.setattr(padding, "_PLAINLY_LARGE", 0)
     [problem] = qfl.ingest(folder, tmp_path / "i.zarr").problems
     assert "huge.tif is so much larger" in problem
     assert qfl.open_images(tmp_path / "i.zarr").shape == (25, 24, 24, 3)
@@ -201,8 +201,8 @@ def test_ingest_never_pads_a_block_to_a_plainly_larger_image(tmp_path, monkeypat
 def test_ingest_leaves_out_an_image_that_all_others_would_be_padded_to(tmp_path, monkeypatch):
     folder = archive(tmp_path / "new")
     write(folder / "long.tif", np.tile(IMAGES["rows/0.tif"], (1, 30, 1)))
-    monkeypatch.setattr(file_collection, "_HARMLESS_PIXELS", 0)
-    monkeypatch.setattr(file_collection, "_MAX_PADDING", 4)
+    monkeypatch.setattr(padding, "_HARMLESS_PIXELS", 0)
+    monkeypatch.setattr(padding, "_MAX_PADDING", 4)
     [problem] = qfl.ingest(folder, tmp_path / "i.zarr").problems
     stored = qfl.open_images(tmp_path / "i.zarr")
     assert "long.tif is so much larger" in problem

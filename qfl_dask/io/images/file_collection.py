@@ -29,10 +29,11 @@ from qfl_dask.io.images.collection import (
     imaging_coords,
     spread_over,
 )
-from qfl_dask.io.images.decoding import MAX_VALUES, Format, Header, fetch, read_header, read_image
+from qfl_dask.io.images.decoding import Format, Header, fetch, read_header, read_image
 from qfl_dask.io.images.homes import Home
 from qfl_dask.io.images.imaging import Conformer, Imaging, usual_imaging
 from qfl_dask.io.images.listing import find_images, folder_labels, read_manifest
+from qfl_dask.io.images.padding import padded_size
 from qfl_dask.io.pixel_sizes import PixelSize
 from qfl_dask.jobs.memory import TooLarge
 from qfl_dask.kernels import Array
@@ -40,9 +41,6 @@ from qfl_dask.locations import absolute, beside, digest, file_stamp, is_url
 
 Result = TypeVar("Result")
 
-_MAX_PADDING = 16  # padded size over true size
-_HARMLESS_PIXELS = 1 << 28
-_PLAINLY_LARGE = 1 << 22  # pixels. A smaller image is judged once all sizes are known
 _REQUESTS, _REQUESTS_AHEAD = 16, 256
 _MANY_TASKS = 2048
 
@@ -142,31 +140,6 @@ def require_one_format(formats: Mapping[str, Format]) -> Format:
     return usual
 
 
-def _pads_too_much(count: int, height: Array, width: Array, true_pixels: Array) -> Array:
-    padded = count * np.multiply(height, width, dtype=float)
-    return np.asarray(padded > np.maximum(_MAX_PADDING * true_pixels, _HARMLESS_PIXELS))
-
-
-def oversized(heights: Array, widths: Array) -> Array:
-    """The indices of the largest images, which must go if the others are to share one array."""
-    sides = np.column_stack([heights, widths])
-    order = np.argsort((sides / np.median(sides, axis=0).clip(1)).max(axis=1), kind="stable")
-    height, width = np.maximum.accumulate(sides[order]).T
-    fits = ~_pads_too_much(len(sides), height, width, np.cumsum((heights * widths)[order]))
-    return order[np.flatnonzero(fits).max(initial=0) + 1 :]
-
-
-def padded_size(names: Sequence[str] | Array, heights: Array, widths: Array) -> tuple[int, int]:
-    height, width = int(heights.max()), int(widths.max())
-    if _pads_too_much(len(names), heights.max(), widths.max(), heights @ widths):
-        raise InputError(
-            f"{names[int((heights * widths).argmax())]} is so much larger than the other "
-            f"images that one array would be over {_MAX_PADDING} times their size. Give the "
-            "folder itself to the command or estimator, which pads nothing."
-        )
-    return height, width
-
-
 def size_coords(heights: Array, widths: Array) -> dict[str, tuple[str, Array]]:
     counters = {"row": ("y", np.arange(heights.max())), "column": ("x", np.arange(widths.max()))}
     return {"height": ("image", heights), "width": ("image", widths)} | counters
@@ -249,15 +222,6 @@ class FileCollection(ImageCollection):
         ]
         side, bands = np.median(shapes, axis=0).astype(int).tolist()
         return side, bands
-
-    @property
-    def most_padded_pixels(self) -> int:
-        """About the largest image that all the others could be padded to, judging by a few."""
-        areas = sorted(header.height * header.width for header in self.some_headers)
-        others = len(self) * np.mean(areas[:-1] or areas)
-        if len(self) <= _MAX_PADDING:
-            return MAX_VALUES
-        return int(max(_MAX_PADDING * others / (len(self) - _MAX_PADDING), _PLAINLY_LARGE))
 
     @property
     def usual_imaging(self) -> Imaging:

@@ -25,8 +25,6 @@ from qfl_dask.io.images.collection import (
 from qfl_dask.io.images.decoding import Format
 from qfl_dask.io.images.file_collection import (
     FileCollection,
-    oversized,
-    padded_size,
     pixel_size_columns,
     require_format,
     size_coords,
@@ -35,6 +33,7 @@ from qfl_dask.io.images.file_collection import (
 from qfl_dask.io.images.homes import Home, home_of
 from qfl_dask.io.images.imaging import Conformer
 from qfl_dask.io.images.opening import as_collection
+from qfl_dask.io.images.padding import most_padded_pixels, oversized, padded_size
 from qfl_dask.io.outputs.archives import (
     BULK,
     NOTES,
@@ -210,7 +209,8 @@ def ingest_images(images: ImageCollection, output: Output) -> Summary:
         noting = replace(files, conformer=conformer).taking_notes(
             min(files.per_task, _MOST_PER_TASK)
         )
-        work = partial(_pixel_parts, noting, usual, files.most_padded_pixels)
+        areas = [header.height * header.width for header in files.some_headers]
+        work = partial(_pixel_parts, noting, usual, most_padded_pixels(len(files), areas))
         ledger = work_through(
             archive, work, noting.per_task, job, earlier, "Ingesting", is_precious=True
         )
