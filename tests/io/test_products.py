@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+import rasterio
 
 import qfl_dask as qfl
 from tests.io.test_formats import stac_item
@@ -47,6 +48,23 @@ def test_sentinel_2_is_reflectance_in_any_wrapping(tmp_path, suffix):
         assert cube[0, 0, :3].isnull().values.tolist() == [True, True, False]
         assert cube.wavelength.values.tolist() == [665, 833]
     assert qfl.info(zipped)["band_names"] == ["B04", "B08"]
+
+
+def test_a_zipped_product_is_masked_by_its_own_layer(tmp_path):
+    write_bands(tmp_path / f"a.SAFE/{SCENE}_B04_10m.jp2")
+    classes = np.where(np.arange(30) < 9, 8, 4).astype("u1")[None, :, None].repeat(20, 0)
+    write_tiff(tmp_path / f"a.SAFE/{SCENE}_SCL_20m.tif", classes, **GRID)
+    zipped = shutil.make_archive(tmp_path / "a", "zip", tmp_path, "a.SAFE")
+    cube = qfl.open_raster(zipped, mask="SCL", mask_values=[8])
+    np.testing.assert_array_equal(cube[0].isnull(), classes[..., 0] == 8)
+
+
+def test_a_files_own_band_number_overrules_its_name(tmp_path):
+    files = [write_bands(tmp_path / f"band{number}.tif") for number in (1, 2)]
+    for path, description in zip(files, ("B2", "B8"), strict=True):
+        with rasterio.open(path, "r+") as file:
+            file.descriptions = [description]
+    assert qfl.open_raster(files).band_name.values.tolist() == ["B2", "B8"]
 
 
 def test_metadata_counts_only_for_the_files_that_it_lists(tmp_path):

@@ -96,7 +96,7 @@ def open_raster(
     nodata, scale, offset : for a source that does not declare its own. A pixel model remembers
         them, and applies them again to a raster that is opened without any.
     resolution : the side of a pixel, in the units of the CRS. By default, the finest band's.
-    mask : a raster on any grid, or an asset or variable of the source. Pixels become nodata
+    mask : a raster on any grid, or a layer, asset or variable of the source. Pixels become nodata
         where it has one of `mask_values`, or one of `mask_bits` set. Planet's UDM2 and EMIT's mask
         need neither.
     mask_band : the band or bands to read in a mask that has several, by name or number from 1.
@@ -119,7 +119,7 @@ def open_raster(
         sources = [file for given in sources for file in _files_of(given)]
         parts = [as_planes(part, wanted) for part in sources]
         if isinstance(mask, str) and not suffix_of(mask) and not locate(mask).exists():
-            mask = as_planes(first, Wanted(2, mask))
+            mask = _layer_of(first, mask)
     name = str(first) if is_path(first) else parts[0].encoding["source"]
     if is_listed and len(source) > 1:  # type: ignore[arg-type]
         name += " and the other bands"
@@ -152,6 +152,13 @@ def _files_of(source: Any) -> list[Any]:
     """The files of a product's bands, or else the source itself."""
     is_product = is_path(source) and products.is_product(source)
     return products.product_files(source) if is_product else [source]
+
+
+def _layer_of(source: Any, name: str) -> xr.DataArray:
+    """A layer of a product, or a variable of a file or dataset."""
+    if is_path(source) and products.is_product(source):
+        return as_planes(products.layer_file(source, name), Wanted(2))
+    return as_planes(source, Wanted(2, name))
 
 
 def _joined(

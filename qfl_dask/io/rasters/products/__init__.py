@@ -3,7 +3,7 @@
 import xarray as xr
 
 from qfl_dask.io.rasters.products import enmap, landsat, planet, sentinel
-from qfl_dask.io.rasters.products.contents import is_product, product_files
+from qfl_dask.io.rasters.products.contents import is_product, layer_file, product_files
 from qfl_dask.io.rasters.products.file_names import band_in, described_by_files
 from qfl_dask.io.rasters.products.files import ProductFile
 
@@ -13,6 +13,7 @@ __all__ = [
     "band_in",
     "described_by_files",
     "is_product",
+    "layer_file",
     "product_files",
 ]
 

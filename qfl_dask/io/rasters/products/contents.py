@@ -37,17 +37,26 @@ def is_product(path: PathLike) -> bool:
     return suffix_of(path) == ".safe" or bool(_METADATA.fullmatch(location.name))
 
 
-def product_files(path: PathLike) -> list[ProductFile]:
-    """The files of a product's bands, in order. A zip may also hold any one raster."""
+def _contents(path: PathLike) -> list[ProductFile]:
     location, stem = existing(absolute(str(path))), ""
     if suffix_of(path) == ".zip":
-        files = [ProductFile(absolute(str(path)), name) for name in _members(str(path))]
-    else:
-        if _METADATA.fullmatch(location.name):
-            location, stem = location.parent, location.name.rpartition("-")[0]
-        files = [
-            ProductFile(str(location / x)) for x in files_under(location) if x.startswith(stem)
-        ]
+        return [ProductFile(str(location), name) for name in _members(str(path))]
+    if _METADATA.fullmatch(location.name):
+        location, stem = location.parent, location.name.rpartition("-")[0]
+    return [ProductFile(str(location / x)) for x in files_under(location) if x.startswith(stem)]
+
+
+def layer_file(path: PathLike, layer: str) -> ProductFile:
+    """The finest raster of a product whose name ends in this layer, such as SCL."""
+    ending = re.compile(rf"[_-]{re.escape(layer)}(_\d\dm|_clip)?\.(jp2|tiff?)$", re.IGNORECASE)
+    if not (found := [file for file in _contents(path) if ending.search(file.name)]):
+        raise InputError(f"{path} has no layer {layer}, and no file has that name.")
+    return min(found, key=lambda file: file.name)
+
+
+def product_files(path: PathLike) -> list[ProductFile]:
+    """The files of a product's bands, in order. A zip may also hold any one raster."""
+    files = _contents(path)
     if bands := sentinel.band_files(files, str(path)):
         return bands
     rasters = [x for x in files if suffix_of(x.name) in _IN_A_ZIP]

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 import numpy as np
 import xarray as xr
 
-from qfl_dask.io.band_layouts import band_key
+from qfl_dask.io.band_layouts import band_key, band_names
 from qfl_dask.io.rasters.products import sentinel
 from qfl_dask.io.rasters.spectra import BAND_FILES
 
@@ -64,6 +64,10 @@ def described_by_files(cube: xr.DataArray, file_names: Sequence[str]) -> xr.Data
     if len(set(map(band_key, names))) < len(stems):
         return cube.assign_attrs({BAND_FILES: stems})
     if len(cube) != len(stems):
+        return cube
+    own = list(map(band_key, band_names(cube) or ()))
+    is_numbered = bool(own) and all(re.fullmatch(r"b\d+a?", key) for key in own)
+    if is_numbered and own != list(map(band_key, names)):  # the files were numbered as they came
         return cube
     cube = cube.assign_coords(band_name=("band", np.array(names, object)))
     if "wavelength" not in cube.coords and all(centres := list(map(wavelength_in, stems))):
