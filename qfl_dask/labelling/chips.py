@@ -1,5 +1,7 @@
 """What a labelling page shows of a pixel: a close view and a wider one."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -18,7 +20,8 @@ from qfl_dask.reports.views import shown_bands
 
 _CLOSE, _WIDE = 15, 100  # pixels on each side of the marked one
 _STRETCH = 0.01, 0.99  # quantiles
-_NO_DATA = 0.5  # grey
+_GAMMA = 0.7  # most ground is dark beside roofs and cloud
+_NO_DATA = 0.13, 0.16, 0.2  # the grey of the page
 
 
 def _places(imagery: xr.DataArray, table: pd.DataFrame) -> Array:
@@ -49,14 +52,16 @@ def _centred(window: Array, nodata: float | None, place: Array, reach: int) -> A
     return square
 
 
-def _limits(windows: list[Array], imagery: xr.DataArray) -> Array:
-    """The values shown as black and as white. They are the same in every chip, so chips compare."""
+def _stretched(windows: list[Array], is_photograph: bool) -> Iterator[Array]:
+    """The windows from 0 to 1. They share one stretch, so that their colours can be compared."""
     sample = np.vstack([window[::8, ::8].reshape(-1, 3) for window in windows])
     sample = sample[~np.isnan(sample).any(axis=1)]
-    is_photograph = imagery.dtype == np.uint8 and len(imagery) == 3
-    if is_photograph or not len(sample):
-        return np.array([0, 255])
-    return np.asarray(np.quantile(sample, _STRETCH, axis=0))
+    low, high, gamma = 0, 255, 1.0
+    if len(sample) and not is_photograph:
+        (low, high), gamma = np.quantile(sample, _STRETCH, axis=0), _GAMMA
+    for window in windows:
+        levels = (window - low) / np.where(high > low, high - low, 1)
+        yield np.where(np.isnan(window), _NO_DATA, levels.clip(0, 1) ** gamma)
 
 
 def pixel_views(imagery: xr.DataArray, table: pd.DataFrame) -> list[list[View]]:
@@ -72,17 +77,15 @@ def pixel_views(imagery: xr.DataArray, table: pd.DataFrame) -> list[list[View]]:
 
     tasks = list(map(read, _places(imagery, table)))
     windows = compute_tasks(tasks, [cube.data], "Reading chips")
-    low, high = _limits(windows, imagery)
+    is_photograph = imagery.dtype == np.uint8 and len(imagery) == 3
     names = ", ".join(dict.fromkeys(np.array(plain_band_names(imagery))[bands]))
     middle = slice(reach - _CLOSE, reach + _CLOSE + 1)
     views = []
-    for window in windows:
-        stretched = (window - low) / np.where(high > low, high - low, 1)
-        wide = np.nan_to_num(stretched.clip(0, 1), nan=_NO_DATA)
+    for wide in _stretched(windows, is_photograph):
         close = wide[middle, middle]
         views.append(
             [
-                View.of(close, f"The pixel, in {names}", marked=1 / len(close)),
+                View.of(close, f"Close up. Bands: {names}", marked=1 / len(close)),
                 View.of(wide, f"{len(wide)} pixels across", marked=len(close) / len(wide)),
             ]
         )

@@ -92,6 +92,10 @@ function drawProgress() {
 function show(row) {
   state.current = Math.min(Math.max(row, 0), sheet.rows.length - 1);
   remember();
+  draw();
+}
+
+function draw() {
   drawSubject();
   drawClasses();
   drawProgress();
@@ -152,7 +156,7 @@ function save() {
   const link = { href: URL.createObjectURL(file), download: sheet.fileName };
   Object.assign(document.createElement("a"), link).click();
   find("textarea").value = csv();
-  find(".summary").textContent = `${sheet.fileName} has ${nLabelled()} label(s), for --labels.`;
+  find(".summary").textContent = `${sheet.fileName} has ${nLabelled()} label(s).`;
   find(".copy").textContent = "Copy";
   find(".saved").hidden = false;
 }
@@ -197,5 +201,10 @@ find(".save").onclick = save;
 find(".copy").onclick = copy;
 find(".close").onclick = () => (find(".saved").hidden = true);
 find(".brightness").oninput = (event) => root.style.setProperty("--brightness", event.target.value);
+addEventListener("storage", (event) => {
+  if (event.key !== name) return;
+  Object.assign(state, recall()); // from the same page in another tab
+  draw();
+});
 (root.parentNode === document.body ? document : root).addEventListener("keydown", onKey);
 show(state.current);

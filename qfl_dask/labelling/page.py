@@ -10,12 +10,12 @@ from typing import NamedTuple, Self, TypeAlias
 import numpy as np
 import pandas as pd
 
+from qfl_dask.io.colours import colours_of
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.colours import class_colours
 
 CANNOT_TELL = "cannot tell"  # in the column `note` of the file that a page saves
 
-# Names or numbers; or a mapping from those to "#rrggbb".
+# Names or numbers; or a mapping from those to "#rrggbb", or to "" for the usual colour.
 Classes: TypeAlias = Sequence[str | int] | Mapping[str | int, str]
 
 _LOSSLESS_UP_TO = 64 * 64  # pixels
@@ -47,14 +47,19 @@ def labelling_page(
     """The page for a sheet and the views of each row. `saved` names the CSV file that it saves."""
     import jinja2
 
-    palette = [f"#{bytes(x).hex()}" for x in class_colours(len(classes) + _SPARE_COLOURS)]
-    colours = classes if isinstance(classes, Mapping) else dict(zip(classes, palette, strict=False))
-    values = [x if isinstance(x, str) else int(x) for x in colours]
+    values = [x if isinstance(x, str) else int(x) for x in classes]
+    given = classes.values() if isinstance(classes, Mapping) else ()
+    legend = {
+        "class_names": dict(enumerate(map(str, values))),
+        "class_colours": {number: colour for number, colour in enumerate(given) if colour},
+    }
+    colours = colours_of(range(len(values) + _SPARE_COLOURS), legend)
+    palette = [f"#{bytes(colour).hex()}" for colour in colours]
     sheet = {
         "columns": list(table),
         "rows": table.astype(object).where(table.notna(), None).to_numpy().tolist(),
         "views": [[view._asdict() for view in own] for own in views],
-        "classes": list(zip(values, colours.values(), strict=True)),
+        "classes": list(zip(values, palette, strict=False)),
         "spareColours": palette[len(classes) :],
         "cannotTell": CANNOT_TELL,
         "fileName": saved,

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
@@ -12,7 +13,6 @@ from qfl_dask.features.cube import Cube, gather
 from qfl_dask.features.stack import FeatureStack
 from qfl_dask.features.validity import valid_pixels
 from qfl_dask.io.labels.burning import UNLABELLED
-from qfl_dask.io.rasters.opening import with_margin
 from qfl_dask.jobs.runner import compute_tasks
 from qfl_dask.jobs.tiling import Tile, Tiling
 from qfl_dask.kernels import Array
@@ -20,6 +20,7 @@ from qfl_dask.kernels.band_limits import fences_of
 from qfl_dask.labelling.selection import Candidates
 from qfl_dask.pixels.classifier import PixelClassifier
 from qfl_dask.pixels.mapping import TileMapper, voter_for
+from qfl_dask.pixels.model_view import ModelView
 
 _CANDIDATES = 10_000
 _TILES, _FEW_TILES = 64, 24  # that are read at first; and that must have candidates
@@ -93,15 +94,16 @@ def pixel_candidates(
     the number that will be picked, which sets how far apart they should lie.
     """
     taken = None if labels is None else Cube.of((labels != UNLABELLED).expand_dims("band"))
-    places = _draw(model.bands_.cube_of(raster), taken, seed)
+    # Cubes are read in place here. For a map, a file in strips is first copied into tiles.
+    alike = model.bands_.read_alike(raster)
+    places = _draw(replace(model.bands_.in_order(alike), data=alike.data), taken, seed)
     places = places[~np.isin(places @ [1, 1j], passed_over @ [1, 1j])]
     if not len(places):
         raise InputError(f"{raster.encoding['source']} has no pixel with data and without a label.")
 
     stack = model.stack_
-    wide, spans = with_margin(raster, stack.reach)
-    cube = model.bands_.cube_of(wide)
-    y, x = (places + [start for start, _ in spans or [(0, 0), (0, 0)]]).T
+    view = ModelView.of(model.bands_, raster, stack.reach)
+    cube, (y, x) = replace(view.cube, data=view.raster.data), view.pixels_at(*places.T)
     makers = [cube.spectra, *(kind.training_planes(cube) for kind in stack.spatial)]
     (planes,) = gather([(cube, makers, y, x)], "Computing features")
     is_finite = np.isfinite(planes).all(axis=1)

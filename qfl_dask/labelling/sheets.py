@@ -1,9 +1,7 @@
 """A sheet is a table of pixels or images with an empty `class`. Filled in, it is a labels file."""
 
-import shutil
-import tempfile
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,7 +11,8 @@ from affine import Affine
 
 from qfl_dask.errors import InputError
 from qfl_dask.io.classes import NO_CLASS
-from qfl_dask.io.outputs.staging import staged
+from qfl_dask.io.outputs.geopackages import JOURNALS, VERSION, drafted
+from qfl_dask.io.outputs.staging import Output, Plan, writing
 from qfl_dask.io.rasters.grids import Grid, transformer
 from qfl_dask.io.tables import write_csv
 from qfl_dask.kernels import Array
@@ -72,11 +71,17 @@ def _write_points(table: pd.DataFrame, target: Location) -> None:
     points = geopandas.points_from_xy(table["x"], table["y"])
     points[table["x"].isna().to_numpy()] = None
     frame = geopandas.GeoDataFrame(table, geometry=points, crs=table.attrs.get("crs"))
-    with tempfile.TemporaryDirectory(prefix="qfl-") as folder, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "'crs' was not provided")
-        draft = f"{folder}/points.gpkg"  # GDAL reads meanings into brackets and marks in a name
-        frame.to_file(draft, index=False, layer=target.stem, geometry_type="Point")
-        shutil.move(draft, str(target))
+    with drafted(target) as draft:
+        frame.to_file(draft, index=False, layer=target.stem, geometry_type="Point", VERSION=VERSION)
+
+
+@contextmanager
+def staged_sheet(path: PathLike, overwrite: bool) -> Iterator[Location]:
+    """The local file to write a sheet to. It moves to `path` if all goes well."""
+    output = Output.at(path, overwrite)
+    journals = [output.path.name + ending for ending in JOURNALS]
+    with writing(output, Plan(None, companions=lambda: journals)) as job:
+        yield job.target
 
 
 def write_sheet_at(
@@ -111,7 +116,7 @@ def write_sheet(
     The page offers `classes`, and shows chips of `imagery`, which may be on any grid.
     """
     require_sheet(path, len(table))
-    with staged(path, None, overwrite) as target:
+    with staged_sheet(path, overwrite) as target:
         views: Sequence[Sequence[View]] = ()
         if suffix_of(path) == ".html":
             if imagery is None:

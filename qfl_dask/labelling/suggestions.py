@@ -12,7 +12,6 @@ from qfl_dask.errors import MAX_SEED, InputError, require_integer
 from qfl_dask.inputs import guards_inputs
 from qfl_dask.io.classes import NO_CLASS
 from qfl_dask.io.labels.opening import open_labels
-from qfl_dask.io.outputs.staging import staged
 from qfl_dask.io.rasters.opening import open_stored
 from qfl_dask.io.rasters.raster_lists import RasterList, open_rasters
 from qfl_dask.io.stores import read_record
@@ -21,7 +20,7 @@ from qfl_dask.jobs.notices import notify
 from qfl_dask.labelling.chips import pixel_views
 from qfl_dask.labelling.page import CANNOT_TELL, Classes, View
 from qfl_dask.labelling.selection import MOST_SUGGESTIONS, choose, reasons
-from qfl_dask.labelling.sheets import pixel_table, require_sheet, write_sheet_at
+from qfl_dask.labelling.sheets import pixel_table, require_sheet, staged_sheet, write_sheet_at
 from qfl_dask.loading import load
 from qfl_dask.locations import PathLike, as_paths, digest, is_path, locate, suffix_of
 from qfl_dask.signatures import unsigned
@@ -82,7 +81,10 @@ def _for_raster(model: Any, inputs: Any, request: _Request) -> _Sheet:
     rows, cols = places[chosen].T
     table = pixel_table(raster, rows, cols, {"why": reasons(candidates, chosen, classes)})
     views = pixel_views(raster, table) if request.suffix == ".html" else ()
-    return _Sheet(table, classes, views, "What is at the marked pixel?")
+    colours = [model.class_colours_.get(number, "") for number in model.classes_.tolist()]
+    return _Sheet(
+        table, dict(zip(classes, colours, strict=True)), views, "What is at the marked pixel?"
+    )
 
 
 def _for_archive(model: Any, inputs: Any, request: _Request) -> _Sheet:
@@ -160,7 +162,7 @@ def suggest(
     seed = [random_state, digest(model.fingerprint) % 2**64]
     request = _Request(labels, options, count, seed, suffix_of(path or ""))
     pick = _for_archive if hasattr(model, "classify_windows") else _for_raster
-    with nullcontext() if path is None else staged(path, None, overwrite) as target:
+    with nullcontext() if path is None else staged_sheet(path, overwrite) as target:
         sheet = pick(model, inputs, request)
         if target is not None:
             write_sheet_at(sheet.table, target, sheet.classes, sheet.views, sheet.title)
