@@ -18,12 +18,16 @@ from .inspection import info as info
 from .io.images.opening import open_images as open_images
 from .io.labels.opening import open_labels as open_labels
 from .io.outputs.ingesting import ingest as ingest
-from .io.outputs.maps import write_map as write_map
 from .io.rasters.opening import open_raster as open_raster
 from .io.rasters.raster_lists import open_rasters as open_rasters
 from .io.samples import sample_data as sample_data
+from .labelling.sample import sample as sample
 from .labelling.suggestions import suggest as suggest
 from .loading import load as load
+from .maps.areas import areas as areas
+from .maps.mosaics import open_mosaic as open_mosaic
+from .maps.sieving import sieve as sieve
+from .maps.writing import write_map as write_map
 from .pixels.classifier import PixelClassifier as PixelClassifier
 from .prediction import predict as predict
 from .reports import pictures as pictures
