@@ -47,6 +47,8 @@ def test_sentinel_2_is_reflectance_in_any_wrapping(tmp_path, suffix):
         assert_holds(cube := qfl.open_raster(source), 0.1, 0.3)
         assert cube[0, 0, :3].isnull().values.tolist() == [True, True, False]
         assert cube.wavelength.values.tolist() == [665, 833]
+    assert_holds(qfl.open_raster(files, scale=1e-4, offset=-0.1), 0.1, 0.3)
+    assert_holds(qfl.open_raster(files, scale=1e4), 1000, 3000)
     assert qfl.info(zipped)["band_names"] == ["B04", "B08"]
 
 

@@ -123,6 +123,8 @@ def open_raster(
     name = str(first) if is_path(first) else parts[0].encoding["source"]
     if is_listed and len(source) > 1:  # type: ignore[arg-type]
         name += " and the other bands"
+    if products.is_for_raw_numbers(scale, offset):
+        parts = list(map(products.without_product_scale, parts))
     cube = named(_joined(parts, nodata, resolution), name)
     if len(sources) > 1 and all(is_path(x) or isinstance(x, ProductFile) for x in sources):
         files = (x if isinstance(x, ProductFile) else ProductFile(str(x)) for x in sources)

@@ -6,15 +6,18 @@ from qfl_dask.io.rasters.products import enmap, landsat, planet, sentinel
 from qfl_dask.io.rasters.products.contents import is_product, layer_file, product_files
 from qfl_dask.io.rasters.products.file_names import band_in, described_by_files
 from qfl_dask.io.rasters.products.files import ProductFile
+from qfl_dask.io.rasters.products.scales import is_for_raw_numbers, without_product_scale
 
 __all__ = [
     "ProductFile",
     "as_delivered",
     "band_in",
     "described_by_files",
+    "is_for_raw_numbers",
     "is_product",
     "layer_file",
     "product_files",
+    "without_product_scale",
 ]
 
 

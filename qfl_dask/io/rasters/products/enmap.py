@@ -5,7 +5,8 @@ import re
 import xarray as xr
 
 from qfl_dask.errors import InputError
-from qfl_dask.io.rasters.products.files import ProductFile, with_product_scale
+from qfl_dask.io.rasters.products.files import ProductFile
+from qfl_dask.io.rasters.products.scales import with_product_scale
 from qfl_dask.io.rasters.values import is_raw, with_nodata
 from qfl_dask.io.stores import reading
 

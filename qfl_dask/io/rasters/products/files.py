@@ -7,9 +7,6 @@ from pathlib import PurePosixPath
 from typing import Any
 from xml.etree import ElementTree
 
-import xarray as xr
-
-from qfl_dask.io.rasters.spectra import PRODUCT_SCALE
 from qfl_dask.io.stores import reading
 from qfl_dask.locations import existing, local_copy, locate
 
@@ -51,8 +48,3 @@ class ProductFile:
             return None
         with reading(self, ElementTree.ParseError):
             return ElementTree.fromstring(content)
-
-
-def with_product_scale(cube: xr.DataArray, scales: Any, offsets: Any = 0) -> xr.DataArray:
-    """The cube with a scale and offset that are its product's, and that the file does not hold."""
-    return cube.assign_attrs({"scales": scales, "offsets": offsets, PRODUCT_SCALE: "metadata"})

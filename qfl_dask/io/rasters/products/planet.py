@@ -6,7 +6,8 @@ import numpy as np
 import xarray as xr
 
 from qfl_dask.io.band_layouts import band_names
-from qfl_dask.io.rasters.products.files import ProductFile, with_product_scale
+from qfl_dask.io.rasters.products.files import ProductFile
+from qfl_dask.io.rasters.products.scales import with_product_scale
 from qfl_dask.io.rasters.spectra import RGB
 from qfl_dask.io.rasters.values import is_raw
 from qfl_dask.io.stores import reading
