@@ -2,6 +2,7 @@
 
 import csv
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from rasterio.enums import ColorInterp
 import qfl_dask as qfl
 from qfl_dask.cli.scene_flags import FeatureFlags
 from qfl_dask.features.quaternion.moment_codebook import MomentCodebook
-from qfl_dask.io.images import padding
+from qfl_dask.io.images import listing, padding
 from qfl_dask.io.pixel_sizes import PixelSize
 from qfl_dask.jobs import memory
 from tests.support import CLASSES, SMALL, texture, write_tiff
@@ -257,3 +258,9 @@ def test_search_finds_the_files_from_any_working_folder(trained, tmp_path, monke
     found = qfl.search("q/out/f.zarr", "rows/2.tif", 1)
     assert found.file.item() == "tiles/rows/2.tif"
     assert found.path.item() == found.query_path.item() == str(tmp_path / "q/tiles/rows/2.tif")
+
+
+def test_a_glob_keeps_the_account_in_its_url(monkeypatch):
+    fs = SimpleNamespace(glob=lambda _: ["box/x/a.tif"], unstrip_protocol="abfs://".__add__)
+    monkeypatch.setattr(listing, "locate", lambda _: SimpleNamespace(fs=fs, path="box/x/*.tif"))
+    assert listing.matches("abfs://box@account/x/*.tif") == ["abfs://box@account/x/a.tif"]

@@ -60,7 +60,11 @@ def matches(pattern: str) -> list[str]:
         pattern = os.path.expanduser(pattern)  # noqa: PTH111 (keeps the rest as typed)
         return sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207 (may be absolute)
     url: Any = locate(pattern)
-    return sorted(map(url.fs.unstrip_protocol, url.fs.glob(url.path)))
+    found = sorted(map(url.fs.unstrip_protocol, url.fs.glob(url.path)))
+    *root, _ = pattern.split("/", 3)
+    if "@" in root[-1]:  # fsspec's names lack the account of abfs://container@account
+        return ["/".join([*root, name.split("/", 3)[3]]) for name in found]
+    return found
 
 
 def _expand(source: str) -> Iterator[str]:

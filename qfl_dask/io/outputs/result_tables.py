@@ -86,7 +86,23 @@ def _write_geoparquet(path: Location, frames: Iterator[Any]) -> None:
             file.write_table(pa.Table.from_pandas(frame.to_wkb(), schema, preserve_index=False))
 
 
-def _write(path: Location, files: Array, columns: Columns, show: Show) -> None:
+def require_table(path: Location) -> None:
+    """Refuse a name that `write_table` cannot write."""
+    if suffix_of(path) not in TABLE_SUFFIXES:
+        raise InputError(f"{path} must end in .csv, .gpkg or .parquet: it is a table.")
+    if "parquet" in suffix_of(path) and not importlib.util.find_spec("pyarrow"):
+        raise InputError(
+            'GeoParquet needs its extra. In the checkout, run: pip install ".[parquet]"'
+        )
+
+
+def journals_of(table: Location) -> list[str]:
+    """The names of the files beside a table that must go when it is replaced."""
+    return [table.name + suffix for suffix in _JOURNALS]
+
+
+def write_table(path: Location, files: Array, columns: Columns, show: Show) -> None:
+    """Write `file` and what `show` makes of `columns`, which has each problem and footprint."""
     has_problems = bool(np.any(columns["problem"] != ""))
 
     def parts() -> Iterator[tuple[dict[str, Any], Columns]]:
@@ -131,12 +147,7 @@ def table_job(
     **facts: object,
 ) -> Summary:
     """Write the table of the ledger that `make` returns. A hidden file keeps that for updates."""
-    if suffix_of(output.path) not in TABLE_SUFFIXES:
-        raise InputError(f"{output.path} must end in .csv, .gpkg or .parquet: it is a table.")
-    if "parquet" in suffix_of(output.path) and not importlib.util.find_spec("pyarrow"):
-        raise InputError(
-            'GeoParquet needs its extra. In the checkout, run: pip install ".[parquet]"'
-        )
+    require_table(output.path)
     earlier: Columns = {}
 
     def receipt_in_ledger(table: Location) -> str:
@@ -144,7 +155,7 @@ def table_job(
         earlier.pop("home", None)
         return str(earlier.pop("job")[0])
 
-    companions = [_ledger_of(output.path).name, *(output.path.name + x for x in _JOURNALS)]
+    companions = [_ledger_of(output.path).name, *journals_of(output.path)]
     plan = Plan(
         None,
         facts_of(input=archive.identity, **facts),
@@ -156,7 +167,7 @@ def table_job(
     try:
         with writing(output, plan) as job:
             ledger = make(job, earlier if job.previous else None)
-            _write(job.target, public_names(archive.files), ledger.columns, show)
+            write_table(job.target, public_names(archive.files), ledger.columns, show)
             receipt = np.array([str(Receipt(job.facts, _checksum(job.target)))], object)
             about = {"job": receipt, "home": np.array(json.dumps(home and vars(home)))}
             _ledger_of(job.target).write_bytes(bytes(pack(ledger.columns | about)))
