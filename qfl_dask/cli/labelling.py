@@ -14,7 +14,7 @@ from qfl_dask.cli.raster_flags import DEFAULT_READING, Reading
 def suggest(
     model: Annotated[str, Parameter(help="What `scenes train` or `pixels train` wrote.")],
     inputs: Annotated[
-        list[str], Parameter(help="One raster; or images, folders of them or a feature store.")
+        list[str], Parameter(help="A raster or its tiles; or images, or their feature store.")
     ],
     /,
     *,

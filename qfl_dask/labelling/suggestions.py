@@ -23,6 +23,7 @@ from qfl_dask.labelling.selection import MOST_SUGGESTIONS, choose, reasons
 from qfl_dask.labelling.sheets import pixel_table, require_sheet, staged_sheet, write_sheet_at
 from qfl_dask.loading import load
 from qfl_dask.locations import PathLike, as_paths, digest, is_path, locate, suffix_of
+from qfl_dask.maps.mosaics import open_mosaic
 from qfl_dask.signatures import unsigned
 
 
@@ -53,23 +54,28 @@ def _passed_over(labels: Any, columns: list[str]) -> pd.DataFrame:
     return pd.concat(found)
 
 
-def _only_raster(inputs: Any) -> xr.DataArray:
+def _one_raster(inputs: Any) -> xr.DataArray:
+    """The only raster, or the mosaic of several tiles."""
     rasters = open_rasters(paths) if (paths := as_paths(inputs)) else inputs
     if not isinstance(rasters, RasterList):
         return open_stored(rasters)
-    if len(rasters) > 1:
+    if len(rasters) == 1:
+        return open_stored(rasters[0])
+    try:
+        return open_stored(open_mosaic(rasters))
+    except InputError as error:
+        cause = str(error).partition(". ")[0].removesuffix(".")
         raise InputError(
-            f"Suggestions are for one raster at a time, not {len(rasters):,}. If the files are "
-            "the bands of one scene, give `stack=True`."
-        )
-    return open_stored(rasters[0])
+            f"{cause}. Give one raster, tiles of one grid, or the bands of one scene with "
+            "`stack=True`."
+        ) from None
 
 
 def _for_raster(model: Any, inputs: Any, request: _Request) -> _Sheet:
     from qfl_dask.labelling.pixel_candidates import pixel_candidates
 
     model.require_probabilities()
-    raster, labels = _only_raster(inputs), None
+    raster, labels = _one_raster(inputs), None
     if request.labels is not None:
         labels = open_labels(request.labels, like=raster, **request.label_options)
     passed_over = _passed_over(request.labels, ["row", "col"]).to_numpy(float)
@@ -137,7 +143,7 @@ def suggest(
     Parameters
     ----------
     model : a fitted `PixelClassifier` or `SceneClassifier`, or the path of a saved one.
-    inputs : for a pixel model, one raster. For a scene model, images or their features.
+    inputs : a raster or its tiles, for a pixel model; images or their features, for a scene model.
     path : also write the table as points (.gpkg), as a .csv, or as a labelling page (.html).
     labels : the labels so far, as training takes them, or a list of several. They are not picked.
     count : how many to pick. There are fewer if fewer have no label.

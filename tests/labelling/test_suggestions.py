@@ -4,6 +4,7 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 import pytest
+import rasterio
 import xarray as xr
 from scipy.spatial.distance import pdist
 from sklearn.svm import LinearSVC
@@ -89,6 +90,18 @@ def test_a_large_raster_is_sampled_and_a_lone_patch_of_data_is_found(model, monk
     cube[:390], cube[:, 10:] = np.nan, np.nan
     table = qfl.suggest(model, as_cube(cube), count=5)
     assert ((table["row"] >= 390) & (table["col"] < 10)).tolist() == [True] * 5
+
+
+def test_tiles_give_the_picks_of_their_mosaic(model, tmp_path):
+    cube, shift = fields()[0], rasterio.Affine.translation
+    whole = write_tiff(tmp_path / "whole.tif", cube, **GRID)
+    for left in 0, 25:
+        grid = GRID | {"transform": GRID["transform"] @ shift(left, 0)}
+        write_tiff(tmp_path / f"tiles/{left}.tif", cube[:, left : left + 25], **grid)
+    assert qfl.suggest(model, tmp_path / "tiles").equals(qfl.suggest(model, whole))
+    write_tiff(tmp_path / "tiles/other.tif", cube, **GRID | {"crs": "EPSG:32634"})
+    with pytest.raises(qfl.InputError, match=r"EPSG:32633\. Give one raster"):
+        qfl.suggest(model, tmp_path / "tiles")
 
 
 def test_trees_are_asked_where_their_own_map_is_unsure():
