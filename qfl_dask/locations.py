@@ -8,6 +8,7 @@ import shutil
 import sys
 import tempfile
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -27,7 +28,9 @@ PathLike: TypeAlias = "str | os.PathLike[str] | UPath"
 
 Result = TypeVar("Result")
 
-_UNCACHED = {"use_listings_cache": False}  # other processes write what this one lists
+_UNCACHED: dict[str, Any] = {
+    "use_listings_cache": False
+}  # other processes write what this one lists
 _VERSION_FIELDS = ("size", "ETag", "etag", "generation", "mtime", "LastModified", "created")
 _MORE_VERSION_FIELDS = ("Last-Modified", "Content-MD5", "Digest", "last_modified")  # HTTP, Azure
 _EXTRAS = {"s3": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure", "abfss": "azure"}
@@ -79,6 +82,10 @@ def locate(path: PathLike) -> Location:
 
     try:
         url: UPath = UPath(text, protocol=None, **_storage_options(text))
+        if "account_name" in url.storage_options:
+            from qfl_dask.azure_paths import AccountPath
+
+            url = AccountPath(text, **_UNCACHED)
         url.fs  # noqa: B018 (imports the driver)
     except (ImportError, ValueError) as error:
         extra = _EXTRAS.get(text.partition("://")[0]) if isinstance(error, ImportError) else None
@@ -223,6 +230,17 @@ def local_copy(path: PathLike) -> Path:
         return Path(_download(str(location), file_stamp(str(location))).name, location.name)
 
 
+def _await_azure_copy(target: Any) -> None:
+    """Azure may copy in the background, and adlfs returns at once. The source is removed next."""
+    from fsspec.asyn import sync
+
+    blob = target.fs.service_client.get_blob_client(*target.path.split("/", 1))
+    while (status := sync(target.fs.loop, blob.get_blob_properties).copy.status) == "pending":
+        time.sleep(0.2)
+    if status != "success":
+        raise OSError(f"Azure could not copy a file to {target}: {status}. Run it again.")
+
+
 def copy_file(source: Any, target: Any) -> None:
     if isinstance(source, Path):
         target.fs.put_file(str(source), target.path)
@@ -230,6 +248,8 @@ def copy_file(source: Any, target: Any) -> None:
         source.fs.get_file(source.path, str(target))
     else:
         source.fs.cp_file(source.path, target.path)
+        if "abfs" in target.fs.protocol:
+            _await_azure_copy(target)
 
 
 def write_whole(location: Location, content: bytes | memoryview) -> None:
@@ -279,4 +299,9 @@ def zarr_store(location: Location, read_only: bool = True) -> Any:
 
         fs = WebFileSystem(**location.storage_options, asynchronous=True)
         return FsspecStore(fs, read_only, location.path.rstrip("/"))
+    if "abfs" in location.fs.protocol:  # adlfs's own asynchronous form ends in a traceback at exit
+        from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
+
+        wrapped = AsyncFileSystemWrapper(location.fs, asynchronous=True)
+        return FsspecStore(wrapped, read_only, location.path)
     return FsspecStore.from_url(url, _storage_options(url), read_only=read_only)

@@ -29,6 +29,11 @@ Options = dict[str, str]
 _PREFIXES = {
     "s3": "/vsis3/",
     "s3a": "/vsis3/",
+    "gs": "/vsigs/",
+    "gcs": "/vsigs/",
+    "az": "/vsiaz/",
+    "abfs": "/vsiaz/",
+    "abfss": "/vsiaz/",
     "http": "/vsicurl/http://",
     "https": "/vsicurl/https://",
 }
@@ -37,6 +42,7 @@ _REMOTE_OPTIONS = {
     "GDAL_HTTP_RETRY_DELAY": "0.2",
     "CPL_VSIL_CURL_NON_CACHED": "/vsis3/:/vsigs/:/vsiaz/:/vsicurl/",  # a worker outlives versions
 }
+_ONLY_FILE = "CPL_VSIL_CURL_ALLOWED_FILENAME"
 # Others are downloaded: in a raw format such as ENVI, GDAL takes a failed request for zeros.
 _READ_IN_PLACE = (".tif", ".tiff", ".jp2", ".vrt")
 
@@ -46,9 +52,10 @@ async def _s3_keys(fs: Any) -> Any:
     return credentials and await credentials.get_frozen_credentials()
 
 
-def _s3_options(fs: Any) -> Options:
+def _s3_options(url: Any) -> Options:
     from fsspec.asyn import sync
 
+    fs = url.fs
     endpoint = urlsplit(fs.s3.meta.endpoint_url)
     options = {"AWS_REGION": fs.s3.meta.region_name}
     if fs.req_kw.get("RequestPayer"):
@@ -65,20 +72,56 @@ def _s3_options(fs: Any) -> Options:
     return options | {name: key for name, key in zip(names, keys[:3], strict=True) if key}
 
 
-_CREDENTIALS: dict[str, Callable[[Any], Options]] = {"/vsis3/": _s3_options}
+def _gcs_options(url: Any) -> Options:
+    fs, headers = url.fs, dict[str, str]()
+    options = {"CPL_GS_ENDPOINT": fs.base.removesuffix("storage/v1/")}
+    if payer := fs.requester_pays:
+        options["GS_USER_PROJECT"] = payer if isinstance(payer, str) else fs.project
+    fs.credentials.apply(headers)
+    if not (token := headers.get("authorization")):
+        return options | {"GS_NO_SIGN_REQUEST": "YES"}
+    if url.suffix.lower() == ".vrt":  # its sources may be on any host, so GDAL logs in by itself
+        return options
+    # GDAL sends its headers to every host, so it may ask for this one file alone.
+    options |= {"GS_NO_SIGN_REQUEST": "YES", "GDAL_HTTP_HEADERS": f"Authorization: {token}"}
+    return options | {_ONLY_FILE: f"/vsigs/{url.path}"}
+
+
+def _azure_options(url: Any) -> Options | None:
+    fs = url.fs
+    if fs.connection_string:
+        return {"AZURE_STORAGE_CONNECTION_STRING": fs.connection_string}
+    if fs.credential or hasattr(fs, "account_host"):
+        return None
+    options = {"AZURE_STORAGE_ACCOUNT": fs.account_name}
+    if fs.account_key:
+        return options | {"AZURE_STORAGE_ACCESS_KEY": fs.account_key}
+    if fs.sas_token:
+        return options | {"AZURE_STORAGE_SAS_TOKEN": fs.sas_token.removeprefix("?")}
+    return options | {"AZURE_NO_SIGN_REQUEST": "YES"}
+
+
+# Each gives None if GDAL cannot be handed the credentials.
+_CREDENTIALS: dict[str, Callable[[Any], Options | None]] = {
+    "/vsis3/": _s3_options,
+    "/vsigs/": _gcs_options,
+    "/vsiaz/": _azure_options,
+}
 
 
 def _prefix(path: str) -> str | None:
     return _PREFIXES.get(path.partition("://")[0]) if is_url(path) else None
 
 
+def _credentials(url: str) -> Options | None:
+    if (prefix := _prefix(url)) is None:
+        return None
+    return _CREDENTIALS[prefix](locate(url)) if prefix in _CREDENTIALS else {}
+
+
 def access_options(path: str) -> Options:
     """GDAL's settings for reading a path or URL."""
-    if not is_url(path):
-        return {}
-    credentials = _CREDENTIALS.get(_prefix(path) or "")
-    url: Any = locate(path)
-    return _REMOTE_OPTIONS | (credentials(url.fs) if credentials else {})
+    return _REMOTE_OPTIONS | (_credentials(path) or {}) if is_url(path) else {}
 
 
 @functools.lru_cache(maxsize=256)
@@ -103,14 +146,18 @@ def gdal_name(path: str) -> str:
     """The name by which GDAL opens a path or URL."""
     if not is_url(path):
         return path
-    prefix, suffix, (bare, query) = _prefix(path), suffix_of(path), split_query(path)
+    suffix, (bare, query) = suffix_of(path), split_query(path)
     if query and suffix == ".vrt":
         return str(_signed_vrt(path, file_stamp(path)).name)
-    # GDAL looks for no sidecar of a URL with a query, and so would miss a mask or a world file.
-    if not prefix or suffix not in _READ_IN_PLACE or (query and _has_sidecars(path)):
+    if suffix not in _READ_IN_PLACE or (credentials := _credentials(path)) is None:
         return str(local_copy(path))
-    address = bare.replace(" ", "%20") if is_web(path) else bare
-    return prefix + address.partition("://")[2] + query
+    # In these two cases GDAL looks for no sidecar, and so would miss a mask or a world file.
+    if (query or _ONLY_FILE in credentials) and _has_sidecars(path):
+        return str(local_copy(path))
+    if is_web(path):
+        return f"/vsicurl/{bare.replace(' ', '%20')}{query}"
+    url: Any = locate(path)
+    return f"{_prefix(path)}{url.path}"
 
 
 def url_of(name: str) -> str:
