@@ -1,4 +1,5 @@
 import os
+import socket
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -79,3 +80,30 @@ def test_an_input_that_workers_cannot_see_is_named(qfl_command, client, inputs, 
     xr.Dataset({"images": (images.dims, images.data)}).to_zarr("images.zarr", consolidated=False)
     with pytest.raises(SystemExit, match=f"The worker on .* cannot see {HERE}/"):
         qfl_command("predict", inputs.format(HERE), "--scheduler", client.scheduler.address)
+
+
+def test_a_job_waits_for_a_scheduler_that_starts_late(qfl_command, here, monkeypatch):
+    monkeypatch.setattr("qfl_dask.cli.computing._CONNECT_SECONDS", 1)
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+    private = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_port": port}
+    clusters = []
+
+    def start_when_awaited(message, file):
+        if not clusters:
+            clusters.append(stack.enter_context(distributed.LocalCluster(n_workers=1, **private)))
+
+    monkeypatch.setattr("qfl_dask.cli.computing.print", start_when_awaited, raising=False)
+    with ExitStack() as stack:
+        flags = f"--scheduler tcp://127.0.0.1:{port} --scheduler-timeout 600"
+        qfl_command("ingest cube.tif -o cube.zarr", flags)
+    assert qfl.open_raster("cube.zarr").shape == (3, 520, 600)
+
+
+@pytest.mark.parametrize(
+    "command", ["predict pixels cube.tif -o m.tif", "ingest cube.tif -o c.zarr"]
+)
+def test_a_job_on_the_cpu_refuses_cuda(qfl_command, here, monkeypatch, command):
+    monkeypatch.setattr("qfl_dask.cli.computing.require_gpu", lambda: None)
+    with pytest.raises(SystemExit, match=r"on the CPU alone\. Leave out --device cuda"):
+        qfl_command(command, "--device cuda")

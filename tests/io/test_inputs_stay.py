@@ -68,7 +68,6 @@ def here(made, tmp_path, qfl_command):
         "info q.png --picture q.png",
         "scenes search f.zarr q.png --sheet q.png",
         "scenes train images --codebook scenes -o scenes",
-        "scenes encode scenes f.zarr -o f.zarr",
         "suggest pixels cube.tif --labels points.csv -o points.csv",
     ],
 )

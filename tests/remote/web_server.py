@@ -20,6 +20,7 @@ class Handler(BaseHTTPRequestHandler):
         is_allowed = {
             "signed": query.endswith("/SECRET%2B"),
             "login": self.headers["Authorization"] == LOGIN,
+            "bearer": self.headers["Authorization"] == "Bearer SECRET",
             "payer": self.headers["x-amz-request-payer"] == "requester",
         }
         if rule == "down" or (rule == "flaky" and next(requests) % 3 == 0):
