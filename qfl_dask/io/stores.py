@@ -55,7 +55,7 @@ _SIGNS_OF_DAMAGE = (
     BadGzipFile,
     zlib.error,
 )
-_ROWS_A_CHUNK = 1 << 16
+_ROWS_A_CHUNK = 1 << 14  # a search reads a whole chunk of names for each hit
 
 # A map has a file for older GDAL, and viewers add their own. `catch_warnings` is not thread-safe.
 warnings.filterwarnings("ignore", r"Object at (\.zmetadata|pam\.aux\.xml) is not recognized")
@@ -234,7 +234,7 @@ def _chunks_served(path: Location, arrays: Mapping[str, Any]) -> dict[str, Any]:
     return {k: v for k, v in zip(names, side_by_side(stamp_of, names), strict=True) if v}
 
 
-def read_variable(path: Location, name: str) -> xr.DataArray:
+def read_variable(path: Location, name: str, loads_coords: bool = True) -> xr.DataArray:
     """The lazy array that `create_variable` made, from a store that lacks no chunk."""
     with reading(path):
         group = open_group(path)
@@ -252,13 +252,14 @@ def read_variable(path: Location, name: str) -> xr.DataArray:
             getitem=partial(read_chunk, absolute(str(path))),
         )
         variable = _open_dataset(group)[name]
-        coords = variable.coords.to_dataset().load().coords
+        coords = variable.coords.to_dataset().load().coords if loads_coords else variable.coords
         return xr.DataArray(data, coords, variable.dims, name, variable.attrs)
 
 
-def read_small(path: Location, *names: str) -> Mapping[str, Array]:
-    """Read into memory those of these variables that a store has."""
+def read_small(path: Location, *names: str, rows: Array | None = None) -> Mapping[str, Array]:
+    """Read into memory those of these variables that a store has, or only these images' `rows`."""
     with reading(path):
         dataset = _open_dataset(open_group(path))
+        dataset = dataset if rows is None else dataset.isel(image=rows)
         found = {name: dataset[name].values for name in names if name in dataset}
     return {name: x.astype(object) if x.dtype.kind in "UT" else x for name, x in found.items()}
