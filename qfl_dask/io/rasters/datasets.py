@@ -13,8 +13,7 @@ import zarr
 
 from qfl_dask.errors import InputError, few
 from qfl_dask.io.rasters.array_files import Stored, Wanted, with_reader
-from qfl_dask.io.rasters.conventions import axis_names, is_degrees, long_dims
-from qfl_dask.io.rasters.conventions import with_usual_names as with_usual_names
+from qfl_dask.io.rasters.conventions import axis_names, is_degrees, long_dims, with_usual_names
 from qfl_dask.io.rasters.lazy_files import READER, Reader
 from qfl_dask.io.rasters.spectra import GOOD_BAND_NAMES, WAVELENGTH_NAMES
 from qfl_dask.io.rasters.stacking import join_bands

@@ -180,7 +180,8 @@ def _describe_bands(cube: xr.DataArray, dataset: Any, bands: list[int]) -> None:
         cube.encoding[IS_MAP] = True
     interpretations = dataset.colorinterp
     colours = [interpretations[band - 1] for band in bands]
-    if set(_RGB) <= set(colours):
+    is_described = "band_name" in cube.coords or "wavelength" in cube.coords
+    if set(_RGB) <= set(colours) and not is_described:  # GDAL calls any three bytes RGB
         cube.attrs[RGB] = [len(bands), *map(colours.index, _RGB)]
     for name, factors in ("scales", dataset.scales), ("offsets", dataset.offsets):
         cube.attrs[name] = tuple(factors[band - 1] for band in bands)

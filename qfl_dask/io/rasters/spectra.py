@@ -73,4 +73,6 @@ def with_band_names(cube: xr.DataArray, names: Sequence[str]) -> xr.DataArray:
     if len(names) != len(cube):
         raise InputError(f"{cube.encoding['source']} has {len(cube)} band(s), not {len(names)}.")
     texts = [k for k, x in cube.coords.items() if x.dims == ("band",) and x.dtype.kind in "OUT"]
-    return cube.drop_vars(texts).assign_coords(band_name=("band", np.array(names, object)))
+    cube = cube.drop_vars(texts).assign_coords(band_name=("band", np.array(names, object)))
+    cube.attrs = {key: value for key, value in cube.attrs.items() if key != RGB}
+    return cube

@@ -16,6 +16,7 @@ from qfl_dask.kernels import Array
 
 STORED_DTYPE = "stored_dtype"  # in the encoding, which slices keep and arithmetic drops
 
+STORED_NODATA = "stored_nodata"  # likewise: the value that NaN stands for
 IS_MAP = "is_map"  # in the encoding
 
 _MARKERS = ("_FillValue", "nodata")
@@ -51,7 +52,7 @@ def with_marker(cube: xr.DataArray, data: da.Array, nodata: Any) -> xr.DataArray
     """The cube with the same numbers in `data`, where another value marks nodata."""
     result = cube.copy(deep=False, data=data)
     result.attrs = {k: v for k, v in cube.attrs.items() if k not in _MARKERS} | {"nodata": nodata}
-    kept = {k: v for k, v in cube.encoding.items() if k not in _PACKING}
+    kept = {k: v for k, v in cube.encoding.items() if k not in (*_PACKING, STORED_NODATA)}
     result.encoding = kept | {STORED_DTYPE: stored_dtype(cube).name}
     return result
 
@@ -88,7 +89,9 @@ def shown_with_nan(cube: xr.DataArray) -> xr.DataArray:
     task = partial(_blank_task, stored.name, nodata)
     blocks = _ShownWithNan(name, stored.numblocks, task, [stored], stored=stored, nodata=nodata)
     floats = blocks.as_array(stored.chunks, np.result_type(stored.dtype, np.float32))
-    return with_marker(cube, floats, np.nan)
+    result = with_marker(cube, floats, np.nan)
+    result.encoding[STORED_NODATA] = nodata
+    return result
 
 
 def as_stored(cube: xr.DataArray) -> xr.DataArray:
