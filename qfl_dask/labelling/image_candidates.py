@@ -16,7 +16,8 @@ from qfl_dask.labelling.selection import MOST_SUGGESTIONS, Candidates
 from qfl_dask.scenes.classifier import SceneClassifier
 from qfl_dask.scenes.descriptors import Descriptors, ImageRows, describe, require_suitable
 
-_CANDIDATES, _MOST_VALUES, _LABELLED = 10_000, 1 << 25, 1000
+_STORED, _TO_ENCODE = 10_000, 3000  # candidates
+_MOST_VALUES, _LABELLED = 1 << 25, 1000
 
 
 class ImageSample(NamedTuple):
@@ -47,7 +48,8 @@ def image_candidates(
     is_present = np.ones(len(images), bool)
     if isinstance(images, Descriptors) and "missing" in images.array.coords:
         is_present = ~images.array["missing"].values
-    size = np.clip(_MOST_VALUES // model.encoder_.n_features, MOST_SUGGESTIONS, _CANDIDATES)
+    most = _STORED if isinstance(images, Descriptors) else _TO_ENCODE
+    size = np.clip(_MOST_VALUES // model.encoder_.n_features, MOST_SUGGESTIONS, most)
     free = np.random.default_rng(seed).permutation(np.flatnonzero(is_present & ~is_taken))[:size]
     if not len(free):
         raise InputError(

@@ -98,6 +98,8 @@ def _for_archive(model: Any, inputs: Any, request: _Request) -> _Sheet:
     from qfl_dask.labelling.image_sheets import image_views, with_centres
     from qfl_dask.scenes.descriptors import as_image_rows, labels_of
 
+    if isinstance(inputs, RasterList):
+        raise InputError("This model labels whole images, so it takes no options for rasters.")
     if others := request.label_options.keys() - {"field"}:
         raise InputError(f"`{min(others)}` of `open_labels` is for the labels of a raster.")
     images, classes = as_image_rows(inputs), model.classes_.tolist()
