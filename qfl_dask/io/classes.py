@@ -39,26 +39,30 @@ def spelling_key(name: str) -> str:
     return unicodedata.normalize("NFKC", name.casefold()) if len(name) > _LONGEST_CODE else name
 
 
-def typed_classes(cells: Any) -> Array:
-    """Whole numbers if all are, else text; NO_CLASS where empty.
+def one_spelling(names: Any) -> Array:
+    """Text in which names that have one `spelling_key` are all in its commonest spelling."""
+    codes, distinct = pd.factorize(np.asarray(names, object))
+    texts, uses = [unicodedata.normalize("NFC", name) for name in distinct], Counter[str]()
+    for text, count in zip(texts, np.bincount(codes).tolist(), strict=True):
+        uses[text] += count
+    usual = {spelling_key(x): x for x in sorted(uses, key=lambda x: (uses[x], -len(x), x))}
+    return np.asarray(np.array([usual[spelling_key(text)] for text in texts], object)[codes])
 
-    A code with a leading zero is text. Names with one `spelling_key` are one class, under its
-    commonest spelling.
+
+def typed_classes(cells: Any) -> Array:
+    """Whole numbers if all are, else text in `one_spelling`; NO_CLASS where empty.
+
+    A code with a leading zero is text.
     """
     codes, distinct = pd.factorize(np.asarray(cells, object))
-    texts: list[Any] = [as_typed(cell) for cell in distinct]
+    texts = [*map(as_typed, distinct), NO_CLASS]
     numbers = [_WHOLE.fullmatch(text) for text in texts]
     if any(numbers) and all(
         n or x.upper() in _NO_NUMBER for n, x in zip(numbers, texts, strict=True)
     ):
         values = [int(number[1]) if number else NO_CLASS for number in numbers]
-    else:
-        uses: Counter[str] = Counter()
-        for text, count in zip(texts, np.bincount(codes[codes >= 0]).tolist(), strict=True):
-            uses[text] += count
-        usual = {spelling_key(x): x for x in sorted(uses, key=lambda x: (uses[x], -len(x), x))}
-        values = [usual[spelling_key(text)] for text in texts]
-    return np.asarray(np.array([*values, NO_CLASS], object)[codes])
+        return np.asarray(np.array(values, object)[codes])
+    return one_spelling(np.array(texts, object)[codes])
 
 
 def has_class_names(names: dict[int, str]) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from qfl_dask.errors import InputError, few
-from qfl_dask.io.vector_files import read_sheets
+from qfl_dask.io.vector_files import read_attributes, read_sheets
 from qfl_dask.locations import Location, PathLike, existing, suffix_of
 
 CLASS_COLUMNS = ("class", "label", "category", "classname", "classid")
@@ -148,6 +148,10 @@ def _read_workbook(path: PathLike, known: Collection[str], sheet: str | None) ->
 
 def read_table(path: PathLike, known: Collection[str], sheet: str | None = None) -> pd.DataFrame:
     """The rows that are not blank, as text, indexed by line. The header has one of `known`."""
+    if suffix_of(path) == ".gpkg":
+        if not find_column(table := _cleaned(read_attributes(str(path))), known):
+            raise _no_header(path, known)
+        return table.set_axis(table.index + 1)
     is_workbook = suffix_of(path) in _WORKBOOKS
     table = _read_workbook(path, known, sheet) if is_workbook else _read_text(path, known)
     header = table.iloc[0]

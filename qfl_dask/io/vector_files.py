@@ -29,6 +29,10 @@ class _Layer(NamedTuple):
     about: dict[str, Any]
 
 
+def _plain_words(error: Exception, dataset: str, path: str) -> str:
+    return str(error).partition("; It might help")[0].replace(dataset, path).rstrip(".")
+
+
 @contextmanager
 def _for_gdal(path: str) -> Iterator[str]:
     """A name by which pyogrio finds a file. GDAL's errors become ours, and its remarks go."""
@@ -45,7 +49,7 @@ def _for_gdal(path: str) -> Iterator[str]:
         try:
             yield str(file)
         except (DataSourceError, DataLayerError, UnicodeError, zipfile.BadZipFile) as error:
-            detail = str(error).partition("; It might help")[0].replace(str(file), path)
+            detail = _plain_words(error, str(file), path)
             raise ReadError(f"{path} cannot be read as vectors: {detail}") from None
 
 
@@ -86,6 +90,18 @@ def holds_vectors(path: str) -> bool:
             return suffix_of(path) in PARQUET_SUFFIXES or bool(_layers(dataset))
     except ReadError:
         return False
+
+
+def why_not_vectors(path: str) -> str:
+    """GDAL's words for a file in which it finds no shapes."""
+    import pyogrio
+
+    with _for_gdal(path) as dataset:
+        try:
+            pyogrio.list_layers(dataset)
+        except pyogrio.errors.DataSourceError as error:
+            return _plain_words(error, dataset, path)
+    return "it has no layer of shapes"
 
 
 def describe_vectors(path: str) -> dict[str, Any]:
@@ -152,11 +168,12 @@ def read_layer(path: str, layer: str | None = None, must_match: bool = True) -> 
 
 
 def read_attributes(path: str) -> pd.DataFrame:
-    """A table that has no shapes, such as a dBase file."""
+    """The first table in a file, such as a dBase file or a GeoPackage, as text, without shapes."""
     import pyogrio
 
     with _for_gdal(path) as dataset:
-        return pyogrio.read_dataframe(dataset, read_geometry=False)
+        table = pyogrio.read_dataframe(dataset, read_geometry=False)
+    return table.astype(object).fillna("").map(str)
 
 
 def read_sheets(path: str) -> dict[str, pd.DataFrame]:

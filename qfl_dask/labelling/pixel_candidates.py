@@ -12,7 +12,7 @@ from qfl_dask.errors import InputError
 from qfl_dask.features.cube import Cube, gather
 from qfl_dask.features.stack import FeatureStack
 from qfl_dask.features.validity import valid_pixels
-from qfl_dask.io.labels.burning import UNLABELLED
+from qfl_dask.io.labels.layers import UNLABELLED
 from qfl_dask.jobs.runner import compute_tasks
 from qfl_dask.jobs.tiling import Tile, Tiling
 from qfl_dask.kernels import Array

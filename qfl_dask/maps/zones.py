@@ -15,7 +15,7 @@ from rasterio.features import rasterize
 
 from qfl_dask.errors import InputError, few
 from qfl_dask.io.gdal import environment
-from qfl_dask.io.labels.burning import in_pixels
+from qfl_dask.io.labels.placing import in_pixels
 from qfl_dask.io.tables import find_column
 from qfl_dask.io.vector_files import read_layer
 from qfl_dask.jobs.tiling import Tile

@@ -254,7 +254,8 @@ class PixelClassifier(Composite):
 
     def feature_table(self, cube: Rasters, labels: "Raster | None" = None) -> pd.DataFrame:
         """A row for each labelled pixel that has data: its position, its class and its features."""
-        return exports.labelled_features(self.transform, as_examples(cube, labels))
+        examples = as_examples(cube, labels, keeps_grids=True)
+        return exports.labelled_features(self.transform, examples)
 
     @guards_inputs("path")
     def transform_to(

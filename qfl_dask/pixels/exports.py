@@ -61,7 +61,7 @@ def write_features(
             f"{output.path} must end in .zarr for a whole raster, or in .csv with `labels`."
         )
     if suffix == ".csv":
-        examples = as_examples(cube, labels)
+        examples = as_examples(cube, labels, keeps_grids=True)
         with writing(output, Plan(None)) as job:
             table = labelled_features(transform, examples)
             write_csv(job.target, [{name: table[name].to_numpy() for name in table}])

@@ -5,14 +5,23 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import dask.array as da
 import numpy as np
 import xarray as xr
 from dask.task_spec import Task, TaskRef
 
 from qfl_dask.errors import InputError, few, require_classes
-from qfl_dask.io.classes import typed_classes
-from qfl_dask.io.labels.burning import DISPUTED, NO_SHAPE, UNLABELLED, blocks_to_read
+from qfl_dask.io.labels.layers import (
+    DISPUTED,
+    NO_SHAPE,
+    PIXEL_CAUSES,
+    UNLABELLED,
+    ZEROS,
+    ClassList,
+    blocks_to_read,
+    features_left_out,
+    shapes_of,
+)
+from qfl_dask.io.labels.numbering import in_one_legend
 from qfl_dask.jobs.blocks import Blocks
 from qfl_dask.jobs.runner import compute_blocks
 from qfl_dask.jobs.tiling import TILE_SIZE
@@ -61,13 +70,12 @@ def _uniform(y: Array, x: Array, salt: int) -> Array:
     return np.asarray(bits / 2.0**64)
 
 
-def _count(block: Array, shapes: Array, top: int, left: int) -> tuple[Counter[int], int]:
-    """The pixels of each class in a block, and those that two classes claim."""
+def _count(block: Array, *_: Any) -> Counter[int]:
+    """The pixels of each class in a block."""
     if not any(block.strides) and block.flat[0] == UNLABELLED:  # no shape reaches the block
-        return Counter(), 0
+        return Counter()
     classes, counts = np.unique(block[block != UNLABELLED], return_counts=True)
-    sizes = Counter(dict(zip(classes.tolist(), counts.tolist(), strict=True)))
-    return sizes, int(np.count_nonzero(shapes == DISPUTED))
+    return Counter(dict(zip(classes.tolist(), counts.tolist(), strict=True)))
 
 
 def _in_small_shape(shapes: Array) -> Array:
@@ -78,9 +86,16 @@ def _in_small_shape(shapes: Array) -> Array:
 
 
 def _draw(
-    block: Array, shapes: Array, top: int, left: int, chances: _Chances | None, salt: int
-) -> tuple[Array, int]:
-    """Rows of y, x, class and shape; and the number of pixels that two classes claim."""
+    block: Array,
+    shapes: Array,
+    top: int,
+    left: int,
+    layer: int,
+    chances: _Chances | None,
+    seed: int,
+) -> Array:
+    """Rows of y, x, class and shape."""
+    salt = seed << 20 | layer
     y, x = np.nonzero(block != UNLABELLED)
     if chances is not None:
         at = np.searchsorted(chances.classes, block[y, x])
@@ -89,32 +104,46 @@ def _draw(
         is_drawn &= tiles <= chances.of_tiles[at]
         is_drawn |= _in_small_shape(shapes[y, x])
         y, x = y[is_drawn], x[is_drawn]
-    found = np.column_stack([y + top, x + left, block[y, x], shapes[y, x]])
-    return found, int(np.count_nonzero(shapes == DISPUTED))
+    return np.column_stack([y + top, x + left, block[y, x], shapes[y, x].clip(NO_SHAPE)])
 
 
-class _LayerReader:
-    """Runs a function on blocks of a label layer: on the classes, the shapes and the corner."""
+def _on_block(
+    function: Callable[..., Any], block: Array, shapes: Array | None, *arguments: Any
+) -> tuple[Any, Counter[str]]:
+    """A function's result for a block, and the block's pixels that are left out, by cause."""
+    left_out = Counter[str]()
+    if shapes is None:
+        shapes = np.broadcast_to(np.int32(NO_SHAPE), block.shape)
+    elif any(shapes.strides) or shapes.flat[0] != NO_SHAPE:
+        is_blank = block == UNLABELLED
+        for marker, cause in PIXEL_CAUSES.items():
+            left_out[cause] = int(np.count_nonzero(is_blank & (shapes == marker)))
+    return function(block, shapes, *arguments), left_out
 
-    def __init__(self, labels: xr.DataArray) -> None:
-        self.classes: da.Array = labels.data
-        self.shapes = da.full(labels.shape, NO_SHAPE, dtype=np.int32, chunks=self.classes.chunks)
-        if "shape" in labels.coords:
-            self.shapes = da.asarray(labels.coords["shape"].data).rechunk(self.classes.chunks)
-        self.indices = blocks_to_read(labels)
-        self.n_disputed = 0
+
+class _LabelReader:
+    """Reads layers block by block, in one job. `left_out` is whole after the first reading."""
+
+    def __init__(self, layers: Sequence[xr.DataArray]) -> None:
+        self.layers, self.shapes = layers, list(map(shapes_of, layers))
+        self.edges = [list(map(block_edges, layer.data.chunks)) for layer in layers]
+        self.indices = [(k, *at) for k, layer in enumerate(layers) for at in blocks_to_read(layer)]
+        self.left_out, self.is_read = features_left_out(layers), False
 
     def _run(self, function: Callable[..., Any], title: str, *arguments: Any) -> list[Any]:
-        arrays, (tops, lefts) = (self.classes, self.shapes), map(block_edges, self.classes.chunks)
-
         def task(number: int) -> Task:
-            row, column = self.indices[number]
-            blocks = (TaskRef((array.name, row, column)) for array in arrays)
-            return Task(None, function, *blocks, tops[row], lefts[column], *arguments)
+            layer, row, column = self.indices[number]
+            arrays, (tops, lefts) = (self.layers[layer].data, self.shapes[layer]), self.edges[layer]
+            blocks = (None if x is None else TaskRef((x.name, row, column)) for x in arrays)
+            place = tops[row], lefts[column], layer
+            return Task(None, _on_block, function, *blocks, *place, *arguments)
 
-        blocks = Blocks(f"labels-{uuid.uuid4().hex}", (len(self.indices),), task, arrays)
-        results = compute_blocks(blocks, title)
-        self.n_disputed = self.n_disputed or sum(n_disputed for _, n_disputed in results)
+        needs = [x.data for x in self.layers] + [x for x in self.shapes if x is not None]
+        blocks = Blocks(f"labels-{uuid.uuid4().hex}", (len(self.indices),), task, needs)
+        results = compute_blocks(blocks, title) if self.indices else []
+        for _, left_out in () if self.is_read else results:
+            self.left_out += left_out
+        self.is_read = True
         return [found for found, _ in results]
 
     def count(self) -> Counter[int]:
@@ -123,10 +152,23 @@ class _LayerReader:
         self.indices = [index for index, found in zip(self.indices, counts, strict=True) if found]
         return sum(filter(None, counts), Counter())
 
-    def draw(self, chances: _Chances | None = None, salt: int = 0) -> Pixels:
-        parts = self._run(_draw, "Reading labels", chances, salt)
-        rows = np.concatenate([np.empty((0, 4), np.int64), *parts])
-        return Pixels(*rows[np.lexsort([rows[:, 1], rows[:, 0]])].T)
+    def draw(self, chances: _Chances | None = None, seed: int = 0) -> list[Pixels]:
+        """The pixels of each layer. Shapes from different sources have different numbers."""
+        parts = [[np.empty((0, 4), np.int64)] for _ in self.layers]
+        drawn = self._run(_draw, "Reading labels", chances, seed)
+        for (layer, *_), rows in zip(self.indices, drawn, strict=True):
+            parts[layer].append(rows)
+        found, sources = [], dict[str, int]()
+        for layer, rows in zip(self.layers, map(np.concatenate, parts), strict=True):
+            source = sources.setdefault(layer.encoding["source"], len(sources))
+            rows[:, 3] += (rows[:, 3] != NO_SHAPE) * (source << 32)
+            found.append(Pixels(*rows[np.lexsort([rows[:, 1], rows[:, 0]])].T))
+        if not any(len(x.y) for x in found) and "classes" not in self.layers[0].attrs:
+            raise InputError(
+                f"{self.layers[0].encoding['source']} has 0 labelled pixels. Check which value "
+                "marks the unlabelled ones (`unlabelled`)."
+            )
+        return found
 
 
 def _require_within_limit(count: float, source: str) -> None:
@@ -137,55 +179,30 @@ def _require_within_limit(count: float, source: str) -> None:
         )
 
 
-def _require_some(pixels: Pixels, labels: xr.DataArray) -> None:
-    if not len(pixels.y) and "classes" not in labels.attrs:
-        raise InputError(
-            f"{labels.encoding['source']} has 0 labelled pixels. Check which value marks the "
-            "unlabelled ones (`unlabelled`)."
-        )
+class EveryLabel(NamedTuple):
+    pixels: list[Pixels]  # of each layer
+    names: dict[int, str]
+    left_out: Counter[str]  # the labels that no layer uses, by cause
+
+
+def read_every_label(layers: Sequence[xr.DataArray]) -> EveryLabel:
+    """Every labelled pixel of some layers, in one legend."""
+    reader = _LabelReader(layers := in_one_legend(layers))
+    if sum(layer.size for layer in layers) > MAX_LABELLED:  # before they could fill the memory
+        _require_within_limit(reader.count().total(), layers[0].encoding["source"])
+    return EveryLabel(reader.draw(), ClassList.of(layers[0]).names, reader.left_out)
 
 
 def read_all_labels(labels: xr.DataArray) -> tuple[Pixels, int]:
     """Every labelled pixel of a layer, and the number of pixels that two classes claim."""
-    reader = _LayerReader(labels)
-    if labels.size > MAX_LABELLED:  # before their positions could fill the memory
-        _require_within_limit(reader.count().total(), labels.encoding["source"])
-    _require_some(pixels := reader.draw(), labels)
-    return pixels, reader.n_disputed
+    [pixels], _, left_out = read_every_label([labels])
+    return pixels, left_out[PIXEL_CAUSES[DISPUTED]]
 
 
-def _one_legend(layers: Sequence[xr.DataArray]) -> tuple[list[Array | None], dict[int, str]]:
-    """For each layer of text classes, a table from its numbers to common ones; and the names."""
-    by_name = [bool(layer.attrs.get("numbered_by_name")) for layer in layers]
-    legends = [layer.attrs.get("class_names", {}) for layer in layers]
-    sources = [layer.encoding["source"] for layer in layers]
-    if all(by_name):
-        spelt = typed_classes([name for legend in legends for name in legend.values()])
-        distinct, indices = np.unique(spelt, return_inverse=True)
-        tables = np.split(indices + 1, np.cumsum([len(legend) for legend in legends])[:-1])
-        return [np.append(0, table) for table in tables], dict(enumerate(distinct.tolist(), 1))
-    if any(by_name):
-        text, numbers = sources[by_name.index(True)], sources[by_name.index(False)]
-        raise InputError(f"{text} names its classes, but {numbers} numbers them. Use one kind.")
-    names: dict[int, str] = {}
-    for source, legend in zip(sources, legends, strict=True):
-        for number, name in legend.items():
-            if names.setdefault(number, name) != name:
-                raise InputError(
-                    f"Class {number} is {name} in {source}, but {names[number]} before."
-                )
-    return [None] * len(layers), names
-
-
-def require_every_class(wanted: Array, found: Array, names: dict[int, str], message: str) -> None:
+def _require_every_class(wanted: Array, found: Array, names: dict[int, str], message: str) -> None:
     """Raise `message`, with the classes in place of {}, if any that are wanted are not found."""
     if len(lost := np.setdiff1d(wanted, found)):
         raise InputError(message.replace("{}", few(names.get(x, x) for x in lost.tolist()), 1))
-
-
-def _renumbered(classes: Any, table: Array | None) -> Array:
-    numbers = np.asarray(classes, np.int64)
-    return numbers if table is None else table[numbers]
 
 
 class LabelSampler:
@@ -198,16 +215,11 @@ class LabelSampler:
     def __init__(
         self, layers: Sequence[xr.DataArray], seed: int, least: int, in_proportion: bool
     ) -> None:
-        self.layers, self.seed, self.source = layers, seed, layers[0].encoding["source"]
-        self.tables, self.names = _one_legend(layers)
-        self.readers = list(map(_LayerReader, layers))
-        self.own_classes: list[Array] = []  # of each layer, if the labels had to be counted
-        sizes = Counter[int]()
-        if sum(layer.size for layer in layers) > SAMPLE_SIZE:
-            for reader, table in zip(self.readers, self.tables, strict=True):
-                own = dict(sorted(reader.count().items()))
-                self.own_classes.append(np.array(list(own), np.int64))
-                sizes.update(dict(zip(_renumbered(list(own), table), own.values(), strict=True)))
+        self.layers, self.seed = in_one_legend(layers, merge_namesakes=True), seed
+        self.source, self.listed = layers[0].encoding["source"], ClassList.of(self.layers[0])
+        self.reader = _LabelReader(self.layers)
+        is_large = sum(layer.size for layer in layers) > SAMPLE_SIZE
+        sizes = self.reader.count() if is_large else Counter[int]()
         self.classes = np.array(sorted(sizes), np.int64)
         self.sizes = np.array([sizes[number] for number in self.classes], float)
         self.least = min(least, MAX_LABELLED // max(len(sizes), 1)) if in_proportion else least
@@ -234,38 +246,24 @@ class LabelSampler:
         spacings = np.where(chances < 1, np.ceil(2 / np.sqrt(chances)), 1).astype(np.int64)
         return spacings[np.searchsorted(self.classes, classes)]
 
-    def _draw_layer(self, number: int) -> Pixels:
-        table, chances = self.tables[number], None
-        if self.own_classes:
-            at = np.searchsorted(self.classes, _renumbered(self.own_classes[number], table))
-            chances = _Chances.of(self.own_classes[number], self.sizes[at], self.quotas[at])
-        pixels = self.readers[number].draw(chances, self.seed << 20 | number)
-        if not len(self.classes):
-            _require_some(pixels, self.layers[number])
-        return pixels._replace(classes=_renumbered(pixels.classes, table))
-
     def draw(self) -> tuple[list[Pixels], Counter[str]]:
         """The pixels of each layer, and the labels that are left out, by cause."""
-        files: dict[str, int] = {}
-        found, declared, left_out = [], [], Counter[str]()
-        for number, layer in enumerate(self.layers):
-            pixels = self._draw_layer(number)
-            file = files.setdefault(layer.encoding["source"], len(files))
-            shapes = pixels.shapes + (pixels.shapes != NO_SHAPE) * (file << 32)
-            found.append(pixels._replace(shapes=shapes))
-            declared.append(_renumbered(layer.attrs.get("classes", ()), self.tables[number]))
-            left_out["pixel(s) that two classes claim"] += self.readers[number].n_disputed
-            for cause, count in layer.attrs.get("features_left_out", {}).items():
-                if len(self.layers) == 1 or cause != "off the raster":  # rasters may share a file
-                    left_out[f"feature(s) {cause}"] += count
+        chances = _Chances.of(self.classes, self.sizes, self.quotas) if len(self.classes) else None
+        found, names = self.reader.draw(chances, self.seed), self.listed.names
         classes = np.concatenate([pixels.classes for pixels in found])
-        left_out[NOT_DRAWN] = max(int(self.sizes.sum()) - len(classes), 0)
-        require_every_class(
-            np.concatenate(declared),
+        left_out = self.reader.left_out + Counter({NOT_DRAWN: int(self.sizes.sum()) - len(classes)})
+        _require_every_class(
+            np.array(list({x for layer in self.layers for x in layer.attrs.get("classes", ())})),
             classes,
-            self.names,
-            f"Class {{}} in {self.source} has no pixel: its shapes lie off the raster, "
-            "hold no pixel's centre, or lie under another class. Correct or remove them.",
+            names,
+            f"Class {{}} in {self.source} has no pixel: its shapes lie off the raster, or under "
+            "another class. Correct or remove those shapes.",
         )
-        require_classes([self.names.get(x, x) for x in np.unique(classes).tolist()], self.source)
+        present = [names.get(x, x) for x in np.unique(classes).tolist()]
+        if len(present) == 1 and left_out[ZEROS]:
+            raise InputError(
+                f"{self.source} has a single class, {present[0]!r}, beside 0 or black, which is "
+                "taken as unlabelled. If that is a class, give `unlabelled=-1`."
+            )
+        require_classes(present, self.source)
         return found, left_out

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 import xarray as xr
 
-from qfl_dask.errors import InputError, require_classes
+from qfl_dask.errors import InputError, few, require_classes
 from qfl_dask.features.cube import Cube, gather
 from qfl_dask.features.validity import is_data
 from qfl_dask.io.band_layouts import BandLayout
@@ -29,7 +29,7 @@ from qfl_dask.pixels.bands import (
     require_same_offset,
     require_same_order,
 )
-from qfl_dask.pixels.label_sample import LEAST_A_CLASS, LabelSampler, Pixels, require_every_class
+from qfl_dask.pixels.label_sample import LEAST_A_CLASS, LabelSampler, Pixels
 
 _UNIT_SIDE, _FIELD_SIZE = 20, 150  # pixels
 _MANY_FIELDS, _MAP_COVERAGE = 12, 0.15  # labels with gaps between their fields are still a map
@@ -71,7 +71,7 @@ class LabelledPixels:
         In a raster of labels, patches that touch are parts of a map and not separate samples, so
         they are one unit. Where such a map covers much ground, each square of it is a unit.
         """
-        if self.shapes.any():
+        if self.shapes.all():
             return self.regions
         alike, cells = np.zeros(len(self), int), self.positions // self.spacing.max()
         pieces = regions_of(cells, alike, alike)
@@ -83,7 +83,10 @@ class LabelledPixels:
         is_map = has_many_fields and coverage >= _MAP_COVERAGE
         is_large = is_map | (is_mixed & (sizes > 2 * _UNIT_SIDE**2))[pieces]
         y, x = ((cells - cells.min(axis=0)) // _UNIT_SIDE).T
-        return np.where(is_large, len(firsts) + y * (x.max() + 1) + x, pieces)
+        units = np.where(is_large, len(firsts) + y * (x.max() + 1) + x, pieces)
+        if self.shapes.any():  # polygons or points were added to the raster
+            return np.where(self.shapes > 0, units.max() + 1 + self.regions, units)
+        return units
 
 
 @dataclass(frozen=True)
@@ -105,7 +108,8 @@ class TrainingSet:
         """The cubes that have labels, as one that kinds of feature can learn from."""
         pixels, cubes = self.pixels, list[Cube]()
         for number in np.unique(pixels.raster).tolist():
-            cube, own = self.cubes[number], pixels.raster == number
+            cube = self.cubes[number]
+            own = slice(*np.searchsorted(pixels.raster, [number, number + 1]))
             tiles = np.unique(cube.tile_at(pixels.y[own], pixels.x[own]))
             cubes.append(replace(cube, labelled_tiles=tiles.tolist()))
         return replace(cubes[0], others=cubes[1:])
@@ -148,9 +152,9 @@ def _value_range(cubes: Sequence[Cube], spectra: Sequence[Array]) -> ValueRange:
     """The range of the first cube that has pixels. It is an error if another's is unlike it."""
     samples = [(cube, x[:: 1 + len(x) // 10_000]) for cube, x in zip(cubes, spectra, strict=True)]
     (first, sample), *others = [(cube, sample) for cube, sample in samples if len(sample)]
-    values = ValueRange.of(sample, first.dtype.name)
+    values = ValueRange.of(sample, first.stored_dtype)
     for cube, sample in others:
-        values.require_alike(cube.source, cube.dtype.name, sample, f"{first.source} holds")
+        values.require_alike(cube.source, cube.stored_dtype, sample, f"{first.source} holds")
     return values
 
 
@@ -179,6 +183,30 @@ def _weight_cubes(weights: Any, rasters: Sequence[xr.DataArray]) -> list[Cube]:
 
 def _values_at(cubes: Sequence[Cube], drawn: Sequence[Pixels], title: str) -> list[Array]:
     return gather([(x, [x.spectra], at.y, at.x) for x, at in zip(cubes, drawn, strict=True)], title)
+
+
+def _require_data(
+    cubes: Sequence[Cube],
+    drawn: Sequence[Pixels],
+    known: Sequence[Array],
+    alive: Array,
+    kept: Array,
+    sampler: LabelSampler,
+) -> None:
+    """Refuse if a class is not among those `kept`, and name the bands that lack data there."""
+    for cube, pixels, has_data in zip(cubes, drawn, known, strict=True):
+        if (is_lost := ~np.isin(pixels.classes, kept)).any():
+            lacking = cube.bands[~has_data[is_lost].all(axis=0) & (alive | ~alive.any())]
+            where = few((cube.band_sources[band] for band in lacking), 3)
+            raise InputError(
+                f"{cube.source if len(lacking) == len(cube.bands) else where} has nodata at every "
+                f"pixel of class {few(_named(pixels.classes[is_lost], sampler))} in "
+                f"{sampler.source}. Leave out those labels, or the bands that lack data."
+            )
+
+
+def _named(classes: Array, sampler: LabelSampler) -> list[object]:
+    return [sampler.listed.names.get(number, number) for number in np.unique(classes).tolist()]
 
 
 def read_training_set(
@@ -213,14 +241,10 @@ def read_training_set(
             break
     left_out[WITHOUT_DATA] = int(np.sum(~has_data))
     left_out["pixel(s) of weight 0"] = int(np.sum(has_data & ~usable))
-    require_every_class(
-        classes,
-        classes[has_data],
-        sampler.names,
-        f"{cubes[0].source} has nodata at every pixel of class {{}} in {sampler.source}. Remove "
-        "those labels, or the bands that lack data.",
-    )
-    names = {k: x for k, x in sampler.names.items() if k in classes[usable]}
+    _require_data(cubes, drawn, known, alive, np.unique(classes[has_data]), sampler)
+    present = set(np.unique(classes[usable]).tolist())
+    names = {k: x for k, x in sampler.listed.names.items() if k in present}
+    colours = {k: x for k, x in sampler.listed.colours.items() if k in present}
     require_classes(np.unique(classes[usable]).tolist(), "What `sample_weight` leaves")
     if not usable.any():
         raise InputError("`sample_weight` is 0 or nodata at every labelled pixel.")
@@ -232,9 +256,11 @@ def read_training_set(
     columns = sampler.spacing(classes), np.vstack(positions), np.vstack(spectra)[:, alive], weights
     pixels = LabelledPixels(owners, y, x, classes, shapes, *columns).take(usable)
     cubes = [replace(cube, bands=cube.bands[alive]) for cube in cubes]
-    values = _value_range(cubes, [pixels.spectra[pixels.raster == i] for i in range(len(cubes))])
+    starts = np.searchsorted(pixels.raster, np.arange(1, len(cubes)))
+    values = _value_range(cubes, np.split(pixels.spectra, starts))
     bands = Bands(
         BandLayout.of(rasters[0]), cubes[0].bands.tolist(), values, reading_of(rasters[0])
     )
     has_polygons = any(layer.attrs.get("has_polygons") for _, layer in examples)
-    return TrainingSet(rasters, cubes, pixels, bands, names, dict(+left_out), has_polygons)
+    causes = dict(+left_out)
+    return TrainingSet(rasters, cubes, pixels, bands, names, causes, has_polygons, colours=colours)

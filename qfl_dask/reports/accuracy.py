@@ -5,6 +5,7 @@ from typing import Any
 
 from qfl_dask.evaluation.metrics import MEASURES
 from qfl_dask.io.classes import UNCLASSIFIED
+from qfl_dask.io.labels.layers import ZEROS
 from qfl_dask.reports.report import Part, Table
 
 _MOST_IN_A_MATRIX, _FEW_POINTS = 30, 50
@@ -65,7 +66,8 @@ def accuracy_parts(result: Mapping[str, Any]) -> Iterator[Part]:
 
 
 def left_out_parts(left_out: Mapping[str, int]) -> list[str]:
-    return [f"Left out: {count:,} {what}." for what, count in left_out.items()]
+    advice = {ZEROS: " If 0 or black is a class, give --unlabelled -1 (`unlabelled` in Python)."}
+    return [f"Left out: {n:,} {what}.{advice.get(what, '')}" for what, n in left_out.items()]
 
 
 def unlike_part(share: float) -> str:

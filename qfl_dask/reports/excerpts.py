@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from qfl_dask.io.labels.burning import UNLABELLED
+from qfl_dask.io.labels.layers import UNLABELLED
 from qfl_dask.kernels import Array
 from qfl_dask.pixels.labelled import TrainingSet
 from qfl_dask.reports.views import MOST_PIXELS_A_SIDE, colour_view

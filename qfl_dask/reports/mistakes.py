@@ -1,13 +1,9 @@
 """A map's mistakes, and the labels that look wrong, as a layer of points for a GIS."""
 
 import functools
-import shutil
-import tempfile
-import warnings
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from qfl_dask.errors import AlreadyFinished
+from qfl_dask.io.outputs.geopackages import JOURNALS, VERSION, drafted
 from qfl_dask.io.outputs.receipts import Carrier, Facts, Receipt
 from qfl_dask.io.outputs.staging import Output, Plan, writing
 from qfl_dask.io.rasters.grids import Grid
@@ -98,11 +95,10 @@ def mistakes_layer(checked: Checked, rasters: Sequence[xr.DataArray]) -> Any:
 
 
 def _write(layer: Any, target: Location, receipt: str) -> None:
-    with tempfile.TemporaryDirectory(prefix="qfl-") as folder, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "'crs' was not provided")
-        draft = Path(folder, "mistakes.gpkg")  # GDAL reads meanings into some marks in a name
-        layer.to_file(draft, geometry_type="Point", layer_metadata={_RECEIPT: receipt})
-        shutil.move(draft, str(target))
+    with drafted(target) as draft:
+        metadata = {_RECEIPT: receipt}
+        options = {"geometry_type": "Point", "layer_metadata": metadata, "VERSION": VERSION}
+        layer.to_file(draft, layer="mistakes", **options)
 
 
 def _sentence(layer: Any, path: PathLike) -> str:
@@ -124,9 +120,11 @@ def deliver_with_mistakes(
     with ExitStack() as stack:
         if mistakes:
             require_suffix(str(mistakes), ".gpkg", "`mistakes`")
-            plan = Plan(None, None if overwrite else facts(), receipt=_GEOPACKAGE.checked)
+            output, known = Output.at(mistakes, overwrite), None if overwrite else facts()
+            journals = [output.path.name + suffix for suffix in JOURNALS]
+            plan = Plan(None, known, receipt=_GEOPACKAGE.checked, companions=lambda: journals)
             with suppress(AlreadyFinished):
-                job = stack.enter_context(writing(Output.at(mistakes, overwrite), plan))
+                job = stack.enter_context(writing(output, plan))
         result = deliver(lambda: run().report, facts, json_file, report, overwrite)
         if not (job and mistakes):
             return result

@@ -22,7 +22,7 @@ from qfl_dask.features.quaternion.codebook import Codebook
 from qfl_dask.features.quaternion.word_codebook import WordCodebook
 from qfl_dask.io.classes import UNCLASSIFIED, has_class_names
 from qfl_dask.io.colours import colours_of
-from qfl_dask.io.labels.burning import UNLABELLED
+from qfl_dask.io.labels.layers import UNLABELLED
 from qfl_dask.io.labels.opening import open_labels
 from qfl_dask.io.rasters.opening import Raster, open_stored
 from qfl_dask.io.rasters.values import nodata_of

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import qfl_dask as qfl
-from qfl_dask.io.labels.burning import UNLABELLED
+from qfl_dask.io.labels.layers import UNLABELLED
 from qfl_dask.io.rasters import reshaping
 from qfl_dask.jobs.culling import TaskSource
 from qfl_dask.jobs.runner import persist_array, stages_of

@@ -38,8 +38,7 @@ def test_polygons_in_any_crs_label_the_pixels_whose_centres_they_hold(cube, tmp_
     )
     named = qfl.open_labels(path, like=cube, field="crop")
     assert [named.class_names[int(named[5, x])] for x in (5, 20, 30)] == NAMES
-    with pytest.raises(qfl.InputError, match=r"columns crop, code. Name .* `field`"):
-        qfl.open_labels(path, like=cube)
+    assert named.class_names == dict(zip([0, 7, 300], NAMES, strict=True))
 
 
 @pytest.mark.parametrize("dtype", [object, "string", "category"])
@@ -71,9 +70,10 @@ def test_a_geodataframe_trains_evaluates_and_assesses(cube):
 
 
 def test_an_unusable_dataframe_names_the_cause(cube):
-    frame = gpd.GeoDataFrame({"label": [1, 2, 3.5]}, geometry=BOXES, crs=GRID["crs"])
+    frame = gpd.GeoDataFrame({"label": [1, 2, 3.14159]}, geometry=BOXES, crs=GRID["crs"])
     for bad, message in [
-        (frame, "holds fractions"),
+        (frame, "holds amounts"),
+        (frame.assign(a=1, b=2).drop(columns="label"), "columns a, b. Name .* `field`"),
         (frame[:0], "has no features"),
         (frame[["geometry"]], "no column that could hold a class"),
         (frame[["label"]], "must be a GeoDataFrame"),

@@ -10,7 +10,7 @@ from scipy.spatial.distance import pdist
 from sklearn.svm import LinearSVC
 
 import qfl_dask as qfl
-from qfl_dask.io.labels.burning import UNLABELLED
+from qfl_dask.io.labels.layers import UNLABELLED
 from qfl_dask.labelling import pixel_candidates
 from qfl_dask.labelling.selection import Candidates, choose, reasons
 from tests.support import GRID, fields, small_recipe, write_tiff

@@ -10,7 +10,7 @@ import pytest
 
 import qfl_dask as qfl
 from qfl_dask.features import profile, reconstruction, statistics
-from qfl_dask.io.labels.burning import blocks_to_read
+from qfl_dask.io.labels.layers import blocks_to_read
 from qfl_dask.jobs import runner, tiling
 from qfl_dask.jobs.blocks import blocks_of
 from qfl_dask.jobs.culling import TaskSource

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from qfl_dask.errors import InputError
-from qfl_dask.io.classes import NO_CLASS, typed_classes
+from qfl_dask.io.classes import NO_CLASS, one_spelling, typed_classes
 from qfl_dask.io.images.decoding import SUFFIXES
 from qfl_dask.io.tables import CLASS_COLUMNS, class_column, find_column, read_table
 from qfl_dask.kernels import Array
@@ -132,7 +132,7 @@ def folder_labels(paths: Sequence[str], sources: Sequence[str]) -> list[str]:
         root = root.parent  # a tree with a single class folder
     steps = {parent: folder.relative_to(root).parts for parent, folder in folders.items()}
     steps = _below_groups(steps, len(is_folder) > 1 and all(is_folder.values()))
-    return [steps[parent][0] if steps[parent] else NO_CLASS for parent in parents]
+    return list(one_spelling([steps[x][0] if steps[x] else NO_CLASS for x in parents]))
 
 
 def read_manifest(

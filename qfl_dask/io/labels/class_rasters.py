@@ -9,16 +9,19 @@ import xarray as xr
 from dask.base import tokenize
 from dask.task_spec import List, Task, TaskRef
 
-from qfl_dask.errors import InputError
-from qfl_dask.io.classes import UNCLASSIFIED
-from qfl_dask.io.labels.burning import UNLABELLED
+from qfl_dask.errors import InputError, few
+from qfl_dask.io.classes import UNCLASSIFIED, spelling_key
+from qfl_dask.io.labels.colour_masks import colour_classes
+from qfl_dask.io.labels.layers import NO_SHAPE, UNLABELLED, ZERO, ClassList, pixelwise
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.regridding import regrid
 from qfl_dask.io.rasters.reshaping import only_band, with_band_axis, without_pixels
 from qfl_dask.io.rasters.values import nodata_of
-from qfl_dask.jobs.blocks import Blocks, Stage
+from qfl_dask.jobs.blocks import Blocks, Stage, blocks_of
+from qfl_dask.jobs.runner import compute_blocks
 from qfl_dask.kernels import Array
 
+_DROPPED_ZERO = -(2**60)  # marks a zero that is no class, until the labels are on their grid
 _NO_CLASS_NAMES = (
     "", UNCLASSIFIED, "unlabelled", "unlabeled", "undefined", "unknown", "background", "none",
     "nodata", "no data", "masked pixels",
@@ -65,57 +68,127 @@ def _class_ids(
             f"{source} declares {declared} as nodata but never uses it, so 0 may be a class or the "
             "background. Give `unlabelled=0`, or another number if 0 is a class."
         )
-    marked = _is_marked(block, markers if zero_is_class else [*markers, 0])
+    marked = _is_marked(block, markers)
     values = block[~marked]
     if block.dtype.kind == "f" and not np.all((abs(values) < 2**53) & (values == values.round())):
         raise InputError(f"{source} must hold whole class numbers. Is it the right file?")
     if not len(values):
         return np.broadcast_to(np.int64(UNLABELLED), block.shape)
+    if not zero_is_class and not block.any():
+        return np.broadcast_to(np.int64(_DROPPED_ZERO), block.shape)
     ids = np.full(block.shape, UNLABELLED)
     ids[~marked] = values
+    if not zero_is_class:
+        ids[ids == 0] = _DROPPED_ZERO
     return ids
 
 
-def class_ids(planes: xr.DataArray, unlabelled: int | None) -> xr.DataArray:
-    """A raster of one band as lazy int64 (y, x) class numbers, with UNLABELLED for no class.
+def _without_zeros(ids: Array) -> Array:
+    return np.where(ids == _DROPPED_ZERO, UNLABELLED, ids)
+
+
+def _zeros(ids: Array) -> Array:
+    return np.where(ids == _DROPPED_ZERO, np.int32(ZERO), np.int32(NO_SHAPE))
+
+
+def _number_of(unlabelled: int | str | None, names: dict[int, str], source: str) -> int | None:
+    if not isinstance(unlabelled, str):
+        return unlabelled
+    numbers = {spelling_key(name): number for number, name in names.items()}
+    if spelling_key(unlabelled) not in numbers:
+        known = f" or one of {few(names.values())}" if names else ""
+        raise InputError(f"For {source}, `unlabelled` must be a number{known}, not {unlabelled}.")
+    return numbers[spelling_key(unlabelled)]
+
+
+class RasterLabels:
+    """A raster of classes or of colours, which can be brought to any grid.
 
     Zero is a class if the legend names it, or if something else marks the unlabelled pixels.
     """
-    source, declared = planes.encoding["source"], nodata_of(planes)
-    if len(planes) != 1:
-        raise InputError(f"{source} has {len(planes)} bands, but labels are one band of classes.")
-    layout, plane = without_pixels(planes).isel(band=0, drop=True), only_band(planes.data)
-    if declared == UNLABELLED and unlabelled is None:  # opened before
-        return layout.copy(deep=False, data=plane)
-    names = {int(number): name for number, name in layout.attrs.get("class_names", {}).items()}
-    markers = [marker for marker in (declared, unlabelled) if marker is not None]
-    is_zero_named = names.get(0, "").casefold() not in _NO_CLASS_NAMES
-    is_settled = unlabelled is not None or declared == 0 or is_zero_named
-    zero_is_class = is_settled or _any_marked(plane, markers)
-    unclassified = [number for number, name in names.items() if name.casefold() == UNCLASSIFIED]
-    arguments = zero_is_class, markers + unclassified, declared, source
-    ids = plane.map_blocks(_class_ids, *arguments, meta=np.empty((0, 0), np.int64))
-    attrs = {name: layout.attrs[name] for name in ("crs",) if name in layout.attrs}
-    return xr.DataArray(ids, layout.coords, layout.dims, attrs=attrs | {"class_names": names})
 
+    is_blank = False
 
-def on_grid_of(cube: xr.DataArray, labels: xr.DataArray, source: str) -> xr.DataArray:
-    """The labels on the cube's grid. Each pixel takes the label nearest its centre."""
-    grid, target, theirs = Grid.of(labels), Grid.of(cube), cube.encoding["source"]
-    if grid and target and not target.matches(grid):
-        if not grid.crs or not target.crs:
+    def __init__(self, planes: xr.DataArray, unlabelled: int | str | None, is_file: bool) -> None:
+        self.name, self.is_file = planes.encoding["source"], is_file
+        if len(planes) in (3, 4):
+            planes = colour_classes(planes, unlabelled)
+            unlabelled = None if ClassList.of(planes).by_name else unlabelled
+        if len(planes) != 1:
             raise InputError(
-                f"{source} covers {grid}, but {theirs} covers {target}. Give both a CRS, or put "
-                "the labels on its grid."
+                f"{self.name} has {len(planes)} bands, but labels are one band of classes, or "
+                "three of colours."
             )
-        planes = with_band_axis(labels).data
-        ids = only_band(regrid(planes, grid, target, "nearest", UNLABELLED, (source, theirs)))
-        return xr.DataArray(ids, dims=labels.dims, attrs=labels.attrs | {"crs": target.crs})
-    if labels.shape != cube.shape[1:]:
-        raise InputError(
-            "{} has {}×{} pixels, but {} has {}×{} in {} bands. Put the labels on its grid, or "
-            "set `band_axis` if its axes are mistaken.".format(
-                source, *labels.shape, theirs, *cube.shape[1:], len(cube)
+        self.layout = without_pixels(planes).isel(band=0, drop=True)
+        self.plane, self.declared = only_band(planes.data), nodata_of(planes)
+        self.grid, self.listed = Grid.of(self.layout), ClassList.of(planes)
+        names = self.listed.names
+        unlabelled = _number_of(unlabelled, names, self.name)
+        self.was_opened = self.declared == UNLABELLED and unlabelled is None
+        self.markers = [marker for marker in (self.declared, unlabelled) if marker is not None]
+        is_zero_named = names.get(0, "").casefold() not in _NO_CLASS_NAMES
+        is_settled = unlabelled is not None or self.declared in (0, UNLABELLED) or is_zero_named
+        self.zero_is_class = is_settled or _any_marked(self.plane, self.markers)
+
+    def marks_any(self) -> bool:
+        """Whether something other than 0 marks pixels as unlabelled. This may read the raster."""
+        if isinstance(self.zero_is_class, bool):
+            return self.zero_is_class
+        return bool(np.any(compute_blocks(blocks_of(self.zero_is_class), "Reading labels")))
+
+    def _ids(self) -> da.Array:
+        if self.was_opened:
+            return self.plane
+        doubts = [k for k, name in self.listed.names.items() if name.casefold() == UNCLASSIFIED]
+        arguments = self.zero_is_class, self.markers + doubts, self.declared, self.name
+        return self.plane.map_blocks(_class_ids, *arguments, meta=np.empty((0, 0), np.int64))
+
+    def _layer(self, ids: da.Array, is_regridded: bool) -> xr.DataArray:
+        if self.was_opened and not is_regridded:
+            return self.layout.copy(deep=False, data=ids)
+        coords: dict[Any, Any] = {} if is_regridded else dict(self.layout.coords.variables)
+        if self.zero_is_class is not True:
+            coords["shape"] = (
+                ("y", "x"),
+                ids.map_blocks(pixelwise, _zeros, meta=ids._meta.astype("i4")),
             )
-        )
-    return labels
+            ids = ids.map_blocks(pixelwise, _without_zeros, meta=ids._meta)
+        attrs = {"class_names": {}} | self.listed.attrs
+        if "crs" in self.layout.attrs and not is_regridded:
+            attrs["crs"] = self.layout.attrs["crs"]
+        layer = xr.DataArray(ids, coords, ("y", "x"), attrs=attrs)
+        layer.encoding["source"] = self.name
+        return layer
+
+    def on_grid(self, target: Grid, theirs: str) -> xr.DataArray:
+        """The layer on another grid, which `theirs` has. Each pixel takes the nearest label."""
+        assert self.grid is not None
+        if not self.grid.crs or not target.crs:
+            raise InputError(
+                f"{self.name} covers {self.grid}, but {theirs} covers {target}. Give both a CRS, "
+                "or put the labels on its grid."
+            )
+        planes = with_band_axis(xr.DataArray(self._ids(), dims=("y", "x"))).data
+        ids = regrid(planes, self.grid, target, "nearest", UNLABELLED, (self.name, theirs))
+        return self._layer(only_band(ids), is_regridded=True)
+
+    def on(self, cube: xr.DataArray | None) -> xr.DataArray:
+        """The layer on a cube's grid, or on its own."""
+        if cube is None:
+            return self._layer(self._ids(), is_regridded=False)
+        target, theirs = Grid.of(cube), cube.encoding["source"]
+        if self.grid and target and not target.matches(self.grid):
+            return self.on_grid(target, theirs)
+        if self.is_file and not self.grid and target and target.crs and target.transform.e > 0:
+            raise InputError(
+                f"{theirs} is stored from south to north, and {self.name} has no "
+                "georeference to say which way up it is. Give it one."
+            )
+        if self.plane.shape != cube.shape[1:]:
+            raise InputError(
+                "{} has {}×{} pixels, but {} has {}×{} in {} bands. Put the labels on its grid, or "
+                "set `band_axis` if its axes are mistaken.".format(
+                    self.name, *self.plane.shape, theirs, *cube.shape[1:], len(cube)
+                )
+            )
+        return self.on(None)

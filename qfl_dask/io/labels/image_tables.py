@@ -9,9 +9,13 @@ import numpy as np
 from qfl_dask.errors import InputError, few
 from qfl_dask.io.classes import NO_CLASS, typed_classes
 from qfl_dask.io.images.listing import FILE_COLUMNS, read_manifest
-from qfl_dask.io.tables import field_among, read_table
+from qfl_dask.io.tables import field_among, is_table, read_table
 from qfl_dask.kernels import Array
-from qfl_dask.locations import PathLike, absolute, as_paths, beside
+from qfl_dask.locations import PathLike, absolute, as_paths, beside, suffix_of
+
+
+def is_label_table(path: PathLike) -> bool:
+    return is_table(path) or suffix_of(path) == ".gpkg"
 
 
 def _without_suffix(path: str) -> str:

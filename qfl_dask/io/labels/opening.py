@@ -1,6 +1,5 @@
-"""Labels for a raster, from any source."""
+"""Labels for rasters, from any sources."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -11,25 +10,21 @@ from rasterio.crs import CRS
 from rasterio.errors import CRSError
 
 from qfl_dask.errors import Elsewhere, InputError
-from qfl_dask.io.labels.burning import UNLABELLED, burn
-from qfl_dask.io.labels.class_rasters import class_ids, on_grid_of
-from qfl_dask.io.labels.vector_files import name_of_frame, read_coordinates, read_layer, shapes_in
-from qfl_dask.io.rasters.array_files import Wanted
+from qfl_dask.inputs import guards_inputs
+from qfl_dask.io.labels.adding import Piece, added
+from qfl_dask.io.labels.class_rasters import RasterLabels
+from qfl_dask.io.labels.layers import UNLABELLED
+from qfl_dask.io.labels.numbering import in_one_legend
+from qfl_dask.io.labels.shapes import LabelOptions
+from qfl_dask.io.labels.sources import Source, open_source
 from qfl_dask.io.rasters.grids import Grid
-from qfl_dask.io.rasters.opening import (
-    VECTOR_SUFFIXES,
-    Raster,
-    identity_of,
-    is_raster,
-    open_planes,
-    open_stored,
-)
+from qfl_dask.io.rasters.opening import Raster, identity_of, is_raster, open_stored
 from qfl_dask.io.rasters.raster_lists import RasterList, open_rasters
-from qfl_dask.io.tables import is_table
-from qfl_dask.locations import is_path, locate, suffix_of
+from qfl_dask.io.resampling import at_one_pixel_size
+from qfl_dask.locations import absolute, is_path, locate
 
 Rasters: TypeAlias = "Raster | Sequence[Raster] | RasterList"
-Labels: TypeAlias = "Raster | pd.DataFrame"  # the table must be a GeoDataFrame
+Labels: TypeAlias = "Raster | pd.DataFrame"  # the table must have a geometry, or coordinates
 Example: TypeAlias = tuple[xr.DataArray, xr.DataArray]  # a raster, and its labels
 
 
@@ -40,103 +35,123 @@ def _as_crs(crs: Any) -> Any:
         raise InputError(f"{crs} is not a CRS, such as EPSG:32633: {error}") from None
 
 
-def _require_north_up(cube: xr.DataArray, labels: str) -> None:
-    if (grid := Grid.of(cube)) and grid.crs and grid.transform.e > 0:
-        raise InputError(
-            f"{cube.encoding['source']} is stored from south to north, and {labels} has no "
-            "georeference to say which way up it is. Give it one."
-        )
+def _by_key(sources: Any) -> dict[object, Any]:
+    """One source or a list of them, each once, by a key that tells them apart."""
+    is_listed = isinstance(sources, list | tuple) and not any(
+        isinstance(x, list | tuple) or getattr(x, "ndim", 2) < 2
+        for x in sources  # rows of pixels
+    )
+    listed = sources if is_listed else [sources]
+    if not listed:
+        raise InputError("Name at least one source of `labels`.")
+    return {absolute(str(x)) if is_path(x) else id(x): x for x in listed}
 
 
+def _finished(layer: xr.DataArray, cube: xr.DataArray | None) -> xr.DataArray:
+    grid = None if cube is None else Grid.of(cube)
+    placed = (grid.attach(layer) if grid else layer).rename("labels")
+    placed.encoding = placed.encoding | layer.encoding
+    return placed.assign_attrs(nodata=UNLABELLED)
+
+
+def _paired(cubes: Sequence[xr.DataArray], labels: Sequence[Any], **reading: Any) -> list[Example]:
+    """The cubes that labels reach, each with the sum of its own. Every source must reach one."""
+    groups = list(map(_by_key, labels))
+    legend = cubes[0].attrs.get("class_names", {}).values()
+    options = LabelOptions(**reading | {"crs": _as_crs(reading.get("crs"))}, legend=legend)
+    distinct = {key: x for group in groups for key, x in group.items()}
+    options = replace(options, is_one_of_several=len(distinct) > 1)
+    sources = {key: open_source(x, options) for key, x in distinct.items()}
+    if all(source.is_blank for source in sources.values()):
+        name = next(iter(sources.values())).name
+        raise InputError(f"{name} has no feature with both a geometry and a class.")
+    misses: dict[object, Elsewhere | None] = {}
+    examples = []
+    for cube, group in zip(cubes, groups, strict=True):
+        pieces = []
+        for key in group:
+            try:
+                pieces.append(Piece(sources[key].on(cube)))
+                misses[key] = None
+            except Elsewhere as error:
+                misses.setdefault(key, error)
+        if pieces:
+            examples.append((cube, _finished(added(pieces, *cube.shape[1:]), cube)))
+    for miss in filter(None, misses.values()):
+        raise miss
+    return examples
+
+
+@guards_inputs()
 def open_labels(
-    source: Labels,
+    source: "Labels | Sequence[Labels]",
     *,
     like: "Raster | None" = None,
     field: str | None = None,
     layer: str | None = None,
     crs: Any = None,
     variable: str | None = None,
-    unlabelled: int | None = None,
+    unlabelled: int | str | None = None,
 ) -> xr.DataArray:
-    """Open polygons, points, a CSV of coordinates or a raster as lazy int64 (y, x) class numbers.
+    """Open shapes, a table of coordinates, a raster or a folder as lazy int64 (y, x) class numbers.
 
-    Shapes come from a file or a GeoDataFrame. Pixels with no class hold `attrs["nodata"]`, the
-    lowest int64. Text classes are numbered from 1 in sorted order, and `attrs["class_names"]` has
-    their names.
+    Shapes come from a file or a GeoDataFrame. The sources in a list add up. Pixels with no class
+    hold `attrs["nodata"]`, the lowest int64. Text classes that have no codes are numbered from 1 in
+    sorted order. `attrs["class_names"]` and `attrs["class_colours"]` have any names and colours.
 
     Parameters
     ----------
     like : the raster whose grid the labels are brought to.
-    field, layer : the attribute that holds the class, and the layer that holds the shapes.
+    field, layer : the attribute that holds the class, and the layer or sheet that holds the shapes.
     crs : the labels' CRS, where their file gives none or a wrong one.
     variable : the array to take from a file that has several.
-    unlabelled : a number that is no class. In a raster, so are nodata, NaN and masked pixels; and
-        where nothing is marked in these ways, those that hold 0.
+    unlabelled : a number, name or colour that is no class. In a raster, so are nodata, NaN and
+        masked pixels; and where nothing is marked in these ways, those that hold 0 or are black.
     """
-    cube, crs = None if like is None else open_stored(like), _as_crs(crs)
-    is_frame, path = isinstance(source, pd.DataFrame), str(source) if is_path(source) else ""
-    if is_frame or suffix_of(path) in VECTOR_SUFFIXES or is_table(path):
-        name = name_of_frame(source) if is_frame else path
-        if cube is None:
-            raise InputError(f"{name} holds shapes, which need a raster to lie on. Pass `like`.")
-        legend = cube.attrs.get("class_names", {}).values()
-        if is_table(path):
-            shapes = read_coordinates(path, field, bool(crs and crs.is_projected), legend)
-        else:
-            shapes = shapes_in(source if is_frame else read_layer(path, layer), name, field, legend)
-        labels = burn(replace(shapes, crs=crs or shapes.crs), name, cube, unlabelled)
-    else:
-        planes = open_planes(source, Wanted(2, variable))
-        name = planes.encoding["source"]
-        labels = class_ids(planes.rio.write_crs(crs) if crs else planes, unlabelled)
-        if path and cube is not None and not Grid.of(labels):
-            _require_north_up(cube, name)
-        labels = labels if cube is None else on_grid_of(cube, labels, name)
-    if cube is not None and (grid := Grid.of(cube)):
-        labels = grid.attach(labels)
-    labels = labels.rename("labels").assign_attrs(nodata=UNLABELLED)
-    labels.encoding["source"] = name
-    return labels
-
-
-def _paired(cubes: Sequence[xr.DataArray], sources: Sequence[Any], **options: Any) -> list[Example]:
-    """Cubes, each with its labels. Labels that several share need not reach every one."""
-    keys = [str(source) if is_path(source) else id(source) for source in sources]
-    untried, examples = Counter(keys), []
-    for cube, source, key in zip(cubes, sources, keys, strict=True):
-        try:
-            examples.append((cube, open_labels(source, like=cube, **options)))
-        except Elsewhere:
-            untried[key] -= 1
-            if not untried[key]:
-                raise
-    return examples
+    reading: dict[str, Any] = {"field": field, "layer": layer, "crs": _as_crs(crs)}
+    reading |= {"variable": variable, "unlabelled": unlabelled}
+    if like is not None:
+        return _paired([open_stored(like)], [source], **reading)[0][1]
+    first, *others = _by_key(source).values()
+    opened: Source = open_source(first, LabelOptions(**reading))
+    if others or not isinstance(opened, RasterLabels):
+        what = "is one of several" if others else "holds shapes or tiles"
+        raise InputError(f"{opened.name} {what}, which need a raster to lie on. Pass `like`.")
+    return _finished(opened.on(None), None)
 
 
 def as_examples(
-    rasters: Rasters, labels: "Labels | Sequence[Labels] | None" = None, **options: Any
+    rasters: Rasters,
+    labels: "Labels | Sequence[Labels] | None" = None,
+    *,
+    keeps_grids: bool = False,
+    **options: Any,
 ) -> list[Example]:
-    """Open one raster or several, each paired with its labels.
+    """Open one raster or several, each paired with its labels, and all in one legend.
 
-    `labels` is one source for all rasters or a list with one for each. By default they are those
-    that a manifest or `open_rasters` gave. `options` are arguments of `open_labels`.
+    `labels` is one source for all rasters, or a list with an item for each. A list of any other
+    length adds up, as does an item that is a list. By default the labels are those that a manifest
+    or `open_rasters` gave. `options` are arguments of `open_labels`. Without `keeps_grids`, the
+    rasters are first brought to one pixel size.
     """
     if is_path(rasters) and not is_raster(locate(str(rasters))):
         rasters = open_rasters(str(rasters))
     listed: Any = rasters if isinstance(rasters, list | tuple | RasterList) else [rasters]
-    cubes = list(map(open_stored, listed))
-    sources: Any = labels if isinstance(labels, list | tuple) else [labels] * len(cubes)
+    if not (cubes := list(map(open_stored, listed))):
+        raise InputError("Name at least one raster.")
+    cubes = cubes if keeps_grids else at_one_pixel_size(cubes)
+    is_one_each = isinstance(labels, list | tuple) and len(labels) == len(cubes)
+    sources: Any = labels if is_one_each else [labels] * len(cubes)
     if isinstance(rasters, RasterList):
         given = {name: value for name, value in options.items() if value is not None}
         options = {**rasters.label_options, **given}
         if labels is None:
             sources = [raster.labels for raster in rasters.files]
-    if not cubes or len(sources) != len(cubes):
-        raise InputError(f"{len(cubes)} scene(s) need as many sets of labels, not {len(sources)}.")
     for cube, source in zip(cubes, sources, strict=True):
         if source is None:
             raise InputError(f"{cube.encoding['source']} has no labels. Name them with `labels`.")
-    return _paired(cubes, sources, **options)
+    reached, layers = zip(*_paired(cubes, sources, **options), strict=True)
+    return list(zip(reached, in_one_legend(layers), strict=True))
 
 
 def examples_identity(examples: Sequence[Example]) -> object:

@@ -40,7 +40,7 @@ def _attribute_table(dataset: Any, band: ElementTree.Element) -> pd.DataFrame:
             stored.get("BinSize", 1)
         )
     elif (sidecar := Path(f"{dataset.name}.vat.dbf")).is_file():  # GDAL reads it from 3.11
-        table = read_attributes(str(sidecar)).astype(object).fillna("").map(str)
+        table = read_attributes(str(sidecar))
     else:
         return pd.DataFrame()
     if value := find_column(table, ["value"]):

@@ -32,8 +32,6 @@ Raster: TypeAlias = "PathLike | xr.DataArray | xr.Dataset | da.Array | Array"
 
 _CROPPED_FROM = "cropped_from"  # in the encoding
 
-VECTOR_SUFFIXES = (".gpkg", ".shp", ".geojson", ".json", ".fgb", ".kml", ".gml", ".zip")
-
 
 def open_planes(source: Any, wanted: Wanted) -> xr.DataArray:
     """Open one file or array as lazy (band, y, x), with its name in `encoding["source"]`."""

@@ -1,0 +1,101 @@
+"""What a layer of labels holds beside its classes, and the count of the labels that it lacks.
+
+A layer is lazy int64 (y, x). Its coordinate `shape`, if it has one, numbers the polygon or point at
+each pixel from 1, or says why the pixel has no class.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from qfl_dask.kernels import Array
+
+UNLABELLED = np.iinfo(np.int64).min
+NO_SHAPE, DISPUTED, ZERO = 0, -1, -2  # in the coordinate `shape`
+
+ZEROS = "pixel(s) of 0, taken as unlabelled"
+PIXEL_CAUSES = {DISPUTED: "pixel(s) that two classes claim", ZERO: ZEROS}
+CROWDED = "smaller than a pixel, in a pixel whose centre another class holds"
+
+USES, REACHED = "uses", "blocks_reached"  # in the encoding
+
+
+@dataclass(frozen=True)
+class ClassList:
+    """The names and colours of some labels' class numbers."""
+
+    names: dict[int, str] = field(default_factory=dict)
+    colours: dict[int, str] = field(default_factory=dict)
+    by_name: bool = False  # the names tell the classes apart, and their numbers may change
+    has_codes: bool = False  # even so, the numbers are the user's own
+
+    @classmethod
+    def of(cls, layer: xr.DataArray) -> Self:
+        names, colours = (
+            {int(number): x for number, x in layer.attrs.get(key, {}).items()}
+            for key in ("class_names", "class_colours")
+        )
+        flags = (bool(layer.attrs.get(key)) for key in ("numbered_by_name", "has_codes"))
+        return cls(names, colours, *flags)
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        keys = "class_names", "class_colours", "numbered_by_name", "has_codes"
+        return {key: x for key, x in zip(keys, vars(self).values(), strict=True) if x}
+
+
+class Use(NamedTuple):
+    """Which of a file's features, or of a folder's files, one layer has a use for."""
+
+    unit: str  # "feature(s)" or "file(s)"
+    unusable: dict[str, int]  # on any raster, by cause
+    n_usable: int
+    used: Array  # indices among the usable ones
+    crowded: Array  # those that are on the raster, but CROWDED
+
+    @staticmethod
+    def left_out(uses: Sequence["Use"]) -> dict[str, int]:
+        """By cause, what none of these layers of one source uses."""
+        used = np.unique(np.concatenate([use.used for use in uses]))
+        crowded = np.setdiff1d(np.concatenate([use.crowded for use in uses]), used)
+        elsewhere = uses[0].n_usable - len(used) - len(crowded)
+        return uses[0].unusable | {"off the raster": elsewhere, CROWDED: len(crowded)}
+
+
+def features_left_out(layers: Sequence[xr.DataArray]) -> Counter[str]:
+    """By cause, the features and files that no layer uses. One that many share counts once."""
+    by_source, counts = defaultdict(list), Counter[str]()
+    for layer in layers:
+        for source, use in layer.encoding.get(USES, {}).items():
+            by_source[source].append(use)
+        if USES not in layer.encoding:  # arithmetic on a layer keeps only its attributes
+            own = layer.attrs.get("features_left_out", {})
+            counts.update({f"feature(s) {cause}": n for cause, n in own.items()})
+    for uses in by_source.values():
+        counts.update({f"{uses[0].unit} {cause}": n for cause, n in Use.left_out(uses).items()})
+    return +counts
+
+
+def shapes_of(layer: xr.DataArray) -> da.Array | None:
+    """The coordinate `shape`, in the chunks of the classes."""
+    if "shape" not in layer.coords:
+        return None
+    return da.asarray(layer.coords["shape"].data).rechunk(layer.data.chunks)
+
+
+def blocks_to_read(layer: xr.DataArray) -> list[tuple[int, ...]]:
+    """The blocks that may hold a label: all, unless the array is still just as it was opened."""
+    reached = layer.encoding.get(REACHED, {}).get(layer.data.name)
+    return list(np.ndindex(layer.data.numblocks) if reached is None else reached)
+
+
+def pixelwise(block: Array, operation: Any) -> Array:
+    """Apply an operation on arrays to a block. One of a single value still takes no memory."""
+    if any(block.strides):
+        return np.asarray(operation(block))
+    return np.broadcast_to(operation(block[:1, :1]), block.shape)

@@ -1,0 +1,122 @@
+"""Labelled shapes, from a vector file, a table of coordinates or a data frame."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import shapely
+from dask.base import tokenize
+from rasterio.crs import CRS
+
+from qfl_dask.errors import InputError
+from qfl_dask.io.labels.class_fields import feature_classes
+from qfl_dask.io.labels.coordinates import HEADINGS, Located, locate_rows
+from qfl_dask.io.labels.layers import UNLABELLED, ClassList
+from qfl_dask.io.tables import field_among, find_column, is_table, read_table
+from qfl_dask.io.vector_files import FOLDER, read_layer
+from qfl_dask.kernels import Array
+from qfl_dask.signatures import shown
+
+
+@dataclass(frozen=True)
+class LabelOptions:
+    """How to read labels. `open_labels` explains the first five."""
+
+    field: str | None = None
+    layer: str | None = None
+    crs: Any = None
+    variable: str | None = None
+    unlabelled: int | str | None = None
+    legend: Collection[str] = ()  # the class names of any map that is being scored
+    is_one_of_several: bool = False  # then the options may be meant for another source
+
+
+@dataclass(frozen=True)
+class Shapes:
+    """The parts of those features of one source that have both a geometry and a class."""
+
+    source: str
+    geometries: Array  # polygons, lines and points, each in one piece
+    features: Array  # the index of each one's feature, among the usable ones
+    classes: Array
+    samples: Array | None  # the text in a column `sample`, as `qfl sample` writes one
+    listed: ClassList
+    crs: Any  # None if the source does not say
+    units: str  # as in `Located`
+    unusable: dict[str, int]  # the other features, by cause
+
+
+def _name_of_frame(frame: pd.DataFrame) -> str:
+    """What messages call a data frame. Shapes are told apart by source, so each has its own."""
+    if getattr(frame, "active_geometry_name", None) in frame:
+        return f"GeoDataFrame {tokenize(frame.geometry.bounds.to_numpy())[:6]}"
+    if not find_column(map(str, frame), HEADINGS):
+        raise InputError("A table of labels must be a GeoDataFrame, or have coordinates.")
+    return f"DataFrame {tokenize(frame)[:6]}"
+
+
+def _located(table: Any, source: str, crs: Any) -> Located:
+    if getattr(table, "active_geometry_name", None) not in table:
+        return locate_rows(table, source, bool(crs and crs.is_projected))
+    own = CRS.from_wkt(table.crs.to_wkt()) if table.crs else None
+    is_known = own and (own.is_geographic or own.is_projected)
+    return Located(table.geometry.to_numpy(), own if is_known else None)
+
+
+def _default_field(table: pd.DataFrame) -> str | None:
+    """Where formats that have fixed attributes hold the class."""
+    driver = table.attrs.get("driver", "")
+    if "KML" in driver:
+        return FOLDER if FOLDER in table else "Name"
+    return "name" if driver == "GPX" else None
+
+
+def _single_parts(geometries: Array) -> tuple[Array, Array]:
+    """The pieces that are not empty, and the index of the geometry that each is from."""
+    parts, owners = geometries, np.arange(len(geometries))
+    while (shapely.get_type_id(parts) >= shapely.GeometryType.MULTIPOINT).any():
+        parts, indices = shapely.get_parts(parts, return_index=True)
+        owners = owners[indices]
+    return shapely.force_2d(parts[kept := ~shapely.is_empty(parts)]), owners[kept]
+
+
+def read_shapes(source: "str | pd.DataFrame", options: LabelOptions) -> Shapes:
+    """The labelled shapes in a file or a data frame."""
+    if isinstance(source, pd.DataFrame):
+        name, table = _name_of_frame(source), source.reset_index(drop=True).rename(columns=str)
+    elif is_table(source):
+        name, table = shown(source), read_table(source, HEADINGS, options.layer)
+    else:
+        name = shown(source)
+        table = read_layer(source, options.layer, not options.is_one_of_several)
+    if not len(table):
+        raise InputError(f"{name} has no features.")
+    field, crs = options.field, options.crs
+    if options.is_one_of_several:
+        field = field_among(list(table), field)
+        crs = None if {"row", "col", "class"} <= set(table) else crs  # qfl placed these itself
+    located = _located(table, name, crs)
+    columns = {
+        title: cells
+        for title, cells in table.items()
+        if cells.dtype.name != "geometry" and title not in located.columns
+    }
+    classes, listed = feature_classes(
+        columns, name, field, options.unlabelled, options.legend, _default_field(table)
+    )
+    has_geometry = shapely.get_num_coordinates(located.geometries) > 0
+    usable = has_geometry & (classes != UNLABELLED)
+    unusable = {
+        "without a geometry": int(np.sum(~has_geometry)),
+        "without a class": int(np.sum(has_geometry & ~usable)),
+    }
+    parts, features = _single_parts(located.geometries[usable])
+    samples = None
+    if "sample" in columns:
+        samples = columns["sample"].fillna("").astype(str).to_numpy(object)[usable][features]
+    placing = crs or located.crs, located.units
+    return Shapes(
+        name, parts, features, classes[usable][features], samples, listed, *placing, unusable
+    )
