@@ -27,7 +27,7 @@ class LabelFlags:
     label_variable: str | None = None
     """The array to take, where the file has several."""
     unlabelled: str | None = None
-    """The number, name or colour that is no class. Default: a raster's nodata value, or else its 0."""
+    """The number, name or colour that is no class. Default: a raster's nodata, or else 0."""
 
     @property
     def options(self) -> dict[str, Any]:

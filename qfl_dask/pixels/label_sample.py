@@ -156,8 +156,8 @@ class _LabelReader:
         """The pixels of each layer. Shapes from different sources have different numbers."""
         parts = [[np.empty((0, 4), np.int64)] for _ in self.layers]
         drawn = self._run(_draw, "Reading labels", chances, seed)
-        for (layer, *_), rows in zip(self.indices, drawn, strict=True):
-            parts[layer].append(rows)
+        for (number, *_), rows in zip(self.indices, drawn, strict=True):
+            parts[number].append(rows)
         found, sources = [], dict[str, int]()
         for layer, rows in zip(self.layers, map(np.concatenate, parts), strict=True):
             source = sources.setdefault(layer.encoding["source"], len(sources))

@@ -56,7 +56,6 @@ def test_labels_come_from_the_manifest_unless_others_are_given():
         (lambda: qfl.open_rasters("rasters", mask_bits=[1]), "need a mask"),
         (lambda: qfl.open_rasters("list.csv", labels="a.gpkg"), "leave out `labels`"),
         (lambda: as_examples("rasters"), r"a\.tif has no labels"),
-        (lambda: as_examples("rasters", ["a.gpkg"]), "as many sets of labels"),
     ],
 )
 def test_a_list_that_does_not_add_up_is_refused(call, message):

@@ -141,7 +141,8 @@ class RasterLabels:
             return self.plane
         doubts = [k for k, name in self.listed.names.items() if name.casefold() == UNCLASSIFIED]
         arguments = self.zero_is_class, self.markers + doubts, self.declared, self.name
-        return self.plane.map_blocks(_class_ids, *arguments, meta=np.empty((0, 0), np.int64))
+        ids: da.Array = self.plane.map_blocks(_class_ids, *arguments, meta=np.empty((0, 0), "i8"))
+        return ids
 
     def _layer(self, ids: da.Array, is_regridded: bool) -> xr.DataArray:
         if self.was_opened and not is_regridded:
@@ -153,7 +154,7 @@ class RasterLabels:
                 ids.map_blocks(pixelwise, _zeros, meta=ids._meta.astype("i4")),
             )
             ids = ids.map_blocks(pixelwise, _without_zeros, meta=ids._meta)
-        attrs = {"class_names": {}} | self.listed.attrs
+        attrs: dict[str, Any] = {"class_names": {}} | self.listed.attrs
         if "crs" in self.layout.attrs and not is_regridded:
             attrs["crs"] = self.layout.attrs["crs"]
         layer = xr.DataArray(ids, coords, ("y", "x"), attrs=attrs)

@@ -85,7 +85,8 @@ def shapes_of(layer: xr.DataArray) -> da.Array | None:
     """The coordinate `shape`, in the chunks of the classes."""
     if "shape" not in layer.coords:
         return None
-    return da.asarray(layer.coords["shape"].data).rechunk(layer.data.chunks)
+    shapes: da.Array = da.asarray(layer.coords["shape"].data).rechunk(layer.data.chunks)
+    return shapes
 
 
 def blocks_to_read(layer: xr.DataArray) -> list[tuple[int, ...]]:
