@@ -1,9 +1,11 @@
 """Alpha, declared values, fill borders and masks all end as nodata, and nothing else does."""
 
 import dask
+import dask.array as da
 import numpy as np
 import pytest
 import rasterio
+import rioxarray
 import xarray as xr
 from rasterio.enums import ColorInterp
 from scipy import ndimage
@@ -53,7 +55,9 @@ def test_a_fill_border_is_nodata_and_the_same_value_inside_is_data(tmp_path, fil
     xr.Dataset(bands).to_netcdf(tmp_path / "a.nc")
     expected = np.where(WEDGE, np.nan, np.moveaxis(cube, 2, 0))
     whole = write_tiff(tmp_path / "a.tif", cube, **GRID)
-    for source in whole, files, cube, tmp_path / "a.nc", xr.Dataset(bands):
+    chunked = da.from_array(cube, 7), rioxarray.open_rasterio(whole, chunks={"x": 16})
+    datasets = tmp_path / "a.nc", xr.Dataset(bands), xr.Dataset(bands).chunk(9)
+    for source in whole, files, cube, *datasets, *chunked:
         with dask.config.set(scheduler=refuse_to_compute):
             opened = qfl.open_raster(source)
         np.testing.assert_array_equal(opened, expected)

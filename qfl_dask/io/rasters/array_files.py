@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import xarray as xr
+from dask.local import get_sync
 
 from qfl_dask.errors import InputError, few, require_choice
 from qfl_dask.io.rasters.lazy_files import READER, Reader, chunk_shape, lazy_array
@@ -121,9 +122,21 @@ def _read_as_cube(read: Reader, dims: list[str], where: tuple[slice, ...]) -> Ar
     return block if "band" in dims else block[None]
 
 
+def _needs_no_computing(array: xr.DataArray) -> bool:
+    """Whether an array is in memory or straight from a file, in chunks or not."""
+    if array.chunks is None:
+        return True
+    layers = array.data.dask.layers
+    if array.data.name.startswith(("open_rasterio-", "open_dataset-")):
+        return True
+    first = (array.data.name, *[0] * array.ndim)
+    is_listed = len(layers) == 1 and layers[array.data.name].is_materialized()
+    return is_listed and isinstance(layers[array.data.name][first], np.ndarray)
+
+
 def with_reader(array: xr.DataArray) -> xr.DataArray:
-    """Note how to read an array that has no Dask graph, unless it has been opened before."""
-    if array.chunks is None and STORED_DTYPE not in array.encoding:
+    """Note how to read a caller's array directly, unless it is computed or was opened before."""
+    if {READER, STORED_DTYPE}.isdisjoint(array.encoding) and _needs_no_computing(array):
         array = array.copy(deep=False)
         read = partial(_read_loaded, array.variable.copy(deep=False))
         array.encoding[READER] = partial(_read_as_cube, read, list(map(str, array.dims)))
@@ -131,7 +144,7 @@ def with_reader(array: xr.DataArray) -> xr.DataArray:
 
 
 def _read_loaded(variable: xr.Variable, where: tuple[slice, ...]) -> Array:
-    return np.asarray(variable[where])
+    return np.asarray(variable[where].compute(scheduler=get_sync))
 
 
 def _vector(arrays: Mapping[str, Stored], names: re.Pattern[str]) -> Array | None:

@@ -33,6 +33,7 @@ REACH = 1024
 _FILL_VALUES = (0, 255, 32767, 65535, -9999, -32768)
 _LEAST_RUN = 8  # blank pixels along an edge, which chance does not put there
 _PROBE_SIDE = 64
+_FEW_VALUES = 1 << 22  # in a raster whose whole edge is looked at
 _FEW_BANDS = 8  # that are read to follow a region
 _MOST_CLASSES = 32  # a single band with no more values than this may be a map
 _MARGINS = (0, REACH // 16, REACH // 4, REACH)
@@ -78,9 +79,9 @@ def _all_are(fill: float, planes: Array) -> Array:
     return np.asarray((planes[1:] == fill).all(axis=0) & blank if blank.any() else blank)
 
 
-def _probes(shape: Sequence[int], is_one_chunk: bool) -> list[tuple[Span, Span]]:
-    """Windows at the corners and the middle of each side, and last of all at the centre."""
-    if is_one_chunk:
+def _probes(shape: Sequence[int], is_read_whole: bool) -> list[tuple[Span, Span]]:
+    """Windows at the corners and the middle of each side, and one at the centre."""
+    if is_read_whole:
         return [((0, shape[0]), (0, shape[1]))]
     starts = ([0, max(n - _PROBE_SIDE, 0), max(n - _PROBE_SIDE, 0) // 2] for n in shape)
     rows, columns = (
@@ -157,7 +158,8 @@ def _block_task(
 
 def _group_without_border(parts: list[xr.DataArray]) -> list[xr.DataArray]:
     ground = _Ground([(x.encoding[READER], len(x)) for x in parts], parts[0].shape[1:])
-    probes = _probes(ground.shape, parts[0].data.numblocks[1:] == (1, 1))
+    is_small = sum(part.size for part in parts) <= _FEW_VALUES
+    probes = _probes(ground.shape, is_small or parts[0].data.numblocks[1:] == (1, 1))
     fills = []
     with suppress(InputError, OSError):  # reading will report it
         fills = _fill_values(ground, probes)

@@ -23,7 +23,8 @@ _IN_A_ZIP = (".tif", ".tiff", ".jp2", ".img", ".asc", ".bil", ".bsq", ".hgt")
 
 
 def _members(path: str) -> list[str]:
-    with reading(path, zipfile.BadZipFile), zipfile.ZipFile(local_copy(existing(path))) as files:
+    file = local_copy(existing(path))
+    with reading(path, zipfile.BadZipFile), zipfile.ZipFile(file) as files:
         return [name for name in files.namelist() if not name.startswith("__MACOSX/")]
 
 
