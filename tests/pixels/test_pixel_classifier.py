@@ -233,7 +233,7 @@ def test_bands_are_matched_by_wavelength_and_others_are_refused():
     for other, message in [
         (cube[1:], r"has 11 band\(s\) \(2102, .*trained on 12 \(2100, .* It lacks 2100 nm"),
         (cube.assign_coords(good=cube.wavelength != 2104), r"flags band\(s\) 3 as bad"),
-        (cube.where(cube.wavelength != 2104), "Band 3 of The cube is nodata"),
+        (cube.where(cube.wavelength != 2104), "The model needs band 3 of The cube"),
         (cube / 10_000, "about 0.0001 times that scene.s: check `scale`"),
     ]:
         with pytest.raises(qfl.InputError, match=message):

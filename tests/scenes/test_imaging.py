@@ -264,3 +264,9 @@ def test_a_glob_keeps_the_account_in_its_url(monkeypatch):
     fs = SimpleNamespace(glob=lambda _: ["box/x/a.tif"], unstrip_protocol="abfs://".__add__)
     monkeypatch.setattr(listing, "locate", lambda _: SimpleNamespace(fs=fs, path="box/x/*.tif"))
     assert listing.matches("abfs://box@account/x/*.tif") == ["abfs://box@account/x/a.tif"]
+
+
+def test_class_folders_that_differ_only_in_spelling_are_one_class(tmp_path):
+    for name in "train/for\u00eat", "train/water", "test/fore\u0302t", "test/water.", "test":
+        write(tmp_path / name / "a.tif", IMAGES["rows/0.tif"])
+    assert sorted(set(qfl.open_images(tmp_path).label.values)) == ["", "for\u00eat", "water"]
