@@ -60,7 +60,7 @@ def at_pixel_size(
     notify(
         f"Warning: {source} has pixels of {size}. It is resampled to the model's {wanted}, which "
         "may cost accuracy.",
-        topic=(source, size, wanted),
+        topic=(cube.data.name, wanted),
     )
     across, down = map(_step, zoom)
     height, width = (math.ceil(x - 1e-6) for x in (grid.height / down, grid.width / across))

@@ -118,9 +118,9 @@ def test_a_saved_model_gives_its_maps_the_colours_of_its_classes(tmp_path):
 
 def test_training_rasters_are_brought_to_one_pixel_size(caplog):
     own, labels = placed(CUBE, 30), placed(LABELS, 30)
-    mixed = qfl.PixelClassifier().fit([placed(zoomed(CUBE, 3), 10), own], labels)
+    mixed = qfl.PixelClassifier().fit([placed(zoomed(CUBE, 2), 15), own], labels)
     plain = qfl.PixelClassifier().fit([own, own], labels)
-    assert "has pixels of 10 m" in caplog.text
+    assert "has pixels of 15 m" in caplog.text
     assert mixed.summary()["pixel_size"] == "30 m"
     np.testing.assert_array_equal(mixed.class_counts_, plain.class_counts_)
     np.testing.assert_allclose(mixed.predict_proba(own), plain.predict_proba(own), atol=0.01)
