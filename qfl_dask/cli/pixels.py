@@ -1,5 +1,6 @@
 """`qfl pixels ...`"""
 
+import sys
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -68,7 +69,14 @@ class MethodFlags:
         if rotation and self.preset == "default":
             print(
                 "--rotation, --trees, --subsets and --weights are for trees, so trees replace the "
-                "default's kernel machines. They are usually less accurate on unlabelled ground."
+                "default's kernel machines. They are usually less accurate on unlabelled ground.",
+                file=sys.stderr,
+            )
+        if self.preset == "default" and changes.keys() & {"profile", "profile_components", "radii"}:
+            print(
+                "--profile, --profile-components and --radii add a morphological profile, which "
+                "the default preset does not have.",
+                file=sys.stderr,
             )
         return model
 
@@ -138,6 +146,13 @@ def evaluate(
         int | None, Parameter(help="Train on no pixel this near a tested one. Default: 5 and up.")
     ] = None,
     findings: Findings = DEFAULT_FINDINGS,
+    mistakes: Annotated[
+        str | None,
+        Parameter(
+            group="Output",
+            help="Also write the mistakes, and the labels that look wrong, to this GeoPackage.",
+        ),
+    ] = None,
     reading: Reading = DEFAULT_READING,
     method: MethodFlags = DEFAULT_METHOD,
     computing: Computing = DEFAULT_COMPUTING,
@@ -145,7 +160,9 @@ def evaluate(
     """Measure accuracy on labelled pixels that are held out."""
     protocol = {"split": split, "per_class": per_class, "repeats": repeats}
     options: dict[str, Any] = (
-        protocol | {"block_size": block_size, "buffer": buffer} | vars(findings)
+        protocol
+        | {"block_size": block_size, "buffer": buffer, "mistakes": mistakes}
+        | vars(findings)
     )
     with computing.session():
         print(

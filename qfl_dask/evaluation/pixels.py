@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from sklearn.base import clone
 
 from qfl_dask.errors import MAX_SEED, InputError
 from qfl_dask.estimators.members import grow_tree
+from qfl_dask.evaluation.importance import Shuffle, importance_json, losses, shuffles_for
 from qfl_dask.evaluation.metrics import (
     MEASURES,
     Answers,
@@ -21,6 +23,8 @@ from qfl_dask.evaluation.metrics import (
     summarise,
 )
 from qfl_dask.evaluation.splits import Protocol
+from qfl_dask.features.stack import FeatureStack
+from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.jobs.blocks import Constant
 from qfl_dask.jobs.runner import compute_tasks
 from qfl_dask.jobs.scheduling import as_one_task
@@ -28,7 +32,7 @@ from qfl_dask.kernels import Array
 from qfl_dask.pixels.labelled import WITHOUT_DATA, TrainingSet
 from qfl_dask.pixels.mapping import class_probabilities
 from qfl_dask.pixels.novelty import PixelNovelty
-from qfl_dask.pixels.table import FeatureTable, is_foldable, is_kernel_ensemble, is_ours
+from qfl_dask.pixels.table import FeatureTable, is_foldable, is_ours
 
 _FOREST_TREES, _FOREST_ROWS = 50, 3000
 
@@ -78,6 +82,7 @@ class Trial(NamedTuple):
     number: int
     with_tree_baselines: bool
     with_forest: bool = False
+    shuffles: Sequence[Shuffle] = ()
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,7 @@ class Outcome:
     baselines: dict[str, Array]  # their answers
     member_hits: list[Array]  # for a rotation ensemble, each fold's (members, tested pixels)
     sizes: Array  # the most training pixels that each class had
+    losses: Array  # (shuffles, 2), summed over the tested pixels
 
     @classmethod
     def joined(cls, folds: Sequence["Outcome"]) -> "Outcome":
@@ -96,7 +102,21 @@ class Outcome:
             {x: np.concatenate([fold.baselines[x] for fold in folds]) for x in folds[0].baselines},
             [hits for fold in folds for hits in fold.member_hits],
             np.max([fold.sizes for fold in folds], axis=0),
+            np.sum([fold.losses for fold in folds], axis=0),
         )
+
+
+def _probabilities(fitted: Any, stack: FeatureStack, classes: Array, planes: Array) -> Array:
+    """(pixels, classes), from a model that may know only some of the classes."""
+    probabilities = np.zeros((len(planes), len(classes)))
+    if not is_foldable(fitted):
+        columns = np.searchsorted(classes, fitted.classes_)
+        probabilities[:, columns] = class_probabilities(fitted, stack.features(planes))
+        return probabilities
+    choices = np.searchsorted(classes, fitted.predict_members(planes).T)
+    for chosen in choices:
+        probabilities[np.arange(len(chosen)), chosen] += 1
+    return probabilities / len(choices)
 
 
 def _run_fold(
@@ -107,17 +127,11 @@ def _run_fold(
     if "random_state" in estimator.get_params():
         estimator.set_params(random_state=seed)
     fitted, hits = known.fit(estimator), []
-    probabilities = np.zeros((tested.sum(), len(classes)))
-    if is_foldable(fitted):
-        choices = np.searchsorted(classes, fitted.predict_members(unknown.planes).T)
-        for chosen in choices:
-            probabilities[np.arange(len(chosen)), chosen] += 1
-        probabilities, hits = probabilities / len(choices), [choices == targets[tested]]
-    else:
-        columns = np.searchsorted(classes, fitted.classes_)
-        probabilities[:, columns] = class_probabilities(fitted, features := unknown.features())
-        if is_kernel_ensemble(fitted):
-            hits = [unknown.pixels.classes == fitted.predict_members(features).T]
+    answer = partial(_probabilities, fitted, table.stack, classes)
+    probabilities = answer(unknown.planes)
+    if is_ours(fitted):
+        rows = unknown.planes if is_foldable(fitted) else unknown.features()
+        hits = [unknown.pixels.classes == fitted.predict_members(rows).T]
     baselines = {}
     if trial.with_tree_baselines:
         baselines = dict(tree_baselines(known, targets[training], unknown, seed))
@@ -127,7 +141,11 @@ def _run_fold(
     positions = table.pixels.positions
     baselines["position only"] = nearest_by_position(positions, targets, training, tested)
     answers = Answers.of(np.flatnonzero(tested), targets[tested], probabilities)
-    return Outcome(answers, baselines, hits, np.bincount(targets[training], minlength=len(classes)))
+    lost = np.empty((0, 2))
+    if trial.shuffles:
+        lost = losses(answer, unknown.planes, targets[tested], table.planes, trial.shuffles, seed)
+    sizes = np.bincount(targets[training], minlength=len(classes))
+    return Outcome(answers, baselines, hits, sizes, lost * tested.sum())
 
 
 def run_trials(table: FeatureTable, trials: Sequence[Trial]) -> list[Outcome]:
@@ -177,10 +195,15 @@ def measures_of(repeats: Sequence[Outcome], classes: Array) -> dict[str, Any]:
     return found | {"baselines": {name: of_baseline(name) for name in repeats[0].baselines}}
 
 
+class Evaluation(NamedTuple):
+    figures: dict[str, Any]  # as JSON
+    answers: Answers  # of all the repeats, with indices into the table's rows and its classes
+
+
 def evaluate_table(
     training: TrainingSet, table: FeatureTable, estimator: Any, protocol: Protocol, seed: int
-) -> dict[str, Any]:
-    """An estimator's accuracy on held-out labels, as JSON."""
+) -> Evaluation:
+    """An estimator's accuracy on held-out labels."""
     pixels, protocol = table.pixels, protocol.settled(training)
     classes, sizes = np.unique(pixels.classes, return_counts=True)
     if training.names:
@@ -188,16 +211,20 @@ def evaluate_table(
     has_trees = is_foldable(estimator)
     as_in_paper = bool(protocol.per_class) and has_trees and estimator.rotation != "discriminant"
     numbers = range(protocol.repeats or 1)
-    repeats = run_trials(
-        table, [Trial(estimator, protocol, seed, n, as_in_paper, True) for n in numbers]
-    )
+    trials = [Trial(estimator, protocol, seed, n, as_in_paper, True) for n in numbers]
+    shuffles = list(shuffles_for(table, training.bands.names))
+    repeats = run_trials(table, [trials[0]._replace(shuffles=shuffles), *trials[1:]])
 
     def by_class(counts: Array) -> dict[str, int]:
         return dict(zip(map(str, classes), counts.tolist(), strict=True))
 
-    def located(row: int) -> dict[str, int]:
+    def located(row: int) -> dict[str, float]:
         pixel = pixels.take(row)
-        return {"scene": int(pixel.raster), "row": int(pixel.y), "column": int(pixel.x)}
+        place: dict[str, float] = {"scene": int(pixel.raster)}
+        place |= {"row": int(pixel.y), "column": int(pixel.x)}
+        if grid := Grid.of(training.rasters[pixel.raster]):
+            place["x"], place["y"] = map(float, grid.centres(pixel.y, pixel.x))
+        return place
 
     result, pooled = measures_of(repeats, classes), Answers.joined(x.answers for x in repeats)
     mistakes = pooled.mistakes(classes, pooled.truth * len(classes) + pooled.predicted)
@@ -206,7 +233,7 @@ def evaluate_table(
     if training.has_polygons:
         owners = np.unique([pixels.classes, pixels.shapes], axis=1)[0]
         polygons = by_class(np.unique(owners, return_counts=True)[1])
-    return (result | protocol.to_json()) | {
+    figures = (result | protocol.to_json()) | {
         "baselines": {
             name: {x: found[x] for x in (*MEASURES, "class_precision", "class_recall")}
             for name, found in result["baselines"].items()
@@ -214,6 +241,7 @@ def evaluate_table(
         "unlike_share": PixelNovelty.fit(table, training.scene, seed)[1],
         "calibration": pooled.calibration() if hasattr(estimator, "predict_proba") else None,
         "mistakes": [located(row) | mistake for row, mistake in mistakes],
+        "importance": importance_json(shuffles, repeats[0].losses / len(repeats[0].answers.rows)),
         "training_pixels": by_class(used),
         "polygons": polygons,
         "n_labelled": len(pixels),
@@ -222,3 +250,4 @@ def evaluate_table(
         "left_out": training.left_out,
         "settings": estimator.settings() if is_ours(estimator) else {"ensemble": repr(estimator)},
     }
+    return Evaluation(figures, pooled)

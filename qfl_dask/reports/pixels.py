@@ -1,27 +1,47 @@
 """Evaluating a pixel classifier into a report."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal
 
+import numpy as np
 from sklearn.base import clone
 
 from qfl_dask.errors import InputError
+from qfl_dask.evaluation.metrics import Answers
 from qfl_dask.evaluation.pixels import evaluate_table
 from qfl_dask.evaluation.splits import Protocol
+from qfl_dask.inputs import guards_inputs
 from qfl_dask.io.labels.opening import Rasters, as_examples, examples_identity
 from qfl_dask.io.outputs.staging import facts_of
 from qfl_dask.io.rasters.opening import Raster
+from qfl_dask.kernels import Array
 from qfl_dask.locations import PathLike
 from qfl_dask.pixels.classifier import PixelClassifier
-from qfl_dask.pixels.labelled import Examples, read_training_set
+from qfl_dask.pixels.labelled import Examples, LabelledPixels, read_training_set
 from qfl_dask.pixels.table import feature_table
 from qfl_dask.reports import accuracy, excerpts
-from qfl_dask.reports.delivery import deliver
+from qfl_dask.reports.mistakes import Checked, Evaluated, deliver_with_mistakes, mistakes_layer
 from qfl_dask.reports.plates import MISTAKES, confusion_plate, titled, verdict
-from qfl_dask.reports.report import Part, Plate, Plates, Report
+from qfl_dask.reports.report import Part, Plate, Plates, Report, Table
 
 _FEW_POLYGONS = 3
 _LEAST_A_CLASS = 1000  # fewer than in training, so that the classes keep their weight in the result
+
+
+def _importance_parts(importance: Mapping[str, Any]) -> Iterator[Part]:
+    for kind, losses in importance.items():
+        rows = [
+            [name, *(f"{round(100 * lost[x], 1) + 0:.1f}" for x in ("accuracy", "probability"))]
+            for name, lost in losses.items()
+        ]
+        header = [kind.capitalize(), "Accuracy lost", "Probability lost"]
+        yield Table(f"The {kind} that the model relies on", [header, *rows])
+    yield (
+        "These are the points of accuracy, and of the true class's probability, that are lost when "
+        "a band or a group of features is shuffled among held-out pixels. A small loss may only "
+        "mean that others carry the same information."
+    )
 
 
 def _pixel_parts(result: Mapping[str, Any]) -> Iterator[Part]:
@@ -31,11 +51,11 @@ def _pixel_parts(result: Mapping[str, Any]) -> Iterator[Part]:
     )
     if polygons := result["polygons"]:
         yield (
-            f"They lie in {sum(polygons.values()):,} polygons, and the figures hold only for "
-            "ground like those. Drawn polygons are purer than the ground, so the map as a whole is "
-            "usually less accurate than this, sometimes by 20 points or more. For an unbiased "
-            "figure, label points drawn at random over the map, and assess the map with those as a "
-            "probability sample (qfl assess)."
+            f"They lie in {sum(polygons.values()):,} polygons or points, and the figures hold only "
+            "for ground like those. Drawn polygons are purer than the ground, so the map as a "
+            "whole is usually less accurate than this, sometimes by 20 points or more. For an "
+            "unbiased figure, label points drawn at random over the map (qfl sample), and assess "
+            "the map with those (qfl assess)."
         )
         if scarce := [name for name, count in polygons.items() if count < _FEW_POLYGONS]:
             yield f"Rough figures, from under {_FEW_POLYGONS} polygons: class {'; '.join(scarce)}."
@@ -52,6 +72,7 @@ def _pixel_parts(result: Mapping[str, Any]) -> Iterator[Part]:
         "The random forest reads the bands alone, on the same split. Position only is the class of "
         "the nearest training pixel, with no imagery."
     )
+    yield from _importance_parts(result["importance"])
     yield accuracy.unlike_part(result["unlike_share"])
     if "diversity" in result:
         yield (
@@ -62,18 +83,30 @@ def _pixel_parts(result: Mapping[str, Any]) -> Iterator[Part]:
     yield from accuracy.left_out_parts(result["left_out"])
 
 
-def _pixel_report(examples: Examples, model: PixelClassifier, protocol: Protocol) -> Report:
+def _checked(
+    labelled: LabelledPixels, answers: Answers, classes: Array, has_confidence: bool
+) -> Checked:
+    """Each pixel that was held out, with the answer that it got in the first repeat to test it."""
+    firsts = np.unique(answers.rows, return_index=True)[1]
+    rows, truth, predicted, confidences = (column[firsts] for column in answers)
+    pixels, confidence = labelled.take(rows), confidences if has_confidence else None
+    answered = classes[truth], classes[predicted], confidence
+    return Checked(pixels.raster, pixels.y, pixels.x, *answered, pixels.shapes)
+
+
+def _pixel_report(examples: Examples, model: PixelClassifier, protocol: Protocol) -> Evaluated:
     kinds, estimator = model.checked_parts()
     training = read_training_set(
         examples, model.seed, max(_LEAST_A_CLASS, 2 * (protocol.per_class or 0))
     )
     table = feature_table(training := model.screened(training), kinds, estimator=estimator)
-    result = evaluate_table(training, table, estimator, protocol, model.seed)
+    result, answers = evaluate_table(training, table, estimator, protocol, model.seed)
 
     def chip(mistake: Mapping[str, Any]) -> tuple[Any, list[str]]:
         raster = training.rasters[mistake["scene"]]
         view = excerpts.around(raster, mistake["row"], mistake["column"])
-        return view, [*verdict(mistake), "Row {row}, column {column}".format(**mistake)]
+        place = "{x:.8g}, {y:.8g}" if "x" in mistake else "Row {row}, column {column}"
+        return view, [*verdict(mistake), place.format(**mistake)]
 
     def draw() -> Plates:
         from qfl_dask.reports import pictures
@@ -99,9 +132,13 @@ def _pixel_report(examples: Examples, model: PixelClassifier, protocol: Protocol
             yield MISTAKES, Plate(pictures.sheet(wrong, marked=True), caption)
 
     title = titled("Accuracy of mapping", training.cubes[0].source)
-    return Report(title, result, list(_pixel_parts(result)), draw, accuracy.headline(result))
+    report = Report(title, result, list(_pixel_parts(result)), draw, accuracy.headline(result))
+    has_confidence = result["calibration"] is not None
+    checked = partial(_checked, table.pixels, answers, np.array(result["classes"]), has_confidence)
+    return Evaluated(report, lambda: mistakes_layer(checked(), training.rasters))
 
 
+@guards_inputs("json_file", "report", "mistakes")
 def evaluate_pixels(
     cube: Rasters,
     labels: "Raster | Sequence[Raster] | None" = None,
@@ -115,6 +152,7 @@ def evaluate_pixels(
     buffer: int | None = None,
     json_file: "PathLike | None" = None,
     report: "PathLike | None" = None,
+    mistakes: "PathLike | None" = None,
     overwrite: bool = False,
 ) -> Report:
     """Measure a pixel classifier's accuracy on labels that are held out in turn.
@@ -130,15 +168,18 @@ def evaluate_pixels(
         and how near a tested pixel no training one may lie.
     json_file, report : also write the figures, or a page. If those are there from the same inputs,
         nothing is run again.
+    mistakes : also write a GeoPackage with a point at each held-out pixel that got another class,
+        and whether its label looks wrong.
     """
     if not isinstance(model := PixelClassifier() if model is None else model, PixelClassifier):
         raise InputError(f"`model` must be a PixelClassifier, not a {type(model).__name__}.")
     protocol = Protocol(split, per_class, repeats, block_size, buffer)
     examples = as_examples(cube, labels, field=field)
-    return deliver(
+    return deliver_with_mistakes(
         lambda: _pixel_report(examples, clone(model), protocol),
         lambda: facts_of(input=examples_identity(examples), setting=(model.setting_id, protocol)),
         json_file,
         report,
         overwrite,
+        mistakes,
     )

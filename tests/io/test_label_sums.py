@@ -148,3 +148,10 @@ def test_polygons_take_the_short_way_round(tmp_path, crs, left, step, west, east
     ring = [(west, 1), (east, 1), (east, 9), (west, 9)]
     labels = qfl.open_labels(frame([shapely.Polygon(ring)], 4326, label=[1]), like=cube)
     assert np.flatnonzero(plane(labels)).tolist() == columns
+
+
+def test_the_band_file_that_lacks_data_is_named(tmp_path):
+    planes = [CUBE[..., :1], np.where(TRUTH[..., None] == 7, 0, CUBE[..., 1:])]
+    files = [write_tiff(tmp_path / f"B0{k}.tif", x, nodata=0, **GRID) for k, x in enumerate(planes)]
+    with pytest.raises(qfl.InputError, match=r"^\S*B01.tif has nodata at every pixel of class 7"):
+        read_training_set(as_examples(qfl.open_raster(files), LABELS), 0)
