@@ -24,8 +24,11 @@ from qfl_dask.io.outputs.archives import as_slice
 from qfl_dask.io.rasters.datasets import open_zarr_dataset
 from qfl_dask.io.stores import is_zarr, read_chunk, read_record, read_variable, store_type_of
 from qfl_dask.kernels import Array
+from qfl_dask.kernels.cosines import as_floats
 from qfl_dask.locations import Location, PathLike, absolute, as_paths, is_path, locate, stamp
 from qfl_dask.scenes.parts import GivenEmbeddings, require_takes_images
+
+IN_MEMORY = "The table"  # the source of descriptors that were given as an array
 
 _DIMS = ("image", "feature")
 _ROWS_A_CHUNK = 1024
@@ -82,7 +85,7 @@ def _is_table(array: Any) -> bool:
 
 
 def _as_table(table: Any) -> xr.DataArray:
-    """Any table, or one row of one, as lazy (image, feature)."""
+    """Any table, or one row of one, as (image, feature)."""
     array = table if isinstance(table, xr.DataArray) else xr.DataArray(table)
     array = array.expand_dims("image") if array.ndim == 1 else array
     if array.dims[0] == "feature" or array.dims[1] == "image":
@@ -91,16 +94,23 @@ def _as_table(table: Any) -> xr.DataArray:
     if not array.size:
         raise InputError(f"The embeddings are empty: their shape is {array.shape}.")
     if "file" not in array.coords and array["image"].dtype.kind in "OUT":
-        array = array.assign_coords(file=("image", array["image"].values.astype(str)))
+        array = array.assign_coords(file=array["image"].variable.to_base_variable())
+    return array
+
+
+def _in_chunks(array: xr.DataArray) -> xr.DataArray:
+    """A table as a Dask array. float16, which NumPy is slow to compute with, becomes float32."""
     data = array.data if array.chunks else da.from_array(array.data, (_ROWS_A_CHUNK, -1))
+    if data.dtype == np.float16:
+        data = data.map_blocks(as_floats, meta=np.empty((0, 0), np.float32))
     return array.copy(deep=False, data=data)
 
 
-def _foreign_table(path: Location) -> xr.DataArray | None:
+def _foreign_table(path: Location, loads_coords: bool = True) -> xr.DataArray | None:
     """The table in someone else's zarr store; or None if the path holds anything else."""
     if not is_zarr(path) or store_type_of(path):
         return None
-    node = open_zarr_dataset(path, mask_and_scale=True)
+    node = open_zarr_dataset(path, mask_and_scale=True, create_default_indexes=loads_coords)
     if isinstance(node, xr.Dataset):
         tables = [name for name, x in node.data_vars.items() if x.ndim == 2 and _is_table(x)]
         tables = [name for name in tables if set(node[name].dims) == set(_DIMS)] or tables
@@ -110,7 +120,8 @@ def _foreign_table(path: Location) -> xr.DataArray | None:
             raise InputError(f"{path} holds the tables {few(tables)}. Open the one you want.")
         array = node.set_coords({"file", "label"} & set(node))[tables[0]]
         stored, chunks = array.variable, array.encoding["chunks"]
-        dims, coords = array.dims, array.coords.to_dataset().load().coords
+        dims = array.dims
+        coords = array.coords.to_dataset().load().coords if loads_coords else array.coords
     elif node.ndim == 2:
         stored, chunks, coords = node, node.chunks, None
         dims = getattr(node.metadata, "dimension_names", None) or _DIMS
@@ -121,34 +132,51 @@ def _foreign_table(path: Location) -> xr.DataArray | None:
     return _as_table(xr.DataArray(data, coords, dims))
 
 
+def _own_table(store: Location, loads_coords: bool = True) -> xr.DataArray:
+    read_record(store, "features")
+    descriptors = read_variable(store, "features", loads_coords)
+    descriptors.encoding["source"] = absolute(str(store))  # where its codebook is
+    return descriptors
+
+
 @guards_inputs()
 def open_features(path: PathLike) -> xr.DataArray:
     """Open a feature store, or any zarr store of one table, as lazy (image, feature)."""
     store = locate(path)
     if (table := _foreign_table(store)) is not None:
-        return table
-    read_record(store, "features")
-    descriptors = read_variable(store, "features")
-    descriptors.encoding["source"] = absolute(str(store))  # where its codebook is
-    return descriptors
+        return _in_chunks(table)
+    return _in_chunks(_own_table(store))
 
 
-def as_image_rows(source: "Images | Descriptors", fold: int | None = None) -> ImageRows:
-    """Descriptors, if the source is a table or a store of one; and else images."""
+def stored_rows(source: "Images | Descriptors", loads_coords: bool = False) -> Descriptors | None:
+    """The descriptors of a table or a store of one, in the type that it has; or else None.
+
+    A table in memory stays a NumPy array. A store's names and labels are read when they are used.
+    """
     if isinstance(source, Descriptors):
         return source
     if _is_table(source):
         origin = getattr(source, "encoding", {}).get("source", "")
         is_ours = origin and store_type_of(locate(origin)) == "features"
         codebook = read_codebook(locate(origin)) if is_ours else None
-        return Descriptors("The table", _as_table(source), codebook)
+        return Descriptors(IN_MEMORY, _as_table(source), codebook)
     paths = as_paths(source)
-    if len(paths) == 1 and fold is None and is_zarr(store := locate(paths[0])):
+    if len(paths) == 1 and is_zarr(store := locate(paths[0])):
         if store_type_of(store) == "features":
-            return Descriptors(paths[0], open_features(store), read_codebook(store))
-        if (table := _foreign_table(store)) is not None:
+            return Descriptors(paths[0], _own_table(store, loads_coords), read_codebook(store))
+        if (table := _foreign_table(store, loads_coords)) is not None:
             return Descriptors(paths[0], table, None)
-    return as_collection(source, fold)
+    return None
+
+
+def as_image_rows(source: "Images | Descriptors", fold: int | None = None) -> ImageRows:
+    """Descriptors, if the source is a table or a store of one; and else images."""
+    if isinstance(source, Descriptors):
+        return replace(source, array=_in_chunks(source.array))
+    is_folded = fold is not None and as_paths(source)
+    if is_folded or (rows := stored_rows(source, loads_coords=True)) is None:
+        return as_collection(source, fold)
+    return replace(rows, array=_in_chunks(rows.array))
 
 
 def labels_of(images: ImageRows, given: object = None, field: str | None = None) -> Array:

@@ -1,146 +1,235 @@
-"""The most similar images in an encoded archive, streamed over its descriptors."""
+"""The images of an encoded archive that are most like a query."""
 
-from dataclasses import replace
-from typing import Any
+import itertools
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from qfl_dask.errors import InputError, few, require_integer
 from qfl_dask.features.quaternion.codebook import Encoder
-from qfl_dask.features.quaternion.sampling import sampled_images
 from qfl_dask.inputs import guards_inputs, note_listing
+from qfl_dask.io.classes import NO_CLASS
 from qfl_dask.io.images.array_collection import image_coordinate
 from qfl_dask.io.images.opening import Images
 from qfl_dask.io.spilling import row_batches
-from qfl_dask.jobs.reductions import for_row_blocks
-from qfl_dask.jobs.runner import compute_blocks, persist_array
-from qfl_dask.jobs.threads import one_blas_thread
+from qfl_dask.jobs.scheduling import current_client
+from qfl_dask.jobs.scratch import Columns
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.chi2 import chi2_map
-from qfl_dask.locations import is_path, locate
-from qfl_dask.scenes.descriptors import Descriptors, as_image_rows, describe
+from qfl_dask.locations import PathLike, as_paths, locate
+from qfl_dask.scenes.codes import Codes
+from qfl_dask.scenes.columns import Names, column, table_output
+from qfl_dask.scenes.descriptors import Descriptors, as_image_rows, describe, stored_rows
 from qfl_dask.scenes.parts import GivenEmbeddings
+from qfl_dask.scenes.ranking import Ranking, rank_separately, rank_together
 
-MAX_TOP = 10_000
+MAX_TOP, MAX_HITS, MAX_EXAMPLES = 50_000, 1 << 27, 4096
 
-_SMALL_BYTES = 64 << 20  # a store that is read only once
-
-
-def _mapped(rows: Array, is_histogram: bool) -> Array:
-    """Rows in the space where they are compared."""
-    if is_histogram:
-        return chi2_map(rows)
-    return rows.astype(np.result_type(rows, np.float32), copy=False)
+_SMALL_BYTES = 64 << 20  # of codes, which are then read only once
+_MOST_KEPT_BYTES, _MOST_KEPT_ROWS = 2 << 30, 1 << 21
 
 
-def _lengths(table: Array) -> Array:
-    return np.asarray(np.sqrt(np.vecdot(table, table)).clip(1e-30))
+@dataclass(frozen=True)
+class _Archive:
+    store: Descriptors
+    encoder: Encoder  # which a query goes through
+    codes: Codes
+    names: Names
 
 
-def _centre(store: Descriptors, is_histogram: bool) -> Array:
-    """The mean of a sample of rows. What all images have in common says nothing of likeness."""
-    total, count = 0, 0
-    for rows in row_batches(store.take(sampled_images(len(store), 0)).array.data, "Sampling"):
-        table = _mapped(rows[np.isfinite(rows).all(axis=1)], is_histogram)
-        total, count = total + table.sum(axis=0, dtype=float), count + len(table)
-    return np.asarray(total / max(count, 1), table.dtype)
+_kept: dict[str, _Archive] = {}  # the store that was searched last, by a name that changes with it
 
 
-@one_blas_thread
-def _nearest(rows: Array, centre: Array, queries: Array, is_histogram: bool, top: int) -> Array:
-    """(2, queries, top): the greatest cosines to centred unit queries, and the rows with them."""
-    table = _mapped(rows, is_histogram) - centre
-    with np.errstate(invalid="ignore"):
-        cosines = np.nan_to_num(queries @ table.T / _lengths(table), nan=-np.inf)
-    best = np.argsort(-cosines, axis=1, kind="stable")[:, :top]
-    return np.stack([np.take_along_axis(cosines, best, 1), best])
-
-
-def _encoded(features: Images, transformer: Any) -> tuple[Descriptors, Encoder]:
-    """The rows to search, and the encoder that a query goes through."""
-    images = as_image_rows(features)
+def encoded(features: Images, transformer: Any = None) -> tuple[Descriptors, Encoder]:
+    """The rows of a store or table, or of images under a transformer; and what encoded them."""
     if transformer is None:
-        if isinstance(images, Descriptors):
-            return images, images.encoder()
-        raise InputError(
-            f"{images.source} is not a feature store. Encode it into one, or give a `transformer`."
-        )
+        if (store := stored_rows(features)) is None:
+            raise InputError(
+                f"{as_image_rows(features).source} is not a feature store. Encode it into one."
+            )
+        return store, store.encoder()
     from qfl_dask.scenes.classifier import SceneClassifier  # late, as it imports scikit-learn
 
+    images = as_image_rows(features)
     encoder = SceneClassifier(transformer).fit_encoder(images, None)
     return Descriptors(images.source, describe(images, encoder), None), encoder
 
 
-def _query_descriptors(store: Descriptors, encoder: Encoder, query: Images) -> xr.DataArray:
-    """The descriptors of the query. If it is a name in the store, they have its `path` too."""
-    takes_images = type(encoder) is not GivenEmbeddings
-    if is_path(query) and not (takes_images and locate(str(query)).exists()):  # perhaps a name
-        name = str(query)
-        rows = [row for row, file in enumerate(store.files) if f"/{file}".endswith(f"/{name}")]
-        if len(names := set(store.files[rows])) > 1:
-            raise InputError(f"{name} could be {few(sorted(names), 3)}. Add its folder.")
-        if rows and "missing" in store.array.coords and store.array["missing"][rows[0]]:
-            raise InputError(f"{name} could not be encoded, so {store.source} has nothing for it.")
-        if rows:
-            found = describe(store.take(np.array(rows[:1])), encoder)
-            file = store.files[rows[:1]]
-            return found.assign_coords(file=("image", file), path=("image", store.paths(file)))
+def _fits_in_memory(codes: Codes) -> bool:
+    from qfl_dask.jobs.memory import free_memory
+
+    is_within = codes.n_rows <= _MOST_KEPT_ROWS and codes.n_bytes <= _MOST_KEPT_BYTES
+    return is_within and codes.n_bytes <= free_memory() / 2
+
+
+def _opened(features: Images, transformer: Any, keep: bool) -> _Archive:
+    store, encoder = encoded(features, transformer)
+    is_local = not current_client()
+    is_kept = keep and is_local and transformer is None and bool(as_paths(features))
+    if is_kept and (known := _kept.get(store.array.data.name)):
+        return replace(known, store=store)
+    if is_kept or not keep:
+        _kept.clear()
+    codes = Codes.of(store, encoder.is_histogram)
+    is_held = is_local and (codes.n_bytes <= _SMALL_BYTES or (is_kept and _fits_in_memory(codes)))
+    archive = _Archive(store, encoder, codes.in_memory() if is_held else codes, Names(store))
+    if is_kept and is_held:
+        _kept[store.array.data.name] = archive
+    return archive
+
+
+class _Examples(NamedTuple):
+    codes: Array
+    files: Array
+    paths: Array
+
+
+def _stored_examples(archive: _Archive, names: list[str], rows: Array) -> _Examples:
+    store = archive.store
+    table = np.vstack(list(row_batches(store.array.data[rows], "Reading")))
+    block = archive.codes.space.encode(0, table)
+    for at in np.setdiff1d(np.arange(len(rows)), block.rows):
+        raise InputError(f"{names[at]} could not be encoded, so {store.source} has nothing for it.")
+    files = column(store, "file", rows)
+    return _Examples(block.codes, files, store.paths(files))
+
+
+def _new_examples(archive: _Archive, query: Images) -> _Examples:
+    encoder = archive.encoder
+    if type(encoder) is GivenEmbeddings:
+        table = stored_rows(query)
+        if table is None or table.array.shape[1] != encoder.n_features:
+            unknown = f" It has no {few(as_paths(query), 3)}." * bool(as_paths(query) and not table)
+            raise InputError(
+                f"{archive.store.source} holds embeddings, so a query is a name in it, or rows of "
+                f"{encoder.n_features:,} features that were embedded in the same way.{unknown}"
+            )
     asked = as_image_rows(query)
-    if not takes_images and (
-        not isinstance(asked, Descriptors) or asked.array.shape[1] != encoder.n_features
-    ):
+    described = describe(asked, encoder)
+    batches = row_batches(described.data, "Encoding")
+    codes = np.vstack([archive.codes.space.encode(0, rows).codes for rows in batches])
+    if len(codes) < len(described):
+        raise InputError("The query has values that are too large to compare.")
+    files = image_coordinate(described, "file")
+    return _Examples(codes, files, asked.paths(files) if isinstance(asked, Descriptors) else files)
+
+
+def _examples(archive: _Archive, query: Images) -> _Examples:
+    """The codes of a query, in order. A path that is no file here may be a name in the store."""
+    takes_images, paths = type(archive.encoder) is not GivenEmbeddings, as_paths(query)
+    rows = archive.names.rows_of([x for x in paths if not (takes_images and locate(x).exists())])
+    if not rows:
+        return _new_examples(archive, query)
+    parts = []
+    for is_stored, run in itertools.groupby(paths, rows.__contains__):
+        names = list(run)
+        if is_stored:
+            parts.append(_stored_examples(archive, names, np.array([rows[x] for x in names])))
+        else:
+            parts.append(_new_examples(archive, names))
+    return _Examples(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _require_sound(like: _Examples, unlike: _Examples, is_one_query: bool, top: int) -> None:
+    if is_one_query and (count := len(like.codes) + len(unlike.codes)) > MAX_EXAMPLES:
         raise InputError(
-            f"{store.source} holds embeddings, so a query is a name in it, or rows of "
-            f"{encoder.n_features:,} features that were embedded in the same way."
+            f"A query takes up to {MAX_EXAMPLES:,} examples, not {count:,}. Give fewer, or train "
+            "a model on them."
         )
-    return describe(asked, encoder)
+    if not is_one_query and len(like.codes) * top > MAX_HITS:
+        raise InputError(f"A search gives up to {MAX_HITS:,} hits. Lower `top`, or ask in parts.")
+    refused = set(map(bytes, unlike.codes))
+    for code, file in zip(like.codes, like.files, strict=True):
+        if refused and bytes(code) in refused:
+            raise InputError(f"{file} is both an example and a counter-example. Leave one out.")
 
 
-@guards_inputs()
+def _labelled(ranking: Ranking, store: Descriptors, queries: _Examples) -> xr.DataArray:
+    at, rows = pd.factorize(ranking.rows.ravel(), sort=True)
+    at, files, dims = at.reshape(ranking.rows.shape), column(store, "file", rows), ("query", "rank")
+    coords = {
+        "row": (dims, ranking.rows),
+        "cosine": (dims, ranking.cosines),
+        "file": (dims, files[at]),
+        "path": (dims, store.paths(files)[at]),
+        "label": (dims, column(store, "label", rows)[at]),
+        "query": ("query", queries.files[: len(at)]),
+        "query_path": ("query", queries.paths[: len(at)]),
+    }
+    return xr.DataArray(ranking.similarities, coords, dims, "similarity")
+
+
+def _hit_columns(found: xr.DataArray) -> Columns:
+    """A row for each hit."""
+    n_queries, n_ranks = found.shape
+    columns = {"query": np.repeat(found["query"].values, n_ranks)} if n_queries > 1 else {}
+    columns["rank"] = np.tile(np.arange(1, n_ranks + 1), n_queries)
+    columns["similarity"] = found.values.ravel().astype(float).round(4)
+    columns["cosine"] = found["cosine"].values.ravel().astype(float).round(4)
+    labels = found["label"].values.ravel().astype(object)
+    if np.any(labels != NO_CLASS):
+        columns["label"] = labels.astype(str).astype(object)
+    return columns
+
+
+@guards_inputs("path")
 def search(
-    features: Images, query: Images, top: int = 10, *, transformer: Any = None
+    features: Images,
+    query: Images,
+    top: int = 10,
+    *,
+    unlike: "Images | None" = None,
+    together: bool | None = None,
+    diffusion: bool = True,
+    transformer: Any = None,
+    path: "PathLike | None" = None,
+    overwrite: bool = False,
+    keep: bool = True,
 ) -> xr.DataArray:
-    """The cosine `similarity (query, rank)` of the nearest images, with their `file` and `row`.
+    """The `similarity (query, rank)` of the images most like each query, best first.
 
-    `file` is the name in the store, and `path` is where to read it from any working folder.
+    Its coordinates give each hit's `row`, `file`, `label` and plain `cosine` to the query. `file`
+    is the name in the store, and `path` is where to read it from any working folder.
 
     Parameters
     ----------
     features : a feature store, or anyone's (image, feature) embeddings as an array or zarr store.
-    query : rows of the same features, or a name in the store; or images, if the store has its
+    query : rows of the same features, or names in the store; or images, if the store has its
         codebook or there is a `transformer`.
     top : how many images to find for each query.
+    unlike : counter-examples, in any form that `query` takes.
+    together : whether the images of `query` are examples of one thing, and so make one query.
+        By default each is a query of its own, unless there is `unlike`.
+    diffusion : whether the ranking follows the archive's neighbourhoods. Without it, `similarity`
+        is the cosine.
     transformer : with this, `features` is images. They and the query are encoded by it, as by the
         `features` of a `SceneClassifier`.
+    path : a .csv, .gpkg or .parquet, to write the hits to with their footprints.
+    keep : whether to hold a store that is given by its path in memory, in up to 2 GiB, for the
+        next search. False also lets go of the store that is held.
     """
     require_integer("top", top, 1, MAX_TOP)
-    store, encoder = _encoded(features, transformer)
-    note_listing(lambda: store.paths(store.files))  # which a sheet of the results draws
-    is_histogram, wanted = encoder.is_histogram, _query_descriptors(store, encoder, query)
-    if store.array.nbytes <= _SMALL_BYTES:
-        data = persist_array(store.array.data, "Reading")
-        store = replace(store, array=store.array.copy(deep=False, data=data))
-    centre = _centre(store, is_histogram)
-    queries = _mapped(np.vstack(list(row_batches(wanted.data, "Encoding"))), is_histogram) - centre
-    queries /= _lengths(queries)[:, None]
-
-    blocks = for_row_blocks(_nearest, store.array.data, centre, queries, is_histogram, top)
-    found = compute_blocks(blocks, "Searching")
-    firsts = np.cumsum([0, *store.array.data.chunks[0][:-1]])
-    cosines = np.hstack([x[0] for x in found])
-    rows = np.hstack([x[1].astype(np.int64) + n for x, n in zip(found, firsts, strict=True)])
-    best = np.argsort(-cosines, axis=1, kind="stable")[:, : min(top, np.isfinite(cosines[0]).sum())]
-    rows, dims = np.take_along_axis(rows, best, 1), ("query", "rank")
-    coords = {
-        "row": (dims, rows),
-        "file": (dims, store.files[rows]),
-        "path": (dims, store.paths(store.files[rows])),
-        "label": (dims, store.labels[rows]),
-        "query": ("query", image_coordinate(wanted, "file")),
-        "query_path": (
-            "query",
-            image_coordinate(wanted, "path" if "path" in wanted.coords else "file"),
-        ),
-    }
-    return xr.DataArray(np.take_along_axis(cosines, best, 1), coords, dims, "similarity")
+    if isinstance(unlike, list | tuple) and not unlike:
+        unlike = None
+    if unlike is not None and together is False:
+        raise InputError("Counter-examples belong to one query. Leave out `together=False`.")
+    with table_output(path, overwrite, places=True) as save:
+        archive = _opened(features, transformer, keep)
+        store, like = archive.store, _examples(archive, query)
+        others = _Examples(*(x[:0] for x in like)) if unlike is None else _examples(archive, unlike)
+        is_joint = unlike is not None or bool(together and len(like.codes) > 1)
+        _require_sound(like, others, is_joint, min(top, len(store)))
+        if is_joint:
+            ranking = rank_together(archive.codes, like.codes, others.codes, top, diffusion)
+        else:
+            ranking = rank_separately(archive.codes, like.codes, top, diffusion)
+        if not ranking.rows.size:
+            raise InputError(f"Every row of {store.source} has NaN, or is a counter-example.")
+        found = _labelled(ranking, store, like)
+        if is_joint:
+            found.attrs = {"like": like.paths.tolist(), "unlike": others.paths.tolist()}
+        save(store, ranking.rows.ravel(), _hit_columns(found) if path else {})
+    note_listing(lambda: store.paths(store.files))  # which a sheet of the results must not replace
+    return found

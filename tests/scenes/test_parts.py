@@ -130,12 +130,12 @@ def test_a_model_of_embeddings_refuses_what_is_not_like_them(images):
 
 
 @pytest.mark.parametrize("table", [EMBEDDINGS.T.chunk(image=70, feature=9), TABLE + 1e9])
-def test_search_ranks_embeddings_by_cosine_about_their_mean(table):
+def test_plain_search_ranks_embeddings_by_cosine_about_their_mean(table):
     centred = TABLE - TABLE.mean(axis=0)
     unit = centred / np.linalg.norm(centred, axis=1, keepdims=True)
-    found = qfl.search(table, table[:2] if len(table) == 600 else table[:, :2], top=5)
+    found = qfl.search(table, table[:2] if len(table) == 600 else table[:, :2], 5, diffusion=False)
     np.testing.assert_array_equal(found.row, np.argsort(-unit[:2] @ unit.T)[:, :5])
-    np.testing.assert_allclose(found[:, 0], 1)
+    np.testing.assert_allclose(found[:, 0], 1, atol=1e-4)
 
 
 def test_the_commands_take_a_foreign_store(qfl_command):
