@@ -150,3 +150,31 @@ def test_one_setting_makes_the_requester_pay(url, web_server, monkeypatch, setti
     monkeypatch.setitem(fsspec.config.conf, "s3", options)
     path = write_tiff(Path("a.tif"), CUBE).absolute()
     np.testing.assert_array_equal(pixels_of(f"s3://payer{path}"), CUBE)
+
+
+def test_an_archive_of_signed_images_keeps_no_secret_and_is_not_redone(
+    url, qfl_command, own_folder, classifier
+):
+    classifier.save("model")
+    names = [f"images/rows/rows{number}.tif" for number in range(4)]
+
+    def list_images(signature):
+        Path("list.csv").write_text(
+            "\n".join(["file", *(url(x, "signed", signature) for x in names)])
+        )
+
+    list_images("first/SECRET%2B")
+    commands = [
+        "predict model list.csv -o out/labels.csv",
+        f"predict model {url(names[0], 'signed')} -o out/one.csv",
+        "ingest list.csv -o out/images.zarr",
+        "scenes encode model list.csv -o out/features.zarr",
+        f"scenes search out/features.zarr {url(names[0], 'signed')} --json out/hits.json",
+    ]
+    assert "SECRET" not in "".join(text for command in commands for text in qfl_command(command))
+    assert [name for name, x in contents_of(Path("out")).items() if b"SECRET" in x] == []
+    for store in "out/images.zarr", "out/features.zarr":  # whose text is compressed
+        files = xr.open_zarr(store, consolidated=False)["file"].values.tolist()
+        assert files == [shown(url(name, "signed")) for name in names]
+    list_images("again/SECRET%2B")
+    assert qfl.predict("model", "list.csv", "out/labels.csv", update=True).finished

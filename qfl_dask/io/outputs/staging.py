@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from qfl_dask.errors import AlreadyFinished, InputError, ReadError
-from qfl_dask.inputs import first_input, guards_inputs, unnoted
+from qfl_dask.inputs import first_input, unnoted
 from qfl_dask.io.outputs.claims import Claim
 from qfl_dask.io.outputs.publishing import publish_files, publish_store, successor_of
 from qfl_dask.io.outputs.receipts import STORE, Facts, Receipt, seal
@@ -96,16 +96,6 @@ def require_no_input(*outputs: Location) -> None:
             raise InputError(f"{found} is also an input, so it stays. Choose another name.")
         if store := first_input(x for x in output.absolute().parents[:2] if is_zarr(x)):
             raise InputError(f"{output} is part of the input {store}. Choose another name.")
-
-
-class Inputs:
-    """The files that a job reads, and so must not write."""
-
-    def __init__(self, paths: Iterable[str]) -> None:
-        self.paths = list(paths)
-
-    def require_apart(self, *outputs: Location) -> None:
-        guards_inputs("outputs")(lambda _, outputs: require_no_input(*outputs))(self.paths, outputs)
 
 
 @dataclass
