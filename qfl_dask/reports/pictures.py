@@ -33,6 +33,7 @@ from qfl_dask.reports.views import colour_view, short_name, thinned, thinning, t
 __all__ = ["basis", "confidence", "confusion", "filters", "imagery", "maps", "similar", "words"]
 
 _MOST_WORDS, _MOST_CLASSES, _MOST_IMAGES, _ACROSS, _LONGEST_NAME = 100, 60, 120, 4, 36
+_MOST_EXAMPLES = 12  # of a search, and as many counter-examples
 _SPARSE, _DOTS = 0.005, 120  # labels rarer than this become dots, of which so many fit a side
 
 Bands: TypeAlias = Sequence[int | str] | None
@@ -240,8 +241,11 @@ def sheet(images: Sequence[tuple[Array | None, Sequence[object]]], marked: bool 
 def similar(found: xr.DataArray) -> Picture:
     """A query and the images most like it, from what `search` gives for one query."""
     found = found[0] if found.ndim == 2 else found
-    files = [found["query_path"].item(), *found.path.values[:_MOST_IMAGES]]
-    titles = ["Query", *(f"{rank}: {x:.3f}" for rank, x in enumerate(found.values, 1))]
+    like = found.attrs.get("like", [found["query_path"].item()])[:_MOST_EXAMPLES]
+    unlike = found.attrs.get("unlike", [])[:_MOST_EXAMPLES]
+    files = [*like, *unlike, *found.path.values[:_MOST_IMAGES]]
+    titles = ["Query"] * len(like) + ["Unlike"] * len(unlike)
+    titles += [f"{rank}: {x:.3f}" for rank, x in enumerate(found.values, 1)]
     each = zip(files, titles, strict=False)
     return sheet([(thumbnail(file), [title, short_name(file)]) for file, title in each])
 
