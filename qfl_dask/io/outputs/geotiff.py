@@ -18,6 +18,7 @@ from rasterio.io import DatasetWriter
 from qfl_dask.io.classes import UNCLASSIFIED
 from qfl_dask.io.colours import colours_of
 from qfl_dask.io.gdal import environment, read_with
+from qfl_dask.io.outputs.overviews import DRAFT, add_overviews
 from qfl_dask.io.outputs.receipts import Carrier, Facts, Receipt
 from qfl_dask.io.rasters.gdal_rasters import CLASS_TAG, RECEIPT_TAG
 from qfl_dask.io.rasters.grids import Grid
@@ -83,7 +84,7 @@ def _write_categories(layer: xr.DataArray, path: Path) -> None:
 def _assemble(layer: xr.DataArray, read: Callable[..., Array], path: Path, receipt: Receipt) -> int:
     count, height, width = (1, *layer.shape)[-3:]
     profile: dict[str, Any] = {"height": height, "width": width, "count": count}
-    profile |= {"tiled": True, "compress": "zstd", "zstd_level": 1, "bigtiff": "if_safer"}
+    profile |= DRAFT
     if grid := Grid.of(layer):
         profile |= {"crs": grid.crs, "transform": grid.transform}
     is_float, draft, total = layer.dtype.kind == "f", path.with_name(f".{path.name}"), 0
@@ -100,8 +101,10 @@ def _assemble(layer: xr.DataArray, read: Callable[..., Array], path: Path, recei
     options = {"compress": "deflate", "blocksize": TILE_SIZE, "bigtiff": "if_safer"}
     options |= {"num_threads": "all_cpus"} if height * width > _MANY_PIXELS else {}
     resampling = "mode" if layer.name == "map" else "average"  # a mean of classes is no class
+    overviews = add_overviews(draft) if layer.name == "map" and not is_float else []
     rasterio.shutil.copy(draft, path, "COG", overview_resampling=resampling, **options)
-    draft.unlink()
+    for file in draft, *overviews:
+        file.unlink()
     return total
 
 

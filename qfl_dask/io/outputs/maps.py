@@ -10,7 +10,6 @@ import numpy as np
 import xarray as xr
 
 from qfl_dask.errors import InputError
-from qfl_dask.inputs import guards_inputs
 from qfl_dask.io.classes import UNCLASSIFIED
 from qfl_dask.io.outputs.gdal_zarr import finish_for_gdal, flag_meanings
 from qfl_dask.io.outputs.geotiff import TIFF, write_cog
@@ -23,7 +22,7 @@ from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.opening import identity_of
 from qfl_dask.io.rasters.reshaping import rechunk
 from qfl_dask.io.rasters.spectra import GIVEN_SCALE
-from qfl_dask.io.rasters.values import nodata_of
+from qfl_dask.io.rasters.values import STORED_NODATA, nodata_of, stored_dtype, with_marker
 from qfl_dask.io.stores import (
     StoreType,
     ZarrFormat,
@@ -35,10 +34,11 @@ from qfl_dask.io.stores import (
 )
 from qfl_dask.jobs.inputs import in_tiles
 from qfl_dask.jobs.tiling import TILE_SIZE
-from qfl_dask.locations import Location, PathLike, absolute, suffix_of
+from qfl_dask.locations import Location, absolute, suffix_of
 
 MAP_SUFFIXES = (".tif", ".tiff", ".zarr")
 _USUAL_EXTRAS = ("confidence", "probability")  # which older receipts do not list
+_FEW_BYTES = 16  # a pixel
 
 Layers = Mapping[str, xr.DataArray]
 
@@ -66,10 +66,10 @@ class Origin:
         return Plan(store_type, self.facts, "blocks", is_input_same=self.is_input_same)
 
 
-def _chunks(layer: xr.DataArray, layers: Layers) -> tuple[int, ...]:
-    """A layer's chunks in a store: tiles, or the first layer's blocks if smaller and square."""
+def _chunks(layer: xr.DataArray, layers: Layers, largest: int = TILE_SIZE) -> tuple[int, ...]:
+    """A layer's chunks in a store: the first layer's blocks if small and square, else tiles."""
     sizes = next(iter(layers.values())).data.chunksize[-2:]
-    side = min(max(sizes), TILE_SIZE)
+    side = min(max(sizes), largest)
     side = side if min(sizes) >= min(side, *layer.shape[-2:]) else TILE_SIZE
     return (*layer.shape[:-2], *(min(length, side) for length in layer.shape[-2:]))
 
@@ -116,10 +116,13 @@ def layer_files(path: Location, layers: Iterable[str]) -> list[Location]:
 def _write_tiffs(job: Job, layers: Layers) -> Location:
     """Returns the store of their blocks, which lasts as long as the job."""
     store = job.scratch.folder / "blocks"
+    # Each chunk has a cost of its own, which large blocks of a few planes need not pay 16 times.
+    is_light = sum(x.nbytes for x in layers.values()) <= _FEW_BYTES * layers["map"].size
+    largest = 4 * TILE_SIZE if is_light else TILE_SIZE
     with new_store(store, "map") as (group, record):
         record["plan"] = 0  # finished blocks outlive a failure to put them together
         for name, layer in layers.items():
-            create_array(group, name, layer, _chunks(layer, layers))
+            create_array(group, name, layer, _chunks(layer, layers, largest))
         write_blocks(store, {name: x.data for name, x in layers.items()}, job.scratch, "Mapping")
     job.claim.require()
     receipt = Receipt(job.facts, layers=list(layers)[1:] or None)
@@ -171,6 +174,12 @@ def _tiff_plan(output: Output, layers: Layers, plan: Plan) -> Plan:
     return replace(plan, store_type=None, receipt=receipt, companions=companions)
 
 
+def _as_before_opening(plane: xr.DataArray) -> xr.DataArray:
+    """A plane that `open_raster` shows with NaN for nodata, in its own type and with its marker."""
+    marker = plane.encoding[STORED_NODATA]
+    return with_marker(plane, plane.chunk().fillna(marker).data.astype(stored_dtype(plane)), marker)
+
+
 def _as_layers(result: xr.DataArray | xr.Dataset) -> Layers:
     extras = [name for name in result if name != "map"] if isinstance(result, xr.Dataset) else []
     if isinstance(result, xr.Dataset) and "map" not in result:
@@ -182,10 +191,16 @@ def _as_layers(result: xr.DataArray | xr.Dataset) -> Layers:
         classes = xr.DataArray(classes, dims=("y", "x"))
     if classes.dtype == bool:  # a comparison has kept the attributes of the map that it came from
         classes = classes.astype("uint8").drop_attrs(deep=False)
+    if classes.dtype.kind == "f" and STORED_NODATA in classes.encoding:
+        classes = _as_before_opening(classes)
     names = {int(number): x for number, x in classes.attrs.get("class_names", {}).items()}
     classes = classes.assign_attrs(class_names=names)
-    if "flag_values" in classes.attrs and "classes" not in classes.attrs:
-        classes.attrs["classes"] = list(map(int, classes.attrs["flag_values"]))
+    # A map that was read from a file lists its classes only in its legend.
+    listed = (classes.attrs.get(key, ()) for key in ("flag_values", "class_names", "class_colours"))
+    doubts = [number for number, name in names.items() if name == UNCLASSIFIED]
+    if "classes" not in classes.attrs and (ids := {int(x) for some in listed for x in some}):
+        classes.attrs["classes"] = sorted(ids - set(doubts))
+        classes.attrs |= {UNCLASSIFIED: doubts[0]} if doubts else {}
     layers = {"map": with_usual_names(classes, "The map", Wanted(2)).transpose("y", "x")}
     if layers["map"].chunks is None:
         layers["map"] = layers["map"].chunk(TILE_SIZE)
@@ -203,7 +218,7 @@ def _as_layers(result: xr.DataArray | xr.Dataset) -> Layers:
 def write_map_from(
     result: xr.DataArray | xr.Dataset, output: Output, zarr_format: ZarrFormat, origin: Origin
 ) -> float | None:
-    """Write a map as `write_map` does. If `origin` has facts, the job resumes.
+    """Write a map and its other layers as rasters. If `origin` has facts, the job resumes.
 
     Returns the share of its data that is unclassified, if it has a value for that.
     """
@@ -216,25 +231,6 @@ def write_map_from(
             return _unclassified_share(job.target, layers["map"])
     with writing(output, _tiff_plan(output, layers, origin.plan("map"))) as job:
         return _unclassified_share(_write_tiffs(job, layers), layers["map"])
-
-
-@guards_inputs("path")
-def write_map(
-    classes: xr.DataArray | xr.Dataset,
-    path: PathLike,
-    *,
-    overwrite: bool = False,
-    zarr_format: ZarrFormat = 3,
-    scratch: "PathLike | None" = None,
-) -> None:
-    """Compute a (y, x) map block by block into `.tif` or `.zarr`, with its CRS, nodata and legend.
-
-    A dataset, as from `classify`, also writes its other layers: into the same store, or beside
-    `NAME.tif` as `NAME.confidence.tif` and so on. `scratch` is a folder or URL that all workers can
-    write to, if that of `path` is not.
-    """
-    output = Output.at(path, overwrite, scratch=scratch)
-    write_map_from(classes, output, zarr_format, Origin())
 
 
 def ingest_raster(cube: xr.DataArray, output: Output, origin: Origin) -> None:
