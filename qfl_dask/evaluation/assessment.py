@@ -1,85 +1,85 @@
-"""A finished map against independent labels: its accuracy, and the area of each class."""
+"""Finished maps against independent labels: their accuracy, and the area of each class."""
 
 from collections import Counter
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-import pyproj
+import pandas as pd
 import xarray as xr
 from dask.task_spec import Task
 
-from qfl_dask.errors import MAX_CLASSES, InputError, few
+from qfl_dask.errors import InputError, few
 from qfl_dask.evaluation.metrics import confusion_matrix, summarise
-from qfl_dask.features.cube import Cube, TilePlanes, gather
-from qfl_dask.features.validity import is_data
+from qfl_dask.evaluation.stratified import Strata, adjusted
 from qfl_dask.io.classes import has_class_names, spelling_key
-from qfl_dask.io.rasters.grids import Grid
-from qfl_dask.jobs.runner import compute_blocks
-from qfl_dask.jobs.tiling import Tile
+from qfl_dask.io.labels.layers import DISPUTED, PIXEL_CAUSES
+from qfl_dask.jobs.runner import compute_tasks
 from qfl_dask.kernels import Array
-from qfl_dask.pixels.label_sample import Pixels, read_all_labels
+from qfl_dask.maps.class_maps import ClassMap
+from qfl_dask.maps.counting import class_areas, without_overlaps
+from qfl_dask.maps.sampling import recognise
+from qfl_dask.pixels.label_sample import Pixels, read_every_label
 
-_Z = 1.96  # for 95% intervals
-
-
-def _row_areas(grid: Grid | None, height: int) -> tuple[Array, str]:
-    """The area of one pixel in each row, and its unit. Square degrees become square metres."""
-    if grid is None or not grid.crs:
-        return np.full(
-            height, abs(grid.transform.determinant) if grid else 1.0
-        ), "map units²" if grid else "pixels"
-    if not grid.crs.is_geographic:
-        return np.full(height, abs(grid.transform.determinant)), f"{grid.crs.linear_units}²"
-    ellipsoid = pyproj.CRS(grid.crs.to_wkt()).get_geod()
-    assert ellipsoid is not None
-    middle = (grid.transform @ (grid.width / 2, 0.5))[1]
-    latitudes = np.radians(middle + grid.transform.e * np.arange(height))
-    curvature = (1 - ellipsoid.es * np.sin(latitudes) ** 2) ** 2
-    per_radian = ellipsoid.b**2 * np.cos(latitudes) / curvature
-    return per_radian * abs(grid.transform.determinant) * np.radians(1) ** 2, "metre²"
+_OWN_NUMBERS = 2**62  # from here on, for the labels' classes that a map lacks
+_SAME_GROUND = 0.02  # a sample checks a map whose area is within this share of its own
 
 
-def _areas_in(block: Array, nodata: float | None, row_areas: Array, source: str) -> Counter[int]:
-    known = is_data(block[0], nodata)
-    ids, indices = np.unique(block[0][known], return_inverse=True)
-    if np.any(ids % 1) or len(ids) > MAX_CLASSES:
-        raise InputError(f"{source} does not hold class numbers. Is it the map?")
-    areas = np.bincount(indices, np.broadcast_to(row_areas[:, None], known.shape)[known])
-    return Counter(dict(zip(map(int, ids), areas.tolist(), strict=True)))
-
-
-def _class_areas(cube: Cube, row_areas: Array) -> Counter[int]:
-    def task(tile: Tile) -> Task:
-        rows = row_areas[slice(*tile.y)]
-        return Task(None, _areas_in, cube.read(tile), cube.nodata, rows, cube.source)
-
-    areas = cube.blocks(f"areas-{cube.token}-{row_areas[0].hex()}", TilePlanes(task, [cube.data]))
-    return sum(compute_blocks(areas, "Measuring areas"), Counter())
+class Assessment(NamedTuple):
+    figures: dict[str, Any]  # as JSON
+    tested: pd.DataFrame  # a row a label: `map`, `y`, `x`, `shape`, and its `truth` and `answer`
 
 
 def in_map_numbers(
     classes: Array, labels: xr.DataArray, names: dict[int, str], source: str
 ) -> Array:
-    """Classes with names are matched by name. One that the map lacks gets a number of its own."""
-    theirs = labels.attrs.get("class_names", {})
-    has_names = has_class_names(names)
-    if labels.attrs.get("numbered_by_name") and not has_names:
+    """Classes with names are matched by name, and others by number.
+
+    A name that the map lacks is added to `names`, with a number of its own.
+    """
+    theirs, has_names = labels.attrs.get("class_names", {}), has_class_names(names)
+    if labels.attrs.get("numbered_by_name") and not (labels.attrs.get("has_codes") or has_names):
         raise InputError(
             f"{labels.encoding['source']} names its classes, but {source} only numbers "
             "them. Give `field` a column of those numbers."
         )
     distinct, indices = np.unique(classes, return_inverse=True)
-    if not has_names or not set(distinct.tolist()) <= set(theirs):
+    if not has_names or theirs.keys().isdisjoint(distinct.tolist()):
         return classes
-    numbers = {spelling_key(name): number for number, name in names.items()}
+    numbers = {str(x): x for x in names} | {spelling_key(name): x for x, name in names.items()}
     if numbers.keys().isdisjoint(map(spelling_key, theirs.values())):
         raise InputError(
             f"{source} has the classes {few(names.values())}, but the labels have "
             f"{few(theirs.values())}."
         )
-    for name in (theirs[number] for number in distinct.tolist()):
-        names.setdefault(numbers.setdefault(spelling_key(name), max(2**62, *names) + 1), name)
-    return np.array([numbers[spelling_key(theirs[x])] for x in distinct.tolist()])[indices]
+
+    def number_of(name: str) -> int:
+        number = numbers.setdefault(spelling_key(name), max(_OWN_NUMBERS, *names) + 1)
+        names.setdefault(number, name)
+        return number
+
+    return np.array([number_of(theirs[x]) if x in theirs else x for x in distinct.tolist()])[
+        indices
+    ]
+
+
+def _one_legend(maps: Sequence[ClassMap]) -> dict[int, str]:
+    """The names of the classes of maps that are assessed together, which must agree."""
+    names: dict[int, str] = {}
+    for mapped in maps:
+        if mapped.areas.unit != maps[0].areas.unit:
+            raise InputError(f"Only one of {maps[0].source} and {mapped.source} has a CRS.")
+        known = {code: spelling_key(name) for code, name in names.items()}
+        taken = set(known.values())
+        for code, name in mapped.names.items():
+            key = spelling_key(name)
+            if known[code] != key if code in known else key in taken:
+                raise InputError(
+                    f"{mapped.source} gives {name} the code {code}, unlike the maps before it. "
+                    "Maps that are assessed together need one legend."
+                )
+        names |= mapped.names
+    return names
 
 
 def _are_as_opened(points: Array, pixels: Pixels) -> bool:
@@ -89,60 +89,120 @@ def _are_as_opened(points: Array, pixels: Pixels) -> bool:
     return np.array_equal(distinct[counts[place] == 1], np.column_stack(pixels[:3]))
 
 
-def adjusted_areas(counts: Array, areas: Array, classes: Array) -> dict[str, Any]:
-    """The stratified estimator of Olofsson and others (2014), from counts (true, mapped).
+def _labelled(layers: Sequence[xr.DataArray]) -> tuple[list[pd.DataFrame], Counter[str]]:
+    """For each layer, a row a point, or else a labelled pixel; and what is left out, by cause."""
+    every, tables = read_every_label(layers), []
+    left_out = Counter(every.left_out)
+    for labels, pixels in zip(layers, every.pixels, strict=True):
+        tags = ""
+        if "points" in labels.attrs and _are_as_opened(labels.attrs["points"], pixels):
+            y, x, classes = labels.attrs["points"].T  # each counts, even where two disagree
+            left_out[PIXEL_CAUSES[DISPUTED]] -= len(np.unique([y, x], axis=1).T) - len(pixels.y)
+            pixels, tags = Pixels(y, x, classes, 0 * y), labels.attrs.get("point_samples", "")
+        columns = {"y": pixels.y, "x": pixels.x, "truth": pixels.classes, "shape": pixels.shapes}
+        tables.append(pd.DataFrame(columns | {"tag": tags}))
+    return tables, left_out
 
-    It suits a simple random or systematic sample, or one stratified by the map's classes.
+
+def _pick(block: Array, y: Array, x: Array) -> Array:
+    return np.asarray(block[y, x])
+
+
+def _codes_at(mapped: ClassMap, y: Array, x: Array) -> Array:
+    """What a map holds at some pixels."""
+    side, codes = mapped.tiling.size, np.empty(len(y), np.int64)
+    groups = pd.Series(y).groupby(y // side * mapped.tiling.n_columns + x // side).indices
+    tasks = [
+        Task(None, _pick, mapped.read(mapped.tiling[int(tile)]), y[rows] % side, x[rows] % side)
+        for tile, rows in groups.items()
+    ]
+    found = compute_tasks(tasks, [mapped.plane], "Reading the map") if tasks else []
+    for rows, values in zip(groups.values(), found, strict=True):
+        codes[rows] = values
+    return codes
+
+
+def _answered(
+    examples: Sequence[tuple[ClassMap, xr.DataArray]],
+    alone: Sequence[ClassMap],
+    names: dict[int, str],
+) -> tuple[pd.DataFrame, Counter[str]]:
+    """Each label with the map's `answer`, and whether it `has_data`; and the labels left out.
+
+    `alone` is each map without the ground of those before it. Shared labels count there once.
     """
-    sizes, is_mapped = counts.sum(axis=0), areas > 0
-    if len(sparse := classes[is_mapped & (sizes < 2)]):
+    (tables, left_out), sources = _labelled([labels for _, labels in examples]), set()
+    for number, (mapped, labels) in enumerate(examples):
+        table = tables[number]
+        y, x, source = table["y"].to_numpy(), table["x"].to_numpy(), labels.encoding["source"]
+        table["truth"] = in_map_numbers(table["truth"].to_numpy(), labels, names, mapped.source)
+        table["map"], table["answer"] = number, _codes_at(mapped, y, x)
+        table["has_data"] = table["answer"] != mapped.nodata
+        if source in sources and alone[number] is not mapped:
+            is_own = _codes_at(alone[number], y, x) != alone[number].nodata
+            tables[number] = table[is_own | ~table["has_data"]]
+        sources.add(source)
+        left_out["pixel(s) that are nodata in the map"] += int(np.sum(~table["has_data"]))
+    return pd.concat(tables, ignore_index=True), +left_out
+
+
+def _from_own_sample(
+    table: pd.DataFrame, area: float, source: str
+) -> tuple[Strata, pd.DataFrame] | None:
+    """The strata and the points of a sample from `qfl.sample`, if the labels hold one."""
+    # A point may lie on one map's nodata, and on the data of the next.
+    is_elsewhere = table["tag"].isin(table["tag"][table["has_data"]]) | table["tag"].duplicated()
+    points = table[table["has_data"] | ~is_elsewhere]
+    if (sample := recognise(points["tag"].tolist(), source)) is None:
+        return None
+    if abs((ratio := area / sample.design.areas.sum()) - 1) > _SAME_GROUND:
         raise InputError(
-            f"Error-adjusted areas need two samples in each mapped class: {few(sparse)}."
+            f"{source} is a sample of other ground: the map has data for {ratio:.3g} times as "
+            "much. Draw a sample from this map."
         )
-    proportions, areas = counts[:, is_mapped] / sizes[is_mapped], areas[is_mapped]
-    variances = areas**2 * proportions * (1 - proportions) / (sizes[is_mapped] - 1)
-    estimates, margins = proportions @ areas, _Z * np.sqrt(variances.sum(axis=1))
-    right = proportions[is_mapped].diagonal() @ areas / areas.sum()
-    margin = _Z * np.sqrt(variances[is_mapped].trace()) / areas.sum()
-    each = zip(classes.tolist(), estimates.tolist(), margins.tolist(), strict=True)
-    return {
-        "overall_accuracy": {"estimate": right, "margin": margin},
-        "areas": {str(name): {"estimate": x, "margin": y} for name, x, y in each},
-    }
+    return Strata.of_sample(sample, source), points.iloc[sample.rows]
+
+
+def _indices(table: pd.DataFrame, codes: Array) -> tuple[Array, Array]:
+    """Each label's true and mapped class, as indices in `codes`; −1 where the map has no data."""
+    truth, answers = (codes.searchsorted(table[name]) for name in ("truth", "answer"))
+    return np.where(table["has_data"], truth, -1), np.where(table["has_data"], answers, -1)
 
 
 def assess(
-    mapped: xr.DataArray, labels: xr.DataArray, is_probability_sample: bool
-) -> dict[str, Any]:
-    """Accuracy and areas, as JSON. Labels on nodata are left out; 'unclassified' is a miss."""
-    source = mapped.encoding["source"]
-    if len(mapped) != 1:
-        raise InputError(f"{source} has {len(mapped)} bands, but a map is one band of classes.")
-    if is_probability_sample and labels.attrs.get("has_polygons"):
+    examples: Sequence[tuple[ClassMap, xr.DataArray]],
+    others: Sequence[ClassMap] = (),
+    is_probability_sample: bool = False,
+) -> Assessment:
+    """Accuracy and areas of maps, each with its labels. `others` have none, and only add areas.
+
+    Labels on nodata are left out, and 'unclassified' is a miss.
+    """
+    maps, layers = [*(x for x, _ in examples), *others], [labels for _, labels in examples]
+    source, names = layers[0].encoding["source"], _one_legend(maps)
+    if is_probability_sample and any(labels.attrs.get("has_polygons") for labels in layers):
         raise InputError("The pixels of a polygon are no probability sample. Give points.")
-    cube, (pixels, n_disputed) = Cube.of(mapped), read_all_labels(labels)
-    if "points" in labels.attrs and _are_as_opened(labels.attrs["points"], pixels):
-        y, x, ids = labels.attrs["points"].T
-        pixels, n_disputed = Pixels(y, x, ids, ids), 0
-    row_areas, unit = _row_areas(Grid.of(mapped), mapped.shape[1])
-    areas = _class_areas(cube, row_areas)
-    wanted = cube, [cube.spectra], pixels.y, pixels.x
-    answers = gather([wanted], "Reading the map")[0][:, 0] if len(pixels.y) else pixels.y
-    if not (known := is_data(answers, cube.nodata)).any():
-        raise InputError(f"{labels.encoding['source']} has no label where {source} has data.")
-    names = {int(number): name for number, name in mapped.attrs.get("class_names", {}).items()}
-    truth = in_map_numbers(pixels.classes[known], labels, names, source)
-    ids = np.union1d(truth, list(areas))
-    indices = np.searchsorted(ids, truth), np.searchsorted(ids, answers[known].astype(np.int64))
-    counts = confusion_matrix(*indices, len(ids))
-    classes = np.array([names.get(x, str(x)) for x in ids.tolist()]) if names else ids
-    sizes = np.array([areas[number] for number in ids.tolist()], float)
-    left_out = {f"feature(s) {k}": n for k, n in labels.attrs.get("features_left_out", {}).items()}
-    left_out |= {"pixel(s) that two classes claim": n_disputed}
-    left_out |= {"pixel(s) that are nodata in the map": int(np.sum(~known))}
-    result = summarise([counts], classes) | {"n_labelled": len(truth), "area_unit": unit}
-    result["areas"] = dict(zip(map(str, classes), sizes.tolist(), strict=True))
-    result["left_out"] = {what: count for what, count in left_out.items() if count}
-    return result | (
-        {"adjusted": adjusted_areas(counts, sizes, classes)} if is_probability_sample else {}
-    )
+    alone = without_overlaps(maps)
+    areas = pd.concat(map(class_areas, alone)).groupby("code")["area"].sum()
+    table, left_out = _answered(examples, alone, names)
+    if not len(tested := table[table["has_data"]]):
+        raise InputError(f"{source} has no label where {maps[0].source} has data.")
+    codes = np.union1d(tested["truth"], areas.index.union(tested["answer"].unique()))
+    classes = np.array([names.get(x, str(x)) for x in codes.tolist()]) if names else codes
+    sizes, (truth, answers) = areas.reindex(codes, fill_value=0).to_numpy(), _indices(tested, codes)
+    figures = summarise([confusion_matrix(truth, answers, len(codes))], classes)
+    figures |= {"n_labelled": len(tested), "area_unit": maps[0].areas.unit}
+    figures["areas"] = dict(zip(map(str, classes), sizes.tolist(), strict=True))
+    figures["left_out"] = dict(left_out)
+    try:
+        sample = _from_own_sample(table, sizes.sum(), source)
+    except InputError as error:
+        if is_probability_sample:
+            raise
+        sample, figures["not_adjusted"] = None, str(error)
+    if not sample and is_probability_sample:
+        sample = Strata.of_classes(answers, sizes, classes), tested
+    if sample:
+        strata, points = sample
+        figures["adjusted"] = adjusted(strata, *_indices(points, codes), classes)
+    return Assessment(figures, tested.assign(truth=classes[truth], answer=classes[answers]))

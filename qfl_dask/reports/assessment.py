@@ -1,49 +1,100 @@
-"""Assessing a finished map into a report."""
+"""Assessing finished maps into a report."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import xarray as xr
 
-from qfl_dask.evaluation.assessment import assess as assess_map
-from qfl_dask.io.labels.opening import examples_identity, open_labels
+from qfl_dask.evaluation.assessment import assess as assess_maps
+from qfl_dask.inputs import guards_inputs
+from qfl_dask.io.labels.opening import Labels, as_examples, examples_identity
 from qfl_dask.io.outputs.staging import facts_of
-from qfl_dask.io.rasters.opening import Raster, open_raster
+from qfl_dask.io.rasters.opening import Raster, identity_of
 from qfl_dask.locations import PathLike
+from qfl_dask.maps.class_maps import ClassMap, open_maps
+from qfl_dask.maps.ground import HECTARE, SQUARE_METRES
+from qfl_dask.maps.sampling import ENOUGH_A_CLASS
 from qfl_dask.reports import accuracy
-from qfl_dask.reports.delivery import deliver
+from qfl_dask.reports.mistakes import Checked, Evaluated, deliver_with_mistakes, mistakes_layer
 from qfl_dask.reports.plates import confusion_plate, titled
-from qfl_dask.reports.report import Plate, Plates, Report
+from qfl_dask.reports.report import Part, Plate, Plates, Report, Table
 
 
-def _assessment_report(
-    mapped: xr.DataArray, labels: xr.DataArray, is_probability_sample: bool
-) -> Report:
-    result = assess_map(mapped, labels, is_probability_sample)
+def _area(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _share(found: Mapping[str, float] | None) -> str:
+    return "{estimate:.1%} ± {margin:.1%}".format(**found) if found else "-"
+
+
+def _area_parts(result: Mapping[str, Any]) -> Iterator[Part]:
+    scale, unit = (
+        (HECTARE, "ha") if result["area_unit"] == SQUARE_METRES else (1, result["area_unit"])
+    )
+    rows = [[name, _area(area / scale)] for name, area in result["areas"].items()]
+    header = ["Class", f"Mapped area, {unit}"]
+    if adjusted := result.get("adjusted"):
+        header += ["Error-adjusted", "Precision by area", "Recall by area"]
+        for row in rows:
+            row.append(" ± ".join(_area(x / scale) for x in adjusted["areas"][row[0]].values()))
+            row += [_share(adjusted[name][row[0]]) for name in ("class_precision", "class_recall")]
+    yield Table("Areas", [header, *rows])
+    if why := result.get("not_adjusted"):
+        yield f"There are no error-adjusted areas. {why}"
+    if not adjusted:
+        return
+    yield (
+        f"Weighted by area, {_share(adjusted['overall_accuracy'])} of the map is right. Each ± is "
+        "a 95% interval. The other tables count points, and a stratified sample biases them."
+    )
+    if any(0 < sum(x) < ENOUGH_A_CLASS for x in zip(*result["confusion_matrix"], strict=True)):
+        yield f"Some mapped classes have under {ENOUGH_A_CLASS} points, so their ± may be low."
+
+
+def _evaluated(
+    examples: Sequence[tuple[ClassMap, xr.DataArray]], others: Sequence[ClassMap], is_random: bool
+) -> Evaluated:
+    (result, tested), first = assess_maps(examples, others, is_random), examples[0][0]
+    n_maps = len(examples) + len(others)
     parts = [
-        f"{result['n_labelled']:,} labelled pixels or points.",
+        f"{result['n_labelled']:,} labelled pixels or points"
+        + f" on {n_maps:,} maps" * (n_maps > 1)
+        + ".",
         *accuracy.accuracy_parts(result),
-        *accuracy.area_parts(result),
+        *_area_parts(result),
         *accuracy.left_out_parts(result["left_out"]),
     ]
 
     def draw() -> Plates:
         from qfl_dask.reports import pictures
 
-        yield "Map", Plate(pictures.maps(mapped), "White is nodata.")
+        caption = "White is nodata." + f" This is the first of {n_maps:,} maps." * (n_maps > 1)
+        yield "Map", Plate(pictures.maps(first.raster), caption)
         yield confusion_plate(result)
 
-    title = titled("Accuracy and areas of a map", mapped.encoding["source"])
-    return Report(title, result, parts, draw, accuracy.headline(result))
+    def mistakes() -> Any:
+        columns = [tested[name].to_numpy() for name in ("map", "y", "x", "truth", "answer")]
+        checked = Checked(*columns)._replace(shapes=tested["shape"].to_numpy())
+        return mistakes_layer(checked, [mapped.raster for mapped, _ in examples])
+
+    title = titled("Accuracy and areas of a map", first.source if n_maps == 1 else "")
+    headline = accuracy.headline(result)
+    if adjusted := result.get("adjusted"):
+        headline = {"Right, by area": _share(adjusted["overall_accuracy"])} | headline
+    return Evaluated(Report(title, result, parts, draw, headline), mistakes)
 
 
+@guards_inputs("json_file", "report", "mistakes")
 def assess(
-    classes: Raster,
-    labels: Raster,
+    classes: "Raster | Sequence[Raster]",
+    labels: "Labels | Sequence[Labels]",
     *,
     field: str | None = None,
     probability_sample: bool = False,
     json_file: "PathLike | None" = None,
     report: "PathLike | None" = None,
+    mistakes: "PathLike | None" = None,
     overwrite: bool = False,
     **label_options: Any,
 ) -> Report:
@@ -51,17 +102,34 @@ def assess(
 
     Parameters
     ----------
+    classes : a map; or several of one legend, as a list or a folder, to score together.
+    labels : as for `PixelClassifier.fit`. Points from `sample` give error-adjusted areas.
     field, label_options : arguments of `open_labels`.
-    probability_sample : the labels are points drawn at random, so areas can be error-adjusted.
+    probability_sample : other points were drawn at random, so areas can be error-adjusted.
     json_file, report : also write the figures, or a page. If those are there from the same inputs,
         nothing is run again.
+    mistakes : also write a GeoPackage with a point for each label that the map gets wrong.
     """
-    mapped = open_raster(classes["map"] if isinstance(classes, xr.Dataset) else classes)
-    opened = open_labels(labels, like=mapped, field=field, **label_options)
-    return deliver(
-        lambda: _assessment_report(mapped, opened, probability_sample),
-        lambda: facts_of(input=examples_identity([(mapped, opened)]), setting=probability_sample),
+    maps = open_maps(classes)
+    found = as_examples(
+        [x.raster for x in maps], labels, keeps_grids=True, field=field, **label_options
+    )
+    reached = {identity_of(cube): opened for cube, opened in found}
+    identities = [identity_of(mapped.raster) for mapped in maps]
+    examples = [
+        (x, reached[key]) for x, key in zip(maps, identities, strict=True) if key in reached
+    ]
+    others = [x for x, key in zip(maps, identities, strict=True) if key not in reached]
+
+    def facts() -> Any:
+        inputs = examples_identity(found), identities, [mapped.names for mapped in maps]
+        return facts_of(input=inputs, setting=probability_sample)
+
+    return deliver_with_mistakes(
+        lambda: _evaluated(examples, others, probability_sample),
+        facts,
         json_file,
         report,
         overwrite,
+        mistakes,
     )

@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import geopandas as gpd
 import numpy as np
 import pyproj
 import pytest
@@ -8,7 +9,8 @@ import shapely
 from rasterio import Affine
 
 import qfl_dask as qfl
-from qfl_dask.evaluation.assessment import adjusted_areas, assess
+from qfl_dask.evaluation.stratified import Strata, adjusted
+from tests.maps.support import write_classes
 from tests.support import GRID, ground_box, write_shapes, write_tiff
 
 MAP = np.repeat(np.array([0, 1, 2, 2, 255], np.uint8), 60)[None].repeat(10, 0)
@@ -69,9 +71,16 @@ def test_what_cannot_be_assessed_is_refused(qfl_command, mapped):
 def test_adjusted_areas_are_those_of_olofsson_and_others_worked_example():
     counts = np.array([[66, 0, 5, 4], [0, 55, 8, 12], [1, 0, 153, 11], [2, 1, 9, 313]]).T
     hectares = np.array([200_000, 150_000, 3_200_000, 6_450_000]) * 0.09
-    found = adjusted_areas(counts, hectares, np.arange(4))["areas"].values()
+    truth, answers = np.divmod(np.repeat(np.arange(16), counts.ravel()), 4)
+    strata = Strata.of_classes(answers, hectares, np.arange(4))
+    found = adjusted(strata, truth, answers, np.arange(4))
     expected = [[21_158, 6_158], [11_686, 3_756], [285_770, 15_510], [581_386, 16_282]]
-    np.testing.assert_allclose([list(x.values()) for x in found], expected, atol=1)
+    np.testing.assert_allclose(
+        [list(x.values()) for x in found["areas"].values()], expected, atol=1
+    )
+    shares = found["overall_accuracy"], found["class_precision"]["0"], found["class_recall"]["0"]
+    expected = [[0.95, 0.02], [0.88, 0.07], [0.75, 0.21]]
+    np.testing.assert_allclose([list(x.values()) for x in shares], expected, atol=0.005)
 
 
 def test_a_map_in_degrees_has_areas_in_square_metres(tmp_path):
@@ -79,6 +88,63 @@ def test_a_map_in_degrees_has_areas_in_square_metres(tmp_path):
     plane = qfl.open_raster(write_tiff(tmp_path / "a.tif", np.ones((300, 20, 1), "u1"), **grid))
     outline = shapely.segmentize(shapely.box(10, 59.7, 10.02, 60), 0.001)
     expected = pyproj.Geod(ellps="WGS84").geometry_area_perimeter(outline)[0]
-    assert assess(plane, qfl.open_labels(plane), False)["areas"]["1"] == pytest.approx(
-        expected, 1e-6
-    )
+    assert qfl.assess(plane, plane)["areas"]["1"] == pytest.approx(expected, 1e-6)
+
+
+def test_a_map_in_web_mercator_has_its_areas_on_the_ground(tmp_path):
+    grid = {"crs": "EPSG:3857", "transform": Affine(10, 0, 0, 0, -10, 8_399_738)}  # at 60° N
+    path = write_classes(tmp_path / "a.tif", np.ones((48, 48)), **grid)
+    assert qfl.assess(path, path)["areas"]["1"] == pytest.approx(57_797, 1e-4)
+
+
+def test_classes_of_a_raster_are_matched_by_name_and_not_by_code(tmp_path):
+    classes = np.array([[1, 2, 2, 3]])
+    mapped = write_classes(tmp_path / "a.tif", classes, {1: "water", 2: "wood", 3: "sand"})
+    truth = write_classes(tmp_path / "b.tif", 4 - classes, {3: "Water", 2: "wood.", 1: "sand"})
+    assert qfl.assess(mapped, truth)["overall_accuracy"]["mean"] == 1
+
+
+def test_zeros_that_are_taken_as_unlabelled_are_counted(tmp_path):
+    mapped = write_classes(tmp_path / "a.tif", [[1, 2, 2, 1, 1]])
+    truth = write_classes(tmp_path / "b.tif", [[1, 2, 0, 0, 0]], nodata=None)
+    assert list(qfl.assess(mapped, truth)["left_out"].values()) == [3]
+
+
+def write_tiles(folder, classes, spans, **options):
+    for left, right in spans:
+        place = GRID["transform"] @ Affine.translation(left, 0)
+        write_classes(
+            Path(folder, f"{left}.tif"), classes[:, left:right], transform=place, **options
+        )
+
+
+def test_a_folder_of_overlapping_tiles_scores_as_the_whole_map(qfl_command, mapped):
+    write_tiles("tiles", MAP, [(0, 140), (100, 280), (280, 300)], names=NAMES)
+    write_points([5, 70, 110, 130, 150, 250], ["wood", "water", "wood", "wood", "sand", "wood"])
+    qfl_command("assess tiles --labels points.gpkg --json tiles.json")
+    found, whole = json.loads(Path("tiles.json").read_text()), qfl.assess("map.tif", "points.gpkg")
+    for name in "classes", "confusion_matrix", "areas", "left_out":
+        assert found[name] == whole[name]
+
+
+def test_a_folder_of_maps_takes_a_folder_of_labels(qfl_command):
+    classes = np.tile([1, 2], (2, 10))
+    write_tiles("maps", classes, [(0, 10), (10, 20)])
+    write_tiles("truth", np.where(np.arange(20) < 16, classes, 1), [(0, 10), (10, 20)])
+    assert qfl.assess("maps", "truth")["confusion_matrix"] == [[20, 4], [0, 16]]
+
+
+def test_maps_of_two_legends_are_not_pooled(qfl_command):
+    write_tiles("maps", MAP, [(0, 140)], names=NAMES)
+    write_tiles("maps", MAP, [(140, 300)], names={1: "wood", 2: "water"})
+    write_points([70, 150], ["water", "wood"])
+    with pytest.raises(qfl.InputError, match="need one legend"):
+        qfl.assess("maps", "points.gpkg")
+
+
+def test_mistakes_are_points_where_the_map_is_wrong(qfl_command, mapped):
+    write_points([70, 71, 130], ["water", "wood", "wood"])
+    qfl_command("assess map.tif --labels points.gpkg --mistakes wrong.gpkg")
+    [(_, found)] = gpd.read_file("wrong.gpkg").iterrows()
+    assert (found["label"], found["predicted"]) == ("wood", "water")
+    assert found.geometry.coords[0] == GRID["transform"] @ (71.5, 0.5)
