@@ -1,19 +1,17 @@
 """Applying a fitted model to files: rasters become maps, and images become a table."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import xarray as xr
-from dask.base import tokenize
 
 from qfl_dask.errors import AlreadyFinished, InputError, require_choice
 from qfl_dask.inputs import guards_inputs, note_inputs
 from qfl_dask.io.legends import Legend
-from qfl_dask.io.outputs.maps import MAP_SUFFIXES, Origin, write_map_from
+from qfl_dask.io.outputs.maps import MAP_SUFFIXES, Origin
 from qfl_dask.io.outputs.staging import Output, require_no_input
 from qfl_dask.io.rasters.gdal_rasters import files_behind
 from qfl_dask.io.rasters.opening import Raster, open_stored
@@ -21,7 +19,7 @@ from qfl_dask.io.rasters.raster_lists import RasterList, open_rasters, require_o
 from qfl_dask.io.stores import ZarrFormat, read_record
 from qfl_dask.jobs.progress import section
 from qfl_dask.jobs.side_by_side import run_each
-from qfl_dask.kernels.devices import Device, chosen
+from qfl_dask.kernels.devices import Device
 from qfl_dask.loading import load
 from qfl_dask.locations import (
     Location,
@@ -34,13 +32,16 @@ from qfl_dask.locations import (
     stamp,
     suffix_of,
 )
+from qfl_dask.maps.map_jobs import Layer, MapJob, Results
+from qfl_dask.maps.mosaics import open_mosaic
+from qfl_dask.maps.writing import POLYGONS
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from qfl_dask.io.outputs.archives import Summary
 
-Layer = Callable[[xr.Dataset], xr.DataArray]
+_ONE_MAP = (*MAP_SUFFIXES, POLYGONS)
 
 
 @dataclass(frozen=True)
@@ -63,99 +64,64 @@ class Prediction:
     unclassified: dict[Location, float] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Results:
-    """The options that a map depends on. Receipts hold a digest of this class's `repr`."""
-
-    confidence: bool
-    probabilities: bool
-    min_confidence: float | None
-    window: int | None
-    step: int | None
-    zarr_format: ZarrFormat
-    map_format: str
-    # These are in the receipt only where they are set, so that earlier receipts still hold.
-    novelty: bool = field(repr=False)
-    pixel_options: dict[str, Any] = field(repr=False)
-
-    @property
-    def layers(self) -> list[str]:
-        wanted = {"map": True, "confidence": self.confidence, "probability": self.probabilities}
-        wanted["novelty"] = self.novelty
-        return [name for name, is_wanted in wanted.items() if is_wanted]
-
-
 def _map_paths(rasters: RasterList, path: Location, map_format: str) -> list[Location]:
-    if suffix_of(path) in MAP_SUFFIXES:
+    if suffix_of(path) in _ONE_MAP:
         if len(rasters) > 1:
-            raise InputError(f"{len(rasters)} rasters need a folder for their maps, not {path}.")
+            raise InputError(
+                f"{len(rasters)} rasters need a folder for their maps, not {path}. If they are "
+                "tiles of one area, `mosaic=True` makes one map."
+            )
         return [path]
     if suffix_of(path)[1:].isalpha() and not path.is_dir():
-        raise InputError(f"{path} must end in .tif or .zarr, or be a folder for maps.")
+        raise InputError(f"{path} must end in .tif, .zarr or .gpkg, or be a folder for maps.")
     require_own_names(rasters.files)
     return [path / f"{raster.name}.{map_format}" for raster in rasters.files]
 
 
-class _Mapper:
-    """Writes the maps of one model, and notes in `done` what became of each."""
+def _files_of(rasters: RasterList) -> list[str]:
+    return [name for raster in rasters.files for name in (*raster.files, raster.mask) if name]
 
-    def __init__(
-        self, model: Any, results: Results, layers: Mapping[str, Layer], legend: Legend | None
-    ) -> None:
-        self.legend = legend
-        self.own_layers, self.layers = layers, [*results.layers, *layers]
-        self.results, self.done = results, Prediction()
-        self.facts = {"setting": results, "model": model.fingerprint}
-        if layers:
-            self.facts["layer"] = tokenize(layers)
-        if results.novelty or results.pixel_options:
-            self.facts["setting"] = results, results.novelty, results.pixel_options
-        if legend:
-            self.facts["setting"] = self.facts["setting"], legend.rows
-        if results.novelty:
-            model.require_novelty()
-        if (results.confidence or results.probabilities) and results.window is None:
-            model.require_probabilities()
-        self.classify: Callable[..., xr.Dataset] = partial(model.classify, **results.pixel_options)
-        if results.window is not None:
-            own = getattr(model.features, "device", "auto")
-            self.facts["device"] = chosen(own if model.device == "auto" else model.device)
-            self.classify = partial(
-                model.classify_windows, window=results.window, step=results.step
-            )
+
+class _Mapper:
+    """Runs a job on each raster, and notes in `done` what became of its map."""
+
+    def __init__(self, job: MapJob) -> None:
+        self.job, self.done = job, Prediction()
 
     def _write(self, cube: xr.DataArray, output: Output, origin: Origin) -> None:
-        mapped = self.classify(cube, min_confidence=self.results.min_confidence)
-        if self.legend:
-            max_novelty = self.results.pixel_options.get("max_novelty", 1)
-            mapped = self.legend.applied(mapped, self.results.min_confidence, max_novelty)
-        mapped = mapped.assign({name: layer(mapped) for name, layer in self.own_layers.items()})
+        mapped = self.job.classify(cube)
         try:
-            share = write_map_from(mapped[self.layers], output, self.results.zarr_format, origin)
-            if share is not None:
+            if (share := self.job.write(mapped, output, origin)) is not None:
                 self.done.unclassified[output.path] = share
             self.done.written[output.path] = mapped["map"].shape
         except AlreadyFinished:
             self.done.finished.append(output.path)
 
+    def map_mosaic(self, rasters: RasterList, output: Output) -> Prediction:
+        def reopen() -> xr.DataArray:
+            return open_stored(open_mosaic(rasters))
+
+        origin = Origin.of(_files_of(rasters), cube := reopen(), reopen, **self.job.facts)
+        self._write(cube, output, origin)
+        return self.done
+
     def map_cube(self, cube: xr.DataArray, output: Output) -> Prediction:
         """Map one opened cube. The job resumes only if the cube names the file that it is from."""
         source, origin = cube.encoding["source"], Origin()
         if is_url(source):  # which has lost its signature; the cube's identity follows the file
-            origin = Origin.of([source], cube, lambda: cube, **self.facts)
+            origin = Origin.of([source], cube, lambda: cube, **self.job.facts)
         elif locate(source).exists():
             origin = Origin.of(
-                [source], cube, lambda: cube, file=stamp(locate(source)), **self.facts
+                [source], cube, lambda: cube, file=stamp(locate(source)), **self.job.facts
             )
         self._write(cube, output, origin)
         return self.done
 
     def map_rasters(self, rasters: RasterList, output: Output) -> Prediction:
         """Map each raster. One that fails does not stop the others; if all do, that is an error."""
-        paths = _map_paths(rasters, output.path, self.results.map_format)
-        files = (name for x in rasters.files for name in (*x.files, x.mask) if name)
+        paths = _map_paths(rasters, output.path, self.job.results.map_format)
         # Before any is opened, since one raster's map may have the name of another raster.
-        note_inputs(*(source for name in files for source in files_behind(name)))
+        note_inputs(*(source for name in _files_of(rasters) for source in files_behind(name)))
         problems: dict[int, str] = {}
 
         def map_one(number: int) -> None:
@@ -166,7 +132,7 @@ class _Mapper:
             is_in_folder = paths[number] != output.path
             try:
                 cube = reopen()
-                origin = Origin.of(raster.files, cube, reopen, **self.facts)
+                origin = Origin.of(raster.files, cube, reopen, **self.job.facts)
                 with section(raster.name) if is_in_folder else nullcontext():
                     self._write(cube, replace(output, path=paths[number]), origin)
             except InputError as error:
@@ -196,13 +162,15 @@ def predict(
     novelty: bool = False,
     layers: Mapping[str, Layer] | None = None,
     legend: "PathLike | pd.DataFrame | None" = None,
+    min_pixels: int | None = None,
+    mosaic: bool = False,
     min_confidence: float | None = None,
     max_novelty: float = 1,
     match_radiometry: bool = False,
     window: int | None = None,
     step: int | None = None,
     zarr_format: ZarrFormat = 3,
-    map_format: Literal["tif", "zarr"] = "tif",
+    map_format: Literal["tif", "zarr", "gpkg"] = "tif",
     device: Device = "auto",
     overwrite: bool = False,
     update: bool = False,
@@ -216,13 +184,16 @@ def predict(
     model : a fitted `PixelClassifier` or `SceneClassifier`, or the path of a saved one.
     inputs : files, a folder, a store or a CSV manifest; or what `open_rasters` or `open_raster`
         returns. On a cluster, several rasters are mapped side by side.
-    path : `.tif` or `.zarr` for a map, a folder for several, or `.csv`, `.gpkg` or `.parquet`.
+    path : `.tif` or `.zarr` for a map, `.gpkg` for its polygons, or a folder for several maps.
+        For images, `.csv`, `.gpkg` or `.parquet`.
     confidence, probabilities : also write these, as `write_map` does or as a table's columns.
     novelty : also map how unlike a pixel model's labels each pixel is.
     max_novelty, match_radiometry : as for `PixelClassifier.classify`.
     layers : more layers for each map, by name. Each is a function of what `classify` gives.
     legend : a table of class, code, name and colour for maps. Classes that share a code or a name
         merge.
+    min_pixels : a minimum mapping unit. Smaller patches join a neighbour, as in `sieve`.
+    mosaic : the rasters are tiles of one area, as for `open_mosaic`, and get one map.
     min_confidence : below this probability, the result is "unclassified".
     window, step : map rasters with a scene model, in windows of this side and this far apart.
     zarr_format : of a map. GDAL reads both; zarr-python before 3 needs 2.
@@ -233,7 +204,7 @@ def predict(
     scratch : a folder or URL that all workers can write to, if that of `path` is not.
     trusted : as for `load`, if `model` is a path.
     """
-    require_choice("map_format", map_format, ("tif", "zarr"))
+    require_choice("map_format", map_format, ("tif", "zarr", "gpkg"))
     if str(path).endswith("/") and suffix_of(path) not in (".zarr", ""):
         make_folder(locate(path))  # a folder with a dot in its name
     output, sources = Output.at(path, overwrite, update, scratch), as_paths(inputs)
@@ -263,8 +234,13 @@ def predict(
                 f"{path} must end in .csv, .gpkg or .parquet, and the inputs be files: the labels "
                 "of images are a table. To map a raster with this model, give `window`."
             )
-        if legend is not None:
-            raise InputError("`legend` is for maps, and the labels of images are a table.")
+        for name, value in (
+            ("legend", legend),
+            ("min_pixels", min_pixels),
+            ("mosaic", mosaic or None),
+        ):
+            if value is not None:
+                raise InputError(f"`{name}` is for maps, but without `window` this is a table.")
         columns = {"min_confidence": min_confidence, "probabilities": probabilities}
         table = model.predict_to(sources, **columns, **vars(output))
         if table.n_new is None:
@@ -280,10 +256,13 @@ def predict(
         map_format,
         novelty,
         pixel_options,
+        None if legend is None else Legend.read(legend),
+        min_pixels,
     )
-    mapper = _Mapper(model, results, layers or {}, None if legend is None else Legend.read(legend))
-    if isinstance(inputs, RasterList):
-        return mapper.map_rasters(inputs, output)
-    if sources:
-        return mapper.map_rasters(open_rasters(sources), output)
-    return mapper.map_cube(open_stored(inputs), output)
+    mapper = _Mapper(MapJob(model, results, layers or {}))
+    if mosaic and suffix_of(path) not in _ONE_MAP:
+        raise InputError(f"A mosaic is one map, so {path} must end in .tif, .zarr or .gpkg.")
+    if not sources and not isinstance(inputs, RasterList):
+        return mapper.map_cube(open_stored(open_mosaic(inputs) if mosaic else inputs), output)
+    rasters = inputs if isinstance(inputs, RasterList) else open_rasters(sources)
+    return mapper.map_mosaic(rasters, output) if mosaic else mapper.map_rasters(rasters, output)

@@ -12,9 +12,8 @@ from cyclopts import App, Parameter
 
 import qfl_dask as qfl
 from qfl_dask.choices import ProfileName
-from qfl_dask.cli import pixels, scenes
+from qfl_dask.cli import maps, pixels, scenes
 from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing
-from qfl_dask.cli.label_flags import DEFAULT_LABELS, LabelFlags
 from qfl_dask.cli.labelling import suggest
 from qfl_dask.cli.messages import printing_no_signatures, with_flags, with_usage_panel
 from qfl_dask.cli.outputs import (
@@ -50,6 +49,9 @@ app = App(
 app.command(scenes.app)
 app.command(pixels.app)
 app.command(suggest)
+app.command(maps.areas)
+app.command(maps.sample)
+app.command(maps.assess)
 
 
 @Parameter(name="*", group="Results")
@@ -63,6 +65,10 @@ class ResultFlags:
     """Also map how unlike the labels each pixel is: NAME.novelty.tif, or a variable."""
     legend: str | None = None
     """A table of class, code, name and colour for the map. It can merge classes."""
+    min_pixels: int | None = None
+    """A minimum mapping unit: a patch of fewer pixels joins its largest neighbour."""
+    mosaic: bool = False
+    """The rasters are tiles of one area. Map across their edges, into one map."""
     min_confidence: float | None = None
     """Below this probability, from 0 to 1, the result is 'unclassified'."""
     max_novelty: float = 1
@@ -75,7 +81,7 @@ class ResultFlags:
     """The pixels between windows, and the side of a cell of the map. Default: the window."""
     zarr_format: Literal[2, 3] = 3
     """Of a map. GDAL reads both; zarr-python before 3 needs 2."""
-    map_format: Literal["tif", "zarr"] = "tif"
+    map_format: Literal["tif", "zarr", "gpkg"] = "tif"
     """Of the maps in a folder."""
 
 
@@ -106,11 +112,13 @@ def predict(
     reading: Reading = DEFAULT_READING,
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
-    """Label images into a .csv, .gpkg or .parquet; or map rasters into a .tif, .zarr or folder."""
+    """Label images into a .csv, .gpkg or .parquet; or map rasters into a .tif, .zarr or .gpkg."""
     from qfl_dask.io.outputs.result_tables import TABLE_SUFFIXES
-    from qfl_dask.locations import suffix_of
+    from qfl_dask.io.stores import store_type_of
+    from qfl_dask.locations import locate, suffix_of
 
-    if results.window is None and suffix_of(destination.path) in TABLE_SUFFIXES:
+    is_table = results.window is None and suffix_of(destination.path) in TABLE_SUFFIXES
+    if is_table and store_type_of(locate(model)) == "scene model":
         reading.require_unused("without --window a table is made of images")
     sources = inputs if reading == DEFAULT_READING else reading.rasters(inputs)
     options: dict[str, Any] = vars(results) | vars(destination) | {"update": update}
@@ -127,31 +135,6 @@ def predict(
         print(AlreadyFinished(path))
     total = len(done.written) + len(done.finished) + len(done.problems)
     return fail_if_any(done.problems, total, "rasters have no new map", "The others are finished.")
-
-
-@app.command
-def assess(
-    map_file: Annotated[str, Parameter(name="MAP", help="A raster of classes.")],
-    /,
-    *,
-    labelling: LabelFlags = DEFAULT_LABELS,
-    probability_sample: Annotated[
-        bool,
-        Parameter(
-            help="The labels are points drawn at random, over the map or within its classes. "
-            "Adds error-adjusted areas."
-        ),
-    ] = False,
-    findings: Findings = DEFAULT_FINDINGS,
-    computing: Computing = DEFAULT_COMPUTING,
-) -> None:
-    """Score a finished map against labels that did not train it, and measure its classes' areas."""
-    if not labelling.labels or len(labelling.labels) > 1:
-        raise InputError("Name one file of labels with --labels.")
-    options = labelling.options | vars(findings)
-    options["probability_sample"] = probability_sample
-    with computing.session():
-        print(qfl.assess(map_file, labelling.labels[0], **options))
 
 
 @app.command

@@ -26,7 +26,7 @@ from qfl_dask.jobs.tiling import Tile, Tiling
 from qfl_dask.jobs.windows import Windows
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.colours import UNCLASSIFIED_COLOUR
-from qfl_dask.locations import as_paths, locate
+from qfl_dask.locations import as_paths, is_path, locate
 from qfl_dask.maps.ground import PixelAreas
 
 TILE_SIDE = 1024
@@ -61,7 +61,9 @@ class ClassMap:
     def of(cls, classes: Raster) -> Self:
         """From a file, an array, or what `classify` gives."""
         is_result = isinstance(classes, xr.Dataset) and "map" in classes
-        raster = open_stored(classes["map"] if is_result else classes)  # type: ignore[index]
+        given: Any = classes["map"] if is_result else classes  # type: ignore[index]
+        # A file's border of zeros is a class unless the file says otherwise.
+        raster = open_stored(given, nodata=np.nan if is_path(given) else None)
         source, nodata = raster.encoding["source"], nodata_of(raster)
         if len(raster) != 1:
             raise InputError(f"{source} has {len(raster)} bands, but a map is one band of classes.")

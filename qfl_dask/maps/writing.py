@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -16,7 +17,7 @@ from qfl_dask.io.outputs.staging import Job, Output, writing
 from qfl_dask.io.stores import ZarrFormat
 from qfl_dask.io.vector_files import layer_metadata
 from qfl_dask.jobs.progress import progress_bar
-from qfl_dask.locations import PathLike, suffix_of
+from qfl_dask.locations import PathLike, is_path, suffix_of
 from qfl_dask.maps.class_maps import ClassMap, not_a_map
 from qfl_dask.maps.ground import HECTARE, SQUARE_METRES
 from qfl_dask.maps.polygons import Polygons, polygons_of
@@ -97,7 +98,7 @@ def write_result(
 
 @guards_inputs("path")
 def write_map(
-    classes: xr.DataArray | xr.Dataset,
+    classes: "xr.DataArray | xr.Dataset | PathLike",
     path: PathLike,
     *,
     overwrite: bool = False,
@@ -111,4 +112,7 @@ def write_map(
     each patch. `scratch` is a folder or URL that all workers can write to, if that of `path`
     is not.
     """
-    write_result(classes, Output.at(path, overwrite, scratch=scratch), zarr_format, Origin())
+    result: Any = (
+        classes if not is_path(classes) else ClassMap.of(classes).raster.isel(band=0, drop=True)
+    )
+    write_result(result, Output.at(path, overwrite, scratch=scratch), zarr_format, Origin())

@@ -15,7 +15,7 @@ from rasterio.features import rasterize
 
 from qfl_dask.errors import InputError, few
 from qfl_dask.io.gdal import environment
-from qfl_dask.io.labels.placing import in_pixels
+from qfl_dask.io.labels.placing import in_crs, shapes_near
 from qfl_dask.io.tables import find_column
 from qfl_dask.io.vector_files import read_layer
 from qfl_dask.jobs.tiling import Tile
@@ -115,7 +115,9 @@ class Zones:
         if np.isin(shapely.get_dimensions(shapes), (0, 1)).any():
             raise InputError(f"{source} has points or lines, but zones are polygons.")
         polygons, owners = shapely.get_parts(shapes, return_index=True)
-        crs = CRS.from_wkt(frame.crs.to_wkt()) if frame.crs else None
+        if not frame.crs:
+            raise InputError(f"{source} has no CRS, so its zones cannot be placed. Give it one.")
+        crs = CRS.from_wkt(frame.crs.to_wkt())
         return cls(source, names.tolist(), polygons, numbers[owners], crs)
 
     @cached_property
@@ -131,12 +133,11 @@ class Zones:
         return float(shapely.total_bounds(self.polygons)[2])
 
     def on(self, mapped: ClassMap) -> PlacedZones:
+        """The zones that reach a map, which must have a CRS."""
         grid = mapped.grid
-        if bool(self.crs) != bool(grid and grid.crs):
-            lacking = mapped.source if self.crs else self.source
-            raise InputError(f"{lacking} has no CRS, so the zones cannot be placed. Give it one.")
+        assert grid is not None
         polygons, numbers = self.polygons, self.numbers
-        if grid and self.crs != grid.crs:
+        if self.crs != grid.crs:
             longest = _LONGEST_DEGREES if self.crs.is_geographic else _LONGEST_UNITS
             left, bottom, right, top = grid.bounds(self.crs)
             is_plain = np.isfinite([left, bottom, right, top]).all() and left < right
@@ -146,4 +147,5 @@ class Zones:
                 near = self._tree.query(shapely.box(*box))
                 polygons, numbers = shapely.clip_by_rect(polygons[near], *box), numbers[near]
             polygons = shapely.segmentize(polygons, longest)
-        return PlacedZones(shapely.STRtree(in_pixels(polygons, self.crs, grid)), numbers)
+        near, pixels = shapes_near(shapely.STRtree(in_crs(polygons, self.crs, grid.crs)), grid)
+        return PlacedZones(shapely.STRtree(pixels), numbers[near])

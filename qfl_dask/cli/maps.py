@@ -1,0 +1,146 @@
+"""The commands that measure and check a finished map."""
+
+from typing import TYPE_CHECKING, Annotated, TypeAlias
+
+from cyclopts import Parameter
+
+import qfl_dask as qfl
+from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing
+from qfl_dask.cli.label_flags import DEFAULT_LABELS, LabelFlags
+from qfl_dask.cli.outputs import DEFAULT_FINDINGS, Destination, Findings, Overwrite
+from qfl_dask.cli.raster_flags import DEFAULT_READING, Reading
+from qfl_dask.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_PRINTED_ROWS = 60
+
+Maps: TypeAlias = Annotated[
+    list[str], Parameter(name="MAP", help="Rasters of classes, or a folder of them.")
+]
+
+
+def assess(
+    maps: Maps,
+    /,
+    *,
+    labelling: LabelFlags = DEFAULT_LABELS,
+    probability_sample: Annotated[
+        bool,
+        Parameter(
+            help="The labels are points drawn at random, over the map or within its classes. "
+            "Adds error-adjusted areas. Those from `qfl sample` need no flag."
+        ),
+    ] = False,
+    mistakes: Annotated[
+        str | None, Parameter(help="Also write the map's mistakes to this GeoPackage, for QGIS.")
+    ] = None,
+    findings: Findings = DEFAULT_FINDINGS,
+    computing: Computing = DEFAULT_COMPUTING,
+) -> None:
+    """Score a finished map against labels that did not train it, and measure its classes' areas."""
+    if not labelling.labels:
+        raise InputError("Name the labels with --labels.")
+    options = labelling.options | vars(findings)
+    options |= {"probability_sample": probability_sample, "mistakes": mistakes}
+    with computing.session():
+        print(qfl.assess(maps, labelling.labels, **options))
+
+
+def _print_areas(table: "pd.DataFrame", is_whole: bool) -> None:
+    """Print the rows, or only the first if a file has them all."""
+    shown = table.drop(columns=["code", "from_code"], errors="ignore")
+    shown = shown if is_whole else shown[:_PRINTED_ROWS]
+    formats = {"pixels": "{:,}".format, "hectares": "{:,.2f}".format}
+    print(shown.to_string(index=False, formatters=formats))
+    if len(shown) < len(table):
+        print(f"and {len(table) - len(shown):,} more rows.")
+    for note in table.attrs["notes"]:
+        print(note)
+
+
+def areas(
+    maps: Maps,
+    /,
+    *,
+    output: Annotated[
+        str | None, Parameter(name=["--output", "-o"], help="Also write the table to this CSV.")
+    ] = None,
+    zones: Annotated[str | None, Parameter(help="Polygons to add up within, in any CRS.")] = None,
+    zone_field: Annotated[
+        str | None,
+        Parameter(help="The attribute that names the zones. Default: one named zone or name."),
+    ] = None,
+    zone_layer: Annotated[
+        str | None, Parameter(help="The layer to take, where the file has several.")
+    ] = None,
+    against: Annotated[
+        str | None, Parameter(help="An earlier map, on any grid. Gives the change from it.")
+    ] = None,
+    overwrite: Overwrite = False,
+    computing: Computing = DEFAULT_COMPUTING,
+) -> None:
+    """Give the hectares of each class: in all, by zone, or from an earlier map to this one."""
+    with computing.session():
+        table = qfl.areas(
+            maps,
+            output,
+            zones=zones,
+            zone_field=zone_field,
+            zone_layer=zone_layer,
+            against=against,
+            overwrite=overwrite,
+        )
+    _print_areas(table, output is None)
+    if output:
+        print(f"Wrote {output}: {len(table):,} rows.")
+
+
+def sample(
+    map_file: Annotated[str, Parameter(name="MAP", help="A raster of classes.")],
+    /,
+    *,
+    destination: Destination,
+    count: Annotated[
+        int | None, Parameter(help="The number of points. Default: as many as the margin needs.")
+    ] = None,
+    margin: Annotated[
+        float | None,
+        Parameter(
+            help="The widest 95% margin to allow for the map's accuracy, and for each class's "
+            "share of the map. Default: 0.04."
+        ),
+    ] = None,
+    imagery: Annotated[
+        list[str] | None,
+        Parameter(
+            name=["--imagery", "--image"],
+            consume_multiple=True,
+            help="The raster that a page shows; or its band files, with --stack.",
+        ),
+    ] = None,
+    seed: Annotated[int, Parameter(help="The seed of the draw.")] = 0,
+    reading: Reading = DEFAULT_READING,
+    computing: Computing = DEFAULT_COMPUTING,
+) -> None:
+    """Draw random points to check a map with, into a .gpkg, a .csv or a labelling page, .html."""
+    if not imagery:
+        reading.require_unused("here it describes --imagery, and none is given")
+    with computing.session():
+        table = qfl.sample(
+            map_file,
+            count=count,
+            margin=margin,
+            imagery=reading.rasters(imagery).only() if imagery else None,
+            random_state=seed,
+            **vars(destination),
+        )
+    print(f"Wrote {destination.path}: {len(table):,} points, in random order.")
+    print(
+        f"With all labelled, the map's accuracy and each class's share of it are known to within "
+        f"±{table.attrs['margin']:.1%}, at 95% confidence."
+    )
+    print(
+        "Give each its true class, from the first on, and pass the file to `qfl assess --labels`."
+    )
