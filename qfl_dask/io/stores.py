@@ -7,14 +7,13 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
-from gzip import BadGzipFile
 from typing import Any, Literal, TypeAlias
 
 import dask.array as da
 import numpy as np
 import xarray as xr
 import zarr
-from zarr.codecs import BloscCodec, Crc32cCodec, GzipCodec
+from zarr.codecs import BloscCodec, Crc32cCodec, ZstdCodec
 
 from qfl_dask.errors import InputError, ReadError
 from qfl_dask.inputs import note_inputs
@@ -52,7 +51,6 @@ _SIGNS_OF_DAMAGE = (
     RuntimeError,
     TypeError,
     ValueError,
-    BadGzipFile,
     zlib.error,
 )
 _ROWS_A_CHUNK = 1 << 14  # a search reads a whole chunk of names for each hit
@@ -150,11 +148,11 @@ def new_store(
 
 
 def _layout_for_gdal(group: zarr.Group) -> dict[str, Any]:
-    """Chunks that every GDAL reads: deflated, whose checksum shows damage, named as in format 2."""
+    """Chunks that old GDAL reads too, named as in format 2. Each codec's checksum shows damage."""
     if group.metadata.zarr_format == 2:
         return {"compressors": [{"id": "zlib", "level": 1}]}
     keys = {"name": "v2", "configuration": {"separator": "."}}
-    return {"compressors": [GzipCodec(level=1)], "chunk_key_encoding": keys}
+    return {"compressors": [ZstdCodec(level=1, checksum=True)], "chunk_key_encoding": keys}
 
 
 def write_small(path: Location, dataset: xr.Dataset, for_gdal: bool = False) -> None:

@@ -46,7 +46,7 @@ def _in_format_2(array: Any) -> dict[str, Any]:
         "shape": array.shape,
         "chunks": array.chunks,
         "dtype": array.dtype.newbyteorder("<").str,
-        "compressor": {"id": "gzip", "level": 1},
+        "compressor": {"id": "zstd", "level": 1},
         "fill_value": array.attrs.get("nodata", no_value),
         "filters": None,
         "order": "C",
