@@ -26,6 +26,10 @@ def assess(
     /,
     *,
     labelling: LabelFlags = DEFAULT_LABELS,
+    legend: Annotated[
+        str | None,
+        Parameter(help="The legend that the map was made with, to recode or merge the labels too."),
+    ] = None,
     probability_sample: Annotated[
         bool,
         Parameter(
@@ -43,7 +47,7 @@ def assess(
     if not labelling.labels:
         raise InputError("Name the labels with --labels.")
     options = labelling.options | vars(findings)
-    options |= {"probability_sample": probability_sample, "mistakes": mistakes}
+    options |= {"probability_sample": probability_sample, "mistakes": mistakes, "legend": legend}
     with computing.session():
         print(qfl.assess(maps, labelling.labels, **options))
 
@@ -56,6 +60,11 @@ def _print_areas(table: "pd.DataFrame", is_whole: bool) -> None:
     print(shown.to_string(index=False, formatters=formats))
     if len(shown) < len(table):
         print(f"and {len(table) - len(shown):,} more rows.")
+    if "map" in table:
+        keys = [name for name in ("from_class", "class") if name in table]
+        totals = table.groupby(keys, sort=False, as_index=False)[list(formats)].sum()
+        print("\nThe sum over all maps, in which any overlap counts for each:")
+        print(totals.to_string(index=False, formatters=formats))
     for note in table.attrs["notes"]:
         print(note)
 

@@ -14,6 +14,7 @@ from qfl_dask.evaluation.metrics import confusion_matrix, summarise
 from qfl_dask.evaluation.stratified import Strata, adjusted
 from qfl_dask.io.classes import has_class_names, spelling_key
 from qfl_dask.io.labels.layers import DISPUTED, PIXEL_CAUSES
+from qfl_dask.io.legends import Legend
 from qfl_dask.jobs.runner import compute_tasks
 from qfl_dask.kernels import Array
 from qfl_dask.maps.class_maps import ClassMap
@@ -61,6 +62,29 @@ def in_map_numbers(
     return np.array([number_of(theirs[x]) if x in theirs else x for x in distinct.tolist()])[
         indices
     ]
+
+
+def _through_legend(
+    classes: Array, labels: xr.DataArray, names: dict[int, str], source: str, legend: Legend | None
+) -> Array:
+    """As `in_map_numbers`, but classes that a legend lists first get its code or its name."""
+    if legend is None:
+        return in_map_numbers(classes, labels, names, source)
+    theirs, rows = labels.attrs.get("class_names", {}), {spelling_key(x.of): x for x in legend.rows}
+    by_name = {spelling_key(name): code for code, name in names.items()}
+    distinct, indices = np.unique(classes, return_inverse=True)
+    numbers, is_listed = distinct.copy(), np.zeros(len(distinct), bool)
+    for index, number in enumerate(distinct.tolist()):
+        row = rows.get(spelling_key(theirs.get(number, ""))) or rows.get(str(number))
+        if row and (row.code is not None or row.name):
+            if (code := by_name.get(spelling_key(row.name), row.code)) is None:
+                raise InputError(
+                    f"{source} has no class {row.name}. Is {legend.source} its legend?"
+                )
+            numbers[index], is_listed[index] = code, True
+    if not is_listed.all():
+        numbers[~is_listed] = in_map_numbers(distinct[~is_listed], labels, names, source)
+    return np.asarray(numbers[indices])
 
 
 def _one_legend(maps: Sequence[ClassMap]) -> dict[int, str]:
@@ -126,6 +150,7 @@ def _answered(
     examples: Sequence[tuple[ClassMap, xr.DataArray]],
     alone: Sequence[ClassMap],
     names: dict[int, str],
+    legend: Legend | None,
 ) -> tuple[pd.DataFrame, Counter[str]]:
     """Each label with the map's `answer`, and whether it `has_data`; and the labels left out.
 
@@ -135,7 +160,9 @@ def _answered(
     for number, (mapped, labels) in enumerate(examples):
         table = tables[number]
         y, x, source = table["y"].to_numpy(), table["x"].to_numpy(), labels.encoding["source"]
-        table["truth"] = in_map_numbers(table["truth"].to_numpy(), labels, names, mapped.source)
+        table["truth"] = _through_legend(
+            table["truth"].to_numpy(), labels, names, mapped.source, legend
+        )
         table["map"], table["answer"] = number, _codes_at(mapped, y, x)
         table["has_data"] = table["answer"] != mapped.nodata
         if source in sources and alone[number] is not mapped:
@@ -173,6 +200,7 @@ def assess(
     examples: Sequence[tuple[ClassMap, xr.DataArray]],
     others: Sequence[ClassMap] = (),
     is_probability_sample: bool = False,
+    legend: Legend | None = None,
 ) -> Assessment:
     """Accuracy and areas of maps, each with its labels. `others` have none, and only add areas.
 
@@ -184,7 +212,7 @@ def assess(
         raise InputError("The pixels of a polygon are no probability sample. Give points.")
     alone = without_overlaps(maps)
     areas = pd.concat(map(class_areas, alone)).groupby("code")["area"].sum()
-    table, left_out = _answered(examples, alone, names)
+    table, left_out = _answered(examples, alone, names, legend)
     if not len(tested := table[table["has_data"]]):
         raise InputError(f"{source} has no label where {maps[0].source} has data.")
     codes = np.union1d(tested["truth"], areas.index.union(tested["answer"].unique()))

@@ -160,6 +160,11 @@ def without_overlaps(maps: Sequence[ClassMap]) -> list[ClassMap]:
     if len(boxes) > 1:
         for later, earlier in sorted(shapely.STRtree(boxes).query(boxes).T.tolist()):
             if earlier < later:
+                if grids[earlier].has_corners_of(grids[later]):
+                    raise InputError(
+                        f"{maps[placed[earlier]].source} and {maps[placed[later]].source} cover "
+                        "the same ground, so they are no tiles of one map. Take each on its own."
+                    )
                 with suppress(Elsewhere):  # they only touch
                     moved = on_grid_of(maps[placed[earlier]], maps[placed[later]])
                     result[placed[later]] = _outside(result[placed[later]], moved)

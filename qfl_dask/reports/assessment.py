@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import pandas as pd
 import xarray as xr
 
 from qfl_dask.evaluation.assessment import assess as assess_maps
 from qfl_dask.inputs import guards_inputs
 from qfl_dask.io.labels.opening import Labels, as_examples, examples_identity
+from qfl_dask.io.legends import Legend
 from qfl_dask.io.outputs.staging import facts_of
 from qfl_dask.io.rasters.opening import Raster, identity_of
 from qfl_dask.locations import PathLike
@@ -53,9 +55,12 @@ def _area_parts(result: Mapping[str, Any]) -> Iterator[Part]:
 
 
 def _evaluated(
-    examples: Sequence[tuple[ClassMap, xr.DataArray]], others: Sequence[ClassMap], is_random: bool
+    examples: Sequence[tuple[ClassMap, xr.DataArray]],
+    others: Sequence[ClassMap],
+    is_random: bool,
+    legend: Legend | None,
 ) -> Evaluated:
-    (result, tested), first = assess_maps(examples, others, is_random), examples[0][0]
+    (result, tested), first = assess_maps(examples, others, is_random, legend), examples[0][0]
     n_maps = len(examples) + len(others)
     parts = [
         f"{result['n_labelled']:,} labelled pixels or points"
@@ -91,6 +96,7 @@ def assess(
     labels: "Labels | Sequence[Labels]",
     *,
     field: str | None = None,
+    legend: "PathLike | pd.DataFrame | None" = None,
     probability_sample: bool = False,
     json_file: "PathLike | None" = None,
     report: "PathLike | None" = None,
@@ -105,12 +111,13 @@ def assess(
     classes : a map; or several of one legend, as a list or a folder, to score together.
     labels : as for `PixelClassifier.fit`. Points from `sample` give error-adjusted areas.
     field, label_options : arguments of `open_labels`.
+    legend : the one that the map was made with, if the labels have the model's own classes.
     probability_sample : other points were drawn at random, so areas can be error-adjusted.
     json_file, report : also write the figures, or a page. If those are there from the same inputs,
         nothing is run again.
     mistakes : also write a GeoPackage with a point for each label that the map gets wrong.
     """
-    maps = open_maps(classes)
+    maps, table = open_maps(classes), None if legend is None else Legend.read(legend)
     found = as_examples(
         [x.raster for x in maps], labels, keeps_grids=True, field=field, **label_options
     )
@@ -123,10 +130,10 @@ def assess(
 
     def facts() -> Any:
         inputs = examples_identity(found), identities, [mapped.names for mapped in maps]
-        return facts_of(input=inputs, setting=probability_sample)
+        return facts_of(input=inputs, setting=(probability_sample, table and table.rows))
 
     return deliver_with_mistakes(
-        lambda: _evaluated(examples, others, probability_sample),
+        lambda: _evaluated(examples, others, probability_sample, table),
         facts,
         json_file,
         report,

@@ -148,3 +148,17 @@ def test_mistakes_are_points_where_the_map_is_wrong(qfl_command, mapped):
     [(_, found)] = gpd.read_file("wrong.gpkg").iterrows()
     assert (found["label"], found["predicted"]) == ("wood", "water")
     assert found.geometry.coords[0] == GRID["transform"] @ (71.5, 0.5)
+
+
+def test_two_maps_of_the_same_ground_are_not_pooled(qfl_command, mapped):
+    write_points([70, 150], [1, 2])
+    with pytest.raises(qfl.InputError, match="cover the same ground"):
+        qfl.assess(["map.tif", "plain.tif"], "points.gpkg")
+
+
+@pytest.mark.parametrize("classes", [["water", "oak", "pine"], [1, 7, 8]])
+def test_labels_are_merged_by_the_legend_that_the_map_was_made_with(qfl_command, mapped, classes):
+    write_points([70, 130, 131], classes)
+    Path("legend.csv").write_text(f"class,code,name\n{classes[1]},2,\n{classes[2]},,wood\n")
+    found = qfl.assess("map.tif", "points.gpkg", legend="legend.csv")
+    assert found["confusion_matrix"] == [[1, 0, 0], [0, 2, 0], [0, 0, 0]]
