@@ -10,6 +10,7 @@ import qfl_dask as qfl
 from qfl_dask.choices import PresetName, ProfileName, RotationName
 from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing
 from qfl_dask.cli.label_flags import DEFAULT_LABELS, LabelFlags
+from qfl_dask.cli.messages import with_flags
 from qfl_dask.cli.outputs import DEFAULT_FINDINGS, Destination, Findings
 from qfl_dask.cli.raster_flags import DEFAULT_READING, Reading
 from qfl_dask.errors import AlreadyFinished, InputError, few
@@ -111,7 +112,7 @@ def train(
     for number, count in zip(model.classes_.tolist(), counts, strict=True):
         print(f"  {number} {model.class_names_.get(number, '')}".rstrip() + f": {count:,}")
     for sentence in left_out_parts(model.left_out_):
-        print(sentence)
+        print(with_flags(sentence))
     if dropped := sorted(set(range(bands.layout.count)) - {*bands.used, *model.smooth_bands_}):
         print(f"Unused, as bad or without data: band(s) {few((x + 1 for x in dropped), 60)}.")
     if smooth := few(x + 1 for x in model.smooth_bands_):
@@ -165,11 +166,8 @@ def evaluate(
         | vars(findings)
     )
     with computing.session():
-        print(
-            qfl.evaluate_pixels(
-                labelling.rasters(rasters, reading), model=method.model(), **options
-            )
-        )
+        inputs = labelling.rasters(rasters, reading)
+        print(with_flags(qfl.evaluate_pixels(inputs, model=method.model(), **options)))
 
 
 @app.command(sort_key=3)

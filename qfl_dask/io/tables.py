@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import IO, Any
 
@@ -85,6 +85,13 @@ def _opened(path: PathLike) -> Iterator[Any]:
         raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
     except (pd.errors.ParserError, csv.Error) as error:
         raise InputError(f"{path} is not a table: {str(error).strip()}.") from None
+
+
+def has_header(path: PathLike, known: Collection[str]) -> bool:
+    """Whether a file is UTF-8 text with a header row that names a known column."""
+    with suppress(InputError), _opened(path) as file:
+        return _layout(file, known) is not None
+    return False
 
 
 def _cleaned(rows: pd.DataFrame) -> pd.DataFrame:

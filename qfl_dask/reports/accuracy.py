@@ -8,7 +8,7 @@ from qfl_dask.io.classes import UNCLASSIFIED
 from qfl_dask.io.labels.layers import ZEROS
 from qfl_dask.reports.report import Part, Table
 
-_MOST_IN_A_MATRIX, _FEW_POINTS = 30, 50
+_MOST_IN_A_MATRIX = 30
 
 
 def percent(measure: Mapping[str, Any] | None, sign: str = "%") -> str:
@@ -66,7 +66,7 @@ def accuracy_parts(result: Mapping[str, Any]) -> Iterator[Part]:
 
 
 def left_out_parts(left_out: Mapping[str, int]) -> list[str]:
-    advice = {ZEROS: " If 0 or black is a class, give --unlabelled -1 (`unlabelled` in Python)."}
+    advice = {ZEROS: " If 0 or black is a class, give `unlabelled=-1`."}
     return [f"Left out: {n:,} {what}.{advice.get(what, '')}" for what, n in left_out.items()]
 
 
@@ -77,26 +77,3 @@ def unlike_part(share: float) -> str:
 def unlabelled_parts(count: int) -> list[str]:
     sentence = f"{count:,} other image(s) have no label or no features, and are left out."
     return [sentence] if count else []
-
-
-def _area(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-
-def area_parts(result: Mapping[str, Any]) -> Iterator[Part]:
-    rows = [[name, _area(area)] for name, area in result["areas"].items()]
-    header = ["Class", f"Mapped area, {result['area_unit']}"]
-    if adjusted := result.get("adjusted"):
-        header.append("Error-adjusted, with its 95% interval")
-        for row in rows:
-            row.append(" ± ".join(map(_area, adjusted["areas"][row[0]].values())))
-    yield Table("Areas", [header, *rows])
-    if adjusted:
-        yield "Weighted by area, {estimate:.2%} ± {margin:.2%} of the map is right.".format(
-            **adjusted["overall_accuracy"]
-        )
-        if any(0 < sum(x) < _FEW_POINTS for x in zip(*result["confusion_matrix"], strict=True)):
-            yield (
-                f"Some mapped classes have under {_FEW_POINTS} points, so these intervals may be "
-                "far too narrow. A class whose points all agree adds nothing to them."
-            )

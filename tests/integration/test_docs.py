@@ -60,6 +60,7 @@ def files(tmp_path_factory, folder, classifier):
     write_tiff(root / "big.tif", texture("rows", np.random.default_rng(0), 330, 330), **GRID)
     rows = (f"{file.name},{file.parent.name}\n" for file in folder.glob("*/*[0-4].tif"))
     (root / "known.csv").write_text("file,class\n" + "".join(rows))
+    (root / "legend.csv").write_text("class,code,name\ncorn,40,Farmland\nhay,40,Farmland\n")
     classifier.save(root / "scenes.qfl").features_.save(root / "codebook.qfl")
     classifier.features_.transform_to(root / "archive", root / "features.zarr")
     return root

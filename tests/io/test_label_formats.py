@@ -88,6 +88,7 @@ WRITERS = {
     "a.xlsx": lambda path: pyogrio.write_dataframe(TABLE, path),
     "a.ods": lambda path: pyogrio.write_dataframe(TABLE, path),
     "a.txt": lambda path: TABLE.to_csv(path, sep=" ", index=False),
+    "a.dat": lambda path: TABLE.to_csv(path, sep="\t", index=False),
     "export.csv": earth_engine,
     "minutes.csv": sexagesimal,
 }

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from qfl_dask.errors import MAX_CLASSES, InputError
-from qfl_dask.io.classes import NO_CLASS, as_typed, spelling_key, typed_classes
+from qfl_dask.io.classes import NO_CLASS, spelling_key, typed_classes
 from qfl_dask.io.colours import COLOUR_COLUMNS, parse_colour
 from qfl_dask.io.labels.layers import UNLABELLED, ClassList
 from qfl_dask.io.tables import CLASS_COLUMNS, class_column, find_column, plain_name
@@ -19,6 +19,7 @@ Columns = Mapping[str, pd.Series]
 _ABOUT_CLASSES = re.compile("class|code|name|label|categ|type|cover|crop|legend")
 _NEVER_CLASSES = ("row", "col", "why", "note", "sample", "system:index", *COLOUR_COLUMNS)
 _FEW_DECIMAL_CODES, _LEAST_TO_PAIR = 20, 6
+_FIRST_ROWS = 1000  # which rule out most columns as companions
 
 
 class FeatureClasses(NamedTuple):
@@ -28,6 +29,11 @@ class FeatureClasses(NamedTuple):
 
 def _is_text(classes: Array) -> bool:
     return any(isinstance(x, str) and x != NO_CLASS for x in pd.unique(classes))
+
+
+def _plain(cells: pd.Series) -> Array:
+    """Any column as classes, even one of lists."""
+    return typed_classes(cells.astype(str).where(cells.notna()))
 
 
 def _pairs(classes: Array, others: Array) -> dict[object, object] | None:
@@ -51,9 +57,9 @@ def _companions(columns: Columns, column: str, classes: Array) -> dict[str, dict
     found = {}
     for title in dict.fromkeys(likely + titles if is_beyond_chance else likely):
         cells = columns[title]
-        if cells.dtype.kind in "bM" or cells.astype(str).nunique() > 3 * len(counts) + 2:
+        if cells.dtype.kind in "bM" or len(set(_plain(cells[:_FIRST_ROWS]))) > len(counts) + 1:
             continue
-        others = typed_classes(cells.map(as_typed, na_action="ignore"))
+        others = _plain(cells)
         is_amount = cells.dtype.kind == "f" and _is_text(others)
         is_other_kind = _is_text(others) != _is_text(classes) and not is_amount
         if is_other_kind and (pairs := _pairs(classes, others)):
@@ -81,7 +87,7 @@ def _class_column(columns: Columns, field: str | None, source: str, default: str
         if len(titles) == 1:
             return titles[0]
         for title in titles if len(titles) == 2 else ():  # a code beside its name
-            if _companions(columns, title, typed_classes(columns[title].astype(object))):
+            if _companions(columns, title, _plain(columns[title])):
                 return title
     return class_column(list(columns), field, source)
 
@@ -91,7 +97,7 @@ def _require_legend_in(chosen: set[str], columns: Columns, keys: set[str], sourc
     named = [
         title
         for title, cells in columns.items()
-        if cells.dtype.kind == "O" and not keys.isdisjoint(map(spelling_key, map(str, cells)))
+        if cells.dtype.kind == "O" and not keys.isdisjoint(map(spelling_key, set(map(str, cells))))
     ]
     if named and chosen.isdisjoint(named):
         raise InputError(
@@ -110,7 +116,7 @@ def _colours(columns: Columns, numbers: Array) -> dict[int, str]:
     return colours if len(set(colours.values())) > 1 else {}
 
 
-def _codes(names: list[str], companion: Mapping[object, object]) -> list[object] | None:
+def _codes(names: list[str], companion: Mapping[object, Any]) -> list[int] | None:
     """The user's own numbers for these names: from another column, or as in 0101."""
     if companion:
         return [companion[name] for name in names]
@@ -150,9 +156,8 @@ def feature_classes(
         _require_legend_in({column, *list(companions)[:1]}, columns, keys, source)
     companion = next(iter(companions.values()), {})
     codes = _codes(present, companion) if is_text and present else None
-    number_of = dict(
-        zip(present, codes or (range(1, len(present) + 1) if is_text else present), strict=True)
-    )
+    given = codes or (list(range(1, len(present) + 1)) if is_text else present)
+    number_of = dict(zip(present, given, strict=True))
     numbers = np.array([number_of.get(x, UNLABELLED) for x in distinct], np.int64)[indices]
     if is_text:
         names = {number: name for name, number in number_of.items()}

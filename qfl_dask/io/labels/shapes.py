@@ -82,11 +82,13 @@ def _single_parts(geometries: Array) -> tuple[Array, Array]:
     return shapely.force_2d(parts[kept := ~shapely.is_empty(parts)]), owners[kept]
 
 
-def read_shapes(source: "str | pd.DataFrame", options: LabelOptions) -> Shapes:
-    """The labelled shapes in a file or a data frame."""
+def read_shapes(
+    source: "str | pd.DataFrame", options: LabelOptions, is_text: bool = False
+) -> Shapes:
+    """The labelled shapes in a file or a data frame. `is_text` marks a table of any suffix."""
     if isinstance(source, pd.DataFrame):
         name, table = _name_of_frame(source), source.reset_index(drop=True).rename(columns=str)
-    elif is_table(source):
+    elif is_text or is_table(source):
         name, table = shown(source), read_table(source, HEADINGS, options.layer)
     else:
         name = shown(source)

@@ -16,13 +16,14 @@ from qfl_dask.errors import Elsewhere, InputError, ReadError
 from qfl_dask.io.labels.adding import Piece, added
 from qfl_dask.io.labels.burning import ShapeLabels
 from qfl_dask.io.labels.class_rasters import RasterLabels
+from qfl_dask.io.labels.coordinates import HEADINGS
 from qfl_dask.io.labels.layers import USES, Use
 from qfl_dask.io.labels.shapes import LabelOptions, read_shapes
 from qfl_dask.io.rasters.array_files import Wanted
 from qfl_dask.io.rasters.grids import Grid, transformer
 from qfl_dask.io.rasters.opening import open_planes
 from qfl_dask.io.rasters.raster_lists import RASTER_SUFFIXES, is_folder, rasters_in
-from qfl_dask.io.tables import is_table
+from qfl_dask.io.tables import has_header, is_table
 from qfl_dask.io.vector_files import datasets_among, holds_vectors, why_not_vectors
 from qfl_dask.locations import existing, is_path, locate, names_in, suffix_of
 from qfl_dask.signatures import shown
@@ -45,13 +46,15 @@ def _open_file(source: Any, options: LabelOptions) -> "ShapeLabels | RasterLabel
     try:
         is_picture = getattr(source, "ndim", 2) == 3 and not isinstance(source, xr.DataArray)
         planes = open_planes(source, Wanted(3 if is_picture else 2, options.variable))
-    except ReadError:
-        if not is_path(source) or suffix_of(source) in RASTER_SUFFIXES:
+    except ReadError as error:
+        if "that qfl reads" not in str(error):  # it is a raster, and the message says what is wrong
             raise
+        if has_header(str(source), HEADINGS):
+            return ShapeLabels(read_shapes(str(source), options, is_text=True))
         raise ReadError(
             f"{source} cannot be read as labels ({why_not_vectors(str(source))}). Labels are "
-            "shapes or a raster in a format that GDAL reads, or a table of coordinates as .csv, "
-            ".txt, .xlsx or .ods."
+            "shapes or a raster in a format that GDAL reads, or a table of coordinates as UTF-8 "
+            "text, .xlsx or .ods."
         ) from None
     planes = planes.rio.write_crs(options.crs) if options.crs else planes
     return RasterLabels(planes, options.unlabelled, is_path(source))
@@ -85,11 +88,11 @@ class TileLabels:
         if not (files := rasters_in(location) or list(filter(_holds_shapes, others))):
             raise InputError(f"{folder} holds no labels: no rasters, vector files or tables.")
         self.tiles = [_open_file(file, replace(options, is_one_of_several=True)) for file in files]
-        rasters = [tile for tile in self.tiles if isinstance(tile, RasterLabels)]
-        if any(tile.zero_is_class is not True for tile in rasters):  # 0 means the same in all
-            zero_is_class = any(tile.marks_any() for tile in rasters)
-            for tile in (tile for tile in rasters if not tile.listed.by_name):
-                tile.zero_is_class = zero_is_class
+        rasters = [x for x in self.tiles if isinstance(x, RasterLabels) and not x.listed.by_name]
+        unsettled = [tile for tile in rasters if tile.zero_is_class is not True]
+        zero_is_class = any(tile.marks_any() for tile in unsettled)  # 0 means the same in all
+        for tile in unsettled:
+            tile.zero_is_class = zero_is_class
         self.by_name = defaultdict(list)
         for number, file in enumerate(files):
             self.by_name[_tile_name(shown(file))].append(number)
