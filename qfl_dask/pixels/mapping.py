@@ -94,7 +94,7 @@ class TileMapper:
     voter: KernelVoter | ForestVoter | TableVoter
     stack: FeatureStack
     novelty: PixelNovelty | None
-    n_classes: int
+    n_scores: int
 
     @property
     def columns(self) -> Array | slice:
@@ -121,14 +121,14 @@ class TileMapper:
     def __call__(self, nodata: float | None, *planes: Array) -> Array:
         """float32 (class, y, x) with NaN at nodata, and then a plane of novelty if it has that."""
         valid = all_valid(nodata, planes[0], planes[1:])
-        out = np.empty((self.n_classes + bool(self.novelty), *valid.shape), np.float32)
+        out = np.empty((self.n_scores + bool(self.novelty), *valid.shape), np.float32)
         # A few rows at a time stay in the cache, but another's estimator is slow to start.
         step = len(valid) if isinstance(self.voter, TableVoter) else _ROWS_AT_A_TIME
         for rows in (slice(top, top + step) for top in range(0, len(valid), step)):
             if valid[rows].any():
                 own = [some[:, rows] for some in planes]
                 with np.errstate(all="ignore"):  # at nodata
-                    self.voter(valid[rows], own, out[: self.n_classes, rows])
+                    self.voter(valid[rows], own, out[: self.n_scores, rows])
                     if self.novelty:
                         self._measure_novelty(nodata, own, out[-1, rows])
         if not valid.all():
@@ -151,5 +151,5 @@ def map_cube(cube: Cube, check: Stage, mapper: TileMapper, model: str) -> da.Arr
 
     needs = [shared, check, *(needed for some in planes for needed in some.needs)]
     name = f"probabilities-{tokenize(model, cube.token, check.name)}"
-    n_planes = mapper.n_classes + bool(mapper.novelty)
+    n_planes = mapper.n_scores + bool(mapper.novelty)
     return cube.lazy(name, TilePlanes(task, needs), n_planes, np.float32)

@@ -1,6 +1,5 @@
 """A pixel model's estimator and kinds of feature, as stored data that is checked on reading."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,9 +16,9 @@ from qfl_dask.features.stack import FeatureStack
 from qfl_dask.features.words import SpectralWords  # noqa: F401 (and others)
 from qfl_dask.io.foreign_parts import foreign_data, foreign_part
 from qfl_dask.io.model_store import ModelData
-from qfl_dask.kernels import Array
 from qfl_dask.kernels.forest import Forest
 from qfl_dask.pixels.table import is_foldable, is_kernel_ensemble
+from qfl_dask.pixels.targets import Target
 
 # What EdgeAwareScales did in formats 1 and 2, which did not store these.
 _EARLIER_SCALES = {"strengths": [5.0] * 4, "limit": 64}
@@ -48,20 +47,6 @@ def read_kinds(data: ModelData) -> list[FeatureKind]:
     return kinds
 
 
-def read_class_names(data: ModelData, classes: Array) -> dict[int, str]:
-    names = {int(number): name for number, name in data.fields.get("class_names", {}).items()}
-    if not all(number in classes and type(name) is str for number, name in names.items()):
-        raise ValueError("its class names are not those of its classes")
-    return names
-
-
-def read_class_colours(data: ModelData, classes: Array) -> dict[int, str]:
-    colours = {int(number): x for number, x in data.fields.get("class_colours", {}).items()}
-    if not all(n in classes and re.fullmatch("#[0-9a-f]{6}", x) for n, x in colours.items()):
-        raise ValueError("its class colours are not colours of its classes")
-    return colours
-
-
 def _read_forest(data: ModelData) -> Forest:
     sizes = {name: len(array) for name, array in data.arrays.items()}
     return Forest(
@@ -77,9 +62,10 @@ def _read_forest(data: ModelData) -> Forest:
 
 
 def read_estimator(
-    data: ModelData, classes: Array, stack: FeatureStack, trusted: Sequence[str]
+    data: ModelData, target: Target, stack: FeatureStack, trusted: Sequence[str]
 ) -> Any:
-    """The fitted estimator, which must fit these classes and features."""
+    """The fitted estimator, which must fit this target and these features."""
+    classes = target.numbers
     if "settings" not in data.fields:
         fitted = foreign_part(data, "ensemble", trusted)
         if not np.array_equal(fitted.classes_, classes):

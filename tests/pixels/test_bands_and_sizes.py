@@ -110,7 +110,7 @@ def test_a_raster_across_many_latitudes_is_not_resampled_for_its_own_model(caplo
 
 def test_a_saved_model_gives_its_maps_the_colours_of_its_classes(tmp_path):
     model = qfl.PixelClassifier().fit(CUBE, LABELS)
-    model.class_colours_ = {3: "#1f7a33", 300: "#0000ff"}
+    model.class_colours_.update({3: "#1f7a33", 300: "#0000ff"})
     model.save(tmp_path / "m.qfl")
     found = qfl.load(tmp_path / "m.qfl").predict(CUBE).attrs["class_colours"]
     assert found == {3: "#1f7a33", 300: "#0000ff"}
