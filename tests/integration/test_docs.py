@@ -1,11 +1,13 @@
 """Each block of code in the manual is run, on small files with the names that it uses."""
 
+import json
 import re
 import shlex
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import shapely
 
@@ -16,7 +18,9 @@ from tests.support import GRID, fields, ground_box, texture, write_shapes, write
 
 pytestmark = pytest.mark.integration
 
+GUIDE = ROOT / "docs/analysts.md"  # which is run on its own, real scene
 PAGES = [x for x in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if blocks_of(x)]
+PAGES.remove(GUIDE)
 WRITTEN = re.compile(r'(?:-o |\.save\("|write_map\(.*, "|_to\("[^"]*", ")([\w.-]+)')
 RUN_BY_CI = ("scripts/test", "scripts/integration")
 
@@ -66,9 +70,20 @@ def files(tmp_path_factory, folder, classifier):
     return root
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_code_of_a_page_runs(page, files, tmp_path, qfl_command):
-    shutil.copytree(files, tmp_path, dirs_exist_ok=True)
+def in_turn(rows, classes):
+    return np.resize(classes, len(rows))
+
+
+def fill_in(page, answer):
+    """Save the file of a labelling page, with the classes that `answer` gives its rows."""
+    sheet = json.loads(re.search(r'^\}\)\((.*), "qfl-', page.read_text("utf-8"), re.MULTILINE)[1])
+    rows = pd.DataFrame(sheet["rows"], columns=sheet["columns"])
+    rows["class"] = answer(rows, [name for name, _ in sheet["classes"]])
+    rows.to_csv(sheet["fileName"], index=False)
+
+
+def run_code(page, qfl_command, answer=in_turn):
+    """Run a page's blocks in the working folder. Returns how many commands and blocks that was."""
     blocks, n_run = blocks_of(page), 0
     Path("scenes.csv").write_text("".join(text for kind, text in blocks if kind == "csv"))
     table = np.random.default_rng(0).normal(size=(60, 240))
@@ -83,8 +98,38 @@ def test_the_code_of_a_page_runs(page, files, tmp_path, qfl_command):
             elif words and words[0] not in RUN_BY_CI:
                 assert words[0] in ("qfl", "./run")
                 qfl_command(*(x for w in words[1:] for x in sorted(Path().glob(w)) or [Path(w)]))
+                if words[1] in ("suggest", "sample") and words[-1].endswith(".html"):
+                    fill_in(Path(words[-1]), answer)
             n_run += kind == "python" or bool(words)
-    assert n_run
+    return n_run
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_of_a_page_runs(page, files, tmp_path, qfl_command):
+    shutil.copytree(files, tmp_path, dirs_exist_ok=True)
+    assert run_code(page, qfl_command)
+
+
+def test_the_analysts_guide_ends_in_a_better_map_with_areas_and_reports(real_data, qfl_command):
+    Path("landsat-nc").symlink_to(real_data / "landsat-nc")
+    Path("legend.csv").write_text(dict(blocks_of(GUIDE))["csv"])
+    truth = qfl.open_raster("landsat-nc/strata.tif").values[0]
+    names = ["developed", "agriculture", "herbaceous", "shrubland", "forest", "water", "sediment"]
+
+    def from_truth(rows, _):
+        return pd.Series(truth[rows["row"], rows["col"]]).map(dict(enumerate(names, 1)))
+
+    run_code(GUIDE, qfl_command, from_truth)
+    areas = pd.read_csv("areas.csv").set_index("class")["hectares"]
+    has_data = np.isfinite(qfl.open_raster("scene.zarr")).all("band")
+    assert areas.sum() == pytest.approx(int(has_data.sum()) * 28.5**2 / 10_000, rel=1e-4)
+    assert areas.idxmax() == "forest"
+    points = "landsat-nc/landsat96_points.shp"
+    first, final = (
+        qfl.assess(x, points)["overall_accuracy"]["mean"] for x in ("land-cover.tif", "final.tif")
+    )
+    assert 0.6 < first < final
+    assert "95%" in Path("final.html").read_text("utf-8")
 
 
 def test_the_site_builds_with_every_command_and_public_name(tmp_path):
