@@ -155,3 +155,10 @@ def test_the_band_file_that_lacks_data_is_named(tmp_path):
     files = [write_tiff(tmp_path / f"B0{k}.tif", x, nodata=0, **GRID) for k, x in enumerate(planes)]
     with pytest.raises(qfl.InputError, match=r"^\S*B01.tif has nodata at every pixel of class 7"):
         read_training_set(as_examples(qfl.open_raster(files), LABELS), 0)
+
+
+def test_collapsed_and_twisted_polygons_still_label_their_pixels(cube):
+    corners = [GRID["transform"] @ at for at in ((0, 0), (4, 2), (4, 0), (0, 2), (9.2, 9.2))]
+    shapes = [shapely.Polygon(corners[:4]), shapely.Polygon([corners[4]] * 4)]
+    found = plane(qfl.open_labels(frame(shapes, label=[1, 2]), like=cube))
+    assert np.argwhere(found).tolist() == [[0, 0], [0, 3], [1, 0], [1, 3], [9, 9]]

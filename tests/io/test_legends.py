@@ -7,6 +7,7 @@ import qfl_dask as qfl
 from qfl_dask.io.classes import map_of
 from qfl_dask.io.colours import colours_of, parse_colour
 from qfl_dask.io.legends import Legend
+from tests.support import GRID, fields, ground_box, write_shapes, write_tiff
 
 NAMES = {1: "oak", 2: "pine", 3: "water"}
 
@@ -75,3 +76,18 @@ def test_colours_follow_the_labels_and_else_the_names():
 @pytest.mark.parametrize("text", ["#000080", "000080", "Navy", "0, 0, 128", "rgb(0 0 128)"])
 def test_colours_as_people_write_them(text):
     assert parse_colour(text) == "#000080"
+
+
+def test_a_saved_model_keeps_its_colours_and_maps_in_a_legend(tmp_path, qfl_command):
+    cube, truth, _ = fields(bands=3)
+    boxes = [ground_box(1, x, 9, x + 9) for x in (1, 14, 27)]
+    columns = {"name": ["oak", "pine", "lake"], "code": [3, 7, 30], "color": ["red", "tan", "navy"]}
+    write_tiff(tmp_path / "cube.tif", cube, **GRID)
+    write_shapes(tmp_path / "fields.gpkg", boxes, **columns)
+    (tmp_path / "legend.csv").write_text("class,code,name\noak,1,Forest\npine,1,Forest\n")
+    qfl_command("pixels", "train", "cube.tif", "--labels", "fields.gpkg", "-o", "m.qfl")
+    qfl_command("predict", "m.qfl", "cube.tif", "--legend", "legend.csv", "-o", "map.tif")
+    mapped = qfl.open_raster(tmp_path / "map.tif")
+    assert np.mean(mapped.values[0] == np.where(truth == 300, 30, 1)) > 0.9
+    assert [mapped.class_names[code] for code in (1, 30)] == ["Forest", "lake"]
+    assert [mapped.class_colours[code] for code in (1, 30)] == ["#ff0000", "#000080"]

@@ -53,7 +53,7 @@ def _numbers(cells: pd.Series, source: str, hemispheres: str = "") -> Array:
         advice = "Write a plain number, with no thousands separator."
         if hemispheres:
             advice = "Write decimal degrees, or degrees, minutes and {} or {}.".format(*hemispheres)
-            if set(bad.iloc[0]) & (set("NSEW") - set(hemispheres)):
+            if np.isfinite(_degrees(texts[bad.index[0]], "NS" if hemispheres == "EW" else "EW")):
                 advice = "Longitude and latitude look swapped. Swap the columns' names."
         raise InputError(
             f"Line {bad.index[0]} of {source} has {bad.iloc[0]!r} for {cells.name}. {advice}"

@@ -11,6 +11,7 @@ from qfl_dask.kernels import Array
 
 _FAR = -1e15  # where a point goes that a projection cannot show
 _TURN = 360
+_LONG = 1e6  # pixels of outline, past which a polygon is not searched for a centre
 
 
 def _moved(geometries: Array, transform: Affine) -> Array:
@@ -95,16 +96,25 @@ def pixel_centres(points: Array) -> Array:
     return np.floor(points + 1e-7) + 0.5
 
 
+def _along_outlines(polygons: Array) -> tuple[Array, Array]:
+    """Points at most half a pixel apart on the polygons' edges, and the polygon of each."""
+    corners, owners = shapely.get_coordinates(polygons, return_index=True)
+    edges = np.flatnonzero(owners[1:] == owners[:-1])
+    steps = corners[edges + 1] - corners[edges]
+    counts = np.ceil(2 * np.hypot(*steps.T)).astype(int)
+    which = np.repeat(np.arange(len(edges)), counts)
+    fractions = (np.arange(len(which)) - (np.cumsum(counts) - counts)[which]) / counts[which]
+    return corners[edges][which] + fractions[:, None] * steps[which], owners[edges][which]
+
+
 def holds_a_centre(polygons: Array) -> Array:
     """Whether each polygon, in pixels, holds the centre of any."""
     inner = pixel_centres(shapely.get_coordinates(shapely.point_on_surface(polygons)))
-    holds = shapely.contains_xy(polygons, *inner.T)
+    holds = shapely.contains_xy(polygons, *inner.T) | ~(shapely.length(polygons) < _LONG)
     # Of the centres that a polygon holds, some are beside its outline.
-    rest = np.flatnonzero(~holds & (shapely.length(polygons) < 1e6))
-    outlines = shapely.segmentize(shapely.boundary(polygons[rest]), 0.5)
-    points, owners = shapely.get_coordinates(outlines, return_index=True)
+    rest = np.flatnonzero(~holds)
+    points, owners = _along_outlines(polygons[rest])
     shapely.prepare(polygons[rest])
-    holds |= shapely.length(polygons) >= 1e6
     for step in (-0.5, -0.5), (-0.5, 0.5), (0.5, -0.5), (0.5, 0.5):
         is_held = shapely.contains_xy(polygons[rest][owners], *(np.floor(points + step) + 0.5).T)
         holds[rest[owners[is_held]]] = True
