@@ -7,6 +7,7 @@ from cyclopts import Parameter
 import qfl_dask as qfl
 from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing
 from qfl_dask.cli.label_flags import DEFAULT_LABELS, LabelFlags
+from qfl_dask.cli.messages import with_flags
 from qfl_dask.cli.outputs import DEFAULT_FINDINGS, Destination, Findings, Overwrite
 from qfl_dask.cli.raster_flags import DEFAULT_READING, Reading
 from qfl_dask.errors import InputError
@@ -49,7 +50,7 @@ def assess(
     options = labelling.options | vars(findings)
     options |= {"probability_sample": probability_sample, "mistakes": mistakes, "legend": legend}
     with computing.session():
-        print(qfl.assess(maps, labelling.labels, **options))
+        print(with_flags(qfl.assess(maps, labelling.labels, **options)))
 
 
 def _print_areas(table: "pd.DataFrame", is_whole: bool) -> None:

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from qfl_dask.errors import InputError, few
+from qfl_dask.io.classes import UNCLASSIFIED
 from qfl_dask.kernels import Array
 from qfl_dask.maps.sampling import Z_95, Recognised
 
@@ -23,7 +24,7 @@ class Strata:
     of_points: Array
     areas: Array
     unsampled: Array  # the share of each stratum's pixels that have no point, or 1
-    least_margin: float = 0  # of an area
+    stray_margin: float = 0  # that one point would give an area, if it were alone of its class
     unknown: float = 0  # the area of the strata that are left out
 
     @classmethod
@@ -48,10 +49,8 @@ class Strata:
                 "the map. Label more, from the first row on."
             )
         areas, unsampled = design.areas * ~is_sparse, 1 - counts / design.pixels
-        # A rare class that no point finds in a large stratum would get far too narrow a margin.
-        # So a variance is at least what one such point would give.
-        least = Z_95 * np.max(areas * np.sqrt(unsampled) / counts.clip(1))
-        return cls(sample.strata, areas, unsampled, float(least), float(unknown))
+        stray = Z_95 * np.max(areas * np.sqrt(unsampled) / counts.clip(1))
+        return cls(sample.strata, areas, unsampled, float(stray), float(unknown))
 
     def total(self, values: Array) -> tuple[float, float]:
         """The estimated sum over all ground of a value that is known at the points; its margin."""
@@ -67,7 +66,9 @@ class Strata:
 
     def area(self, is_counted: Array) -> dict[str, float]:
         estimate, margin = self.total(is_counted)
-        return {"estimate": estimate, "margin": max(margin, self.least_margin) + self.unknown}
+        # A rare class that few points or none find in a large stratum gets too narrow a margin.
+        margin = max((margin**2 + self.stray_margin**2 / 2) ** 0.5, self.stray_margin)
+        return {"estimate": estimate, "margin": margin + self.unknown}
 
     def share(self, is_counted: Array, is_among: Array) -> dict[str, float] | None:
         """What share of some ground is of a kind, or None if no point lies on that ground."""
@@ -86,9 +87,12 @@ def adjusted(strata: Strata, truth: Array, mapped: Array, classes: Array) -> dic
     `truth` and `mapped` are each point's indices in `classes`, or −1 where the map has no data.
     """
     is_right, each = truth == mapped, list(enumerate(map(str, classes)))
+    areas = {name: strata.area(truth == index) for index, name in each}
+    if UNCLASSIFIED in areas and not areas[UNCLASSIFIED]["estimate"]:
+        areas[UNCLASSIFIED]["margin"] = 0  # no ground is of that class
     return {
         "overall_accuracy": strata.share(is_right, mapped >= 0),
-        "areas": {name: strata.area(truth == index) for index, name in each},
+        "areas": areas,
         "class_precision": {name: strata.share(is_right, mapped == index) for index, name in each},
         "class_recall": {name: strata.share(is_right, truth == index) for index, name in each},
     }

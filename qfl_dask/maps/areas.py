@@ -67,7 +67,7 @@ def _unmatched(maps: Sequence[ClassMap], before: ClassMap) -> Iterator[str]:
 def _with_zone_names(table: pd.DataFrame, zones: "Zones", notes: list[str]) -> pd.DataFrame:
     is_outside = table["zone"] == NO_ZONE
     if is_outside.all():
-        raise InputError(f"No zone of {zones.source} holds a pixel with data. Is its CRS right?")
+        raise InputError(f"{zones.source} has no zone on a pixel with data. Is its CRS right?")
     if is_outside.any():
         notes.append(f"Left out: {table['hectares'][is_outside].sum():,.2f} ha in no zone.")
     if empty := sorted(set(range(len(zones.names))) - set(table["zone"])):

@@ -26,7 +26,7 @@ from qfl_dask.jobs.tiling import Tile, Tiling
 from qfl_dask.jobs.windows import Windows
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.colours import UNCLASSIFIED_COLOUR
-from qfl_dask.locations import as_paths, is_path, locate
+from qfl_dask.locations import as_paths, is_path, is_url, locate
 from qfl_dask.maps.ground import PixelAreas
 
 TILE_SIDE = 1024
@@ -72,6 +72,15 @@ class ClassMap:
             return cls(raster, plane, int(nodata) if can_hold(plane.dtype, nodata) else None, grid)
         meta = np.empty((0, 0), np.int32)
         return cls(raster, plane.map_blocks(_as_integers, nodata, source, meta=meta), NO_DATA, grid)
+
+    @classmethod
+    def for_passes(cls, classes: Raster) -> Self:
+        """As `of`, for a job of several passes. It computes or downloads the map only once."""
+        mapped = cls.of(classes)
+        if is_path(classes) and not is_url(str(classes)):
+            return mapped
+        stage = mapped.blocks("map", mapped.read, title="Reading the map")
+        return replace(mapped, plane=mapped.lazy(stage))
 
     @property
     def source(self) -> str:
@@ -136,12 +145,6 @@ class ClassMap:
     def lazy(self, blocks: Blocks) -> da.Array:
         """The (y, x) array of blocks that are tiles of class numbers."""
         return blocks.as_array(self.tiling.chunks, self.plane.dtype)
-
-    def stored(self) -> Self:
-        """The same map, which a job computes once however many passes read it."""
-        return replace(
-            self, plane=self.lazy(self.blocks("map", self.read, title="Reading the map"))
-        )
 
 
 def open_maps(maps: "Raster | Sequence[Raster]") -> list[ClassMap]:

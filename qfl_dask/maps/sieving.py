@@ -144,7 +144,7 @@ def sieve(classes: Raster, min_pixels: int) -> xr.Dataset | xr.DataArray:
     `classes` is a file, an array, or what `classify` gives, whose other layers stay as they are.
     """
     require_min_pixels(min_pixels)
-    result = _sieved(ClassMap.of(classes).stored(), min_pixels)
+    result = _sieved(ClassMap.for_passes(classes), min_pixels)
     if isinstance(classes, xr.Dataset) and "map" in classes:
         return classes.assign(map=result.variable)
     return result

@@ -71,17 +71,19 @@ def _write_polygons(mapped: ClassMap, job: Job) -> dict[int, float]:
 
 
 def write_result(
-    result: xr.DataArray | xr.Dataset, output: Output, zarr_format: ZarrFormat, origin: Origin
+    result: Any, output: Output, zarr_format: ZarrFormat, origin: Origin
 ) -> float | None:
     """Write a map as `write_map` does. If `origin` has facts, the job resumes.
 
     Returns the share of its data that is unclassified, if it has a value for that.
     """
     if (suffix := suffix_of(output.path)) in MAP_SUFFIXES:
+        if is_path(result):
+            result = ClassMap.of(result).raster.isel(band=0, drop=True)
         return write_map_from(result, output, zarr_format, origin)
     if suffix != POLYGONS:
         raise InputError(f"{output.path} must end in .tif or .zarr, or in .gpkg for polygons.")
-    mapped = ClassMap.of(result).stored()
+    mapped = ClassMap.for_passes(result)
     plan = replace(
         origin.plan("map"),
         store_type=None,
@@ -109,10 +111,7 @@ def write_map(
 
     A dataset, as from `classify`, also writes its other layers: into the same store, or beside
     `NAME.tif` as `NAME.confidence.tif` and so on. A `.gpkg` gets the map alone, as a polygon for
-    each patch. `scratch` is a folder or URL that all workers can write to, if that of `path`
-    is not.
+    each patch. `classes` may also be the file of a map. `scratch` is a folder or URL that all
+    workers can write to, if that of `path` is not.
     """
-    result: Any = (
-        classes if not is_path(classes) else ClassMap.of(classes).raster.isel(band=0, drop=True)
-    )
-    write_result(result, Output.at(path, overwrite, scratch=scratch), zarr_format, Origin())
+    write_result(classes, Output.at(path, overwrite, scratch=scratch), zarr_format, Origin())

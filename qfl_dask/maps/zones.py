@@ -103,7 +103,7 @@ class Zones:
 
     @classmethod
     def read(cls, zones: "PathLike | pd.DataFrame", field: str | None, layer: str | None) -> Self:
-        source = str(zones) if is_path(zones) else "The table of zones"
+        source = str(zones) if is_path(zones) else "The GeoDataFrame"
         try:
             frame: Any = read_layer(source, layer) if is_path(zones) else zones
         except InputError as error:
@@ -114,6 +114,10 @@ class Zones:
         shapes = shapely.force_2d(frame.geometry.to_numpy())
         if np.isin(shapely.get_dimensions(shapes), (0, 1)).any():
             raise InputError(f"{source} has points or lines, but zones are polygons.")
+        is_crossed = ~shapely.is_valid(shapes)  # a crossed outline cannot be clipped
+        shapes[is_crossed] = shapely.make_valid(
+            shapes[is_crossed], method="structure", keep_collapsed=False
+        )
         polygons, owners = shapely.get_parts(shapes, return_index=True)
         if not frame.crs:
             raise InputError(f"{source} has no CRS, so its zones cannot be placed. Give it one.")

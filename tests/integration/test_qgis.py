@@ -44,7 +44,7 @@ def in_qgis(path, pixels):
     centres = [ground_box(y, x, y + 1, x + 1).centroid for y, x in pixels]
     places = [f"{at.x},{at.y}" for at in gpd.GeoSeries(centres, crs=GRID["crs"]).to_crs(4326)]
     settings = {name: os.environ[name] for name in ("HOME", "PATH")}
-    settings["QT_QPA_PLATFORM"] = "offscreen"
+    settings |= {"QT_QPA_PLATFORM": "offscreen", "PROJ_NETWORK": "OFF"}
     return json.loads(
         run(PYTHON, Path(__file__).with_name("qgis_view.py"), path, *places, env=settings)
     )

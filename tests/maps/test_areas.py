@@ -74,6 +74,13 @@ def test_a_zone_as_large_as_the_world_holds_the_whole_map(tmp_path):
     assert table[["zone", "class", "pixels"]].to_numpy().tolist() == [[1, 1, 40], [1, 2, 40]]
 
 
+def test_a_zone_whose_outline_crosses_itself_keeps_both_parts(tmp_path):
+    corners = [GRID["transform"] @ at for at in [(0, 0), (10, 8), (10, 0), (0, 8)]]
+    zones = gpd.GeoDataFrame(geometry=[shapely.Polygon(corners)], crs=GRID["crs"]).to_crs(4326)
+    table = qfl.areas(write_classes(tmp_path / "map.tif", HALVES), zones=zones)
+    assert table["pixels"].tolist() == [20, 20]
+
+
 @pytest.mark.parametrize("is_finer_first", [False, True])
 def test_change_is_counted_on_the_finer_of_two_grids(tmp_path, is_finer_first):
     fine = np.full((24, 27), 7)  # it lacks the last column of the other
@@ -110,7 +117,7 @@ def test_what_has_no_hectares_is_refused_with_its_cause(tmp_path):
         ("bare.tif", {}, "has no CRS"),
         ("shares.tif", {}, "does not hold class numbers"),
         ("map.tif", {"against": "far.tif"}, "far.tif covers"),
-        ("map.tif", {"zones": "far.gpkg"}, "No zone of far.gpkg"),
+        ("map.tif", {"zones": "far.gpkg"}, "far.gpkg has no zone on"),
         ("map.tif", {"zones": "far.gpkg", "zone_field": "id"}, "columns name, and no id"),
         ("map.tif", {"zones": "points.gpkg"}, "zones are polygons"),
         ("map.tif", {"path": "areas.xlsx"}, "must end in .csv"),

@@ -29,6 +29,8 @@ from qfl_dask.kernels.colours import UNCLASSIFIED_COLOUR
 from qfl_dask.locations import Location
 
 _CACHE_BYTES, _MANY_PIXELS = 32 << 20, 1 << 22
+# The columns of an attribute table, each with GDAL's numbers for its type and its use.
+_COLUMNS = ("Value", 0, 5), ("Class", 2, 2), ("Red", 0, 6), ("Green", 0, 7), ("Blue", 0, 8)
 
 # Maps are written from several threads, where `catch_warnings` is not safe.
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module=__name__)
@@ -57,28 +59,48 @@ def _tag(path: Location) -> str:
 TIFF = Carrier(_tag, _checksum)
 
 
+def _colours(layer: xr.DataArray) -> dict[int, tuple[int, ...]]:
+    """The RGB of each class of a map, and of `unclassified`."""
+    ids = layer.attrs.get("classes") or []
+    doubt = {layer.attrs[UNCLASSIFIED]: UNCLASSIFIED_COLOUR} if UNCLASSIFIED in layer.attrs else {}
+    return dict(zip(ids, colours_of(ids, layer.attrs), strict=True)) | doubt if ids else {}
+
+
 def _add_legend(file: Any, layer: xr.DataArray) -> None:
     names = layer.attrs.get("class_names", {})
     file.update_tags(1, **{f"{CLASS_TAG}{number}": name for number, name in names.items()})
-    if layer.dtype in ("uint8", "uint16") and (ids := layer.attrs.get("classes")):
-        colours = dict(zip(ids, colours_of(ids, layer.attrs), strict=True))
-        doubt = (
-            {layer.attrs[UNCLASSIFIED]: UNCLASSIFIED_COLOUR} if UNCLASSIFIED in layer.attrs else {}
-        )
-        file.write_colormap(1, colours | doubt)
+    if layer.dtype in ("uint8", "uint16") and (colours := _colours(layer)):
+        file.write_colormap(1, colours)
     for band, name in enumerate(layer.attrs.get("band_names", ()), 1):
         file.set_band_description(band, name)
+
+
+def _add_attribute_table(band: Element, layer: xr.DataArray) -> None:
+    """From this, QGIS 3.30 and later list only the classes, and not all entries of the palette."""
+    table = SubElement(band, "GDALRasterAttributeTable", tableType="thematic")
+    for index, column in enumerate(_COLUMNS):
+        definition = SubElement(table, "FieldDefn", index=str(index))
+        for tag, text in zip(("Name", "Type", "Usage"), column, strict=True):
+            SubElement(definition, tag).text = str(text)
+    for index, (number, colour) in enumerate(_colours(layer).items()):
+        row = SubElement(table, "Row", index=str(index))
+        for cell in number, layer.attrs["class_names"].get(number, number), *colour:
+            SubElement(row, "F").text = str(cell)
 
 
 def _write_categories(layer: xr.DataArray, path: Path) -> None:
     """Write the sidecar that QGIS and GDAL take a TIFF's category names from."""
     names, spare = layer.attrs.get("class_names", {}), layer.attrs.get(UNCLASSIFIED)
-    if (named := names.keys() - {spare}) and layer.dtype in ("uint8", "uint16"):
-        root = Element("PAMDataset")
-        categories = SubElement(SubElement(root, "PAMRasterBand", band="1"), "CategoryNames")
+    if not (named := names.keys() - {spare}):
+        return
+    root = Element("PAMDataset")
+    band = SubElement(root, "PAMRasterBand", band="1")
+    if layer.dtype in ("uint8", "uint16"):
+        categories = SubElement(band, "CategoryNames")
         for number in range(max(names if layer.dtype == "uint8" else named) + 1):
             SubElement(categories, "Category").text = names.get(number, "")
-        ElementTree(root).write(f"{path}.aux.xml", "utf-8")
+    _add_attribute_table(band, layer)
+    ElementTree(root).write(f"{path}.aux.xml", "utf-8")
 
 
 def _assemble(layer: xr.DataArray, read: Callable[..., Array], path: Path, receipt: Receipt) -> int:
