@@ -49,9 +49,7 @@ def sample(
         raise InputError("A page, .html, needs `imagery` to show, and only a page takes it.")
     mapped, shown = ClassMap.of(classes), None if imagery is None else open_stored(imagery)
     drawn = draw_sample(mapped, count, margin, random_state)
-    tags = drawn.design.tags()
-    columns = {"id": range(1, len(tags) + 1), "sample": tags}
-    table = pixel_table(mapped.raster, drawn.rows, drawn.columns, columns)
+    table = pixel_table(mapped.raster, drawn.rows, drawn.columns, {"sample": drawn.design.tags()})
     counts: Counter[Any] = Counter()
     for code, n_points in zip(drawn.codes, drawn.design.counts.tolist(), strict=True):
         counts[mapped.names.get(code, code)] += n_points

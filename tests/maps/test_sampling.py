@@ -72,7 +72,7 @@ def test_neither_a_column_nor_the_order_shows_the_mapped_class(mapped):
     table = qfl.sample(mapped)
     classes = pd.Series(MAP[table["row"], table["col"]])
     assert (table["class"] == "").all()
-    assert set(table) == {"row", "col", "x", "y", "lon", "lat", "class", "id", "sample"}
+    assert set(table) == {"row", "col", "x", "y", "lon", "lat", "class", "sample"}
     assert table["sample"].str.replace(r"point \d+", "", regex=True).nunique() == 1
     assert (classes.diff() != 0).mean() > 0.4
 
