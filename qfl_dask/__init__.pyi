@@ -3,6 +3,7 @@ from .errors import InputError as InputError
 from .estimators.kernel_ensemble import KernelRotationEnsemble as KernelRotationEnsemble
 from .estimators.linear_svm import LinearSVM as LinearSVM
 from .estimators.rotation_ensemble import RotationEnsemble as RotationEnsemble
+from .estimators.self_training_ridge import SelfTrainingRidge as SelfTrainingRidge
 from .features.broad_bands import BroadBands as BroadBands
 from .features.kinds import BandMixture as BandMixture
 from .features.kinds import FeatureKind as FeatureKind

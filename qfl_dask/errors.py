@@ -60,6 +60,11 @@ def require_positive(name: str, value: object) -> None:
         raise InputError(f"{name} must be a number above zero, not {value!r}.")
 
 
+def require_max_novelty(value: object) -> None:
+    if value != float("inf"):
+        require_positive("max_novelty", value)
+
+
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")

@@ -221,8 +221,8 @@ def predict(
             raise InputError("This model maps each pixel, so it takes no `window` or `step`.")
         if device == "cuda":
             raise InputError("A pixel model computes on the CPU alone. Leave out `device=cuda`.")
-    elif novelty or pixel_options:
-        raise InputError(f"`{next(iter(pixel_options), 'novelty')}` is for pixel models.")
+    elif match_radiometry:
+        raise InputError("`match_radiometry` is for pixel models.")
     elif device != "auto":
         model = copy.copy(model).set_params(device=device)
 
@@ -242,6 +242,7 @@ def predict(
             if value is not None:
                 raise InputError(f"`{name}` is for maps, but without `window` this is a table.")
         columns = {"min_confidence": min_confidence, "probabilities": probabilities}
+        columns |= {"max_novelty": max_novelty, "novelty": novelty}
         table = model.predict_to(sources, **columns, **vars(output))
         if table.n_new is None:
             return Prediction({}, [output.path], table.problems, table)

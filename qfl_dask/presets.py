@@ -37,10 +37,11 @@ def _for_pixels() -> dict[str, Preset]:
 
 def _for_scenes() -> dict[str, Preset]:
     from qfl_dask.estimators.linear_svm import LinearSVM
+    from qfl_dask.estimators.self_training_ridge import SelfTrainingRidge
     from qfl_dask.features.quaternion.extractors import QuaternionFeatures, QuaternionMoments
 
     return {
-        "default": Preset(QuaternionMoments(), LinearSVM()),
+        "default": Preset(QuaternionMoments(), SelfTrainingRidge()),
         "paper": Preset(QuaternionFeatures(), LinearSVM(kernel="chi2")),
     }
 

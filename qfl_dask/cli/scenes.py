@@ -28,7 +28,8 @@ LabelledImages: TypeAlias = Annotated[
     Parameter(help="Images, or a zarr store of their features or embeddings."),
 ]
 LabelTable: TypeAlias = Annotated[
-    str | None, Parameter(help="A CSV of file and class, in place of the class folders.")
+    list[str] | None,
+    Parameter(help="A CSV of file and class, in place of the class folders. Several add up."),
 ]
 LabelField: TypeAlias = Annotated[
     str | None, Parameter(help="Its class column. Default: class, label, or the only other one.")
@@ -37,7 +38,7 @@ CodebookFlag: TypeAlias = Annotated[
     str | None, Parameter(help="Use this codebook, and learn none from the images.")
 ]
 Cost: TypeAlias = Annotated[
-    float | None, Parameter(help="The SVMs' C. Default: chosen by cross-validation.")
+    float | None, Parameter(help="The classifier's C. Default: chosen by cross-validation.")
 ]
 
 
@@ -94,7 +95,7 @@ def train(
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
     """Train a model on labelled images."""
-    from qfl_dask.reports.accuracy import unlabelled_parts
+    from qfl_dask.reports.scenes import unlabelled_parts
 
     model = flags.classifier(images, codebook, C=cost, device=computing.device)
     options = {"y": labels, "field": label_field, "fold": fold, "scratch": computing.scratch}
@@ -106,7 +107,8 @@ def train(
         f"images, with C = {model.C_:g}."
     )
     classes = f"Classes: {', '.join(map(str, model.classes_))}"
-    print(classes, *unlabelled_parts(model.n_unlabelled_), sep="\n")
+    n_used = model.summary().get("unlabelled_used", 0)
+    print(classes, *unlabelled_parts(model.n_unlabelled_, n_used), sep="\n")
 
 
 @app.command(sort_key=4)
@@ -115,6 +117,10 @@ def evaluate(
     /,
     *,
     train_fraction: Annotated[float, Parameter(help="The part of each class to train on.")] = 0.8,
+    per_class: Annotated[
+        int | None,
+        Parameter(help="Train on this many labels a class, with the other images as unlabelled."),
+    ] = None,
     repeats: Annotated[int, Parameter(help="The number of random splits.")] = 5,
     labels: LabelTable = None,
     label_field: LabelField = None,
@@ -132,6 +138,7 @@ def evaluate(
             labels,
             model=model,
             train_fraction=train_fraction,
+            per_class=per_class,
             repeats=repeats,
             field=label_field,
             **vars(findings),

@@ -98,8 +98,8 @@ def _n_columns(n_features: int, kernel: str) -> int:
     return n_features * (EXPANSION if kernel == "chi2" else 1)
 
 
-def _finite_rows(table: Any) -> Iterator[Array]:
-    for batch in row_batches(table, "Encoding"):
+def _finite_rows(tables: Sequence[Any]) -> Iterator[Array]:
+    for batch in (x for table in tables for x in row_batches(table, "Encoding")):
         for first in range(0, len(batch), _ROWS_AT_A_TIME):
             if not np.isfinite(rows := batch[first : first + _ROWS_AT_A_TIME]).all():
                 raise InputError("The table has NaN or infinity. Fill or remove those rows.")
@@ -107,18 +107,18 @@ def _finite_rows(table: Any) -> Iterator[Array]:
 
 
 def _are_normalised(rows: Array) -> bool:
-    """Whether each row's length is from 1 to 1.5. That of `QuaternionMoments` is √2."""
+    """Whether each row's length is from 1 to 1.5. qfl's own descriptors are."""
     lengths = np.linalg.norm(rows, axis=1)
     return bool(np.all((lengths > 0.99) & (lengths < 1.5)))
 
 
-def _fill(target: SpilledTable, table: Any, kernel: str) -> Array | None:
-    """Map a table into `target`, and return the origin that was subtracted, if any.
+def fill_table(target: SpilledTable, tables: Sequence[Any], kernel: str) -> Array | None:
+    """Map NumPy or Dask tables into `target`, and return the origin that was subtracted, if any.
 
     Unless the rows suit `COSTS` as they are, this also sets gains that standardise the columns.
     """
     origin, is_suited, sums = None, True, np.zeros((2, target.shape[1]))
-    for rows in _finite_rows(table):
+    for rows in _finite_rows(tables):
         if kernel == "linear" and not target.shape[0] and not _are_normalised(rows[:1]):
             origin = rows[0].astype(np.float64)
         target.append(mapped := _mapped(rows, kernel, origin))
@@ -128,7 +128,7 @@ def _fill(target: SpilledTable, table: Any, kernel: str) -> Array | None:
                 mapped.sum(axis=0, dtype=float),
                 np.einsum("ij,ij->j", mapped, mapped, dtype=float),
             )
-    means, squares = sums / len(table)
+    means, squares = sums / target.shape[0]
     variances = squares - means**2
     if kernel == "chi2" or (is_suited and variances.sum() > _LEAST_VARIANCE):
         return None
@@ -166,7 +166,7 @@ def train_head(
     cost, inverse_temperature = cost or _UNTESTED_COST, _UNTESTED_INVERSE_TEMPERATURE
     shape = len(table), _n_columns(table.shape[1], kernel)
     with closing(SpilledTable(shape, MAX_TABLE_BYTES)) as mapped:
-        origin = _fill(mapped, table, kernel)
+        origin = fill_table(mapped, [table], kernel)
         problem = SvmProblem(mapped.finished(), targets, seed)
         if folds := stratified_folds(targets, _N_FOLDS, np.random.default_rng(seed)):
             folds = folds[:1] if problem.is_streamed else folds  # which then has rows enough

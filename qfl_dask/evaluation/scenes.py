@@ -1,6 +1,6 @@
 """Repeated stratified hold-out for scene classification."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import dask.array as da
@@ -10,6 +10,8 @@ from dask.task_spec import List, Task, TaskRef
 from qfl_dask.errors import InputError, require_integer
 from qfl_dask.evaluation.metrics import Answers, summarise
 from qfl_dask.features.quaternion.codebook import Encoder
+from qfl_dask.features.quaternion.extractors import QuaternionExtractor
+from qfl_dask.features.quaternion.sampling import sampled_images
 from qfl_dask.io.spilling import row_batches
 from qfl_dask.jobs.progress import section
 from qfl_dask.jobs.runner import compute_tasks, persist_array
@@ -20,7 +22,8 @@ from qfl_dask.kernels.strata import rank_in_class
 from qfl_dask.scenes.classifier import SceneClassifier
 from qfl_dask.scenes.descriptors import Descriptors, ImageRows, describe
 from qfl_dask.scenes.labels import Labelled, find_labelled
-from qfl_dask.scenes.parts import Head, usual_kernel
+from qfl_dask.scenes.tagging import Trainer
+from qfl_dask.scenes.unlabelled import describe_readable, unlabelled_sample
 from qfl_dask.signatures import unsigned
 
 _MOST_TASK_BYTES = 128 << 20  # of descriptors, for one worker to train on
@@ -31,32 +34,48 @@ class Tested(NamedTuple):
     """What one split found."""
 
     answers: Answers
-    cost: float | None  # the SVMs' C
+    cost: float | None  # the classifier's C
+    n_novel: int  # of the tested images
+    n_unlabelled: int  # the images that it learned from without their labels
 
 
 def stratified_splits(
-    targets: Array, train_fraction: float, repeats: int, seed: int
+    targets: Array, train_fraction: float, repeats: int, seed: int, per_class: int | None = None
 ) -> Iterator[Array]:
     """Masks of the training images. Each class trains on at least one, and tests one if it can."""
     sizes = np.bincount(targets)
-    quotas = np.minimum(np.rint(train_fraction * sizes), sizes - 1).clip(1)
+    quotas = np.minimum(per_class or np.rint(train_fraction * sizes), sizes - 1).clip(1)
     for repeat in range(repeats):
         yield rank_in_class(targets, np.random.default_rng([seed, repeat])) < quotas[targets]
 
 
 def train_and_test(
-    train: Callable[..., Head], table: Any, labelled: Labelled, rows: Array, tested: Array
+    train: Trainer,
+    table: Any,
+    labelled: Labelled,
+    rows: Array,
+    tested: Array,
+    unlabelled: Array | None = None,
 ) -> Tested:
-    """Train a head on some rows of a NumPy or Dask table, and have it answer for others."""
+    """Train on some rows of a NumPy or Dask table, and answer for others.
+
+    Given `unlabelled` rows, even none, training sees a sample of those and the tested rows.
+    """
     present, targets = np.unique(labelled.targets[rows], return_inverse=True)
-    head = train(table[rows], targets, labelled.classes[present])
+    if unlabelled is not None and train.is_self_training:
+        some = tested[sampled_images(len(tested), 0)]
+        unlabelled = np.vstack([*row_batches(table[some], "Reading"), unlabelled])
+        unlabelled = unlabelled[sampled_images(len(unlabelled), 0)]
+    tagger = train(table[rows], targets, labelled.classes[present], unlabelled)
     step = len(tested) if isinstance(table, da.Array) else _ROWS_AT_A_TIME  # which is streamed
     parts = np.split(tested, range(step, len(tested), step))
     batches = (batch for part in parts for batch in row_batches(table[part], "Testing"))
+    found, novelty = np.hsplit(np.vstack([tagger.answers(x) for x in batches]), [len(present)])
     probabilities = np.zeros((len(tested), len(labelled.classes)))
-    probabilities[:, present] = np.vstack([head.probabilities(batch) for batch in batches])
+    probabilities[:, present] = found
     answers = Answers.of(tested, labelled.targets[tested], probabilities)
-    return Tested(answers, head.summary().get("C"))
+    facts, n_novel = tagger.head.summary(), int(np.sum(novelty > 1))
+    return Tested(answers, facts.get("C"), n_novel, facts.get("unlabelled_used", 0))
 
 
 def whole_table(table: da.Array) -> Task:
@@ -65,10 +84,23 @@ def whole_table(table: da.Array) -> Task:
     return Task(None, np.vstack, List(*blocks))
 
 
+def learns_unaided(model: SceneClassifier) -> bool:
+    """Whether the model's features are sure to use no labels."""
+    return model.features is None or isinstance(model.features, QuaternionExtractor)
+
+
 def _test_splits(
-    images: ImageRows, labelled: Labelled, model: SceneClassifier, masks: list[Array]
+    archive: ImageRows,
+    labelled: Labelled,
+    model: SceneClassifier,
+    masks: list[Array],
+    sees_all: bool,
 ) -> tuple[list[Tested], Encoder]:
-    """What each split found, and the first one's encoder. Every image here has a label."""
+    """What each split of the labelled images found, and the first one's encoder.
+
+    With `sees_all`, whatever learns without labels may learn from the whole archive.
+    """
+    images = archive.take(labelled.rows)
 
     def encoder_for(training: Array) -> Encoder:
         rows = np.flatnonzero(training)
@@ -79,16 +111,20 @@ def _test_splits(
         table: da.Array = describe(images, encoder).data
         return table if isinstance(images, Descriptors) else persist_array(table, "Encoding")
 
-    first, found = encoder_for(masks[0]), {}
-    shared = None if model.learns_features(images) else table_for(first)
+    is_shared = not model.learns_features(images) or (sees_all and learns_unaided(model))
+    first = model.fit_encoder(archive, None) if is_shared else encoder_for(masks[0])
+    shared, found, train = table_for(first) if is_shared else None, {}, model.trainer(first)
+    unlabelled = None
+    if sees_all and train.is_self_training:
+        others = unlabelled_sample(len(archive), labelled.rows, model.random_state)
+        unlabelled = describe_readable(archive, first, others[: len(others) * is_shared]).table
     in_tasks = current_client() and 4 * len(images) * first.n_features <= _MOST_TASK_BYTES
 
     def run(split: int) -> None:
         table, training = shared, masks[split]
         if table is None:
             table = table_for(encoder_for(training) if split else first)
-        train = model.head_trainer(usual_kernel(first))
-        details = labelled, np.flatnonzero(training), np.flatnonzero(~training)
+        details = labelled, np.flatnonzero(training), np.flatnonzero(~training), unlabelled
         if in_tasks:
             task = Task(None, as_one_task(train_and_test), train, whole_table(table), *details)
             [found[split]] = compute_tasks([task], [table], "Training")
@@ -104,27 +140,38 @@ def _test_splits(
 
 
 def evaluate_splits(
-    images: ImageRows, labels: Array, model: SceneClassifier, train_fraction: float, repeats: int
+    images: ImageRows,
+    labels: Array,
+    model: SceneClassifier,
+    train_fraction: float,
+    repeats: int,
+    per_class: int | None = None,
 ) -> dict[str, Any]:
     """The accuracy of a model's parameters over random splits, as JSON.
 
-    All that the model has yet to learn comes from a split's training images alone.
+    All that the model has yet to learn comes from a split's training images alone. But `per_class`
+    imitates tagging an archive from that many labels a class, where every image is there to see.
     """
     if not 0 < train_fraction < 1:
         raise InputError(f"`train_fraction` must lie between 0 and 1, not {train_fraction}.")
     require_integer("repeats", repeats, 1, 1000)
-    model.head_trainer()  # so that a bad parameter is refused before the long part
+    if per_class is not None:
+        require_integer("per_class", per_class, 1, 1 << 31)
+    model.trainer()  # so that a bad parameter is refused before the long part
     labelled = find_labelled(labels, len(images), images.source)
     targets, classes = labelled.targets, labelled.classes
     if len(targets) == len(classes):
         raise InputError(f"{images.source} has one image a class, which leaves none to test.")
     n_unlabelled = len(images) - len(targets)
-    images = images.take(labelled.rows)
-    masks = list(stratified_splits(targets, train_fraction, repeats, model.random_state))
-    splits, encoder = _test_splits(images, labelled, model, masks)
+    masks = list(stratified_splits(targets, train_fraction, repeats, model.random_state, per_class))
+    splits, encoder = _test_splits(images, labelled, model, masks, per_class is not None)
 
-    pooled, files = Answers.joined(split.answers for split in splits), images.files
-    is_learned = model.learns_features(images)
+    pooled, files = Answers.joined(split.answers for split in splits), images.files[labelled.rows]
+    origin = "learned from each split's training images"
+    if not model.learns_features(images):
+        origin = "given"
+    elif per_class and learns_unaided(model):
+        origin = "learned from all the images, without their labels"
     return summarise([split.answers.confusion(len(classes)) for split in splits], classes) | {
         "calibration": pooled.calibration(),
         "mistakes": [
@@ -134,9 +181,12 @@ def evaluate_splits(
         "n_train": int(masks[0].sum()),
         "n_test": len(splits[0].answers.rows),
         "n_unlabelled": n_unlabelled,
+        "per_class": per_class,
+        "unlabelled_used": splits[0].n_unlabelled,
+        "unclassified": sum(split.n_novel for split in splits) / len(pooled.rows),
         "repeats": repeats,
         "seed": model.random_state,
         "C": [split.cost for split in splits],
-        "codebook": "learned from each split's training images" if is_learned else "given",
+        "codebook": origin,
         "settings": encoder.summary().get("settings", encoder.summary()),
     }

@@ -17,6 +17,11 @@ def rank_in_class(targets: Array, random: np.random.Generator) -> Array:
     return rank_by_order(targets, np.lexsort([random.permutation(len(targets)), targets]))
 
 
+def balanced_sample(targets: Array, count: int, random: np.random.Generator) -> Array:
+    """Ascending indices of up to `count` rows, taken from each class in turn."""
+    return np.sort(np.argsort(rank_in_class(targets, random), kind="stable")[:count])
+
+
 def stratified_folds(targets: Array, n_folds: int, random: np.random.Generator) -> list[Array]:
     """Masks of the held-out rows. The only member of a class is never held out."""
     folds = (rank_in_class(targets, random) + targets) % n_folds

@@ -111,7 +111,8 @@ class MapJob:
         if results.window is None:
             mapped: xr.Dataset = self.model.classify(cube, **doubt, **results.pixel_options)
         else:
-            mapped = self.model.classify_windows(cube, results.window, results.step, **doubt)
+            windows = results.window, results.step
+            mapped = self.model.classify_windows(cube, *windows, **doubt, **results.pixel_options)
         if results.legend:
             max_novelty = results.pixel_options.get("max_novelty", 1)
             mapped = results.legend.applied(mapped, results.min_confidence, max_novelty)

@@ -21,14 +21,27 @@ from qfl_dask.scenes.classifier import SceneClassifier
 from qfl_dask.scenes.descriptors import ImageRows, as_image_rows, labels_of
 
 
+def unlabelled_parts(n_unlabelled: int, n_used: int) -> list[str]:
+    """What became of the images whose labels training was not given."""
+    if n_used:
+        return [f"Training also used {n_used:,} unlabelled images, whose classes it was not told."]
+    sentence = f"{n_unlabelled:,} other image(s) have no label or no features, and are left out."
+    return [sentence] if n_unlabelled else []
+
+
 def _report(images: ImageRows, result: dict[str, Any]) -> Report:
     what = "The features were" if "method" in result["settings"] else "The codebook was"
     parts = [
         "{repeats} split(s) of {n_train:,} training and {n_test:,} test images. ".format(**result)
         + f"{what} {result['codebook']}.",
         *accuracy.accuracy_parts(result),
-        *accuracy.unlabelled_parts(result["n_unlabelled"]),
+        *unlabelled_parts(result["n_unlabelled"], result["unlabelled_used"]),
     ]
+    if result["unclassified"]:
+        parts.append(
+            f"{result['unclassified']:.1%} of the test images are so unlike the labelled ones that "
+            "predicting would leave them unclassified. Above, they have their likeliest class."
+        )
 
     def view(mistake: Mapping[str, Any]) -> Any:
         if isinstance(images, ImageCollection):
@@ -53,6 +66,7 @@ def evaluate_scenes(
     *,
     model: SceneClassifier | None = None,
     train_fraction: float = 0.8,
+    per_class: int | None = None,
     repeats: int = 5,
     field: str | None = None,
     json_file: "PathLike | None" = None,
@@ -66,6 +80,8 @@ def evaluate_scenes(
     labels, field : as `y` and `field` of `SceneClassifier.fit`.
     model : gives the parameters and the seed, and is not changed.
     train_fraction : the part of each class to train on.
+    per_class : train on this many labels a class instead. As in tagging an archive, the other
+        images then serve as unlabelled ones, and are tested.
     repeats : the number of splits. On a cluster they run side by side.
     json_file, report : also write the results as JSON, or as an HTML page. If these files are
         there from the same inputs, nothing is run, unless `overwrite` is set.
@@ -74,7 +90,7 @@ def evaluate_scenes(
     if not isinstance(classifier, SceneClassifier):
         raise InputError(f"model must be a SceneClassifier, not a {type(model).__name__}.")
     opened = as_image_rows(images)
-    known, protocol = labels_of(opened, labels, field), (train_fraction, repeats)
+    known, protocol = labels_of(opened, labels, field), (train_fraction, repeats, per_class)
     return deliver(
         lambda: _report(opened, evaluate_splits(opened, known, classifier, *protocol)),
         lambda: classifier.training_facts(opened, known, *protocol) if as_paths(images) else None,

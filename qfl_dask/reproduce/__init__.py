@@ -6,6 +6,7 @@ from typing import Any, Literal
 from qfl_dask.choices import ProfileName
 from qfl_dask.errors import InputError, require_choice, require_integer
 from qfl_dask.features.quaternion.extractors import QuaternionFeatures
+from qfl_dask.inputs import guards_inputs
 from qfl_dask.io.outputs.receipts import facts_of
 from qfl_dask.kernels.devices import Device, chosen
 from qfl_dask.locations import PathLike, existing, stamp
@@ -16,6 +17,7 @@ from qfl_dask.reproduce import pixels, scenes
 _PARTS = ("tables", "sweeps")
 
 
+@guards_inputs("json_file", "report")
 def reproduce_paper(
     data_set: Literal["ucmerced", "stl10", "indian-pines", "salinas"],
     folder: "PathLike | None" = None,

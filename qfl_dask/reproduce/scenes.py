@@ -30,6 +30,7 @@ from qfl_dask.kernels import Array
 from qfl_dask.reports.report import Part, Plate, Plates, Report, Table
 from qfl_dask.reproduce import published
 from qfl_dask.scenes.labels import Labelled, find_labelled
+from qfl_dask.scenes.tagging import Trainer
 
 TITLES = {"ucmerced": "UC Merced", "stl10": "STL-10"}
 
@@ -130,7 +131,7 @@ def reproduce_scenes(
     points = [(basis, _WHITENED) for basis in _DIMENSIONS if "tables" in only]
     points += [(basis, n) for basis, ns in _DIMENSIONS.items() for n in ns if "sweeps" in only]
 
-    train = LinearSVM("chi2", random_state=base.random_state).trainer()
+    train = Trainer(LinearSVM("chi2", random_state=base.random_state).trainer())
     tasks, tables, codebooks, test = [], [], [], as_one_task(train_and_test)
     for number, trial in enumerate(trials, 1):
         with section(f"Codebooks {number} of {len(trials)}"):
@@ -144,7 +145,7 @@ def reproduce_scenes(
             tasks += [(point, Task(None, test, *given, *split)) for split in trial.splits]
     scores = defaultdict(list)
     done = compute_tasks([task for _, task in tasks], tables, "Encoding and testing")
-    for (point, _), (answers, _) in zip(tasks, done, strict=True):
+    for (point, _), (answers, *_) in zip(tasks, done, strict=True):
         scores[point].append(np.mean(answers.predicted == answers.truth))
 
     found: dict[str, Any] = {"whitened": {}, "reduced": {}, "settings": vars(settings)}

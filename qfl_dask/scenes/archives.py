@@ -1,5 +1,6 @@
 """Labelling whole archives: in bounded batches, resumably, past any bad file."""
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -30,7 +31,13 @@ from qfl_dask.jobs.scratch import Columns
 from qfl_dask.kernels import Array
 from qfl_dask.locations import suffix_of
 from qfl_dask.scenes.descriptors import Descriptors, ImageRows, require_suitable
-from qfl_dask.scenes.parts import Head, head_constant
+from qfl_dask.scenes.tagging import Tagger
+
+
+def novel_name(classes: Array) -> str:
+    """What a novel image is called, among these classes."""
+    is_taken = UNCLASSIFIED in [str(name).casefold() for name in classes]
+    return "unlike the labels" if is_taken else UNCLASSIFIED
 
 
 def _stored_rows(block: Array, names: Array) -> Columns:
@@ -52,24 +59,44 @@ def _stored_parts(descriptors: Descriptors, rows: Array) -> Parts:
     return Parts(data.chunks[0], Blocks(f"stored-{data.name}", (len(names),), task, [data]))
 
 
-def _classified(block: Columns, head: Head, keeps_all: bool) -> Columns:
+@dataclass(frozen=True)
+class TableOptions:
+    """What a table of labels shows, and when it withholds one. See `SceneClassifier.predict_to`."""
+
+    min_confidence: float | None = None
+    probabilities: bool = False
+    max_novelty: float = 1
+    novelty: bool = False
+
+
+def _classified(block: Columns, tagger: Tagger, keeps_all: bool) -> Columns:
     columns = dict(block)
     rows = np.nan_to_num(columns.pop(BULK), posinf=0, neginf=0)
-    probabilities = head.probabilities(rows).astype(np.float32)
+    answers = tagger.answers(rows).astype(np.float32)
+    probabilities = answers[:, : len(tagger.head.classes)]
     columns |= {
         "choice": probabilities.argmax(axis=1).astype(np.int16),
         "confidence": probabilities.max(axis=1),
     }
+    if tagger.novelty:
+        columns["novelty"] = answers[:, -1]
     return columns | ({"probability": probabilities} if keeps_all else {})
 
 
-def _shown(classes: Array, least: float | None, rows: Columns) -> dict[str, Any]:
-    """The columns of the table that is written. Below `least` confidence, a label is withheld."""
+def _shown(classes: Array, options: TableOptions, rows: Columns) -> dict[str, Any]:
+    """The columns of the table that is written. A doubtful or novel image's label is withheld."""
     is_missing, labels = rows["problem"] != "", classes[rows["choice"]]
-    if least is not None:
-        labels = np.where(rows["confidence"] < np.float32(least), UNCLASSIFIED, labels.astype(str))
+    confidence = rows["confidence"]
+    if (least := options.min_confidence) is not None:
+        labels = np.where(confidence < np.float32(least), UNCLASSIFIED, labels.astype(str))
+    if "novelty" in rows and options.max_novelty < np.inf:
+        is_novel = rows["novelty"] > options.max_novelty
+        labels = np.where(is_novel, novel_name(classes), labels.astype(str))
+        confidence = np.where(is_novel, 0, confidence)
     table = {"label": labels.astype(object) if labels.dtype.kind == "U" else labels}
-    probabilities = {"confidence": rows["confidence"]}
+    probabilities = {"confidence": confidence}
+    if options.novelty:
+        probabilities["novelty"] = rows["novelty"]
     if "probability" in rows:
         probabilities |= {
             f"p_{name}": x for name, x in zip(classes, rows["probability"].T, strict=True)
@@ -81,16 +108,16 @@ def _shown(classes: Array, least: float | None, rows: Columns) -> dict[str, Any]
 def label_archive(
     images: ImageRows,
     encoder: Encoder,
-    head: Head,
+    tagger: Tagger,
     checksum: str,
     output: Output,
-    min_confidence: float | None,
-    with_probabilities: bool,
+    options: TableOptions,
 ) -> Summary:
     """Write each image's label into a table. `checksum` identifies the model to a later run."""
-    require_min_confidence(min_confidence, head.classes)
+    classes, with_probabilities = tagger.head.classes, options.probabilities
+    require_min_confidence(options.min_confidence, classes)
     images = at_home(images, output.path, home_of_table(output.path))
-    archive, model = Archive.of(images), head_constant(head)
+    archive, model = Archive.of(images), tagger.as_constant()
 
     def make(job: Job, earlier: Columns | None) -> Ledger:
         require_suitable(images, encoder)
@@ -111,8 +138,10 @@ def label_archive(
 
         return work_through(archive, work, describing.per_task, job, earlier, "Predicting")
 
-    settings = min_confidence, with_probabilities, suffix_of(output.path)
-    show = partial(_shown, head.classes, min_confidence)
+    settings: object = options.min_confidence, with_probabilities, suffix_of(output.path)
+    if tagger.novelty:  # and only then, so that the receipts of earlier models still hold
+        settings = settings, options
+    show = partial(_shown, classes, options)
     facts = {"model": checksum, "setting": settings, "device": encoder.device}
     home = images.home if isinstance(images, FileCollection) else None
     return table_job(archive, output, make, show, home, **facts)

@@ -1,10 +1,11 @@
 """Scene classification as a scikit-learn estimator: features, then a classifier."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
 import numpy.typing as npt
 import xarray as xr
 from dask.base import tokenize
@@ -15,9 +16,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from qfl_dask.choices import PresetName
 from qfl_dask.composite import Composite
-from qfl_dask.errors import MAX_SEED, InputError, require_integer
+from qfl_dask.errors import MAX_SEED, InputError, require_integer, require_max_novelty
+from qfl_dask.estimators.image_novelty import ImageNovelty
 from qfl_dask.estimators.linear_head import LinearHead
 from qfl_dask.estimators.linear_svm import LinearSVM
+from qfl_dask.estimators.ridge_head import MOST_SELF_TRAINED, RidgeHead
+from qfl_dask.estimators.self_training_ridge import SelfTrainingRidge
 from qfl_dask.features.quaternion.codebook import Codebook, Encoder
 from qfl_dask.features.quaternion.extractors import QuaternionExtractor, extractor_of
 from qfl_dask.features.quaternion.stores import archive_output, training_facts
@@ -30,24 +34,27 @@ from qfl_dask.io.outputs.staging import Output
 from qfl_dask.io.rasters.opening import Raster, open_stored
 from qfl_dask.io.stores import reading
 from qfl_dask.jobs.blocks import Blocks, blocks_of
+from qfl_dask.jobs.runner import persist_array
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.devices import Device
 from qfl_dask.locations import Location, PathLike, as_paths
 from qfl_dask.presets import preset
-from qfl_dask.scenes.archives import label_archive
+from qfl_dask.scenes.archives import TableOptions, label_archive, novel_name
 from qfl_dask.scenes.descriptors import Descriptors, ImageRows, as_image_rows, describe, labels_of
 from qfl_dask.scenes.labels import Labelled, find_labelled
 from qfl_dask.scenes.parts import (
     ForeignHead,
-    Head,
     encoder_from,
     fit_foreign_encoder,
-    head_constant,
     head_from,
     train_foreign_head,
     usual_kernel,
 )
+from qfl_dask.scenes.tagging import Tagger, Trainer
+from qfl_dask.scenes.unlabelled import describe_readable, unlabelled_sample
 from qfl_dask.scenes.windows import map_windows
+
+_WIDEST_EMBEDDING = 2048  # features. Landmarks of longer descriptors would make a model large
 
 
 def _is_fitted(features: Any) -> bool:
@@ -75,7 +82,8 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
     features : a `QuaternionMoments`, which is the default, a `QuaternionFeatures`, or any
         transformer of NumPy (image, y, x, band) batches. A fitted one is used as it is, unless it
         is qfl's and its parameters have changed. Leave it out for embeddings.
-    classifier : any scikit-learn classifier. The default is a `LinearSVM`.
+    classifier : any scikit-learn classifier. The default is a `SelfTrainingRidge`, for which a
+        `LinearSVM` stands in on the paper's histograms and on rows of over 2,048 features.
     C : if given, it replaces the classifier's `C`, the cost of an error.
     random_state : the seed of the parts that are left to their defaults, and of evaluation.
     device : "cpu" or "cuda", to encode on. "auto" is that of the features.
@@ -86,6 +94,7 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
     C_ : the C of the default classifier.
     features_, classifier_ : the fitted parts. `features_` is None after a fit on embeddings.
     encoder_, head_ : the same two as the plain data that workers are sent.
+    novelty_ : how unlike the labelled images an image is. None but for the default features.
     n_labelled_, n_unlabelled_ : how many of the images that `fit` was given had a label, and not.
     """
 
@@ -116,7 +125,7 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
         features, classifier = preset("scenes", "default")
         return {
             "features": features.set_params(random_state=self.random_state),
-            "classifier": classifier.set_params(kernel=None, random_state=self.random_state),
+            "classifier": classifier.set_params(random_state=self.random_state),
         }
 
     def __sklearn_clone__(self) -> Self:
@@ -166,10 +175,13 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
             copy.deepcopy(features), sample, labels, self.random_state, _is_fitted(features)
         )
 
-    def head_trainer(self, kernel: str = "linear") -> Callable[[Any, Array, Array], Head]:
-        """A function that trains a copy of `classifier` on a table, class indices and classes."""
+    def trainer(self, encoder: Encoder | None = None) -> Trainer:
+        """What trains a copy of `classifier` on this encoder's rows. It checks the parameters."""
         require_integer("random_state", self.random_state, 0, MAX_SEED)
         classifier = clone(self._part("classifier"), safe=False)
+        is_long = encoder and (encoder.is_histogram or encoder.n_features > _WIDEST_EMBEDDING)
+        if type(classifier) is SelfTrainingRidge and is_long:
+            classifier = LinearSVM(None, **classifier.get_params())
         if not hasattr(classifier, "fit") or not hasattr(classifier, "predict"):
             raise InputError(
                 f"`classifier` needs `fit` and `predict`, and {classifier!r:.60} lacks one."
@@ -178,31 +190,41 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
             if not hasattr(classifier, "C"):
                 raise InputError(f"A {type(classifier).__name__} has no `C`. Leave that out.")
             classifier.C = self.C
+        n_statistics = encoder.n_statistics if encoder else 0
+        if type(classifier) is SelfTrainingRidge:
+            return Trainer(classifier.trainer(), True, n_statistics)
         if type(classifier) is LinearSVM:
-            return classifier.trainer(kernel)
-        return partial(train_foreign_head, classifier)
+            kernel = usual_kernel(encoder) if encoder else "linear"
+            return Trainer(classifier.trainer(kernel), False, n_statistics)
+        return Trainer(partial(train_foreign_head, classifier), False, n_statistics)
 
     def fit(
         self, images: Images, y: "npt.ArrayLike | PathLike | None" = None, field: str | None = None
     ) -> Self:
         """Train on images and their labels `y`, by default the images' own.
 
-        `y` may be a CSV of file and class, with the classes in the column `field`. Empty text, None
-        or NaN means no label: such images help to learn a codebook, and are not encoded.
+        `y` may be CSVs of file and class, with the classes in the column `field`. Empty text, None
+        or NaN means no label. The codebook and the default classifier learn from those images too.
         """
         opened = as_image_rows(images)
         labelled = find_labelled(labels_of(opened, y, field), len(opened), opened.source)
-        self.head_trainer()  # so that a bad parameter is refused before the long part
+        self.trainer()  # so that a bad parameter is refused before the long part
         encoder = self.fit_encoder(opened, labelled)
         table = describe(opened.take(labelled.rows), encoder).data
-        train = self.head_trainer(usual_kernel(encoder))
-        self.encoder_, self.head_ = encoder, train(table, labelled.targets, labelled.classes)
+        if encoder.n_statistics and not isinstance(opened, Descriptors):
+            table = persist_array(table, "Encoding")  # novelty reads it too
+        train, unlabelled = self.trainer(encoder), None
+        if train.is_self_training and len(table) <= MOST_SELF_TRAINED:
+            rows = unlabelled_sample(len(opened), labelled.rows, self.random_state)
+            unlabelled = describe_readable(opened, encoder, rows).table
+        tagger = train(table, labelled.targets, labelled.classes, unlabelled)
+        self.encoder_, self.head_, self.novelty_ = encoder, tagger.head, tagger.novelty
         self.n_labelled_, self.n_unlabelled_ = len(table), len(opened) - len(table)
         return self
 
     def training_facts(self, images: ImageRows, labels: Array, *settings: object) -> dict[str, int]:
         """Digests of all that training on these files depends on, to know a finished output by."""
-        self.head_trainer()  # which checks the parameters
+        self.trainer()  # which checks the parameters
         features = self._part("features")
         if isinstance(features, QuaternionExtractor):
             is_given = _is_fitted(features)
@@ -236,7 +258,7 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
         if write_once(output, "scene model", facts, lambda: self.fit(opened, labels).to_data()):
             return True
         saved = self.read(output.path, trusted)
-        self.encoder_, self.head_ = saved.encoder_, saved.head_
+        self.encoder_, self.head_, self.novelty_ = saved.encoder_, saved.head_, saved.novelty_
         self.n_labelled_, self.n_unlabelled_ = n_labelled, len(opened) - n_labelled
         return False
 
@@ -258,28 +280,46 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
     def classifier_(self) -> Any:
         if isinstance(self.head_, ForeignHead):
             return self.head_.estimator
-        svm = LinearSVM(self.head_.kernel, C=self.head_.cost)  # type: ignore[arg-type]
-        svm.head_, svm.n_features_in_ = self.head_, self.encoder_.n_features
-        return svm
+        own: Any = SelfTrainingRidge(C=self.head_.cost)
+        if isinstance(self.head_, LinearHead):
+            own = LinearSVM(self.head_.kernel, C=self.head_.cost)  # type: ignore[arg-type]
+        own.head_, own.n_features_in_ = self.head_, self.encoder_.n_features
+        return own
+
+    @property
+    def _tagger(self) -> Tagger:
+        return Tagger(self.head_, self.novelty_)
+
+    def require_novelty(self) -> None:
+        """Refuse a model that cannot say how novel an image is."""
+        if not self.novelty_:
+            raise InputError(
+                "This model has no `novelty`. Train it again, on the default features."
+            )
 
     def _encoder(self) -> Encoder:
         check_is_fitted(self)
         return self.encoder_.on(self._device())
 
-    def _per_class(self, images: Images, method: str) -> xr.DataArray:
+    def _per_image(self, images: Images, method: str, width: int) -> xr.DataArray:
+        """Lazy (image, class): what a method of `Tagger` gives, with the images' coordinates."""
         encoder = self._encoder()
-        descriptors, head = describe(as_image_rows(images), encoder), head_constant(self.head_)
-        table, function = blocks_of(descriptors.data), getattr(type(self.head_), method)
+        descriptors, tagger = describe(as_image_rows(images), encoder), self._tagger.as_constant()
+        table, function = blocks_of(descriptors.data), getattr(Tagger, method)
 
         def task(*index: int) -> Task:
-            return Task(None, function, head.ref(), table.task_for(*index))
+            return Task(None, function, tagger.ref(), table.task_for(*index))
 
-        name = f"{method}-{tokenize(table.name, head.name)}"
-        blocks = Blocks(name, table.shape, task, [descriptors.data, head])
-        data = blocks.as_array((descriptors.data.chunks[0], [len(self.classes_)]), float)
+        name = f"{method}-{tokenize(table.name, tagger.name)}"
+        blocks = Blocks(name, table.shape, task, [descriptors.data, tagger])
+        data = blocks.as_array((descriptors.data.chunks[0], [width]), float)
         coords = {name: x for name, x in descriptors.coords.items() if x.dims == ("image",)}
-        coords["class"] = xr.DataArray(self.classes_, dims="class")
         return xr.DataArray(data, coords, ("image", "class"), method)
+
+    def _per_class(self, images: Images, method: str) -> xr.DataArray:
+        check_is_fitted(self)
+        found = self._per_image(images, method, len(self.classes_))
+        return found.assign_coords({"class": self.classes_})
 
     def predict_proba(self, images: Images) -> xr.DataArray:
         """Lazy (image, class) probabilities. The default classifier's are calibrated."""
@@ -289,16 +329,31 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
         """Lazy (image, class) scores of the classifier."""
         return self._per_class(images, "scores")
 
-    def classify(self, images: Images) -> xr.Dataset:
-        """A lazy `prediction` and its `confidence` for each image, from one encoding."""
-        probabilities = self.predict_proba(images)
+    def classify(self, images: Images, max_novelty: float = 1) -> xr.Dataset:
+        """A lazy `prediction`, its `confidence` and any `novelty` for each image.
+
+        An image whose novelty is over `max_novelty` is "unclassified", with a confidence of 0. If
+        the classes are numbers, it gets -1, or one less than the lowest if that is not above it.
+        """
+        check_is_fitted(self)
+        require_max_novelty(max_novelty)
+        classes = self.classes_
+        answers = self._per_image(images, "answers", self._tagger.width)
+        probabilities = answers[:, : len(classes)]
         best = probabilities.data.argmax(axis=1)
-        names = best.map_blocks(self.classes_.take, meta=self.classes_[:0])
-        confidence = probabilities.max("class", skipna=False)
-        return xr.Dataset({"prediction": ("image", names), "confidence": confidence})
+        layers = {"confidence": probabilities.max("class", skipna=False)}
+        if self.novelty_:
+            layers["novelty"] = answers[:, -1]
+            is_novel = layers["novelty"] > max_novelty
+            layers["confidence"] = layers["confidence"].where(~is_novel, 0)
+            best = np.where(is_novel.data, len(classes), best)
+            is_text = classes.dtype.kind == "U"
+            classes = np.append(classes, novel_name(classes) if is_text else min(classes[0], 0) - 1)
+        names = best.map_blocks(classes.take, meta=classes[:0])
+        return xr.Dataset({"prediction": ("image", names), **layers})
 
     def predict(self, images: Images) -> xr.DataArray:
-        """The lazy class of each image."""
+        """The lazy class of each image, as `classify` gives it."""
         return self.classify(images)["prediction"]
 
     def classify_windows(
@@ -307,10 +362,13 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
         window: int,
         step: int | None = None,
         min_confidence: float | None = None,
+        max_novelty: float = 1,
     ) -> xr.Dataset:
-        """A lazy `map`, `confidence` and `probability`, with a cell for each window of a raster."""
+        """A lazy `map`, `confidence`, `probability` and any `novelty`, with a cell a window."""
         encoder, step = self._encoder(), window if step is None else step
-        return map_windows(encoder, self.head_, open_stored(raster), window, step, min_confidence)
+        require_max_novelty(max_novelty)
+        limits = min_confidence, max_novelty
+        return map_windows(encoder, self._tagger, open_stored(raster), window, step, *limits)
 
     @guards_inputs("path")
     def predict_to(
@@ -320,14 +378,24 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
         *,
         min_confidence: float | None = None,
         probabilities: bool = False,
+        max_novelty: float = 1,
+        novelty: bool = False,
         overwrite: bool = False,
         update: bool = False,
         scratch: "PathLike | None" = None,
     ) -> Summary:
-        """Label files or a store into a table, resumably. Bad files are listed in `problems`."""
-        model = self._encoder(), self.head_, self.fingerprint
+        """Label files or a store into a table, resumably. Bad files are listed in `problems`.
+
+        The label is "unclassified" under `min_confidence` or over `max_novelty`. `probabilities`
+        and `novelty` add those columns.
+        """
+        model = self._encoder(), self._tagger, self.fingerprint
+        require_max_novelty(max_novelty)
+        if novelty:
+            self.require_novelty()
+        options = TableOptions(min_confidence, probabilities, max_novelty, novelty)
         output = archive_output(images, path, overwrite, update, scratch)
-        return label_archive(as_image_rows(images), *model, output, min_confidence, probabilities)
+        return label_archive(as_image_rows(images), *model, output, options)
 
     def summary(self) -> dict[str, Any]:
         """What `info` says of the saved model. Empty before `fit`."""
@@ -336,7 +404,8 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
     def to_data(self) -> ModelData:
         """All that a saved model holds, as JSON and arrays."""
         check_is_fitted(self)
-        return self.encoder_.to_data() | self.head_.to_data(usual_kernel(self.encoder_))
+        data = self.encoder_.to_data() | self.head_.to_data(usual_kernel(self.encoder_))
+        return data | self.novelty_.to_data() if self.novelty_ else data
 
     @property
     def fingerprint(self) -> str:
@@ -358,7 +427,10 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
         with reading(store):
             model.encoder_ = encoder_from(data, trusted)
             model.head_ = head = head_from(data, model.encoder_, trusted)
+            width, count = model.encoder_.n_features, model.encoder_.n_statistics
+            model.novelty_ = ImageNovelty.from_data(data, width, count) if count else None
             model.features = clone(model.features_, safe=False)
-        if not isinstance(head, LinearHead) or "kernel" in data.fields:
+        usual = RidgeHead if model.trainer(model.encoder_).is_self_training else LinearHead
+        if type(head) is not usual or "kernel" in data.fields:
             model.classifier = clone(model.classifier_, safe=False)
         return model

@@ -19,7 +19,7 @@ from qfl_dask.io.images.array_collection import image_coordinate
 from qfl_dask.io.images.collection import ImageCollection
 from qfl_dask.io.images.homes import home_of
 from qfl_dask.io.images.opening import Images, as_collection
-from qfl_dask.io.labels.image_tables import labels_from_table
+from qfl_dask.io.labels.image_tables import is_label_table, labels_from_table
 from qfl_dask.io.outputs.archives import as_slice
 from qfl_dask.io.rasters.datasets import open_zarr_dataset
 from qfl_dask.io.stores import is_zarr, read_chunk, read_record, read_variable, store_type_of
@@ -179,11 +179,18 @@ def as_image_rows(source: "Images | Descriptors", fold: int | None = None) -> Im
     return replace(rows, array=_in_chunks(rows.array))
 
 
+def _are_tables(given: object) -> bool:
+    """Whether this is a list of files of labels, and not of classes."""
+    if not isinstance(given, list | tuple) or not given:
+        return False
+    return all(is_path(x) and is_label_table(x) for x in given)
+
+
 def labels_of(images: ImageRows, given: object = None, field: str | None = None) -> Array:
-    """The images' own labels, or those of a CSV or an array. A row marked `missing` has none."""
+    """The images' own labels, or those of tables or an array. A row marked `missing` has none."""
     labels: Any = images.labels if given is None else given
-    if is_path(given):
-        labels = labels_from_table(str(given), images.files, field)
+    if is_path(given) or _are_tables(given):
+        labels = labels_from_table(as_paths(given), images.files, field)
     labels = np.ma.filled(np.ma.asarray(labels, object), NO_CLASS)
     array = getattr(images, "array", None)
     if array is not None and "missing" in array.coords and labels.shape == (len(array),):

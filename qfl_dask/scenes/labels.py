@@ -8,7 +8,7 @@ import numpy.typing as npt
 import pandas as pd
 
 from qfl_dask.errors import InputError, require_classes
-from qfl_dask.io.classes import NO_CLASS
+from qfl_dask.io.classes import NO_CLASS, one_spelling
 from qfl_dask.kernels import Array
 
 
@@ -27,7 +27,7 @@ def _is_whole(value: object) -> bool:
 
 def find_labelled(labels: npt.ArrayLike, n_images: int, source: str) -> Labelled:
     """Check one label for each image. Empty text, None, NaN and a mask all mean no label."""
-    values: Array = np.ma.filled(np.ma.asarray(labels, object), NO_CLASS)
+    values: Array = np.ma.filled(np.ma.array(labels, object, copy=True), NO_CLASS)
     if values.shape != (n_images,):
         raise InputError(f"{n_images:,} images need as many labels, not the shape {values.shape}.")
     rows = np.flatnonzero(np.where(pd.isna(values), NO_CLASS, values) != NO_CLASS)
@@ -40,6 +40,8 @@ def find_labelled(labels: npt.ArrayLike, n_images: int, source: str) -> Labelled
     is_text = all(isinstance(value, str) for value in distinct)
     if not is_text and not all(map(_is_whole, distinct)):
         raise InputError("Labels must be all text or all whole numbers.")
+    if is_text:
+        values[rows] = one_spelling(values[rows])
     classes, targets = np.unique(values[rows].astype(str if is_text else int), return_inverse=True)
     require_classes(classes.tolist(), source)
     return Labelled(rows, targets, classes)

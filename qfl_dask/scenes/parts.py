@@ -12,6 +12,7 @@ from dask.task_spec import Task
 
 from qfl_dask.errors import InputError, require_integer
 from qfl_dask.estimators.linear_head import LinearHead
+from qfl_dask.estimators.ridge_head import RidgeHead
 from qfl_dask.features.quaternion.codebook import Encoder, require_size
 from qfl_dask.features.quaternion.stores import codebook_from
 from qfl_dask.io.foreign_parts import foreign_data, foreign_part
@@ -20,11 +21,10 @@ from qfl_dask.io.images.file_collection import require_one_format
 from qfl_dask.io.images.imaging import Imaging
 from qfl_dask.io.model_store import ModelData
 from qfl_dask.io.spilling import row_batches
-from qfl_dask.jobs.blocks import Constant
 from qfl_dask.jobs.runner import compute_tasks
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.calibration import probabilities
-from qfl_dask.kernels.strata import rank_in_class
+from qfl_dask.kernels.strata import balanced_sample
 
 _SAMPLED_VALUES = 1 << 26
 
@@ -116,7 +116,7 @@ def fit_foreign_encoder(
     side, bands = images.usual_shape
     count = 1 if is_fitted else max(_SAMPLED_VALUES // (side**2 * bands), 2)
     groups = np.zeros(len(images)) if labels is None else labels
-    rows = np.sort(np.argsort(rank_in_class(groups, np.random.default_rng(seed)))[:count])
+    rows = balanced_sample(groups, count, np.random.default_rng(seed))
     sample = images.take(rows)
     tasks = [Task(None, list, *partition.tasks) for partition in sample.partitions(None)]
     parts = [x for group in compute_tasks(tasks, sample.dependencies(), "Sampling") for x in group]
@@ -182,7 +182,7 @@ class ForeignHead:
         return ModelData(self.summary(), {}) | foreign_data("classifier", self.estimator)
 
 
-Head: TypeAlias = LinearHead | ForeignHead
+Head: TypeAlias = RidgeHead | LinearHead | ForeignHead
 
 
 def train_foreign_head(estimator: Any, table: Any, targets: Array, classes: Array) -> ForeignHead:
@@ -200,8 +200,6 @@ def head_from(data: ModelData, encoder: Encoder, trusted: Sequence[str]) -> Head
     """The head of a stored model."""
     if "classifier" in data.fields:
         return ForeignHead(data.classes(int, str), foreign_part(data, "classifier", trusted))
+    if "landmarks" in data.fields:
+        return RidgeHead.from_data(data, encoder.n_features)
     return LinearHead.from_data(data, encoder.n_features, usual_kernel(encoder))
-
-
-def head_constant(head: Head) -> Constant:
-    return Constant.of(f"head-{head.fingerprint}", head)

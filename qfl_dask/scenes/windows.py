@@ -31,7 +31,8 @@ from qfl_dask.kernels import Array
 from qfl_dask.kernels.encoder import pool_windows
 from qfl_dask.kernels.search import NO_WORD
 from qfl_dask.kernels.value_range import LARGEST_VALUE
-from qfl_dask.scenes.parts import ForeignEncoder, Head, head_constant, require_takes_images
+from qfl_dask.scenes.parts import ForeignEncoder, require_takes_images
+from qfl_dask.scenes.tagging import Tagger
 
 MAX_WINDOW = 8192
 
@@ -65,7 +66,7 @@ class _Method(NamedTuple):
     """How one type of encoder maps windows."""
 
     side: int  # of a block, in windows
-    task: Callable[[Tile, Task, Task], Task]  # a block's (class, y, x), given the encoder and head
+    task: Callable[[Tile, Task, Task], Task]  # a block's (class, y, x), given the two parts
     reads: da.Array
 
 
@@ -75,14 +76,14 @@ def _covered(tile: Tile, size: int, step: int) -> list[Span]:
 
 
 def _image_probabilities(
-    pixels: Array, window: int, step: int, encoder: ForeignEncoder, head: Head
+    pixels: Array, window: int, step: int, encoder: ForeignEncoder, tagger: Tagger
 ) -> Array:
     shape = window, window, pixels.shape[2]
     crops = np.lib.stride_tricks.sliding_window_view(pixels, shape)[::step, ::step, 0]
-    probabilities = np.full((*crops.shape[:2], len(head.classes)), np.nan, np.float32)
+    probabilities = np.full((*crops.shape[:2], tagger.width), np.nan, np.float32)
     for row, images in zip(probabilities, crops, strict=True):
         if (is_whole := np.isfinite(images).all(axis=(1, 2, 3))).any():
-            row[is_whole] = head.probabilities(encoder.rows_of(images[is_whole], "A window"))
+            row[is_whole] = tagger.answers(encoder.rows_of(images[is_whole], "A window"))
     return np.moveaxis(probabilities, 2, 0)
 
 
@@ -98,15 +99,15 @@ def _by_images(imagery: _Imagery, window: int, step: int) -> _Method:
 
 @one_blas_thread
 def _moment_probabilities(
-    pixels: Array, tops: Array, lefts: Array, window: int, codebook: MomentCodebook, head: Head
+    pixels: Array, tops: Array, lefts: Array, window: int, codebook: MomentCodebook, tagger: Tagger
 ) -> Array:
     centres = pixels[np.ix_(tops + window // 2, lefts + window // 2)]
     has_data = (np.abs(centres) < LARGEST_VALUE).all(axis=2)
-    probabilities = np.full((len(tops), len(lefts), len(head.classes)), np.nan, np.float32)
-    rows = codebook.window_rows(pixels, tops, lefts, (window, window)) if has_data.any() else ()
+    probabilities = np.full((len(tops), len(lefts), tagger.width), np.nan, np.float32)
+    rows = codebook.window_rows(pixels, tops, lefts, window) if has_data.any() else ()
     for row, descriptors in enumerate(rows):
         known = has_data[row] & descriptors.any(axis=1)
-        probabilities[row, known] = head.probabilities(descriptors[known])
+        probabilities[row, known] = tagger.answers(descriptors[known])
     return np.moveaxis(probabilities, 2, 0)
 
 
@@ -148,20 +149,20 @@ def _word_plane(imagery: _Imagery, codebook: WordCodebook, shared: Constant) -> 
 
 
 def _word_probabilities(
-    words: Array, span: int, hop: int, codebook: WordCodebook, head: Head
+    words: Array, span: int, hop: int, codebook: WordCodebook, tagger: Tagger
 ) -> Array:
     """(class, y, x) for windows of `span` words a side, `hop` words apart."""
     settings, words = codebook.settings, np.ascontiguousarray(words)
     cells = [np.arange(span) * n_cells // span for n_cells in codebook.cells]
     n_rows, n_columns = ((length - span) // hop + 1 for length in words.shape)
-    probabilities = np.full((n_rows, n_columns, len(head.classes)), np.nan, np.float32)
+    probabilities = np.full((n_rows, n_columns, tagger.width), np.nan, np.float32)
     for row in range(n_rows):
         counts = np.zeros((n_columns, *codebook.cells, settings.n_words), np.int32)
         pool_windows(words[row * hop :][:span], hop, cells[0], cells[1], counts)
         has_data = words[row * hop + span // 2, span // 2 :: hop][:n_columns] != NO_WORD
         counts = counts.reshape(n_columns, -1)[has_data]
         descriptors = (counts / counts.sum(axis=1, keepdims=True)).astype(np.float32)
-        probabilities[row, has_data] = head.probabilities(descriptors)
+        probabilities[row, has_data] = tagger.answers(descriptors)
     return np.moveaxis(probabilities, 2, 0)
 
 
@@ -205,15 +206,16 @@ def _once_checked(check: object, block: Any) -> Any:
 
 def map_windows(
     encoder: Encoder,
-    head: Head,
+    tagger: Tagger,
     cube: xr.DataArray,
     window: int,
     step: int,
     min_confidence: float | None,
+    max_novelty: float,
 ) -> xr.Dataset:
     """A cell for each whole window, centred on it, and `step` of the model's pixels wide."""
     require_takes_images(encoder)
-    classes, source = head.classes, cube.encoding["source"]
+    classes, source = tagger.head.classes, cube.encoding["source"]
     require_integer("window", window, encoder.least_size, MAX_WINDOW)
     require_integer("step", step, 1, MAX_WINDOW)
     if (indices := encoder.imaging.band_indices(Imaging(BandLayout.of(cube)), source)) is None:
@@ -226,7 +228,7 @@ def map_windows(
         height, width = cube.shape[1:]
         raise InputError(f"{source} has {height}×{width} pixels, too few for the window.")
     check, imagery = _check(cube, encoder), _Imagery(cube)
-    learned, trained = encoder.as_constant(), head_constant(head)
+    learned, trained = encoder.as_constant(), tagger.as_constant()
     if isinstance(encoder, WordCodebook):
         method = _by_words(imagery, window, step, encoder, learned)
     elif isinstance(encoder, MomentCodebook):
@@ -242,10 +244,12 @@ def map_windows(
     token = tokenize(imagery.planes.name, imagery.nodata, learned.name, trained.name, window, step)
     needs: Needs = [check, method.reads, learned, trained]
     blocks = Blocks(f"windows-{token}", (1, *tiling.shape), task, needs)
-    data = blocks.as_array([[len(classes)], *tiling.chunks], np.float32)
+    data = blocks.as_array([[tagger.width], *tiling.chunks], np.float32)
     names = dict(enumerate(classes.tolist(), 1)) if classes.dtype.kind == "U" else {}
-    probabilities = xr.DataArray(data, {"class": list(names) or classes}, ("class", "y", "x"))
+    probabilities = xr.DataArray(
+        data[: len(classes)], {"class": list(names) or classes}, ("class", "y", "x")
+    )
     grid, margin = Grid.of(cube) or Grid(None, Affine.identity(), 0, 0), (window - step) / 2
     transform = grid.transform @ Affine.translation(margin, margin) @ Affine.scale(step)
     cells = Grid(grid.crs, transform, tiling.height, tiling.width)
-    return map_of(probabilities.data, cells.attach(probabilities).coords, names, min_confidence)
+    return map_of(data, cells.attach(probabilities).coords, names, min_confidence, max_novelty)

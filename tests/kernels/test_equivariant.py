@@ -1,14 +1,17 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage, special
 
+import qfl_dask as qfl
 from qfl_dask.kernels.equivariant import encoder as encoding
 from qfl_dask.kernels.equivariant import symmetry
 from qfl_dask.kernels.equivariant.harmonics import PARTS, Harmonics, add_windows, mix, padded_planes
-from qfl_dask.kernels.equivariant.learning import Sizes, learn_encoder, sample_pixels
+from qfl_dask.kernels.equivariant.learning import Sizes
+from qfl_dask.kernels.equivariant.pooling import logarithms
 from qfl_dask.kernels.equivariant.words import Lattice
-from qfl_dask.kernels.value_range import ValueRange
 
 random = np.random.default_rng(0)
 IMAGE = ndimage.gaussian_filter(random.normal(100, 40, (81, 97, 3)), (1, 2, 0))
@@ -16,16 +19,15 @@ CORNER = np.zeros(1)
 
 
 def learn(lattice, n_levels=1):
-    pixels, sizes = sample_pixels([IMAGE], random), Sizes(lattice, [1, 3], 3, 12, 60)
-    return learn_encoder(
-        [IMAGE], pixels, ValueRange.of(pixels, "f8"), sizes, 4, n_levels, True, random
-    )
+    features = qfl.QuaternionMoments(n_textures=3, n_colours=4, n_levels=n_levels, n_features=None)
+    with mock.patch.object(Sizes, "for_side", return_value=Sizes(lattice, [1, 3])):
+        return features.fit(IMAGE[None]).codebook_.encoder
 
 
 def describe(encoder, image):
-    return encoder.descriptors(
-        *(x[0] for x in encoder.sums(image, CORNER, CORNER, image.shape[:2]))
-    )[0]
+    sums = encoder.sums(encoder.planes(image), CORNER, CORNER, image.shape[:2])
+    descriptor = encoder.descriptors(*(x[0] for x in sums))[0]
+    return descriptor / (np.linalg.norm(descriptor) or 1)
 
 
 @pytest.fixture(scope="module", params=[Lattice(1, 1), Lattice(2, 2)])
@@ -67,12 +69,26 @@ def test_the_blocks_are_the_moment_averaged_over_all_sixteen_moves():
     np.testing.assert_allclose(found, expected, atol=2e-3)
 
 
+def test_the_logarithms_are_a_function_of_the_eigenvalues():
+    widths = [5, 0, 17, 1, 33, 2, 16]
+    blocks = [(x @ x.mT).astype("f4") for x in (random.normal(size=(2, n, 9)) for n in widths)]
+    spectra = [np.linalg.eigh(x / n) for x, n in zip(blocks, PARTS, strict=True)]
+    mean = np.hstack([values for values, _ in spectra]).mean(axis=1, keepdims=True)
+    expected = []
+    for (values, vectors), parts in zip(spectra, PARTS, strict=True):
+        mapped = -sum(knee / (values / mean + knee) for knee in (0.15, 1.2, 10))
+        y, x = np.triu_indices(values.shape[1])
+        matrices = vectors * mapped[:, None] @ vectors.mT
+        expected.append(matrices[:, y, x] * np.sqrt(parts * (1 + (y != x))))
+    np.testing.assert_allclose(logarithms(blocks), np.hstack(expected), atol=1e-3)
+
+
 def test_flips_and_quarter_turns_change_nothing(encoder):
     image = IMAGE[:79, :95]  # which the lattice fits alike from every corner
     expected = describe(encoder, image)
     for moved in image[::-1], np.rot90(image), image.swapaxes(0, 1):
-        np.testing.assert_allclose(describe(encoder, moved), expected, atol=2e-3)
-    assert np.abs(describe(encoder, image[..., ::-1]) - expected).max() > 0.01
+        np.testing.assert_allclose(describe(encoder, moved), expected, atol=2e-4)
+    assert np.abs(describe(encoder, image[..., ::-1]) - expected).max() > 0.004
 
 
 def test_strips_change_nothing(encoder, monkeypatch):
@@ -98,4 +114,4 @@ def test_nodata_feeds_nothing():
 def test_stripes_specks_and_a_hot_pixel_cost_little(encoder, places, value):
     spoilt = IMAGE.copy()
     spoilt[places] = value
-    assert describe(encoder, spoilt) @ describe(encoder, IMAGE) / 2 > 0.98
+    assert describe(encoder, spoilt) @ describe(encoder, IMAGE) > 0.98

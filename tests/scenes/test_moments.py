@@ -4,10 +4,11 @@ from pathlib import Path
 import distributed
 import numpy as np
 import pytest
+import zarr
 from PIL import Image
 
 import qfl_dask as qfl
-from qfl_dask.estimators import linear_head
+from qfl_dask.estimators import ridge_head
 from qfl_dask.scenes import windows
 from tests.support import CLASSES, texture, write_tiff
 
@@ -28,11 +29,14 @@ def test_any_number_of_bands_on_any_scale(bands):
     assert qfl.SceneClassifier(features).fit(mixed[::2], KINDS[::2]).score(mixed, KINDS) == 1
 
 
-def test_the_features_are_named_and_reach_the_svms_unscaled(model):
-    descriptors = model.features_.transform(TILES)
-    of_maps = descriptors.sel(feature=descriptors.feature.str.startswith("map_moment"))
-    np.testing.assert_allclose(np.linalg.norm(of_maps, axis=1), 1, rtol=1e-5)
-    assert "origin" not in model.to_data().arrays
+def test_a_store_keeps_a_kilobyte_an_image_and_loses_nothing(model, tmp_path):
+    model.features_.transform_to(write_all(tmp_path), tmp_path / "f.zarr")
+    expected = model.features_.transform(TILES)
+    assert zarr.open_array(tmp_path / "f.zarr" / "features").dtype == np.float16
+    np.testing.assert_array_equal(qfl.open_features(tmp_path / "f.zarr"), expected)
+    np.testing.assert_allclose(np.linalg.norm(expected, axis=1), 1, atol=1e-3)
+    assert expected.feature.values[[0, -1]].tolist() == ["component0", "coarse_sparsity"]
+    assert qfl.QuaternionMoments(n_features=32).fit(TILES).transform(TILES).shape == (12, 32)
 
 
 def test_a_class_is_known_in_poses_that_training_never_showed(model):
@@ -73,7 +77,7 @@ def test_each_cell_of_a_map_is_what_its_window_gets_as_an_image(model, monkeypat
 def test_a_table_on_disk_trains_as_one_in_memory(model, monkeypatch):
     descriptors = model.features_.transform(TILES).compute()
     expected = qfl.SceneClassifier(model.features_, C=10).fit(descriptors, KINDS)
-    monkeypatch.setattr(linear_head, "MAX_TABLE_BYTES", 0)
+    monkeypatch.setattr(ridge_head, "MAX_TABLE_BYTES", 0)
     found = qfl.SceneClassifier(model.features_, C=10).fit(descriptors, KINDS)
     np.testing.assert_allclose(
         *(x.decision_function(descriptors) for x in (found, expected)), atol=1e-3

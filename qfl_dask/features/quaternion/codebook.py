@@ -62,6 +62,16 @@ class Encoder(ABC):
     def summary(self) -> dict[str, Any]: ...
 
     @property
+    def stored_dtype(self) -> type:
+        """What a feature store keeps descriptors as, without loss."""
+        return np.float32
+
+    @property
+    def n_statistics(self) -> int:
+        """How many of the last features are statistics that serve novelty."""
+        return 0
+
+    @property
     def least_size(self) -> int:
         """The side of the smallest image that has a descriptor."""
         return 1

@@ -202,14 +202,16 @@ class QuaternionFeatures(QuaternionExtractor):
 class QuaternionMoments(QuaternionExtractor):
     """The default features: quaternion words in every flip and turn, pooled by second moments.
 
-    They are for overhead imagery, and adapt to the size of the training images.
+    They are for overhead imagery, and adapt to the size of the training images. The moments are
+    reduced to a compact embedding, which is learned from the same images without labels.
 
     Parameters
     ----------
     basis : "qpca", or "rgb" for real PCA, to whiten patches.
-    n_textures : the texture words, each in 16 poses. None is 24, or 16 for small images.
+    n_textures : the texture words, each in 16 poses. None is 16.
     n_colours : the colour words.
     n_levels : the scales, each half the one before.
+    n_features : the most features of the embedding; few images give fewer. None keeps the moments.
     random_state : the seed.
     device : "cuda" runs the encoder on a GPU. "auto" is "cpu".
 
@@ -225,6 +227,7 @@ class QuaternionMoments(QuaternionExtractor):
         n_textures: int | None = None,
         n_colours: int = 16,
         n_levels: int = 3,
+        n_features: int | None = 512,
         random_state: int = 0,
         device: Device = "auto",
     ) -> None:
@@ -232,6 +235,7 @@ class QuaternionMoments(QuaternionExtractor):
         self.n_textures = n_textures
         self.n_colours = n_colours
         self.n_levels = n_levels
+        self.n_features = n_features
         self.random_state = random_state
         self.device = device
 
@@ -245,6 +249,8 @@ def extractor_of(codebook: Codebook) -> QuaternionExtractor:
     """The fitted extractor that has this codebook."""
     method = QuaternionFeatures if isinstance(codebook, WordCodebook) else QuaternionMoments
     params = {k: tuple(v) if isinstance(v, list) else v for k, v in vars(codebook.settings).items()}
+    if method is QuaternionMoments:
+        params.setdefault("n_features", None)
     extractor = method(**params, device="cuda" if codebook.device == "cuda" else "auto")  # type: ignore[arg-type]
     extractor.codebook_ = codebook
     return extractor

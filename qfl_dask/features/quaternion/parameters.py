@@ -38,7 +38,10 @@ def moment_parameters(given: Mapping[str, Any]) -> Parameters:
     """The parameters of a `QuaternionMoments`, if they are within their limits."""
     if given["n_textures"] is not None:
         require_integer("n_textures", given["n_textures"], 1, 64)
-    return _checked(given, {"n_colours": (1, 256), "n_levels": (1, 5)})
+    ranges = {"n_colours": (1, 256), "n_levels": (1, 5)}
+    if given.get("n_features") is None:  # as in codebooks of format 2, whose digests must hold
+        return _checked({name: x for name, x in given.items() if name != "n_features"}, ranges)
+    return _checked(given, ranges | {"n_features": (32, 2048)})
 
 
 def cells_of(grid: Any) -> tuple[int, ...]:

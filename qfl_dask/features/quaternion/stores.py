@@ -40,7 +40,8 @@ from qfl_dask.kernels import Array
 from qfl_dask.kernels.devices import chosen
 from qfl_dask.locations import Location, PathLike, as_paths
 
-_VALUES_A_CHUNK, _VALUES_A_TASK, _MOST_ROWS = 1 << 20, 1 << 22, 1024
+_VALUES_A_TASK, _MOST_ROWS_A_TASK = 1 << 22, 1024
+_BYTES_A_CHUNK, _MOST_ROWS_A_CHUNK = 8 << 20, 8192  # a search reads large chunks far faster
 
 
 def codebook_from(data: ModelData) -> Codebook:
@@ -87,10 +88,6 @@ class Work(NamedTuple):
     per_task: int  # rows
 
 
-def _rows_in(n_values: int, encoder: Encoder) -> int:
-    return int(np.clip(n_values // encoder.n_features, 1, _MOST_ROWS))
-
-
 def _as_columns(encoded: Encoded) -> Columns:
     return note_columns(encoded.notes) | {BULK: encoded.rows}
 
@@ -98,8 +95,8 @@ def _as_columns(encoded: Encoded) -> Columns:
 def encoding_work(images: ImageCollection, encoder: Encoder) -> Work:
     """How to encode an archive past any bad file. Its scale is checked now."""
     compute_blocks(scale_check(images, encoder), "Checking")
-    noting = images.taking_notes(_rows_in(_VALUES_A_TASK, encoder))
-
+    per_task = int(np.clip(_VALUES_A_TASK // encoder.n_features, 1, _MOST_ROWS_A_TASK))
+    noting = images.taking_notes(per_task)
     return Work(
         lambda rows: encoded_blocks(noting.take(rows), encoder, _as_columns), noting.per_task
     )
@@ -113,8 +110,9 @@ def encode_archive(images: ImageCollection, codebook: Codebook, output: Output) 
     def make(job: Job) -> Ledger:
         earlier = stored_notes(job.previous) if job.previous else None
         ledger = work_through(archive, *encoding_work(images, codebook), job, earlier, "Encoding")
-        size = min(_rows_in(_VALUES_A_CHUNK, codebook), len(images))
-        data = ledger.bulk(job, "features", (n_features,), np.float32, size)
+        row_bytes = n_features * np.dtype(codebook.stored_dtype).itemsize
+        size = min(max(_BYTES_A_CHUNK // row_bytes, 1), _MOST_ROWS_A_CHUNK, len(images))
+        data = ledger.bulk(job, "features", (n_features,), codebook.stored_dtype, size)
         coords, attrs = row_coords(archive, ledger), {"codebook": codebook.fingerprint}
         array = xr.DataArray(data, coords, ("image", "feature"), "features", attrs)
         notes = {name: ledger.columns[name] for name in NOTES}

@@ -4,6 +4,7 @@ import dask.array as da
 import numpy as np
 
 from qfl_dask.errors import require_integer
+from qfl_dask.features.quaternion.minibatch import minibatch_centres
 from qfl_dask.features.quaternion.parameters import Parameters
 from qfl_dask.features.quaternion.sampling import PatchSample
 from qfl_dask.features.quaternion.word_codebook import WordCodebook
@@ -39,10 +40,6 @@ def learn_projection(
 
 
 def _minibatch(patches: da.Array, projection: Projection, settings: Parameters) -> Array:
-    # Late, because they take seconds to import and only learning needs them.
-    from dask_ml.wrappers import Incremental
-    from sklearn.cluster import MiniBatchKMeans
-
     # A batch with fewer rows than words fails, so the remainder joins the last one.
     size = min(max(settings.batch_size, settings.n_words), len(patches))
     n_batches, remainder = divmod(len(patches), size)
@@ -50,17 +47,7 @@ def _minibatch(patches: da.Array, projection: Projection, settings: Parameters) 
     batches = patches.rechunk((rows, -1)).map_blocks(
         projection, chunks=(rows, len(projection.offset)), meta=np.empty((0, 0), patches.dtype)
     )
-    estimator = MiniBatchKMeans(
-        settings.n_words,
-        init="random",
-        n_init=1,
-        batch_size=size,
-        compute_labels=False,
-        random_state=settings.random_state,
-    )
-    with progress_bar("Minibatch k-means"):
-        fitted = Incremental(estimator, shuffle_blocks=False).fit(batches)
-    return np.asarray(fitted.cluster_centers_, np.float64)
+    return minibatch_centres(batches, settings.n_words, settings.random_state)
 
 
 def _totals(patches: Array, bank: FilterBank) -> Array:

@@ -25,7 +25,7 @@ from qfl_dask.kernels.cuda.transfers import (
     upload,
 )
 from qfl_dask.kernels.equivariant import words
-from qfl_dask.kernels.equivariant.encoder import MOST_GAPS, MomentEncoder, components
+from qfl_dask.kernels.equivariant.encoder import MOST_GAPS, MomentEncoder
 from qfl_dask.kernels.equivariant.symmetry import DISC, ring_points
 
 CELLS, WORDS, POINTS, CHANNELS = 32, 64, 32, 4  # of one product
@@ -160,10 +160,9 @@ class Encoder:
     def _sums(
         self, images: Sequence[Array], tops: Array, lefts: Array, size: tuple[int, int]
     ) -> list[Array]:
-        encoder, whole = self.encoder, images[0].shape
-        how = encoder.band_centre, encoder.band_axes, encoder.values
+        encoder, whole = self.encoder, images[0].shape[1:]
         with own_stream():
-            planes = stacked([components(pixels, *how) for pixels in images])
+            planes = stacked(images)
             shape = len(images), len(tops), len(lefts)
             totals = [planes.new_zeros(*shape, layer.n_sums) for layer in self.layers]
             for level in range(encoder.n_levels):
@@ -173,15 +172,16 @@ class Encoder:
                     columns = encoder.spans(lefts, size[1], whole[1], level, layer)
                     for (i, y), (j, x) in product(enumerate(rows), enumerate(columns)):
                         if (window := values[..., slice(*y), slice(*x)]).numel():
-                            totals[layer][:, i, j] += 2**level * self._moments(layer, window)
+                            moments = self._moments(layer, window)
+                            totals[layer][:, i, j] += encoder.weight_of(level) * moments
                 if min(planes.shape[2:]) < 2:
                     break
                 planes = avg_pool2d(planes, 2).contiguous()
             return list(map(download, totals))
 
     def sums(self, images: Sequence[Array], *windows: Any) -> Iterator[Sequence[Array]]:
-        """`MomentEncoder.sums` for each image, from as many at a time as memory allows."""
-        positions = math.prod(images[0].shape[:2]) // self.encoder.lattice.pitch**2
+        """`MomentEncoder.sums` for each image's planes, from as many at a time as memory allows."""
+        positions = math.prod(images[0].shape[1:]) // self.encoder.lattice.pitch**2
         count = max(batch_bytes() // (_BYTES_A_POSITION * max(positions, 1)), 1)
         for first in range(0, len(images), count):
             yield from zip(*self._sums(images[first : first + count], *windows), strict=True)

@@ -1,22 +1,21 @@
 """Pixels to a descriptor: word maps and rings on them, at several scales, pooled by moments."""
 
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.equivariant.harmonics import PARTS, Harmonics, add_windows, mix, padded_planes
+from qfl_dask.kernels.equivariant.harmonics import Harmonics, add_windows, mix, padded_planes
+from qfl_dask.kernels.equivariant.pooling import fourth_roots, logarithms
 from qfl_dask.kernels.equivariant.symmetry import ring_points
 from qfl_dask.kernels.equivariant.words import Lattice, Words
 from qfl_dask.kernels.value_range import LARGEST_VALUE, ValueRange
 
-_POWER = 0.25
-_NOISE = 1e-6  # of the largest eigenvalue: the power must not lift float32's rounding
 _POSITIONS_AT_A_TIME, _FEWEST_ROWS = 4096, 16
 _VALUES_AT_A_TIME = 1 << 20
 MOST_GAPS = 0.25
+_MAP_WEIGHT = 0.7  # beside the rings
 _ONE_POINT = np.zeros((1, 2), np.int64)
 
 
@@ -72,27 +71,9 @@ def without_nodata(values: Array) -> Array:
     return values
 
 
-@functools.cache
-def _triangle(width: int, parts: int) -> tuple[Array, Array]:
-    """The flat indices of an upper triangle, and the weights that keep the matrix's length."""
-    rows, columns = np.triu_indices(width)
-    return rows * width + columns, np.sqrt(parts * (1 + (rows != columns)))
-
-
-def _rooted(blocks: list[Array]) -> Array:
-    """(windows, features) of unit length: the matrices' power, as their upper triangles."""
-    spectra = [
-        np.linalg.eigh(block.astype(float) / n) for block, n in zip(blocks, PARTS, strict=True)
-    ]
-    noise = _NOISE * np.hstack([values for values, _ in spectra]).max(axis=1, keepdims=True)
-    triangles = []
-    for (values, vectors), parts in zip(spectra, PARTS, strict=True):
-        powers = (values.clip(0) + noise) ** _POWER - noise**_POWER
-        indices, weights = _triangle(values.shape[1], parts)
-        root = (vectors * powers[:, None]) @ vectors.mT
-        triangles.append(root.reshape(len(root), -1).take(indices, axis=1) * weights)
-    features = np.hstack(triangles)
-    return np.asarray(features / np.linalg.norm(features, axis=1, keepdims=True).clip(1e-30), "f4")
+def reduced_blocks(harmonics: Harmonics, sums: Array, axes: list[Array]) -> list[Array]:
+    """The blocks of a moment (..., n_sums), each along its own (kept, width) axes."""
+    return [a @ block @ a.T for a, block in zip(axes, harmonics.blocks(sums), strict=True)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,15 +90,34 @@ class MomentEncoder:
     ring_harmonics: Harmonics
     ring_axes: list[Array]  # for each block, (kept, width) float32
     n_levels: int
+    # As `ring_axes`, for the maps. Codebooks of format 2 have none, and pool by fourth roots.
+    map_moment_axes: list[Array] | None = None
+
+    @property
+    def feature_counts(self) -> tuple[int, int]:
+        """How many of a descriptor's features are of the maps, and how many of the rings."""
+        axes = self.map_moment_axes
+        of_maps = list(map(len, axes)) if axes else self.map_harmonics.widths.tolist()
+        n_maps, n_rings = (
+            sum(width * (width + 1) // 2 for width in widths)
+            for widths in (of_maps, map(len, self.ring_axes))
+        )
+        return n_maps, n_rings
 
     @property
     def n_features(self) -> int:
-        widths = [*self.map_harmonics.widths.tolist(), *map(len, self.ring_axes)]
-        return sum(width * (width + 1) // 2 for width in widths)
+        return sum(self.feature_counts)
 
     @property
     def least_size(self) -> int:
         return self.lattice.reach(2 * self.radii[-1])
+
+    def weight_of(self, level: int) -> int:
+        """How much one position counts at a level, which has a quarter as many as the last."""
+        return 1 << level * (2 if self.map_moment_axes else 1)
+
+    def planes(self, pixels: Array) -> Array:
+        return components(pixels, self.band_centre, self.band_axes, self.values)
 
     def spans(self, starts: Array, length: int, whole: int, level: int, layer: int) -> Array:
         """The positions that lie wholly in each window. One off the lattice moves to it."""
@@ -126,17 +126,18 @@ class MomentEncoder:
         count, room = (self.lattice.count(x >> level, ring_side) for x in (length, whole))
         return np.add.outer(np.minimum(firsts, room - count), [0, count])
 
-    def sums(self, pixels: Array, tops: Array, lefts: Array, size: tuple[int, int]) -> list[Array]:
+    def sums(self, planes: Array, tops: Array, lefts: Array, size: tuple[int, int]) -> list[Array]:
         """The moment sums of the maps, and of the rings: each (window down, across, sums)."""
         layers = self.map_harmonics, self.ring_harmonics
         totals = [np.zeros((len(tops), len(lefts), x.n_sums), np.float32) for x in layers]
-        planes = components(pixels, self.band_centre, self.band_axes, self.values)
+        height, width = planes.shape[1:]
         clean = without_nodata if np.isnan(planes).any() else np.asarray
 
         def add(layer: int, level: int, top: int, values: Array) -> None:
-            rows = self.spans(tops, size[0], pixels.shape[0], level, layer) - top
-            columns = self.spans(lefts, size[1], pixels.shape[1], level, layer)
-            add_windows(layers[layer], clean(values), rows, columns, 2**level, totals[layer])
+            rows = self.spans(tops, size[0], height, level, layer) - top
+            columns = self.spans(lefts, size[1], width, level, layer)
+            weight = self.weight_of(level)
+            add_windows(layers[layer], clean(values), rows, columns, weight, totals[layer])
 
         for level in range(self.n_levels):
             reduced = padded_planes(len(self.map_axes), *map(self.lattice.count, planes.shape[1:]))
@@ -151,7 +152,11 @@ class MomentEncoder:
 
     def descriptors(self, maps: Array, rings: Array) -> Array:
         """(windows, features) from their sums. No data gives zeros."""
-        each = zip(self.ring_axes, self.ring_harmonics.blocks(rings), strict=True)
-        reduced = [axes @ block @ axes.T for axes, block in each]
-        features = np.hstack([_rooted(self.map_harmonics.blocks(maps)), _rooted(reduced)])
+        of_rings = reduced_blocks(self.ring_harmonics, rings, self.ring_axes)
+        if self.map_moment_axes:
+            of_maps = reduced_blocks(self.map_harmonics, maps, self.map_moment_axes)
+            features = np.hstack([_MAP_WEIGHT * logarithms(of_maps), logarithms(of_rings)])
+        else:
+            of_maps = self.map_harmonics.blocks(maps)
+            features = np.hstack([fourth_roots(of_maps), fourth_roots(of_rings)])
         return np.asarray(features * rings.any(axis=1, keepdims=True))

@@ -1,0 +1,76 @@
+"""From descriptors to answers: a trained head, and the novelty that says when to withhold one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from qfl_dask.estimators.image_novelty import MOST_LANDMARKS, ImageNovelty
+from qfl_dask.features.quaternion.compact_embedding import STATISTIC_WEIGHT
+from qfl_dask.io.spilling import row_batches
+from qfl_dask.jobs.blocks import Constant
+from qfl_dask.kernels import Array
+from qfl_dask.kernels.strata import rank_in_class
+from qfl_dask.scenes.parts import Head
+
+_NOVELTY_ROWS = 4 * MOST_LANDMARKS
+
+
+@dataclass(frozen=True, eq=False)
+class Tagger:
+    """All that a worker needs to answer for rows of descriptors."""
+
+    head: Head
+    novelty: ImageNovelty | None = None  # only the default's embedding has one
+
+    @property
+    def width(self) -> int:
+        """The number of columns that `answers` gives."""
+        return len(self.head.classes) + bool(self.novelty)
+
+    def answers(self, rows: Array) -> Array:
+        """(rows, `width`): the probability of each class, and then any novelty."""
+        probabilities = self.head.probabilities(rows)
+        if not self.novelty:
+            return probabilities
+        return np.column_stack([probabilities, self.novelty.measure(rows)])
+
+    def probabilities(self, rows: Array) -> Array:
+        return self.head.probabilities(rows)
+
+    def scores(self, rows: Array) -> Array:
+        return self.head.scores(rows)
+
+    def as_constant(self) -> Constant:
+        of_novelty = self.novelty and self.novelty.to_data().checksum()
+        return Constant.of(f"tagger-{self.head.fingerprint}-{of_novelty}", self)
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """Trains a `Tagger`. A worker runs it without scikit-learn, unless the head needs that."""
+
+    train_head: Callable[..., Head]  # of a table, class indices, classes and any unlabelled rows
+    is_self_training: bool = False  # whether `train_head` takes those rows
+    n_statistics: int = 0  # see `Encoder.n_statistics`
+
+    def _novelty(self, table: Any, targets: Array, unlabelled: Array) -> ImageNovelty:
+        """From a bounded number of labelled rows, in an order that goes round the classes."""
+        ranks = rank_in_class(targets, np.random.default_rng(0))
+        rows = np.sort(np.argsort(ranks, kind="stable")[:_NOVELTY_ROWS])
+        labelled = np.vstack(list(row_batches(table[rows], "Reading")))
+        order = np.argsort(ranks[rows], kind="stable")
+        given = labelled[order], targets[rows][order], unlabelled
+        return ImageNovelty.fit(*given, self.n_statistics, STATISTIC_WEIGHT)
+
+    def __call__(
+        self, table: Any, targets: Array, classes: Array, unlabelled: Array | None = None
+    ) -> Tagger:
+        """Train on a NumPy or Dask table. Unlabelled rows that are novel teach nothing."""
+        unlabelled = np.empty((0, table.shape[1]), "f4") if unlabelled is None else unlabelled
+        novelty = self._novelty(table, targets, unlabelled) if self.n_statistics else None
+        if not self.is_self_training:
+            return Tagger(self.train_head(table, targets, classes), novelty)
+        known = unlabelled[novelty.measure(unlabelled) <= 1] if novelty else unlabelled
+        return Tagger(self.train_head(table, targets, classes, known), novelty)
