@@ -2,6 +2,7 @@ from pathlib import Path
 
 import geopandas as gpd
 import numpy as np
+import pandas as pd
 import pytest
 import rasterio
 from affine import Affine
@@ -9,6 +10,7 @@ from rasterio.features import rasterize, sieve
 
 import qfl_dask as qfl
 from qfl_dask.io.outputs.overviews import halved
+from qfl_dask.maps import sieving
 from qfl_dask.pixels.mapping import TileMapper
 from tests.maps.support import in_tiles_of, speckled, write_classes
 from tests.support import CLASSES, GRID, fields, texture, write_tiff
@@ -128,3 +130,31 @@ def test_an_overview_has_the_commonest_class_that_is_not_nodata(tmp_path):
     with rasterio.open(tmp_path / "b.tif", overview_level=1) as file:
         np.testing.assert_array_equal(file.read(1), halved(halved(large, 0), 0))
     assert sorted(x.name for x in tmp_path.iterdir()) == ["a.tif", "b.tif"]
+
+
+@pytest.mark.parametrize("name", ["map.zarr", "map.gpkg"])
+def test_a_job_that_stops_while_sieving_resumes_without_the_model(model, scene, monkeypatch, name):
+    def stop(*arguments):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr(sieving, "_settle", stop)
+        qfl.predict(model, scene, name, min_pixels=9)
+    assert not Path(name).exists()
+    expected = pd.Series(qfl.sieve(model.predict(scene), 9).values.ravel()).value_counts()
+    monkeypatch.setattr(TileMapper, "__call__", stop)
+    qfl.predict(model, scene, name, min_pixels=9)
+    if name == "map.gpkg":
+        found = gpd.read_file(name, layer=0).groupby("class")["area"].sum() / 30**2
+    else:
+        found = qfl.areas(name).set_index("code")["pixels"]
+    assert found.to_dict() == expected.to_dict()
+
+
+def test_windows_reach_across_the_tiles_of_a_mosaic(tmp_path, classifier):
+    image = texture("rows", np.random.default_rng(0), 24, 48)
+    for left, right in (0, 30), (30, 48):
+        place = GRID | {"transform": GRID["transform"] @ Affine.translation(left, 0)}
+        write_tiff(tmp_path / f"tiles/{left}.tif", image[:, left:right], **place)
+    qfl.predict(classifier, tmp_path / "tiles", tmp_path / "a.tif", window=24, mosaic=True)
+    assert pixels(tmp_path / "a.tif").tolist() == [[[CLASSES.index("rows") + 1] * 2]]

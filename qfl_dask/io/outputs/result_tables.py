@@ -5,9 +5,6 @@ import importlib.util
 import io
 import itertools
 import json
-import shutil
-import tempfile
-import warnings
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -20,6 +17,7 @@ from qfl_dask.errors import AlreadyFinished, InputError
 from qfl_dask.io.images.collection import public_names
 from qfl_dask.io.images.homes import Home
 from qfl_dask.io.outputs.archives import Archive, Ledger, Summary
+from qfl_dask.io.outputs.geopackages import JOURNALS, VERSION, drafted
 from qfl_dask.io.outputs.receipts import Carrier, Receipt
 from qfl_dask.io.outputs.staging import Job, Output, Plan, facts_of, writing
 from qfl_dask.io.tables import write_csv
@@ -30,7 +28,6 @@ from qfl_dask.locations import Location, suffix_of
 TABLE_SUFFIXES = (".csv", ".gpkg", ".parquet", ".geoparquet")
 
 _ROWS_AT_A_TIME = 1 << 16
-_JOURNALS = ("-wal", "-shm", "-journal")  # SQLite would apply an old one to a new GeoPackage
 _ANYWHERE = "EPSG:4326"  # for footprints that have several CRSs
 
 Show = Callable[[Columns], dict[str, Any]]  # a ledger's rows, as a table's masked columns
@@ -54,21 +51,12 @@ def _frame(table: dict[str, Any], rows: Columns, crs: str | None) -> Any:
 
 
 def _write_geopackage(path: Location, frames: Iterator[Any]) -> None:
-    from pyogrio.errors import DataLayerError, DataSourceError
-
-    with tempfile.TemporaryDirectory(prefix="qfl-") as folder, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "'crs' was not provided")
-        draft = f"{folder}/images.gpkg"  # GDAL reads meanings into brackets and marks in a name
-        try:
-            for number, frame in enumerate(frames):
-                lowered = [name.lower() for name in frame]  # as SQLite compares them
-                frame.columns = [
-                    x + "_" * lowered[:i].count(x.lower()) for i, x in enumerate(frame)
-                ]
-                frame.to_file(draft, mode="a" if number else "w", geometry_type="Polygon")
-        except (DataSourceError, DataLayerError) as error:
-            raise OSError(f"{path.name} could not be written: {error}") from None
-        shutil.move(draft, str(path))
+    options = {"layer": "images", "geometry_type": "Polygon", "VERSION": VERSION}
+    with drafted(path) as draft:
+        for number, frame in enumerate(frames):
+            lowered = [name.lower() for name in frame]  # as SQLite compares them
+            frame.columns = [x + "_" * lowered[:i].count(x.lower()) for i, x in enumerate(frame)]
+            frame.to_file(draft, mode="a" if number else "w", **options)
 
 
 def _write_geoparquet(path: Location, frames: Iterator[Any]) -> None:
@@ -98,7 +86,7 @@ def require_table(path: Location) -> None:
 
 def journals_of(table: Location) -> list[str]:
     """The names of the files beside a table that must go when it is replaced."""
-    return [table.name + suffix for suffix in _JOURNALS]
+    return [table.name + suffix for suffix in JOURNALS]
 
 
 def write_table(path: Location, files: Array, columns: Columns, show: Show) -> None:
