@@ -15,7 +15,7 @@ from qfl_dask.estimators.kernel_members import TrainingRows, discriminant_member
 from qfl_dask.estimators.regions import RegionRows
 from qfl_dask.estimators.resampling import canonical_order, checked_weights
 from qfl_dask.estimators.stacking import stack_members
-from qfl_dask.estimators.views import SPECTRUM, Population
+from qfl_dask.estimators.views import SPECTRUM, Population, views_of
 from qfl_dask.jobs.blocks import Constant
 from qfl_dask.jobs.runner import compute_tasks
 from qfl_dask.jobs.threads import one_blas_thread
@@ -37,26 +37,46 @@ _VIEWS: dict[str, dict[str, float]] = {
     "texture": {"middle texture": 0.5, "coarse texture": 1},
     "mixture": {"mixture": 1},
 }
-_SHARE_OF_ANOTHER_GROUP = 2
-_FLOATS = (np.float64, np.float32)
+FLOATS = (np.float64, np.float32)
 _ROWS_AT_A_TIME = 8192
 
 
-def _views(groups: Array) -> dict[str, dict[str, float]]:
-    """The distinct views that a table with these groups allows."""
-    present = list(dict.fromkeys(groups.tolist()))
-    others = [name for name in present if not any(name in view for view in _VIEWS.values())]
-    wanted = _VIEWS | {name: {name: 1.0} for name in others if name != "all"}
-    wanted["all"] = _VIEWS["all"] | dict.fromkeys(others, _SHARE_OF_ANOTHER_GROUP)
-    views: dict[str, dict[str, float]] = {}
-    for name, shares in wanted.items():
-        own = {group: share for group, share in shares.items() if group in present}
-        if own and own.keys() not in [view.keys() for view in views.values()]:
-            views[name] = own
-    return views
+class KernelEnsemble(BaseEstimator):  # type: ignore[misc]
+    """What the kernel classifier and regressor share: their parameters, and checks of input."""
+
+    def validate(self) -> None:
+        """Refuse any parameter that is out of range."""
+        require_integer("n_components", self.n_components, 1, 1000)
+        if self.n_landmarks is not None:
+            require_integer("n_landmarks", self.n_landmarks, 2, 4000)
+        require_integer("random_state", self.random_state, 0, MAX_SEED)
+
+    def settings(self) -> dict[str, Any]:
+        """Its parameters but `groups`, as JSON values."""
+        return {k: np.asarray(x).tolist() for k, x in self.get_params().items() if k != "groups"}
+
+    def _checked(
+        self, table: Array, sample_weight: npt.ArrayLike | None, regions: npt.ArrayLike | None
+    ) -> tuple[Array, Array]:
+        """The group of each of a table's columns, and the weight of each of its rows."""
+        groups = (
+            np.full(table.shape[1], SPECTRUM) if self.groups is None else np.array(self.groups, str)
+        )
+        if groups.shape != table.shape[1:]:
+            raise InputError(f"`groups` must name the group of each of {table.shape[1]} columns.")
+        if regions is not None and np.shape(regions) != table.shape[:1]:
+            raise InputError(f"`regions` must name the region of each of {len(table):,} rows.")
+        weights = np.ones(len(table)) if sample_weight is None else sample_weight
+        return groups, checked_weights(weights, len(table))
+
+    def _parts(self, X: npt.ArrayLike) -> list[Array]:
+        """The table, as (features, rows) for some rows at a time."""
+        check_is_fitted(self)
+        table = validate_data(self, X, dtype=FLOATS, reset=False)
+        return np.split(table.T, range(_ROWS_AT_A_TIME, len(table), _ROWS_AT_A_TIME), axis=1)
 
 
-class KernelRotationEnsemble(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+class KernelRotationEnsemble(ClassifierMixin, KernelEnsemble):  # type: ignore[misc]
     """Kernel machines, each on its own rotation of some groups of features, and one discriminant.
 
     Each member is tested on regions that it was not trained on. Those tests set the members'
@@ -96,15 +116,8 @@ class KernelRotationEnsemble(ClassifierMixin, BaseEstimator):  # type: ignore[mi
 
     def validate(self) -> None:
         """Refuse any parameter that is out of range."""
-        require_integer("n_components", self.n_components, 1, 1000)
-        if self.n_landmarks is not None:
-            require_integer("n_landmarks", self.n_landmarks, 2, 4000)
+        super().validate()
         require_positive("ridge", self.ridge)
-        require_integer("random_state", self.random_state, 0, MAX_SEED)
-
-    def settings(self) -> dict[str, Any]:
-        """Its parameters but `groups`, as JSON values."""
-        return {k: np.asarray(x).tolist() for k, x in self.get_params().items() if k != "groups"}
 
     @one_blas_thread
     def fit(
@@ -127,18 +140,9 @@ class KernelRotationEnsemble(ClassifierMixin, BaseEstimator):  # type: ignore[mi
             shows how common each class is. By default that is `X`.
         """
         self.validate()
-        table, labels = validate_data(self, X, y, dtype=_FLOATS)
+        table, labels = validate_data(self, X, y, dtype=FLOATS)
         check_classification_targets(labels)
-        groups = (
-            np.full(table.shape[1], SPECTRUM) if self.groups is None else np.array(self.groups, str)
-        )
-        if groups.shape != table.shape[1:]:
-            raise InputError(f"`groups` must name the group of each of {table.shape[1]} columns.")
-        if regions is not None and np.shape(regions) != labels.shape:
-            raise InputError(f"`regions` must name the region of each of {len(table):,} rows.")
-        weights = checked_weights(
-            np.ones(len(table)) if sample_weight is None else sample_weight, len(table)
-        )
+        groups, weights = self._checked(table, sample_weight, regions)
         rows = np.flatnonzero(weights)
         self.classes_, targets = np.unique(labels[rows], return_inverse=True)
         require_integer("the number of classes", len(self.classes_), 1, MAX_CLASSES)
@@ -151,14 +155,14 @@ class KernelRotationEnsemble(ClassifierMixin, BaseEstimator):  # type: ignore[mi
         if unlabelled is None:
             unlabelled = table[rows]
         else:
-            unlabelled = validate_data(self, unlabelled, dtype=_FLOATS, reset=False)
+            unlabelled = validate_data(self, unlabelled, dtype=FLOATS, reset=False)
         table = table[rows[used.rows]]
         population = Population.of(np.asarray(unlabelled), table, used.targets)
         self._train(TrainingRows(population.centred(table), used, population), groups)
         return self
 
     def _train(self, rows: TrainingRows, groups: Array) -> None:
-        views, shared = _views(groups), Constant.of(f"training-{uuid.uuid4().hex}", rows)
+        views, shared = views_of(groups, _VIEWS), Constant.of(f"training-{uuid.uuid4().hex}", rows)
         linear = views.get(SPECTRUM) or next(iter(views.values()))
         scales = [rows.population.scales(groups, view) for view in (*views.values(), linear)]
         sizes = self.n_components, self.n_landmarks or rows.labels.n_landmarks
@@ -175,12 +179,6 @@ class KernelRotationEnsemble(ClassifierMixin, BaseEstimator):  # type: ignore[mi
         ]
         self.committee_, weights = stack_members(rows, members, np.array(spatial_shares))
         self.weights_ = dict(zip([*views, "discriminant"], weights.round(3).tolist(), strict=True))
-
-    def _parts(self, X: npt.ArrayLike) -> list[Array]:
-        """The table, as (features, rows) for some rows at a time."""
-        check_is_fitted(self)
-        table = validate_data(self, X, dtype=_FLOATS, reset=False)
-        return np.split(table.T, range(_ROWS_AT_A_TIME, len(table), _ROWS_AT_A_TIME), axis=1)
 
     def predict_members(self, X: npt.ArrayLike) -> Array:
         """(samples, members): the class that each member in use would choose alone."""

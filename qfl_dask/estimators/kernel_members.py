@@ -1,5 +1,6 @@
-"""The members of a `KernelRotationEnsemble`. Each also scores the regions that it has not seen."""
+"""The members of the kernel ensembles. Each also scores the regions that it has not seen."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -33,7 +34,65 @@ class TrainingRows:
 
 class Member(NamedTuple):
     model: LandmarkModel
-    held_out_scores: Array  # (rows, classes), each from a fit without the row's fold
+    held_out_scores: Array  # (rows, scores), each from a fit without the row's fold
+
+
+class Basis(NamedTuple):
+    """What a member's scores are a weighted sum of. The first column is the intercept's."""
+
+    design: Array  # (rows, terms)
+    penalty: Array  # (terms, terms)
+    landmarks: Array  # none, if the terms are the points' own coordinates
+
+    @classmethod
+    def of_distances(cls, points: Array, weights: Array, count: int, seed: list[int]) -> "Basis":
+        """Distances to so many landmarks, with weights that sum to zero.
+
+        The kernel is minus the distance. It has no width to tune, and is bounded far from the
+        labels.
+        """
+        landmarks, _ = kmeans(points, weights, count, np.random.default_rng(seed))
+        # Column j weighs landmark j by 1 and the first by −1.
+        distances = softened_distances(points, landmarks)
+        design = distances - distances[:, :1]
+        design[:, 0] = 1
+        between = softened_distances(landmarks, landmarks)
+        penalty = between[:1] + between[:, :1] - between - between[0, 0]
+        return cls(design, penalty + 1e-6 * np.eye(len(between)), landmarks)
+
+    @classmethod
+    def of_coordinates(cls, points: Array) -> "Basis":
+        """The basis of a linear model."""
+        design = np.column_stack([np.ones(len(points)), points])
+        return cls(design, np.diag([1e-6, *np.ones(points.shape[1])]), points[:0])
+
+    def fits(
+        self,
+        columns: Array,
+        rotation: Array,
+        labels: RegionRows,
+        truth: Array,
+        ridges: Sequence[float],
+    ) -> list[Member]:
+        """A ridge regression onto (rows, scores) for each ridge. The points are in `rotation`."""
+        design, weighted = self.design, self.design.T * labels.weights
+        gram, moments = weighted @ design, weighted @ truth
+        normals = [gram + ridge * self.penalty for ridge in ridges]
+        held_out_scores = np.zeros((len(ridges), *truth.shape))
+        for fold in labels.held_out:
+            own = weighted[:, fold]
+            own_gram, rest = own @ design[fold], moments - own @ truth[fold]
+            for normal, scores in zip(normals, held_out_scores, strict=True):
+                scores[fold] = design[fold] @ _solve(normal - own_gram, rest)
+        members = []
+        for normal, scores in zip(normals, held_out_scores, strict=True):
+            solution = _solve(normal, moments)
+            intercepts, terms = solution[0], solution[1:]
+            if len(self.landmarks):
+                terms = np.vstack([-terms.sum(axis=0), terms])
+            model = LandmarkModel.of(columns, rotation, self.landmarks, terms.T, intercepts)
+            members.append(Member(model, scores))
+        return members
 
 
 @one_blas_thread
@@ -45,34 +104,11 @@ def kernel_member(
     ridge: float,
     seed: list[int],
 ) -> Member:
-    """Kernel ridge regression onto the classes, in the principal components of some features.
-
-    The kernel is minus the distance. It has no width to tune, and is bounded far from the labels.
-    A score is a weighted sum of the distances to the landmarks, with weights that sum to zero.
-    """
+    """Kernel ridge regression onto the classes, in the principal components of some features."""
     columns, rotation = rows.population.rotation(scales, rows.table, n_components)
     points = rows.table[:, columns] @ rotation.T
-    landmarks, _ = kmeans(points, rows.labels.weights, n_landmarks, np.random.default_rng(seed))
-    # Column j weighs landmark j by 1 and the first by −1. The first column is the intercept.
-    distances = softened_distances(points, landmarks)
-    design = distances - distances[:, :1]
-    design[:, 0] = 1
-    between = softened_distances(landmarks, landmarks)
-    penalty = between[:1] + between[:, :1] - between - between[0, 0] + 1e-6 * np.eye(len(between))
-
-    weighted, truth = design.T * rows.labels.weights, rows.truth
-    normal, moments = weighted @ design + ridge * penalty, weighted @ truth
-    held_out_scores = np.zeros(truth.shape)
-    for fold in rows.labels.held_out:
-        own = weighted[:, fold]
-        solution = _solve(normal - own @ design[fold], moments - own @ truth[fold])
-        held_out_scores[fold] = design[fold] @ solution
-    solution = _solve(normal, moments)
-    intercepts, others = solution[0], solution[1:]
-    coefficients = np.vstack([-others.sum(axis=0), others]).T
-    return Member(
-        LandmarkModel.of(columns, rotation, landmarks, coefficients, intercepts), held_out_scores
-    )
+    basis = Basis.of_distances(points, rows.labels.weights, n_landmarks, seed)
+    return basis.fits(columns, rotation, rows.labels, rows.truth, [ridge])[0]
 
 
 def _solve(matrix: Array, right: Array) -> Array:

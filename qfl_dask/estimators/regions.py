@@ -1,6 +1,6 @@
 """Labelled rows by region. The pixels of one polygon are little more than one sample."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -87,6 +87,20 @@ class RegionRows:
         weights = own * weights[rows] / np.average(weights[rows], weights=own)
         classes = np.where(is_mixed, MIXED, targets[firsts])
         return cls(rows, targets, regions, weights, _folds(regions, targets), classes, sizes)
+
+    @classmethod
+    def of_amounts(cls, amounts: Array, regions: Array, weights: Array, seed: int) -> Self:
+        """The same for (rows, quantities), whose rows are all of one class.
+
+        A region that has one amount throughout is one measurement. In any other, each row is.
+        """
+        used = cls.of(np.zeros(len(amounts), int), regions, weights, seed)
+        amounts, regions = amounts[used.rows], used.regions
+        firsts = np.unique(regions, return_index=True)[1]
+        varies = np.bincount(regions, np.any(amounts != amounts[firsts][regions], axis=1)) > 0
+        own = np.where(varies, 1, used.region_sizes**_SIZE_POWER / np.bincount(regions))[regions]
+        weights = own * weights[used.rows] / np.average(weights[used.rows], weights=own)
+        return replace(used, weights=weights, region_classes=np.where(varies, MIXED, 0))
 
     @property
     def n_classes(self) -> int:

@@ -87,21 +87,26 @@ class Committee:
         )
 
 
+def sparse_solution(normal: Array, moments: Array, least: float) -> Array:
+    """Solve normal equations, dropping in turn each weight under `least` of the weights' sum."""
+    kept = np.arange(len(moments))
+    while True:
+        weights = np.zeros(len(moments))
+        weights[kept] = np.linalg.solve(normal[np.ix_(kept, kept)], moments[kept])
+        if len(kept) == 1:
+            return np.where(np.arange(len(moments)) == kept, weights.clip(least), 0)
+        if weights[kept].min() > least * weights.clip(0).sum():
+            return weights
+        kept = np.delete(kept, weights[kept].argmin())
+
+
 def _least_squares_weights(scores: Array, truth: Array, row_weights: Array, pull: float) -> Array:
     """Weights ≥ 0 for (members, rows, classes), with 0 for those that would be slight."""
     flat = (scores * np.sqrt(row_weights)[:, None]).reshape(len(scores), truth.size)
     usual = np.append(2, np.ones(len(scores) - 1)) / (len(scores) + 1)  # the first sees everything
     normal = flat @ flat.T + pull * np.eye(len(scores))
     moments = flat @ (truth * np.sqrt(row_weights)[:, None]).ravel() + pull * usual
-    kept = np.arange(len(scores))
-    while True:
-        weights = np.zeros(len(scores))
-        weights[kept] = np.linalg.solve(normal[np.ix_(kept, kept)], moments[kept])
-        if len(kept) == 1:
-            return np.where(np.arange(len(scores)) == kept, weights.clip(_LEAST_WEIGHT), 0)
-        if weights[kept].min() > _LEAST_WEIGHT * weights.clip(0).sum():
-            return weights
-        kept = np.delete(kept, weights[kept].argmin())
+    return sparse_solution(normal, moments, _LEAST_WEIGHT)
 
 
 def _weigh(

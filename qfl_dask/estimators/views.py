@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -12,8 +12,28 @@ from qfl_dask.kernels.patch_basis import principal_components
 from qfl_dask.kernels.strata import at_most
 
 _MOST_ROWS, _ROWS_A_CLASS = 3000, 200
+_SHARE_OF_ANOTHER_GROUP = 2
 
 SPECTRUM = "spectrum"  # the group that describes a pixel alone
+
+Shares: TypeAlias = dict[str, float]  # of a view's variance, for each group of features
+
+
+def views_of(groups: Array, known: Mapping[str, Shares]) -> dict[str, Shares]:
+    """Those of the `known` views that a table with these groups allows, without repeats.
+
+    A group that none of them has joins the view "all", and gets one of its own.
+    """
+    present = list(dict.fromkeys(groups.tolist()))
+    others = [name for name in present if not any(name in view for view in known.values())]
+    wanted = {**known, **{name: {name: 1.0} for name in others if name != "all"}}
+    wanted["all"] = known["all"] | dict.fromkeys(others, _SHARE_OF_ANOTHER_GROUP)
+    views: dict[str, Shares] = {}
+    for name, shares in wanted.items():
+        own = {group: share for group, share in shares.items() if group in present}
+        if own and own.keys() not in [view.keys() for view in views.values()]:
+            views[name] = own
+    return views
 
 
 def view_columns(scales: Array) -> Array:
