@@ -1,6 +1,7 @@
 from .demo import run_demo as run_demo
 from .errors import InputError as InputError
 from .estimators.kernel_ensemble import KernelRotationEnsemble as KernelRotationEnsemble
+from .estimators.kernel_regressor import KernelRotationRegressor as KernelRotationRegressor
 from .estimators.linear_svm import LinearSVM as LinearSVM
 from .estimators.rotation_ensemble import RotationEnsemble as RotationEnsemble
 from .estimators.self_training_ridge import SelfTrainingRidge as SelfTrainingRidge
@@ -9,6 +10,7 @@ from .features.kinds import BandMixture as BandMixture
 from .features.kinds import FeatureKind as FeatureKind
 from .features.kinds import SpectralGradient as SpectralGradient
 from .features.kinds import Spectrum as Spectrum
+from .features.log_bands import LogBands as LogBands
 from .features.profile import MorphologicalProfile as MorphologicalProfile
 from .features.quaternion.extractors import QuaternionFeatures as QuaternionFeatures
 from .features.quaternion.extractors import QuaternionMoments as QuaternionMoments
@@ -17,6 +19,7 @@ from .features.words import QuaternionTexture as QuaternionTexture
 from .features.words import SpectralWords as SpectralWords
 from .inspection import info as info
 from .io.images.opening import open_images as open_images
+from .io.labels.opening import open_amounts as open_amounts
 from .io.labels.opening import open_labels as open_labels
 from .io.outputs.ingesting import ingest as ingest
 from .io.rasters.opening import open_raster as open_raster
@@ -30,6 +33,7 @@ from .maps.mosaics import open_mosaic as open_mosaic
 from .maps.sieving import sieve as sieve
 from .maps.writing import write_map as write_map
 from .pixels.classifier import PixelClassifier as PixelClassifier
+from .pixels.regressor import PixelRegressor as PixelRegressor
 from .prediction import predict as predict
 from .reports import pictures as pictures
 from .reports.assessment import assess as assess

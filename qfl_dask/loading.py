@@ -9,12 +9,13 @@ from qfl_dask.locations import PathLike, locate
 if TYPE_CHECKING:
     from qfl_dask.features.quaternion.extractors import QuaternionExtractor
     from qfl_dask.pixels.classifier import PixelClassifier
+    from qfl_dask.pixels.regressor import PixelRegressor
     from qfl_dask.scenes.classifier import SceneClassifier
 
 
 def load(
     path: PathLike, *, trusted: Sequence[str] = ()
-) -> "QuaternionExtractor | SceneClassifier | PixelClassifier":
+) -> "QuaternionExtractor | SceneClassifier | PixelClassifier | PixelRegressor":
     """Load a saved codebook or model, or the codebook of a feature store.
 
     A model may hold parts of qfl and of scikit-learn. Any other class or function could run any
@@ -22,12 +23,17 @@ def load(
     """
     store = locate(path)
     # Imported late, so that a command loads the kernels of only its own method.
-    match read_record(store, "codebook", "scene model", "pixel model", "features")["kind"]:
-        case "pixel model":
+    record = read_record(store, "codebook", "scene model", "pixel model", "features")
+    match record:
+        case {"kind": "pixel model", "fields": {"quantities": _}}:
+            from qfl_dask.pixels.regressor import PixelRegressor
+
+            return PixelRegressor.read(store, trusted)
+        case {"kind": "pixel model"}:
             from qfl_dask.pixels.classifier import PixelClassifier
 
             return PixelClassifier.read(store, trusted)
-        case "scene model":
+        case {"kind": "scene model"}:
             from qfl_dask.scenes.classifier import SceneClassifier
 
             return SceneClassifier.read(store, trusted)

@@ -35,6 +35,14 @@ def _for_pixels() -> dict[str, Preset]:
     }
 
 
+def for_amounts() -> Preset:
+    """The default features of pixels with every band beside them, and a regressor."""
+    from qfl_dask.estimators.kernel_regressor import KernelRotationRegressor
+    from qfl_dask.features.log_bands import LogBands
+
+    return Preset([*_for_pixels()["default"].features, LogBands()], KernelRotationRegressor())
+
+
 def _for_scenes() -> dict[str, Preset]:
     from qfl_dask.estimators.linear_svm import LinearSVM
     from qfl_dask.estimators.self_training_ridge import SelfTrainingRidge

@@ -45,7 +45,7 @@ class Blend:
     def _compiled(self) -> list[landmarks.Compiled]:
         return list(map(landmarks.Compiled.of, self.members))
 
-    def amounts(self, parts: Sequence[Array]) -> Array:
+    def scores(self, parts: Sequence[Array]) -> Array:
         """(3, quantities, rows): the estimate, and the interval's lower and upper end.
 
         The features come in parts of (features, rows).

@@ -210,7 +210,7 @@ class KernelRotationRegressor(MultiOutputMixin, RegressorMixin, KernelEnsemble):
 
     def _amounts(self, X: npt.ArrayLike) -> Array:
         """The estimates and the ends of their intervals, each in the shape that `fit` was given."""
-        found = np.concatenate([self.blend_.amounts([part]) for part in self._parts(X)], axis=2)
+        found = np.concatenate([self.blend_.scores([part]) for part in self._parts(X)], axis=2)
         return np.asarray(found.swapaxes(1, 2).reshape(3, -1, *self.amount_shape_))
 
     def predict(self, X: npt.ArrayLike) -> Array:

@@ -63,6 +63,10 @@ class Committee:
             total += np.multiply(own, weight, out=own)
         return np.asarray(total)
 
+    def scores(self, parts: Sequence[Array]) -> Array:
+        """The probabilities, as float32 (classes, rows)."""
+        return softmax(self.logits(parts), 0)
+
     def to_data(self) -> ModelData:
         arrays = {"centre": self.centre, "member_weights": self.weights, "offsets": self.offsets}
         data = ModelData({"veto": self.veto}, arrays)

@@ -21,7 +21,7 @@ UNCLASSIFIED = "unclassified"
 
 _WHOLE = re.compile(r"([+-]?(?:0|[1-9][0-9]{0,14}))(?:[.,]0{1,2})?")
 _CONTROLS = re.compile("[\x00-\x1f]")
-_NO_NUMBER = ("", "NA", "N/A", "#N/A", "NAN", "NULL", "NONE", "-")
+NO_NUMBER = ("", "NA", "N/A", "#N/A", "NAN", "NULL", "NONE", "-")
 _LONGEST_CODE = 2  # in a code this short, such as Ap, the case may mean something
 
 
@@ -58,7 +58,7 @@ def typed_classes(cells: Any) -> Array:
     texts = [*map(as_typed, distinct), NO_CLASS]
     numbers = [_WHOLE.fullmatch(text) for text in texts]
     if any(numbers) and all(
-        n or x.upper() in _NO_NUMBER for n, x in zip(numbers, texts, strict=True)
+        n or x.upper() in NO_NUMBER for n, x in zip(numbers, texts, strict=True)
     ):
         values = [int(number[1]) if number else NO_CLASS for number in numbers]
         return np.asarray(np.array(values, object)[codes])

@@ -63,6 +63,7 @@ class PixelClassifier(PixelModel):
     """
 
     target_: Classes
+    _target_type = Classes
 
     def _default_parts(self) -> dict[str, Any]:
         return dict(zip(("kinds", "ensemble"), presets.preset("pixels", "default"), strict=True))

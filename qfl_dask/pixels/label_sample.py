@@ -14,6 +14,7 @@ from qfl_dask.io.labels.layers import (
     DISPUTED,
     NO_SHAPE,
     PIXEL_CAUSES,
+    QUANTITIES,
     UNLABELLED,
     ZEROS,
     ClassList,
@@ -218,6 +219,7 @@ class LabelSampler:
         self.layers, self.seed = in_one_legend(layers, merge_namesakes=True), seed
         self.source, self.listed = layers[0].encoding["source"], ClassList.of(self.layers[0])
         self.reader = _LabelReader(self.layers)
+        self.has_amounts = QUANTITIES in layers[0].attrs  # then all labels are of one class
         is_large = sum(layer.size for layer in layers) > SAMPLE_SIZE
         sizes = self.reader.count() if is_large else Counter[int]()
         self.classes = np.array(sorted(sizes), np.int64)
@@ -259,6 +261,8 @@ class LabelSampler:
             f"Class {{}} in {self.source} has no pixel: its shapes lie off the raster, or under "
             "another class. Correct or remove those shapes.",
         )
+        if self.has_amounts:
+            return found, left_out
         present = [names.get(x, x) for x in np.unique(classes).tolist()]
         if len(present) == 1 and left_out[ZEROS]:
             raise InputError(

@@ -58,6 +58,11 @@ class LabelledPixels:
     def take(self, rows: Any) -> Self:
         return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
 
+    @property
+    def truth(self) -> Array:
+        """What an estimator learns to predict."""
+        return self.classes
+
     @cached_property
     def regions(self) -> Array:
         """A number for each pixel, which it shares with the rest of its polygon or patch."""
@@ -198,10 +203,11 @@ def _require_data(
         if (is_lost := ~np.isin(pixels.classes, kept)).any():
             lacking = cube.bands[~has_data[is_lost].all(axis=0) & (alive | ~alive.any())]
             where = few((cube.band_sources[band] for band in lacking), 3)
+            lost = f"pixel of class {few(_named(pixels.classes[is_lost], sampler))}"
             raise InputError(
                 f"{cube.source if len(lacking) == len(cube.bands) else where} has nodata at every "
-                f"pixel of class {few(_named(pixels.classes[is_lost], sampler))} in "
-                f"{sampler.source}. Leave out those labels, or the bands that lack data."
+                f"{'label' if sampler.has_amounts else lost} in {sampler.source}. Leave out those "
+                "labels, or the bands that lack data."
             )
 
 
@@ -245,7 +251,8 @@ def read_training_set(
     present = set(np.unique(classes[usable]).tolist())
     names = {k: x for k, x in sampler.listed.names.items() if k in present}
     colours = {k: x for k, x in sampler.listed.colours.items() if k in present}
-    require_classes(np.unique(classes[usable]).tolist(), "What `sample_weight` leaves")
+    if not sampler.has_amounts:
+        require_classes(np.unique(classes[usable]).tolist(), "What `sample_weight` leaves")
     if not usable.any():
         raise InputError("`sample_weight` is 0 or nodata at every labelled pixel.")
 

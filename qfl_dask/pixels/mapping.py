@@ -1,7 +1,8 @@
-"""A fitted estimator across a raster, tile by tile: from planes to probabilities and novelty."""
+"""A fitted estimator across a raster, tile by tile: from planes to scores and novelty."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import dask.array as da
@@ -9,6 +10,7 @@ import numpy as np
 from dask.base import tokenize
 from dask.task_spec import Task
 
+from qfl_dask.estimators.blending import Blend
 from qfl_dask.estimators.stacking import Committee
 from qfl_dask.features.cube import Cube, TilePlanes
 from qfl_dask.features.stack import FeatureStack, all_valid, mixed
@@ -16,11 +18,17 @@ from qfl_dask.jobs.blocks import Constant, Stage
 from qfl_dask.jobs.threads import one_blas_thread
 from qfl_dask.jobs.tiling import Tile
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.calibration import softmax
+from qfl_dask.kernels.amounts import Bounds
 from qfl_dask.kernels.forest import Forest
 from qfl_dask.kernels.predictor import Predictor, count_votes
 from qfl_dask.pixels.novelty import PixelNovelty
-from qfl_dask.pixels.table import is_foldable, is_kernel_ensemble, novelty_columns
+from qfl_dask.pixels.table import (
+    is_foldable,
+    is_kernel_ensemble,
+    is_kernel_regressor,
+    novelty_columns,
+)
+from qfl_dask.pixels.targets import Amounts, Target
 
 _VALUES_AT_A_TIME, _ROWS_AT_A_TIME = 1 << 22, 32
 
@@ -32,20 +40,25 @@ def class_probabilities(estimator: Any, table: Array) -> Array:
     return np.asarray(estimator.predict(table)[:, None] == estimator.classes_, np.float32)
 
 
+def amounts_within(bounds: Bounds, estimator: Any, table: Array) -> Array:
+    """(rows, quantities) from any regressor."""
+    return bounds.nearest(np.reshape(estimator.predict(table), (len(table), -1)).T).T
+
+
 def _flat(planes: Array) -> Array:
     return planes.reshape(len(planes), -1)
 
 
 @dataclass(frozen=True, eq=False)
 class KernelVoter:
-    """The members of a `KernelRotationEnsemble`, without scikit-learn around them."""
+    """The members of a kernel ensemble, without scikit-learn around them."""
 
-    committee: Committee
+    committee: Committee | Blend
     stack: FeatureStack
 
     def __call__(self, valid: Array, planes: list[Array], out: Array) -> None:
         parts = self.stack.parts(list(map(_flat, planes)))
-        out[:] = softmax(self.committee.logits(parts), 0).reshape(out.shape)
+        out[:] = self.committee.scores(parts).reshape(out.shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,9 +80,9 @@ class ForestVoter:
 
 @dataclass(frozen=True, eq=False)
 class TableVoter:
-    """Any scikit-learn classifier, which is given the features of some valid pixels at a time."""
+    """Any scikit-learn estimator, which is given the features of some valid pixels at a time."""
 
-    estimator: Any
+    scores: Callable[[Array], Array]  # (rows, scores) from (rows, features)
     stack: FeatureStack
 
     @one_blas_thread
@@ -78,13 +91,21 @@ class TableVoter:
         for first in range(0, len(ys), step):
             y, x = ys[first : first + step], xs[first : first + step]
             table = mixed(self.stack.mixing, *(some[:, y, x] for some in planes)).T
-            out[:, y, x] = class_probabilities(self.estimator, np.ascontiguousarray(table)).T
+            out[:, y, x] = self.scores(np.ascontiguousarray(table)).T
 
 
-def voter_for(fitted: Any, stack: FeatureStack) -> KernelVoter | ForestVoter | TableVoter:
+def voter_for(
+    fitted: Any, stack: FeatureStack, target: Target
+) -> KernelVoter | ForestVoter | TableVoter:
     if is_kernel_ensemble(fitted):
         return KernelVoter(fitted.committee_, stack)
-    return ForestVoter(fitted.forest_) if is_foldable(fitted) else TableVoter(fitted, stack)
+    if is_kernel_regressor(fitted):
+        return KernelVoter(fitted.blend_, stack)
+    if is_foldable(fitted):
+        return ForestVoter(fitted.forest_)
+    if isinstance(target, Amounts):
+        return TableVoter(partial(amounts_within, target.bounds, fitted), stack)
+    return TableVoter(partial(class_probabilities, fitted), stack)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +140,7 @@ class TileMapper:
         out[:] = self.novelty.measure(_flat(broad), spatial).reshape(out.shape)
 
     def __call__(self, nodata: float | None, *planes: Array) -> Array:
-        """float32 (class, y, x) with NaN at nodata, and then a plane of novelty if it has that."""
+        """float32 (score, y, x) with NaN at nodata, and then a plane of novelty if it has that."""
         valid = all_valid(nodata, planes[0], planes[1:])
         out = np.empty((self.n_scores + bool(self.novelty), *valid.shape), np.float32)
         # A few rows at a time stay in the cache, but another's estimator is slow to start.

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import dask.array as da
 import numpy as np
@@ -40,7 +40,7 @@ from qfl_dask.pixels.model_view import ModelView, pixel_size_at_labels
 from qfl_dask.pixels.novelty import PixelNovelty
 from qfl_dask.pixels.scene_check import TrainingScene, check_stage
 from qfl_dask.pixels.table import FeatureTable, is_ours
-from qfl_dask.pixels.targets import Target, read_target
+from qfl_dask.pixels.targets import Target
 
 _WHOLE_SCENE = 16_384  # pixels around a crop
 
@@ -52,6 +52,7 @@ class PixelModel(Composite):
     """
 
     target_: Target
+    _target_type: ClassVar[type[Target]]
 
     def __init__(self, kinds: list[FeatureKind] | None = None, ensemble: Any = None) -> None:
         self.kinds = kinds
@@ -174,7 +175,7 @@ class PixelModel(Composite):
         if match_radiometry:
             tiled = self._matched(raster, tiled)
         check = check_stage(tiled, self._scene_test(tiled, max_novelty), self.fingerprint)
-        voter = voter_for(self.ensemble_, self.stack_)
+        voter = voter_for(self.ensemble_, self.stack_, self.target_)
         mapper = TileMapper(voter, self.stack_, self.novelty_, self.target_.n_scores)
         return view.on_raster(map_cube(tiled, check, mapper, self.fingerprint))
 
@@ -251,7 +252,10 @@ class PixelModel(Composite):
         """The model in a store. `trusted` names any further types that its estimator may hold."""
         data, model = read_model(store, "pixel model"), cls()
         with reading(store):
-            model.target_, model.bands_ = read_target(data), Bands.from_json(data.fields["bands"])
+            model.target_, model.bands_ = (
+                cls._target_type.from_data(data),
+                Bands.from_json(data.fields["bands"]),
+            )
             model.stack_ = FeatureStack(storage.read_kinds(data), model.bands_.names)
             model.ensemble_ = storage.read_estimator(data, model.target_, model.stack_, trusted)
             model.novelty_ = model.scene_ = None

@@ -11,6 +11,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from qfl_dask.errors import InputError, few
 from qfl_dask.estimators.kernel_ensemble import KernelRotationEnsemble
+from qfl_dask.estimators.kernel_regressor import KernelRotationRegressor
 from qfl_dask.estimators.resampling import repeated_rows
 from qfl_dask.estimators.rotation_ensemble import RotationEnsemble
 from qfl_dask.estimators.views import SPECTRUM
@@ -32,13 +33,22 @@ def is_kernel_ensemble(estimator: object) -> bool:
     return type(estimator) is KernelRotationEnsemble
 
 
+def is_kernel_regressor(estimator: object) -> bool:
+    """Whether it is the default for amounts, which also learns from the unlabelled scene."""
+    return type(estimator) is KernelRotationRegressor
+
+
+def reads_scene(estimator: object) -> bool:
+    return is_kernel_ensemble(estimator) or is_kernel_regressor(estimator)
+
+
 def is_foldable(estimator: object) -> bool:
     """Whether it is our ensemble of trees, which is folded to read planes and not features."""
     return type(estimator) is RotationEnsemble
 
 
 def is_ours(estimator: object) -> bool:
-    return is_kernel_ensemble(estimator) or is_foldable(estimator)
+    return reads_scene(estimator) or is_foldable(estimator)
 
 
 def novelty_columns(stack: FeatureStack) -> Array:
@@ -74,20 +84,20 @@ class FeatureTable:
         return self.stack.features(self.planes)
 
     def fit(self, estimator: Any) -> Any:
-        """A copy of any scikit-learn classifier, fitted to these pixels and their weights."""
-        estimator, classes, weights = clone(estimator), self.pixels.classes, self.pixels.weights
+        """A copy of any scikit-learn estimator, fitted to these pixels and their weights."""
+        estimator, truth, weights = clone(estimator), self.pixels.truth, self.pixels.weights
         weighted = {} if np.all(weights == 1) else {weight_parameter(estimator): weights}
         stack, features = self.stack, self.features()
-        if is_kernel_ensemble(estimator):
+        if reads_scene(estimator):
             estimator.set_params(groups=stack.group_names)
             scene = {"regions": self.pixels.units, "unlabelled": stack.features(self.scene)}
-            return estimator.fit(features, classes, **weighted, **scene).set_params(groups=None)
+            return estimator.fit(features, truth, **weighted, **scene).set_params(groups=None)
         if not is_foldable(estimator):
-            return estimator.fit(features, classes, **weighted)
+            return estimator.fit(features, truth, **weighted)
         estimator.set_params(groups=pd.Categorical(stack.groups, range(len(stack.owners))))
-        estimator.fit(features, classes, **weighted, regions=self.pixels.regions)
+        estimator.fit(features, truth, **weighted, regions=self.pixels.regions)
         estimator.set_params(groups=None)
-        rows = repeated_rows(weights, len(classes)) if weighted else slice(None)
+        rows = repeated_rows(weights, len(truth)) if weighted else slice(None)
         return estimator.folded(stack.mixing, self.planes[rows].mean(axis=0, dtype=np.float64))
 
 
@@ -115,7 +125,7 @@ def feature_table(
     sampled = scene.sample.located(_SCENE_ROWS)
     tables = [np.concatenate([spectra for *_, spectra in located + sampled])]
     if stack.spatial:
-        located += sampled if is_kernel_ensemble(estimator) or len(novelty_columns(stack)) else []
+        located += sampled if reads_scene(estimator) or len(novelty_columns(stack)) else []
         makers = {x: [k.training_planes(x) for k in stack.spatial] for x in (scene, *scene.others)}
         wanted = [(cube, makers[cube], y, x) for cube, y, x, _ in located]
         spatial = np.concatenate(gather(wanted, "Computing features"))

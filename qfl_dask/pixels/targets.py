@@ -3,14 +3,17 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self, TypeAlias
 
 import dask.array as da
+import numpy as np
 import xarray as xr
 
 from qfl_dask.io.classes import map_of
 from qfl_dask.io.model_store import ModelData
 from qfl_dask.kernels import Array
+from qfl_dask.kernels.amounts import COVERAGE, Bounds
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,8 +61,73 @@ class Classes:
         return cls(numbers, names, colours)
 
 
-Target: TypeAlias = Classes
+def _layer(scores: Array, first: int, count: int, max_novelty: float) -> Array:
+    """Some planes of the scores, with NaN where the last plane is over `max_novelty`."""
+    planes = np.where(scores[-1] > max_novelty, np.float32(np.nan), scores[first : first + count])
+    return planes[0] if count == 1 else planes
 
 
-def read_target(data: ModelData) -> Target:
-    return Classes.from_data(data)
+@dataclass(frozen=True, eq=False)
+class Amounts:
+    """One amount or several for each pixel.
+
+    Its scores are the estimates and then, if it has intervals, their lower and their upper ends.
+    """
+
+    names: list[str]
+    bounds: Bounds
+    has_intervals: bool
+
+    @property
+    def layer_names(self) -> list[str]:
+        """The layers that have a plane for each quantity."""
+        return ["map", "lower", "upper"] if self.has_intervals else ["map"]
+
+    @property
+    def n_scores(self) -> int:
+        return len(self.layer_names) * len(self.names)
+
+    def layers(self, scores: da.Array, coords: Mapping[Any, Any], max_novelty: float) -> xr.Dataset:
+        """`map`, any `lower` and `upper`, and `novelty`. Several amounts lie along `quantity`."""
+
+        def layer(first: int, count: int, limit: float) -> xr.Variable:
+            take = partial(_layer, first=first, count=count, max_novelty=limit)
+            if count == 1:
+                plane = scores.map_blocks(take, drop_axis=0, meta=np.empty((0, 0), "f4"))
+                return xr.Variable(("y", "x"), plane)
+            chunks = (count,), *scores.chunks[1:]
+            planes = scores.map_blocks(take, chunks=chunks, meta=np.empty((0, 0, 0), "f4"))
+            return xr.Variable(("quantity", "y", "x"), planes)
+
+        count = len(self.names)
+        layers = {x: layer(i * count, count, max_novelty) for i, x in enumerate(self.layer_names)}
+        for amounts in layers.values():
+            amounts.attrs = {"nodata": np.nan, "band_names": self.names}
+        layers["novelty"] = layer(self.n_scores, 1, np.inf)
+        return xr.Dataset(layers, {**coords, **({"quantity": self.names} if count > 1 else {})})
+
+    def summary(self) -> dict[str, Any]:
+        ends = zip(self.bounds.low.tolist(), self.bounds.high.tolist(), strict=True)
+        return {
+            "quantities": self.names,
+            "bounds": [[None if np.isinf(end) else end for end in own] for own in ends],
+            "fractions_sum_to": self.bounds.whole,
+            "interval": COVERAGE if self.has_intervals else None,
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        return self.summary()
+
+    @classmethod
+    def from_data(cls, data: ModelData) -> Self:
+        names, whole = data.fields["quantities"], data.fields["fractions_sum_to"]
+        if not names or not isinstance(names, list) or set(map(type, names)) != {str}:
+            raise ValueError("its quantities have no names")
+        low, high = np.array(data.fields["bounds"], float).reshape(len(names), 2).T
+        low, high = np.nan_to_num(low, nan=-np.inf), np.nan_to_num(high, nan=np.inf)
+        if not np.all(low < high) or (whole is not None and np.any(high != whole)):
+            raise ValueError("its quantities have no range")
+        return cls(names, Bounds(low, high, whole), bool(data.fields["interval"]))
+
+
+Target: TypeAlias = Classes | Amounts

@@ -118,7 +118,7 @@ def test_a_label_of_weight_zero_is_as_good_as_none(ensemble):
     is_wrong = (LABELS == 0) & (np.random.default_rng(1).random(TRUTH.shape) < 0.3)
     model = qfl.PixelClassifier([qfl.Spectrum()], ensemble)
     weighted = clone(model).fit(CUBE, LABELS + 3 * is_wrong, sample_weight=1.0 - is_wrong)
-    assert weighted.left_out_ == {"pixel(s) of weight 0": is_wrong.sum()}
+    assert weighted.left_out_["pixel(s) of weight 0"] == is_wrong.sum()
     np.testing.assert_array_equal(weighted.predict(CUBE), TRUTH)
     shares = weighted.predict_proba(CUBE)
     np.testing.assert_array_equal(shares, model.fit(CUBE, LABELS).predict_proba(CUBE))

@@ -16,12 +16,14 @@ from qfl_dask.io.labels.burning import BLOCK_SIZE
 from qfl_dask.io.labels.layers import (
     DISPUTED,
     NO_SHAPE,
+    QUANTITIES,
     REACHED,
     UNLABELLED,
     USES,
     ZERO,
     ClassList,
     blocks_to_read,
+    common_quantities,
     shapes_of,
 )
 from qfl_dask.io.labels.numbering import in_one_legend
@@ -102,6 +104,8 @@ def _joined_attrs(layers: Sequence[xr.DataArray]) -> dict[str, Any]:
         "n_shapes": sum(x.get("n_shapes", 0) for x in each),
         "features_left_out": dict(left_out),
     }
+    if QUANTITIES in each[0]:
+        attrs[QUANTITIES] = common_quantities(layers)
     if all("classes" in x for x in each):
         attrs["classes"] = sorted({number for x in each for number in x["classes"]})
     if all("points" in x for x in each):

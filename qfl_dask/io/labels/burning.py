@@ -16,9 +16,11 @@ from rasterio.features import rasterize
 
 from qfl_dask.errors import Elsewhere, InputError
 from qfl_dask.io.gdal import environment
+from qfl_dask.io.labels.amount_values import averaged_by_pixel
 from qfl_dask.io.labels.layers import (
     DISPUTED,
     NO_SHAPE,
+    QUANTITIES,
     REACHED,
     UNLABELLED,
     USES,
@@ -126,6 +128,8 @@ class ShapeLabels:
             "has_polygons": bool(shapely.get_dimensions(shapes.geometries).any()),  # or lines
             "n_shapes": len(shapes.geometries),
         }
+        if shapes.quantities:
+            self.attrs[QUANTITIES] = shapes.quantities
 
     @cached_property
     def bounds(self) -> Array:
@@ -182,7 +186,10 @@ class ShapeLabels:
         if not is_used.any() and not self.is_blank:
             raise self._elsewhere(cube, grid)
         used, pixels = near[is_used], pixels[is_used]
-        layer = _burnt(pixels, used + 1, shapes.classes[used], grid.height, grid.width)
+        classes = shapes.classes[used]
+        if shapes.quantities:
+            classes = averaged_by_pixel(pixels, classes)
+        layer = _burnt(pixels, used + 1, classes, grid.height, grid.width)
         n_usable = int(shapes.features[-1]) + 1 if len(shapes.features) else 0
         features = shapes.features[used], shapes.features[near[is_crowded]]
         use = Use("feature(s)", shapes.unusable, n_usable, *features)

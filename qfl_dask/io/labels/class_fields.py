@@ -8,16 +8,17 @@ import numpy as np
 import pandas as pd
 
 from qfl_dask.errors import MAX_CLASSES, InputError
-from qfl_dask.io.classes import NO_CLASS, spelling_key, typed_classes
+from qfl_dask.io.classes import NO_CLASS, NO_NUMBER, spelling_key, typed_classes
 from qfl_dask.io.colours import COLOUR_COLUMNS, parse_colour
-from qfl_dask.io.labels.layers import UNLABELLED, ClassList
+from qfl_dask.io.labels.layers import AMOUNTS_HINT, UNLABELLED, ClassList
 from qfl_dask.io.tables import CLASS_COLUMNS, class_column, find_column, plain_name
 from qfl_dask.kernels import Array
 
 Columns = Mapping[str, pd.Series]
 
 _ABOUT_CLASSES = re.compile("class|code|name|label|categ|type|cover|crop|legend")
-_NEVER_CLASSES = ("row", "col", "why", "note", "sample", "system:index", *COLOUR_COLUMNS)
+NEVER_CLASSES = ("row", "col", "why", "note", "sample", "system:index", *COLOUR_COLUMNS)
+_DECIMAL = r"^([+-]?[0-9]+)(?:[.,]([0-9]+))?$"
 _FEW_DECIMAL_CODES, _LEAST_TO_PAIR = 20, 6
 _FIRST_ROWS = 1000  # which rule out most columns as companions
 
@@ -52,7 +53,7 @@ def _companions(columns: Columns, column: str, classes: Array) -> dict[str, dict
     """
     counts = pd.Series(classes[classes != NO_CLASS]).value_counts()
     is_beyond_chance = len(counts) > 1 and counts.sum() >= max(2 * len(counts), _LEAST_TO_PAIR)
-    titles = [x for x in columns if x != column and plain_name(x) not in _NEVER_CLASSES]
+    titles = [x for x in columns if x != column and plain_name(x) not in NEVER_CLASSES]
     likely = [x for x in titles if _ABOUT_CLASSES.search(plain_name(x))]
     found = {}
     for title in dict.fromkeys(likely + titles if is_beyond_chance else likely):
@@ -67,14 +68,32 @@ def _companions(columns: Columns, column: str, classes: Array) -> dict[str, dict
     return found
 
 
+def _refuse_amounts(texts: pd.Series, source: str) -> None:
+    """Refuse a column of decimals, unless they look like codes such as 1.1, 1.2 and 2.1."""
+    texts = texts[~texts.str.upper().isin(NO_NUMBER)]
+    parts = texts.drop_duplicates().str.extract(_DECIMAL)
+    if parts[0].isna().any() or not (decimals := parts[1].fillna("").str.rstrip("0")).any():
+        return
+    is_many = len(parts) > max(_FEW_DECIMAL_CODES, len(texts) // 2)
+    is_share = pd.to_numeric(texts.str.replace(",", ".")).max() <= 1
+    # Codes count from 1 within each whole number, and measurements seldom repeat.
+    firsts = pd.to_numeric(decimals[decimals != ""]).groupby(parts[0]).min()
+    is_scattered = len(parts) > max(len(texts) // 2, 4) and firsts.median() > 2
+    if is_many or is_share or is_scattered or decimals.str.len().max() > 4:
+        raise InputError(
+            f"'{texts.name}' of {source} holds amounts, not classes. {AMOUNTS_HINT} For classes, "
+            "name another column with `field`."
+        )
+
+
 def _typed(cells: pd.Series, source: str) -> Array:
     """The classes in a column. Decimals are codes such as 1.2, unless they look like amounts."""
+    if cells.dtype.kind != "f":
+        _refuse_amounts(cells.dropna().astype(str), source)
     if cells.dtype.kind != "f" or not (known := cells.dropna()).mod(1).any():
         return typed_classes(cells)
     texts = known.astype(str)  # the shortest that tells a float32 too
-    is_long = texts.str.partition(".")[2].str.len().max() > 4
-    if is_long or known.nunique() > max(_FEW_DECIMAL_CODES, len(known) // 2):
-        raise InputError(f"'{cells.name}' of {source} holds amounts, not classes. Set `field`.")
+    _refuse_amounts(texts, source)
     return typed_classes(texts.str.removesuffix(".0").reindex(cells.index))
 
 
@@ -82,7 +101,7 @@ def _class_column(columns: Columns, field: str | None, source: str, default: str
     if field is None and not find_column(columns, CLASS_COLUMNS):
         if default in columns:
             return str(default)
-        titles = [x for x in columns if plain_name(x) not in _NEVER_CLASSES]
+        titles = [x for x in columns if plain_name(x) not in NEVER_CLASSES]
         titles = [x for x in titles if columns[x].notna().any()] or titles
         if len(titles) == 1:
             return titles[0]

@@ -12,7 +12,7 @@ from dask.task_spec import List, Task, TaskRef
 from qfl_dask.errors import InputError, few
 from qfl_dask.io.classes import UNCLASSIFIED, spelling_key
 from qfl_dask.io.labels.colour_masks import colour_classes
-from qfl_dask.io.labels.layers import NO_SHAPE, UNLABELLED, ZERO, ClassList, pixelwise
+from qfl_dask.io.labels.layers import AMOUNTS_HINT, NO_SHAPE, UNLABELLED, ZERO, ClassList, pixelwise
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.regridding import regrid
 from qfl_dask.io.rasters.reshaping import only_band, with_band_axis, without_pixels
@@ -71,7 +71,7 @@ def _class_ids(
     marked = _is_marked(block, markers)
     values = block[~marked]
     if block.dtype.kind == "f" and not np.all((abs(values) < 2**53) & (values == values.round())):
-        raise InputError(f"{source} must hold whole class numbers. Is it the right file?")
+        raise InputError(f"{source} must hold whole class numbers. {AMOUNTS_HINT}")
     if not len(values):
         return np.broadcast_to(np.int64(UNLABELLED), block.shape)
     if not zero_is_class and not block.any():
@@ -117,7 +117,7 @@ class RasterLabels:
         if len(planes) != 1:
             raise InputError(
                 f"{self.name} has {len(planes)} bands, but labels are one band of classes, or "
-                "three of colours."
+                f"three of colours. {AMOUNTS_HINT}"
             )
         self.layout = without_pixels(planes).isel(band=0, drop=True)
         self.plane, self.declared = only_band(planes.data), nodata_of(planes)
@@ -161,14 +161,18 @@ class RasterLabels:
         layer.encoding["source"] = self.name
         return layer
 
-    def on_grid(self, target: Grid, theirs: str) -> xr.DataArray:
-        """The layer on another grid, which `theirs` has. Each pixel takes the nearest label."""
+    def require_crs(self, target: Grid, theirs: str) -> None:
         assert self.grid is not None
         if not self.grid.crs or not target.crs:
             raise InputError(
                 f"{self.name} covers {self.grid}, but {theirs} covers {target}. Give both a CRS, "
                 "or put the labels on its grid."
             )
+
+    def on_grid(self, target: Grid, theirs: str) -> xr.DataArray:
+        """The layer on another grid, which `theirs` has. Each pixel takes the nearest label."""
+        assert self.grid is not None
+        self.require_crs(target, theirs)
         planes = with_band_axis(xr.DataArray(self._ids(), dims=("y", "x"))).data
         ids = regrid(planes, self.grid, target, "nearest", UNLABELLED, (self.name, theirs))
         return self._layer(only_band(ids), is_regridded=True)

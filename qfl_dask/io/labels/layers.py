@@ -13,16 +13,24 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
+from qfl_dask.errors import InputError, few
 from qfl_dask.kernels import Array
 
 UNLABELLED = np.iinfo(np.int64).min
-NO_SHAPE, DISPUTED, ZERO = 0, -1, -2  # in the coordinate `shape`
+NO_SHAPE, DISPUTED, ZERO, PARTLY = 0, -1, -2, -3  # in the coordinate `shape`
 
 ZEROS = "pixel(s) of 0, taken as unlabelled"
-PIXEL_CAUSES = {DISPUTED: "pixel(s) that two classes claim", ZERO: ZEROS}
+PIXEL_CAUSES = {
+    DISPUTED: "pixel(s) that two classes claim",
+    ZERO: ZEROS,
+    PARTLY: "pixel(s) that the classes cover only in part",
+}
 CROWDED = "smaller than a pixel, in a pixel whose centre another class holds"
 
 USES, REACHED = "uses", "blocks_reached"  # in the encoding
+QUANTITIES, OF_CLASSES = "quantities", "fractions_of_classes"  # attributes of a layer of amounts
+
+AMOUNTS_HINT = "To map amounts, give `quantity=True` (in Python, use PixelRegressor)."
 
 
 @dataclass(frozen=True)
@@ -79,6 +87,18 @@ def features_left_out(layers: Sequence[xr.DataArray]) -> Counter[str]:
     for uses in by_source.values():
         counts.update({f"{uses[0].unit} {cause}": n for cause, n in Use.left_out(uses).items()})
     return +counts
+
+
+def common_quantities(layers: Sequence[xr.DataArray]) -> list[str]:
+    """The names of the amounts in some layers. Where there are several, all must have the same."""
+    names: list[str] = layers[0].attrs[QUANTITIES]
+    for layer in layers:
+        if (own := layer.attrs[QUANTITIES]) != names and len(own) + len(names) > 2:
+            raise InputError(
+                f"{layer.encoding['source']} holds {few(own)}, but {layers[0].encoding['source']} "
+                f"holds {few(names)}. Give all the labels the same amounts, in the same order."
+            )
+    return names
 
 
 def shapes_of(layer: xr.DataArray) -> da.Array | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import pandas as pd
@@ -12,6 +13,7 @@ from rasterio.errors import CRSError
 from qfl_dask.errors import Elsewhere, InputError
 from qfl_dask.inputs import guards_inputs
 from qfl_dask.io.labels.adding import Piece, added
+from qfl_dask.io.labels.amount_layers import amounts_of, paired_amounts
 from qfl_dask.io.labels.class_rasters import RasterLabels
 from qfl_dask.io.labels.layers import UNLABELLED
 from qfl_dask.io.labels.numbering import in_one_legend
@@ -64,7 +66,8 @@ def _paired(cubes: Sequence[xr.DataArray], labels: Sequence[Any], **reading: Any
     sources = {key: open_source(x, options) for key, x in distinct.items()}
     if all(source.is_blank for source in sources.values()):
         name = next(iter(sources.values())).name
-        raise InputError(f"{name} has no feature with both a geometry and a class.")
+        what = "an amount" if options.amount else "a class"
+        raise InputError(f"{name} has no feature with both a geometry and {what}.")
     misses: dict[object, Elsewhere | None] = {}
     examples = []
     for cube, group in zip(cubes, groups, strict=True):
@@ -120,11 +123,40 @@ def open_labels(
     return _finished(opened.on(None), None)
 
 
+@guards_inputs()
+def open_amounts(
+    source: "Labels | Sequence[Labels]",
+    *,
+    like: Raster,
+    field: str | Sequence[str] | None = None,
+    fractions: bool | None = None,
+    **options: Any,
+) -> xr.DataArray:
+    """Open labels as lazy floats on a raster's grid: (y, x), or (quantity, y, x) for several.
+
+    Unknown amounts are NaN. A raster has one amount in each band, and is averaged if it is finer.
+    A polygon's amount holds at each of its pixels, and points in one pixel give their mean.
+
+    Parameters
+    ----------
+    source, like, options : as for `open_labels`. 0 is an amount, unless it is `unlabelled`.
+    field : the attribute that holds the amount, or several.
+    fractions : whether the labels are classes that are finer than the pixels. The amounts are then
+        the share of each class in each pixel. By default they are if they are text, have a legend
+        or "class" or "code" in their title, or are a finer raster of up to 20 whole numbers.
+    """
+    reading = options | {"field": field, "fractions": fractions}
+    [(_, layer)] = as_examples(like, [source], quantity=True, **reading)
+    amounts = amounts_of(layer)
+    return amounts if len(amounts) > 1 else amounts.isel(quantity=0, drop=True)
+
+
 def as_examples(
     rasters: Rasters,
     labels: "Labels | Sequence[Labels] | None" = None,
     *,
     keeps_grids: bool = False,
+    quantity: bool = False,
     **options: Any,
 ) -> list[Example]:
     """Open one raster or several, each paired with its labels, and all in one legend.
@@ -132,7 +164,8 @@ def as_examples(
     `labels` is one source for all rasters, or a list with an item for each. A list of any other
     length adds up, as does an item that is a list. By default the labels are those that a manifest
     or `open_rasters` gave. `options` are arguments of `open_labels`. Without `keeps_grids`, the
-    rasters are first brought to one pixel size.
+    rasters are first brought to one pixel size. With `quantity` the labels are amounts, and
+    `options` are arguments of `open_amounts`.
     """
     if is_path(rasters) and not is_raster(locate(str(rasters))):
         rasters = open_rasters(str(rasters))
@@ -150,6 +183,8 @@ def as_examples(
     for cube, source in zip(cubes, sources, strict=True):
         if source is None:
             raise InputError(f"{cube.encoding['source']} has no labels. Name them with `labels`.")
+    if quantity:
+        return paired_amounts(partial(_paired, labels=sources), cubes, **options)
     reached, layers = zip(*_paired(cubes, sources, **options), strict=True)
     return list(zip(reached, in_one_legend(layers), strict=True))
 

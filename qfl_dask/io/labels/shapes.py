@@ -11,6 +11,7 @@ from dask.base import tokenize
 from rasterio.crs import CRS
 
 from qfl_dask.errors import InputError
+from qfl_dask.io.labels.amount_values import WantedAmount, feature_amounts
 from qfl_dask.io.labels.class_fields import feature_classes
 from qfl_dask.io.labels.coordinates import HEADINGS, Located, locate_rows
 from qfl_dask.io.labels.layers import UNLABELLED, ClassList
@@ -29,6 +30,7 @@ class LabelOptions:
     crs: Any = None
     variable: str | None = None
     unlabelled: int | str | None = None
+    amount: WantedAmount | None = None  # if the labels are amounts, and not classes
     legend: Collection[str] = ()  # the class names of any map that is being scored
     is_one_of_several: bool = False  # then the options may be meant for another source
 
@@ -46,6 +48,7 @@ class Shapes:
     crs: Any  # None if the source does not say
     units: str  # as in `Located`
     unusable: dict[str, int]  # the other features, by cause
+    quantities: list[str]  # if there are any, `classes` holds the encoded amounts of one
 
 
 def _name_of_frame(frame: pd.DataFrame) -> str:
@@ -97,7 +100,7 @@ def read_shapes(
         raise InputError(f"{name} has no features.")
     field, crs = options.field, options.crs
     if options.is_one_of_several:
-        field = field_among(list(table), field)
+        field = None if options.amount else field_among(list(table), field)
         crs = None if {"row", "col", "class"} <= set(table) else crs  # qfl placed these itself
     located = _located(table, name, crs)
     columns = {
@@ -105,9 +108,14 @@ def read_shapes(
         for title, cells in table.items()
         if cells.dtype.name != "geometry" and title not in located.columns
     }
-    classes, listed = feature_classes(
-        columns, name, field, options.unlabelled, options.legend, _default_field(table)
-    )
+    listed, quantities = ClassList(), list[str]()
+    if options.amount:
+        reading = options.field, options.unlabelled, options.amount
+        classes, quantities = feature_amounts(columns, name, *reading)
+    else:
+        classes, listed = feature_classes(
+            columns, name, field, options.unlabelled, options.legend, _default_field(table)
+        )
     has_geometry = shapely.get_num_coordinates(located.geometries) > 0
     usable = has_geometry & (classes != UNLABELLED)
     unusable = {
@@ -120,5 +128,13 @@ def read_shapes(
         samples = columns["sample"].fillna("").astype(str).to_numpy(object)[usable][features]
     placing = crs or located.crs, located.units
     return Shapes(
-        name, parts, features, classes[usable][features], samples, listed, *placing, unusable
+        name,
+        parts,
+        features,
+        classes[usable][features],
+        samples,
+        listed,
+        *placing,
+        unusable,
+        quantities,
     )

@@ -14,6 +14,7 @@ from rasterio.crs import CRS
 
 from qfl_dask.errors import Elsewhere, InputError, ReadError
 from qfl_dask.io.labels.adding import Piece, added
+from qfl_dask.io.labels.amount_values import RasterAmounts
 from qfl_dask.io.labels.burning import ShapeLabels
 from qfl_dask.io.labels.class_rasters import RasterLabels
 from qfl_dask.io.labels.coordinates import HEADINGS
@@ -57,6 +58,8 @@ def _open_file(source: Any, options: LabelOptions) -> "ShapeLabels | RasterLabel
             "text, .xlsx or .ods."
         ) from None
     planes = planes.rio.write_crs(options.crs) if options.crs else planes
+    if options.amount:
+        return RasterAmounts(planes, options.unlabelled, is_path(source), options.amount)
     return RasterLabels(planes, options.unlabelled, is_path(source))
 
 

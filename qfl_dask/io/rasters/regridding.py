@@ -79,6 +79,16 @@ def _warp_task(
     return Task(None, _warp_parts, part, method, fill.item(), [x.grid for x in overlaps], *blocks)
 
 
+def _pixels_beneath(source: Grid, target: Grid) -> float:
+    """About how many of the source's pixels lie in one of the target's."""
+    left, bottom, right, top = target.bounds(source.crs)
+    return float((right - left) * (top - bottom) / abs(source.transform.determinant) / target.size)
+
+
+def is_finer(source: Grid, target: Grid) -> bool:
+    return _pixels_beneath(source, target) > 1.5
+
+
 def regrid(
     planes: da.Array, source: Grid, target: Grid, shrinking: str, fill: Any, names: tuple[str, str]
 ) -> da.Array:
@@ -87,10 +97,8 @@ def regrid(
         return planes
     if not source.overlaps(target.bounds(source.crs)):
         raise Elsewhere(f"{names[0]} covers {source}, but {names[1]} covers {target}.")
-    left, bottom, right, top = target.bounds(source.crs)
-    ratio = (right - left) * (top - bottom) / abs(source.transform.determinant) / target.size
-    method = Resampling[shrinking if ratio > 1.5 else "nearest"]
-    side = TILE_SIZE * (4 if ratio * len(planes) <= 4 else 1)
+    method = Resampling[shrinking if is_finer(source, target) else "nearest"]
+    side = TILE_SIZE * (4 if _pixels_beneath(source, target) * len(planes) <= 4 else 1)
     tiling, fill = Tiling(target.height, target.width, side), planes.dtype.type(fill)
     task = partial(_warp_task, Windows(planes), source, target, tiling, method, fill)
     name = f"regrid-{tokenize(planes.name, source.identity, target.identity, method.name)}"
