@@ -148,7 +148,7 @@ class KernelRotationRegressor(MultiOutputMixin, RegressorMixin, KernelEnsemble):
         groups, weights = self._checked(table, sample_weight, regions)
         self.amount_shape_, kept = given.shape[1:], weights > 0
         table, weights = table[kept], weights[kept]
-        amounts = np.asarray(given, float).reshape(len(given), -1)[kept]
+        labelled = amounts = np.asarray(given, float).reshape(len(given), -1)[kept]
         if regions is None:  # then neither the rows' order matters, nor how a weight is given
             both = np.hstack([table, amounts])
             _, firsts, copies = np.unique(both, return_index=True, return_inverse=True, axis=0)
@@ -163,7 +163,7 @@ class KernelRotationRegressor(MultiOutputMixin, RegressorMixin, KernelEnsemble):
             unlabelled = validate_data(self, unlabelled, dtype=FLOATS, reset=False)
         table = table[used.rows].astype(float)
         population = Population.of(np.asarray(unlabelled, float), table, used.targets)
-        self._train(table, amounts[used.rows], used, population, groups, Bounds.of(amounts))
+        self._train(table, amounts[used.rows], used, population, groups, Bounds.of(labelled))
         return self
 
     def _members(self, rows: _AmountRows, groups: Array) -> dict[str, Member]:

@@ -33,7 +33,7 @@ class LogBands(FeatureKind):
         return replace(self, origins=darkest.astype(np.float32), gains=gains.astype(np.float32))
 
     def feature_names(self, bands: list[str]) -> list[str]:
-        if not np.shape(self.origins) == np.shape(self.gains) == (len(bands),):
+        if any(np.asarray(x).shape != (len(bands),) for x in (self.origins, self.gains)):
             raise InputError(f"This LogBands is not fitted to {len(bands)} bands.")
         return [f"log_{band}" for band in bands]
 

@@ -95,7 +95,7 @@ class TableVoter:
 
 
 def voter_for(
-    fitted: Any, stack: FeatureStack, target: Target
+    fitted: Any, stack: FeatureStack, target: Target | None = None
 ) -> KernelVoter | ForestVoter | TableVoter:
     if is_kernel_ensemble(fitted):
         return KernelVoter(fitted.committee_, stack)

@@ -96,8 +96,8 @@ def read_measured_set(examples: Examples, seed: int, sample_weight: Any = None) 
     for number in np.unique(pixels.raster).tolist():
         cube, own = Cube.of(amounts_of(layers[number])), pixels.raster == number
         wanted.append((cube, [cube.spectra], pixels.y[own], pixels.x[own]))
-    columns = (getattr(pixels, column.name) for column in fields(pixels))
-    measured = MeasuredPixels(*columns, np.vstack(gather(wanted, "Reading amounts")))
+    columns = {column.name: getattr(pixels, column.name) for column in fields(pixels)}
+    measured = MeasuredPixels(**columns, amounts=np.vstack(gather(wanted, "Reading amounts")))
     _require_learnable(measured, layers[0].encoding["source"], OF_CLASSES in layers[0].attrs)
     names = dict(enumerate(layers[0].attrs[QUANTITIES]))
     return replace(training, pixels=measured, names=names)

@@ -16,7 +16,6 @@ from qfl_dask.inputs import guards_inputs
 from qfl_dask.io.labels.opening import Rasters, as_examples
 from qfl_dask.io.outputs.staging import Output
 from qfl_dask.io.rasters.opening import Raster, open_stored
-from qfl_dask.kernels.amounts import Bounds
 from qfl_dask.locations import PathLike
 from qfl_dask.pixels.labelled import Examples, TrainingSet
 from qfl_dask.pixels.measured import read_measured_set, worded_for_amounts
@@ -97,7 +96,7 @@ class PixelRegressor(PixelModel):
 
     def _target_of(self, training: TrainingSet, table: FeatureTable) -> Amounts:
         names, has_intervals = list(training.names.values()), is_kernel_regressor(self.ensemble_)
-        return Amounts(names, Bounds.of(table.pixels.truth.reshape(-1, len(names))), has_intervals)
+        return Amounts.of(names, table.pixels.truth.reshape(-1, len(names)), has_intervals)
 
     @guards_inputs("path")
     def fit_to(
@@ -132,7 +131,8 @@ class PixelRegressor(PixelModel):
         Parameters
         ----------
         max_novelty : give NaN above this novelty. At 1 that is ground plainly unlike all the
-            labels. `inf` also maps a scene unlike the training one.
+            labels. Ground past that, if it is mapped, tends to the labels' mean, and its interval
+            to their range. `inf` also maps a scene unlike the training one.
         match_radiometry : as for `PixelClassifier.classify`.
         """
         scores = self._scores(raster := open_stored(cube), max_novelty, match_radiometry)

@@ -1,7 +1,7 @@
 """What a pixel model predicts: how that is stored, and how scores become the layers of a map."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self, TypeAlias
@@ -14,6 +14,8 @@ from qfl_dask.io.classes import map_of
 from qfl_dask.io.model_store import ModelData
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.amounts import COVERAGE, Bounds
+
+_USUAL = "mean", "least", "most"
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,10 +63,17 @@ class Classes:
         return cls(numbers, names, colours)
 
 
-def _layer(scores: Array, first: int, count: int, max_novelty: float) -> Array:
-    """Some planes of the scores, with NaN where the last plane is over `max_novelty`."""
-    planes = np.where(scores[-1] > max_novelty, np.float32(np.nan), scores[first : first + count])
-    return planes[0] if count == 1 else planes
+def _amounts(scores: Array, first: int, usual: Array, max_novelty: float) -> Array:
+    """Some planes of the scores, with NaN where the last plane, novelty, is over `max_novelty`.
+
+    Far from all labels an estimate is arbitrary. So between a novelty of 1 and of 2, each plane
+    gives way to its `usual` value.
+    """
+    planes, novelty = scores[first : first + len(usual)], scores[-1]
+    if max_novelty > 1:
+        planes = planes + (novelty - 1).clip(0, 1) * (usual[:, None, None] - planes)
+    planes = np.where(novelty > max_novelty, np.nan, planes).astype(np.float32)
+    return planes[0] if len(planes) == 1 else planes
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +85,16 @@ class Amounts:
 
     names: list[str]
     bounds: Bounds
+    usual: Array  # (3, quantities): the labels' mean, least and most
     has_intervals: bool
+
+    @classmethod
+    def of(cls, names: list[str], labels: Array, has_intervals: bool) -> Self:
+        """From labels of (pixels, quantities)."""
+        bounds = Bounds.of(labels)
+        labels = bounds.nearest(labels.T)
+        usual = np.array([labels.mean(axis=1), labels.min(axis=1), labels.max(axis=1)])
+        return cls(names, bounds, usual, has_intervals)
 
     @property
     def layer_names(self) -> list[str]:
@@ -90,8 +108,7 @@ class Amounts:
     def layers(self, scores: da.Array, coords: Mapping[Any, Any], max_novelty: float) -> xr.Dataset:
         """`map`, any `lower` and `upper`, and `novelty`. Several amounts lie along `quantity`."""
 
-        def layer(first: int, count: int, limit: float) -> xr.Variable:
-            take = partial(_layer, first=first, count=count, max_novelty=limit)
+        def layer(take: Callable[[Array], Array], count: int) -> xr.Variable:
             if count == 1:
                 plane = scores.map_blocks(take, drop_axis=0, meta=np.empty((0, 0), "f4"))
                 return xr.Variable(("y", "x"), plane)
@@ -99,11 +116,12 @@ class Amounts:
             planes = scores.map_blocks(take, chunks=chunks, meta=np.empty((0, 0, 0), "f4"))
             return xr.Variable(("quantity", "y", "x"), planes)
 
-        count = len(self.names)
-        layers = {x: layer(i * count, count, max_novelty) for i, x in enumerate(self.layer_names)}
-        for amounts in layers.values():
-            amounts.attrs = {"nodata": np.nan, "band_names": self.names}
-        layers["novelty"] = layer(self.n_scores, 1, np.inf)
+        count, layers = len(self.names), {}
+        for number, name in enumerate(self.layer_names):
+            own = {"first": number * count, "usual": self.usual[number]}
+            layers[name] = layer(partial(_amounts, **own, max_novelty=max_novelty), count)
+            layers[name].attrs = {"nodata": np.nan, "band_names": self.names}
+        layers["novelty"] = layer(partial(np.take, indices=-1, axis=0), 1)
         return xr.Dataset(layers, {**coords, **({"quantity": self.names} if count > 1 else {})})
 
     def summary(self) -> dict[str, Any]:
@@ -111,6 +129,7 @@ class Amounts:
         return {
             "quantities": self.names,
             "bounds": [[None if np.isinf(end) else end for end in own] for own in ends],
+            "labels": dict(zip(_USUAL, self.usual.tolist(), strict=True)),
             "fractions_sum_to": self.bounds.whole,
             "interval": COVERAGE if self.has_intervals else None,
         }
@@ -124,10 +143,11 @@ class Amounts:
         if not names or not isinstance(names, list) or set(map(type, names)) != {str}:
             raise ValueError("its quantities have no names")
         low, high = np.array(data.fields["bounds"], float).reshape(len(names), 2).T
-        low, high = np.nan_to_num(low, nan=-np.inf), np.nan_to_num(high, nan=np.inf)
-        if not np.all(low < high) or (whole is not None and np.any(high != whole)):
+        low, high = np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
+        usual = np.array([data.fields["labels"][x] for x in _USUAL], float).reshape(3, len(names))
+        if not np.all((low <= usual) & (usual <= high)) or (whole and np.any(high != whole)):
             raise ValueError("its quantities have no range")
-        return cls(names, Bounds(low, high, whole), bool(data.fields["interval"]))
+        return cls(names, Bounds(low, high, whole), usual, bool(data.fields["interval"]))
 
 
 Target: TypeAlias = Classes | Amounts

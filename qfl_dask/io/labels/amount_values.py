@@ -40,7 +40,7 @@ _MOST_QUANTITIES, _FEW_CODES, _MOST_BLOCKS = 64, 20, 64
 class WantedAmount(NamedTuple):
     """Which of the labels' quantities to read."""
 
-    index: int
+    number: int
     fractions: bool | None  # as for `open_amounts`
 
 
@@ -152,7 +152,7 @@ def feature_amounts(
             )
         table.append(numbers)
     require_few(titles, source)
-    amounts = np.where(np.isfinite(table).all(axis=0), table[wanted.index % len(table)], np.nan)
+    amounts = np.where(np.isfinite(table).all(axis=0), table[wanted.number % len(table)], np.nan)
     return FeatureAmounts(encoded(amounts), titles)
 
 
@@ -169,8 +169,8 @@ def _distinct(block: Array) -> Array:
 def _distinct_pixels(planes: da.Array) -> Array:
     """The distinct (pixels, bands) in a bounded sample of a raster's blocks."""
     planes = rechunk(planes, (-1, *planes.chunksize[1:]))
-    indices = at_most(_MOST_BLOCKS, np.argwhere(np.ones(planes.numblocks))).tolist()
-    tasks = [Task(None, _distinct, TaskRef((planes.name, *index))) for index in indices]
+    indices = at_most(_MOST_BLOCKS, np.array(list(np.ndindex(planes.numblocks)))).tolist()
+    tasks = [Task(None, _distinct, TaskRef((planes.name, *map(int, index)))) for index in indices]
     return np.unique(np.vstack(compute_tasks(tasks, [planes], "Reading labels")), axis=0)
 
 
@@ -194,7 +194,7 @@ class RasterAmounts(RasterLabels):
         )
         self.quantities = band_names(planes) or numbered
         require_few(self.quantities, planes.encoding["source"])
-        self.band = take_bands(self.all_bands, [wanted.index % len(planes)])
+        self.band = take_bands(self.all_bands, [wanted.number % len(planes)])
         numbers = self.band.map_blocks(encoded, meta=np.empty((0, 0, 0), np.int64))
         opened = without_pixels(planes)[:1].copy(deep=False, data=numbers)
         kept = {x: planes.attrs[x] for x in ("crs", "has_polygons") if x in planes.attrs}

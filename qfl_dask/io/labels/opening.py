@@ -145,7 +145,7 @@ def open_amounts(
         the share of each class in each pixel. By default they are if they are text, have a legend
         or "class" or "code" in their title, or are a finer raster of up to 20 whole numbers.
     """
-    reading = options | {"field": field, "fractions": fractions}
+    reading: dict[str, Any] = options | {"field": field, "fractions": fractions}
     [(_, layer)] = as_examples(like, [source], quantity=True, **reading)
     amounts = amounts_of(layer)
     return amounts if len(amounts) > 1 else amounts.isel(quantity=0, drop=True)
