@@ -77,3 +77,10 @@ def require_classes(classes: Sequence[object], source: str) -> None:
         )
     if len(classes) > MAX_CLASSES:
         raise InputError(f"{source} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
+
+
+def refuse_for_amounts(**options: object) -> None:
+    """Refuse any of these options that is set."""
+    for name, value in options.items():
+        if value is not None and value is not False:
+            raise InputError(f"`{name}` is for classes, and this model maps amounts. Leave it out.")

@@ -1,8 +1,8 @@
 """`qfl pixels ...`"""
 
 import sys
-from dataclasses import asdict, dataclass
-from typing import Annotated, Any, Literal, TypeAlias
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
 from cyclopts import App, Parameter
 
@@ -13,13 +13,36 @@ from qfl_dask.cli.label_flags import DEFAULT_LABELS, LabelFlags
 from qfl_dask.cli.messages import with_flags
 from qfl_dask.cli.outputs import DEFAULT_FINDINGS, Destination, Findings
 from qfl_dask.cli.raster_flags import DEFAULT_READING, Reading
-from qfl_dask.errors import AlreadyFinished, InputError, few
+from qfl_dask.errors import AlreadyFinished, InputError, few, refuse_for_amounts
+
+if TYPE_CHECKING:
+    from qfl_dask.io.rasters.raster_lists import RasterList
 
 app = App(name="pixels", help="Map multi- and hyperspectral rasters with rotation ensembles.")
 
 Rasters: TypeAlias = Annotated[
     list[str], Parameter(help="Rasters, each a scene; a folder of them; or a CSV manifest.")
 ]
+
+
+@Parameter(name="*", group="Labels")
+@dataclass(frozen=True, kw_only=True)
+class AmountFlags:
+    quantity: bool = False
+    """The labels are amounts, not classes. --label-field may list several, with commas."""
+    fractions: Annotated[bool | None, Parameter(negative="--no-fractions")] = None
+    """The labels are classes finer than the pixels: map the share of each. Default: as they look."""
+
+    @property
+    def are_given(self) -> bool:
+        return self.quantity or bool(self.fractions)
+
+    def rasters(self, sources: list[str], labelling: LabelFlags, reading: Reading) -> "RasterList":
+        options = labelling.options | ({"fractions": self.fractions} if self.are_given else {})
+        return reading.rasters(sources, labels=labelling.labels, label_options=options)
+
+
+DEFAULT_AMOUNTS = AmountFlags()
 
 
 @Parameter(name="*", group="Method")
@@ -49,6 +72,12 @@ class MethodFlags:
     """Of a sample, in the graph methods."""
     ridge: float | None = None
     """Steadies the graph methods, in units of the mean diagonal."""
+
+    def regressor(self) -> "qfl.PixelRegressor":
+        changes = {name: value for name, value in asdict(self).items() if value is not None}
+        own = {x: changes.pop(x) for x in ("random_state", "n_components") if x in changes}
+        refuse_for_amounts(**changes | {"preset": self.preset != "default"})
+        return qfl.PixelRegressor(ensemble=qfl.KernelRotationRegressor(**own))
 
     def model(self) -> "qfl.PixelClassifier":
         changes = {name: value for name, value in asdict(self).items() if value is not None}
@@ -85,12 +114,28 @@ class MethodFlags:
 DEFAULT_METHOD = MethodFlags()
 
 
+def _print_classes(model: "qfl.PixelClassifier", path: str) -> None:
+    counts = model.class_counts_
+    print(f"Wrote {path}: {len(counts)} classes, from {counts.sum():,} pixels.")
+    for number, count in zip(model.classes_.tolist(), counts, strict=True):
+        print(f"  {number} {model.class_names_.get(number, '')}".rstrip() + f": {count:,}")
+
+
+def _print_amounts(model: "qfl.PixelRegressor", path: str) -> None:
+    names, whole = model.quantities_, model.target_.bounds.whole
+    what = f"fractions that sum to {whole}" if whole else "amount(s)"
+    print(f"Wrote {path}: {len(names)} {what}, from {model.n_pixels_:,} pixels.")
+    for name, (mean, least, most) in zip(names, model.target_.usual.T, strict=True):
+        print(f"  {name}: from {least:.4g} to {most:.4g}, with a mean of {mean:.4g}")
+
+
 @app.command(sort_key=1)
 def train(
     rasters: Rasters,
     /,
     *,
     labelling: LabelFlags = DEFAULT_LABELS,
+    amounts: AmountFlags = DEFAULT_AMOUNTS,
     destination: Destination,
     per_class: Annotated[
         int | None, Parameter(help="Use at most this many pixels a class.")
@@ -102,15 +147,21 @@ def train(
     """Train a model on the labelled pixels of one or more rasters."""
     from qfl_dask.reports.accuracy import left_out_parts, unlike_part
 
-    model, inputs, path = method.model(), labelling.rasters(rasters, reading), destination.path
+    model = method.regressor() if amounts.are_given else method.model()
+    inputs, path = amounts.rasters(rasters, labelling, reading), destination.path
     options: dict[str, Any] = {"overwrite": destination.overwrite, "scratch": computing.scratch}
+    if amounts.are_given:
+        refuse_for_amounts(per_class=per_class)
+    else:
+        options["per_class"] = per_class
     with computing.session():
-        if not model.fit_to(inputs, path, per_class=per_class, **options):
+        if not model.fit_to(inputs, path, **options):
             raise AlreadyFinished(path)
-    counts, bands = model.class_counts_, model.bands_
-    print(f"Wrote {path}: {len(counts)} classes, from {counts.sum():,} pixels.")
-    for number, count in zip(model.classes_.tolist(), counts, strict=True):
-        print(f"  {number} {model.class_names_.get(number, '')}".rstrip() + f": {count:,}")
+    if isinstance(model, qfl.PixelClassifier):
+        _print_classes(model, path)
+    else:
+        _print_amounts(model, path)
+    bands = model.bands_
     for sentence in left_out_parts(model.left_out_):
         print(with_flags(sentence))
     if dropped := sorted(set(range(bands.layout.count)) - {*bands.used, *model.smooth_bands_}):
@@ -120,7 +171,7 @@ def train(
             f"Unused, as smooth and no better than chance at parting the classes: band(s) "
             f"{smooth}. If such a band matters, label more places."
         )
-    print(unlike_part(model.unlike_share_))
+    print(unlike_part(model.unlike_share_, amounts.are_given))
 
 
 @app.command(sort_key=2)
@@ -129,9 +180,10 @@ def evaluate(
     /,
     *,
     labelling: LabelFlags = DEFAULT_LABELS,
+    amounts: AmountFlags = DEFAULT_AMOUNTS,
     split: Annotated[
         Literal["random", "spatial"] | None,
-        Parameter(help="How pixels are held out. Default: spatial for polygons, else random."),
+        Parameter(help="How pixels are held out. Default: spatial for polygons or amounts."),
     ] = None,
     per_class: Annotated[
         int | None, Parameter(help="Train on this many pixels a class. Default: all.")
@@ -178,13 +230,17 @@ def features(
     *,
     destination: Destination,
     labelling: LabelFlags = DEFAULT_LABELS,
+    amounts: AmountFlags = DEFAULT_AMOUNTS,
     reading: Reading = DEFAULT_READING,
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
     """Write a model's features: of a whole raster as .zarr, or of the labelled pixels as .csv."""
-    if not isinstance(fitted := qfl.load(model), qfl.PixelClassifier):
+    if not isinstance(fitted := qfl.load(model), qfl.PixelClassifier | qfl.PixelRegressor):
         raise InputError(f"{model} is not a pixel model.")
-    inputs, path = labelling.rasters(rasters, reading), destination.path
+    amounts = replace(amounts, quantity=isinstance(fitted, qfl.PixelRegressor))
+    if amounts.fractions and not amounts.quantity:
+        raise InputError(f"`fractions` is for a model of amounts, and {model} maps classes.")
+    inputs, path = amounts.rasters(rasters, labelling, reading), destination.path
     options: dict[str, Any] = {"overwrite": destination.overwrite, "scratch": computing.scratch}
     with computing.session():
         if not fitted.transform_to(inputs, path, **options):

@@ -1,10 +1,10 @@
 """Evaluating pixel classification on held-out labels, beside baselines."""
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from dask.task_spec import Task
@@ -36,6 +36,8 @@ from qfl_dask.pixels.table import FeatureTable, is_foldable, is_ours
 
 _FOREST_TREES, _FOREST_ROWS = 50, 3000
 
+Found = TypeVar("Found")
+
 
 def nearest_by_position(positions: Array, targets: Array, training: Array, tested: Array) -> Array:
     """The class of the nearest training pixel: what a split gives away with no imagery at all."""
@@ -45,10 +47,12 @@ def nearest_by_position(positions: Array, targets: Array, training: Array, teste
 
 def plain_forest(spectra: Array, targets: Array, unknown: Array, seed: int) -> Array:
     """What a random forest on the bands alone answers: the method that most analysts start from."""
-    from sklearn.ensemble import RandomForestClassifier  # late: it is slow to import
+    from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor  # slow to import
 
     rows = np.random.default_rng(seed).permutation(len(targets))[:_FOREST_ROWS]
     forest = RandomForestClassifier(_FOREST_TREES, random_state=seed)
+    if targets.dtype.kind == "f":  # amounts, with Breiman's share of the bands at each split
+        forest = RandomForestRegressor(_FOREST_TREES, max_features=1 / 3, random_state=seed)
     return np.asarray(forest.fit(spectra[rows], targets[rows]).predict(unknown))
 
 
@@ -83,6 +87,11 @@ class Trial(NamedTuple):
     with_tree_baselines: bool
     with_forest: bool = False
     shuffles: Sequence[Shuffle] = ()
+
+    def seeded_estimator(self, seed: int) -> Any:
+        estimator = clone(self.estimator)
+        is_random = "random_state" in estimator.get_params()
+        return estimator.set_params(random_state=seed) if is_random else estimator
 
 
 @dataclass(frozen=True)
@@ -123,10 +132,8 @@ def _run_fold(
     table: FeatureTable, trial: Trial, training: Array, tested: Array, seed: int
 ) -> Outcome:
     classes, targets = np.unique(table.pixels.classes, return_inverse=True)
-    known, unknown, estimator = table.take(training), table.take(tested), clone(trial.estimator)
-    if "random_state" in estimator.get_params():
-        estimator.set_params(random_state=seed)
-    fitted, hits = known.fit(estimator), []
+    known, unknown = table.take(training), table.take(tested)
+    fitted, hits = known.fit(trial.seeded_estimator(seed)), []
     answer = partial(_probabilities, fitted, table.stack, classes)
     probabilities = answer(unknown.planes)
     if is_ours(fitted):
@@ -148,27 +155,38 @@ def _run_fold(
     return Outcome(answers, baselines, hits, sizes, lost * tested.sum())
 
 
-def run_trials(table: FeatureTable, trials: Sequence[Trial]) -> list[Outcome]:
-    """The outcome of each trial. All their folds run side by side, each as one task."""
+def run_folds(
+    run_fold: Callable[..., Found], table: FeatureTable, trials: Sequence[Trial], advice: str
+) -> list[list[Found]]:
+    """What `run_fold` finds in each fold of each trial. All run side by side, each as one task.
+
+    `advice` is the error for labels of which none can be held out.
+    """
     targets = np.unique(table.pixels.classes, return_inverse=True)[1]
     folds, counts = [], []
     for trial in trials:
         random = np.random.default_rng([trial.seed, trial.number])
         splits = (x for x in trial.protocol.splits(table.pixels, targets, random) if x[1].any())
         if not (own := [(trial, *split, int(random.integers(MAX_SEED))) for split in splits]):
-            raise InputError(
-                "No labels can be held out and still leave their class to train on. Each class "
-                "needs several pixels, or for a spatial split several polygons or blocks apart "
-                "(see `block_size` and `buffer`)."
-            )
+            raise InputError(advice)
         folds += own
         counts.append(len(own))
     if len(folds) == 1:  # then its members are the tasks
-        return [_run_fold(table, *folds[0])]
+        return [[run_fold(table, *folds[0])]]
     shared = Constant.of(f"features-{uuid.uuid4().hex}", table)
-    tasks = [Task(None, as_one_task(_run_fold), shared.ref(), *fold) for fold in folds]
+    tasks = [Task(None, as_one_task(run_fold), shared.ref(), *fold) for fold in folds]
     found = iter(compute_tasks(tasks, [shared], "Training and testing"))
-    return [Outcome.joined([next(found) for _ in range(count)]) for count in counts]
+    return [[next(found) for _ in range(count)] for count in counts]
+
+
+def run_trials(table: FeatureTable, trials: Sequence[Trial]) -> list[Outcome]:
+    """The outcome of each trial of a classifier."""
+    advice = (
+        "No labels can be held out and still leave their class to train on. Each class needs "
+        "several pixels, or for a spatial split several polygons or blocks apart (see "
+        "`block_size` and `buffer`)."
+    )
+    return list(map(Outcome.joined, run_folds(_run_fold, table, trials, advice)))
 
 
 def measures_of(repeats: Sequence[Outcome], classes: Array) -> dict[str, Any]:

@@ -92,7 +92,8 @@ class Protocol:
                     self.per_class or len(rows)
                 )
                 known = np.unique(targets[training])
-                if len(known) > 1 and (tested := held_out & np.isin(targets, known)).any():
+                tested = held_out & np.isin(targets, known)
+                if len(known) > min(targets.max(), 1) and tested.any():  # amounts are of one class
                     yield training, tested
 
     def to_json(self) -> dict[str, Any]:

@@ -9,7 +9,9 @@ import xarray as xr
 
 from qfl_dask.errors import AlreadyFinished, InputError
 from qfl_dask.features.cube import Cube, gather
-from qfl_dask.io.labels.opening import Rasters, as_examples
+from qfl_dask.io.labels.amount_layers import amounts_of
+from qfl_dask.io.labels.layers import QUANTITIES
+from qfl_dask.io.labels.opening import Rasters
 from qfl_dask.io.outputs.maps import Origin, write_feature_store
 from qfl_dask.io.outputs.receipts import facts_of
 from qfl_dask.io.outputs.staging import Output, Plan, writing
@@ -26,7 +28,7 @@ Transform = Callable[[xr.DataArray], xr.DataArray]
 
 
 def labelled_features(transform: Transform, examples: Examples) -> pd.DataFrame:
-    """The columns `raster`, `row`, `col`, any `x` and `y`, `class`, and then the features."""
+    """The columns `raster`, `row`, `col`, any `x` and `y`, `class` or the amounts, and features."""
     tables = []
     for raster, labels in examples:
         pixels, _ = read_all_labels(labels)
@@ -39,7 +41,13 @@ def labelled_features(transform: Transform, examples: Examples) -> pd.DataFrame:
         columns |= {"row": pixels.y, "col": pixels.x}
         if grid := Grid.of(raster):
             columns["x"], columns["y"] = grid.centres(pixels.y, pixels.x)
-        columns["class"] = [names.get(number, number) for number in pixels.classes.tolist()]
+        if QUANTITIES in labels.attrs:
+            planes = Cube.of(amounts_of(labels))
+            [amounts] = gather([(planes, [planes.spectra], pixels.y, pixels.x)], "Reading amounts")
+            titles = [f"{x}_" if x in columns else x for x in labels.attrs[QUANTITIES]]
+            columns |= dict(zip(titles, amounts.T, strict=True))
+        else:
+            columns["class"] = [names.get(number, number) for number in pixels.classes.tolist()]
         titles = [f"{x}_" if x in columns else x for x in features["feature"].values]
         parts = pd.DataFrame(columns), pd.DataFrame(values, columns=titles)
         tables.append(pd.concat(parts, axis=1)[np.isfinite(values).all(axis=1)])
@@ -49,7 +57,12 @@ def labelled_features(transform: Transform, examples: Examples) -> pd.DataFrame:
 
 
 def write_features(
-    transform: Transform, model: str, cube: Rasters, labels: Any, output: Output
+    transform: Transform,
+    examples_of: Callable[..., Examples],
+    model: str,
+    cube: Rasters,
+    labels: Any,
+    output: Output,
 ) -> bool:
     """Write a store or a table, unless it is there already. `model` is the model's fingerprint."""
     suffix = suffix_of(output.path)
@@ -61,7 +74,7 @@ def write_features(
             f"{output.path} must end in .zarr for a whole raster, or in .csv with `labels`."
         )
     if suffix == ".csv":
-        examples = as_examples(cube, labels, keeps_grids=True)
+        examples = examples_of(cube, labels, keeps_grids=True)
         with writing(output, Plan(None)) as job:
             table = labelled_features(transform, examples)
             write_csv(job.target, [{name: table[name].to_numpy() for name in table}])

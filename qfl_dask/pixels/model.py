@@ -161,7 +161,8 @@ class PixelModel(Composite):
         """
         check_is_fitted(self)
         output = Output.at(path, overwrite, scratch=scratch)
-        return exports.write_features(self.transform, self.fingerprint, cube, labels, output)
+        own = self.transform, self.examples, self.fingerprint
+        return exports.write_features(*own, cube, labels, output)
 
     def _scores(self, raster: xr.DataArray, max_novelty: float, match_radiometry: bool) -> da.Array:
         """Lazy float32 (plane, y, x) with NaN at nodata: the estimator's scores, then novelty."""

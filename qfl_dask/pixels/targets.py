@@ -124,6 +124,14 @@ class Amounts:
         layers["novelty"] = layer(partial(np.take, indices=-1, axis=0), 1)
         return xr.Dataset(layers, {**coords, **({"quantity": self.names} if count > 1 else {})})
 
+    @staticmethod
+    def measures(truth: Array, estimates: Array) -> dict[str, float]:
+        """The RMSE, bias and R² of (pixels, quantities), pooled. A constant truth has no R²."""
+        errors, variance = estimates - truth, truth.var(axis=0).mean()
+        found = {"rmse": np.sqrt(np.mean(errors**2)), "bias": errors.mean()}
+        found |= {"r2": 1 - np.mean(errors**2) / variance} if variance else {}
+        return {name: float(value) for name, value in found.items()}
+
     def summary(self) -> dict[str, Any]:
         ends = zip(self.bounds.low.tolist(), self.bounds.high.tolist(), strict=True)
         return {

@@ -65,13 +65,21 @@ def accuracy_parts(result: Mapping[str, Any]) -> Iterator[Part]:
         )
 
 
+def split_part(result: Mapping[str, Any]) -> str:
+    return (
+        "{n_labelled:,} labelled pixels, of which {n_tested:,} were tested. A {split} split: "
+        "{protocol}; {repeats} repeat(s).".format(**result)
+    )
+
+
 def left_out_parts(left_out: Mapping[str, int]) -> list[str]:
     advice = {ZEROS: " If 0 or black is a class, give `unlabelled=-1`."}
     return [f"Left out: {n:,} {what}.{advice.get(what, '')}" for what, n in left_out.items()]
 
 
-def unlike_part(share: float) -> str:
-    return f"About {share:.1%} of the scene is unlike all the labels, and will be unclassified."
+def unlike_part(share: float, has_amounts: bool = False) -> str:
+    outcome = "get no amount" if has_amounts else "be unclassified"
+    return f"About {share:.1%} of the scene is unlike all the labels, and will {outcome}."
 
 
 def unlabelled_parts(count: int) -> list[str]:

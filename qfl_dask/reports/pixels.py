@@ -7,20 +7,24 @@ from typing import Any, Literal
 import numpy as np
 from sklearn.base import clone
 
-from qfl_dask.errors import InputError
+from qfl_dask.errors import InputError, refuse_for_amounts
 from qfl_dask.evaluation.metrics import Answers
 from qfl_dask.evaluation.pixels import evaluate_table
 from qfl_dask.evaluation.splits import Protocol
 from qfl_dask.inputs import guards_inputs
-from qfl_dask.io.labels.opening import Rasters, as_examples, examples_identity
+from qfl_dask.io.labels.opening import Rasters, examples_identity
+from qfl_dask.io.outputs.receipts import Facts
 from qfl_dask.io.outputs.staging import facts_of
 from qfl_dask.io.rasters.opening import Raster
 from qfl_dask.kernels import Array
 from qfl_dask.locations import PathLike
 from qfl_dask.pixels.classifier import PixelClassifier
 from qfl_dask.pixels.labelled import Examples, LabelledPixels, read_training_set
+from qfl_dask.pixels.regressor import PixelRegressor
 from qfl_dask.pixels.table import feature_table
 from qfl_dask.reports import accuracy, excerpts
+from qfl_dask.reports.amounts import amounts_report
+from qfl_dask.reports.delivery import deliver
 from qfl_dask.reports.mistakes import Checked, Evaluated, deliver_with_mistakes, mistakes_layer
 from qfl_dask.reports.plates import MISTAKES, confusion_plate, titled, verdict
 from qfl_dask.reports.report import Part, Plate, Plates, Report, Table
@@ -45,10 +49,7 @@ def _importance_parts(importance: Mapping[str, Any]) -> Iterator[Part]:
 
 
 def _pixel_parts(result: Mapping[str, Any]) -> Iterator[Part]:
-    yield (
-        "{n_labelled:,} labelled pixels, of which {n_tested:,} were tested. A {split} split: "
-        "{protocol}; {repeats} repeat(s).".format(**result)
-    )
+    yield accuracy.split_part(result)
     if polygons := result["polygons"]:
         yield (
             f"They lie in {sum(polygons.values()):,} polygons or points, and the figures hold only "
@@ -144,7 +145,8 @@ def evaluate_pixels(
     labels: "Raster | Sequence[Raster] | None" = None,
     *,
     field: str | None = None,
-    model: PixelClassifier | None = None,
+    model: PixelClassifier | PixelRegressor | None = None,
+    quantity: bool = False,
     split: Literal["random", "spatial"] | None = None,
     per_class: int | None = None,
     repeats: int | None = None,
@@ -155,13 +157,14 @@ def evaluate_pixels(
     mistakes: "PathLike | None" = None,
     overwrite: bool = False,
 ) -> Report:
-    """Measure a pixel classifier's accuracy on labels that are held out in turn.
+    """Measure a pixel model's accuracy on labels that are held out in turn.
 
     Parameters
     ----------
     cube, labels : as for `PixelClassifier.fit`. `field` is the attribute that holds the class.
     model : gives the parts and their parameters, and is not changed. None is the default preset.
-    split : by default "spatial" for polygons, and else "random".
+    quantity : the labels are amounts, as they also are if `model` is a `PixelRegressor`.
+    split : by default "spatial" for polygons and for amounts, and else "random".
     per_class : train on this many pixels a class, and not on all.
     repeats : by default 1; or with `per_class` 10, and 2 if spatial.
     block_size, buffer : of a spatial split, in pixels: the side of the blocks that are held out,
@@ -171,15 +174,20 @@ def evaluate_pixels(
     mistakes : also write a GeoPackage with a point at each held-out pixel that got another class,
         and whether its label looks wrong.
     """
-    if not isinstance(model := PixelClassifier() if model is None else model, PixelClassifier):
-        raise InputError(f"`model` must be a PixelClassifier, not a {type(model).__name__}.")
+    wanted = PixelRegressor if quantity or isinstance(model, PixelRegressor) else PixelClassifier
+    if not isinstance(model := wanted() if model is None else model, wanted):
+        raise InputError(f"`model` must be a {wanted.__name__}, not a {type(model).__name__}.")
+    if wanted is PixelRegressor:
+        refuse_for_amounts(per_class=per_class, mistakes=mistakes)
+        split = split or "spatial"
     protocol = Protocol(split, per_class, repeats, block_size, buffer)
-    examples = as_examples(cube, labels, field=field)
-    return deliver_with_mistakes(
-        lambda: _pixel_report(examples, clone(model), protocol),
-        lambda: facts_of(input=examples_identity(examples), setting=(model.setting_id, protocol)),
-        json_file,
-        report,
-        overwrite,
-        mistakes,
-    )
+    examples, own = model.examples(cube, labels, field=field), clone(model)
+
+    def facts() -> Facts | None:
+        return facts_of(input=examples_identity(examples), setting=(own.setting_id, protocol))
+
+    outputs = json_file, report, overwrite
+    if wanted is PixelRegressor:
+        return deliver(partial(amounts_report, examples, own, protocol), facts, *outputs)
+    run = partial(_pixel_report, examples, own, protocol)
+    return deliver_with_mistakes(run, facts, *outputs, mistakes)

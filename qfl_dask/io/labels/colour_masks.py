@@ -8,7 +8,7 @@ import xarray as xr
 
 from qfl_dask.errors import InputError
 from qfl_dask.io.colours import parse_colour
-from qfl_dask.io.labels.layers import ClassList
+from qfl_dask.io.labels.layers import AMOUNTS_HINT, ClassList
 from qfl_dask.io.rasters.reshaping import without_pixels
 from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.jobs.blocks import blocks_of
@@ -56,7 +56,8 @@ def colour_classes(planes: xr.DataArray, unlabelled: int | str | None) -> xr.Dat
         raise InputError(
             f"{source} has {len(planes)} bands, and over {MOST_COLOURS} colours or values that are "
             "none. Labels are one band of classes, or a mask with one colour for each class. JPEG "
-            "and smoothing blur a mask's colours: export it as PNG, without antialiasing."
+            "and smoothing blur a mask's colours: export it as PNG, without antialiasing. "
+            + AMOUNTS_HINT
         )
     shown = colours[colours != _MISSING].tolist()
     numbers, listed = {x: x // _GREY for x in shown}, ClassList()
