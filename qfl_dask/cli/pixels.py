@@ -31,7 +31,7 @@ class AmountFlags:
     quantity: bool = False
     """The labels are amounts, not classes. --label-field may list several, with commas."""
     fractions: Annotated[bool | None, Parameter(negative="--no-fractions")] = None
-    """The labels are classes finer than the pixels: map the share of each. Default: as they look."""
+    """Whether they are finer classes, whose shares are mapped. Default: if they look so."""
 
     @property
     def are_given(self) -> bool:
@@ -217,9 +217,10 @@ def evaluate(
         | {"block_size": block_size, "buffer": buffer, "mistakes": mistakes}
         | vars(findings)
     )
+    model = method.regressor() if amounts.are_given else method.model()
     with computing.session():
-        inputs = labelling.rasters(rasters, reading)
-        print(with_flags(qfl.evaluate_pixels(inputs, model=method.model(), **options)))
+        inputs = amounts.rasters(rasters, labelling, reading)
+        print(qfl.evaluate_pixels(inputs, model=model, **options))
 
 
 @app.command(sort_key=3)

@@ -124,8 +124,8 @@ def read_shapes(
     }
     parts, features = _single_parts(located.geometries[usable])
     samples = None
-    if "sample" in columns:
-        samples = columns["sample"].fillna("").astype(str).to_numpy(object)[usable][features]
+    if title := find_column(columns, ["sample"]):
+        samples = columns[title].fillna("").astype(str).to_numpy(object)[usable][features]
     placing = crs or located.crs, located.units
     return Shapes(
         name,
