@@ -220,7 +220,7 @@ def evaluate(
     model = method.regressor() if amounts.are_given else method.model()
     with computing.session():
         inputs = amounts.rasters(rasters, labelling, reading)
-        print(qfl.evaluate_pixels(inputs, model=model, **options))
+        print(with_flags(qfl.evaluate_pixels(inputs, model=model, **options)))
 
 
 @app.command(sort_key=3)

@@ -122,7 +122,8 @@ class Amounts:
             layers[name] = layer(partial(_amounts, **own, max_novelty=max_novelty), count)
             layers[name].attrs = {"nodata": np.nan, "band_names": self.names}
         layers["novelty"] = layer(partial(np.take, indices=-1, axis=0), 1)
-        return xr.Dataset(layers, {**coords, **({"quantity": self.names} if count > 1 else {})})
+        named = {"quantity": np.array(self.names, object)} if count > 1 else {}
+        return xr.Dataset(layers, {**coords, **named})
 
     @staticmethod
     def measures(truth: Array, estimates: Array) -> dict[str, float]:

@@ -39,15 +39,16 @@ def _parts(result: Mapping[str, Any]) -> Iterator[Part]:
     methods = {"This model": result} | {k.capitalize(): x for k, x in result["baselines"].items()}
     header = [title for title, _ in _MEASURES.values()]
     tables = {
-        name: [x["quantities"][name] for x in methods.values()] for name in result["quantities"]
+        f"Errors in {name}": [x["quantities"][name] for x in methods.values()]
+        for name in result["quantities"]
     }
-    pooled = [("All fractions", list(methods.values()))] if result["fractions_sum_to"] else []
+    # The biases of fractions cancel.
+    unbiased = [{name: x for name, x in own.items() if name != "bias"} for own in methods.values()]
+    pooled = [("Errors in all fractions", unbiased)] if result["fractions_sum_to"] else []
     for title, each in [*pooled, *tables.items()]:
         cells = ([_shown(measures, name) for name in _MEASURES] for measures in each)
         rows = [[method, *own] for method, own in zip(methods, cells, strict=True)]
-        yield Table(
-            f"Errors in {title}" if title in tables else title, [["Method", *header], *rows]
-        )
+        yield Table(title, [["Method", *header], *rows])
     yield (
         "Bias is the mean of the estimate less the label. The random forest reads the bands alone, "
         "on the same split. Position only is the mean of the nearest training pixels, with no "

@@ -116,7 +116,7 @@ def amounts_of(layer: xr.DataArray) -> xr.DataArray:
     names = layer.attrs[QUANTITIES]
     titles = [f"amount{number}" for number in range(len(names))]
     data = concatenate([with_band_axis(xr.DataArray(layer[x].data)).data for x in titles])
-    coords = dict(layer.drop_vars(titles).coords.variables) | {"quantity": names}
+    coords = dict(layer.drop_vars(titles).coords.variables) | {"quantity": np.array(names, object)}
     attrs = {"nodata": np.nan, "band_names": names, "has_polygons": layer.attrs.get("has_polygons")}
     amounts = xr.DataArray(data, coords, ("quantity", "y", "x"), "amounts", attrs)
     amounts.encoding["source"] = layer.encoding["source"]
