@@ -54,7 +54,9 @@ class Prediction:
     finished : those that were there already, from the same inputs and settings.
     problems : a message for each raster that has no new map, or image that has no label.
     table : the counts of a table's rows, or None for maps.
-    unclassified : for each map that it wrote, the share of the pixels with data that got no class.
+    unclassified : for each map that it wrote, the share of the pixels with data that got no class,
+        or no amount.
+    quantities : the amounts that the maps hold, if the model is a `PixelRegressor`.
     """
 
     written: dict[Location, tuple[int, ...]] = field(default_factory=dict)
@@ -62,6 +64,7 @@ class Prediction:
     problems: list[str] = field(default_factory=list)
     table: "Summary | None" = None
     unclassified: dict[Location, float] = field(default_factory=dict)
+    quantities: list[str] = field(default_factory=list)
 
 
 def _map_paths(rasters: RasterList, path: Location, map_format: str) -> list[Location]:
@@ -86,14 +89,14 @@ class _Mapper:
     """Runs a job on each raster, and notes in `done` what became of its map."""
 
     def __init__(self, job: MapJob) -> None:
-        self.job, self.done = job, Prediction()
+        self.job, self.done = job, Prediction(quantities=job.quantities)
 
     def _write(self, cube: xr.DataArray, output: Output, origin: Origin) -> None:
         mapped = self.job.classify(cube)
         try:
             if (share := self.job.write(mapped, output, origin)) is not None:
                 self.done.unclassified[output.path] = share
-            self.done.written[output.path] = mapped["map"].shape
+            self.done.written[output.path] = mapped["map"].shape[-2:]
         except AlreadyFinished:
             self.done.finished.append(output.path)
 
@@ -148,6 +151,7 @@ class _Mapper:
             sorted(self.done.finished, key=str),
             [problems[number] for number in sorted(problems)],
             unclassified=self.done.unclassified,
+            quantities=self.done.quantities,
         )
 
 
@@ -181,7 +185,8 @@ def predict(
 
     Parameters
     ----------
-    model : a fitted `PixelClassifier` or `SceneClassifier`, or the path of a saved one.
+    model : a fitted `PixelClassifier`, `PixelRegressor` or `SceneClassifier`, or the path of a
+        saved one. A map of amounts always has its layers `lower`, `upper` and `novelty`.
     inputs : files, a folder, a store or a CSV manifest; or what `open_rasters` or `open_raster`
         returns. On a cluster, several rasters are mapped side by side.
     path : `.tif` or `.zarr` for a map, `.gpkg` for its polygons, or a folder for several maps.
@@ -212,8 +217,12 @@ def predict(
     if is_path(model):
         read_record(locate(model), "scene model", "pixel model")
         model = load(model, trusted=trusted)
-    if not hasattr(model, "classify") or not hasattr(model, "classes_"):
-        raise InputError(f"`model` must be a fitted classifier of qfl, not {type(model).__name__}.")
+    if not hasattr(model, "target_") and not (
+        hasattr(model, "classify") and hasattr(model, "classes_")
+    ):
+        raise InputError(
+            f"`model` must be a fitted classifier or regressor of qfl, not {type(model).__name__}."
+        )
     pixel_options: dict[str, Any] = {"match_radiometry": True} if match_radiometry else {}
     pixel_options |= {} if max_novelty == 1 else {"max_novelty": max_novelty}
     if not hasattr(model, "classify_windows"):

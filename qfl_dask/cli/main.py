@@ -130,7 +130,10 @@ def predict(
     for path, shape in done.written.items():
         print("Wrote {}: {:,}×{:,} pixels.".format(path, *shape))
         if path in done.unclassified:
-            print(f"  {done.unclassified[path]:.1%} of the pixels with data are unclassified.")
+            outcome = (
+                "are too unlike the labels for an amount" if done.quantities else "are unclassified"
+            )
+            print(f"  {done.unclassified[path]:.1%} of the pixels with data {outcome}.")
     for path in done.finished:
         print(AlreadyFinished(path))
     total = len(done.written) + len(done.finished) + len(done.problems)

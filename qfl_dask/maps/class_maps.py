@@ -32,11 +32,11 @@ from qfl_dask.maps.ground import PixelAreas
 TILE_SIDE = 1024
 NO_DATA = -(2**31)  # in a map that was stored as floats
 
-_OTHER_LAYERS = ("confidence", "probability", "novelty")
+_OTHER_LAYERS = ("confidence", "probability", "novelty", "lower", "upper")
 
 
 def not_a_map(source: str) -> InputError:
-    return InputError(f"{source} does not hold class numbers. Is it the map?")
+    return InputError(f"{source} does not hold class numbers. Is it the map, and one of classes?")
 
 
 def _as_integers(block: Array, nodata: float | None, source: str) -> Array:

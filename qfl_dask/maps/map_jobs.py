@@ -9,7 +9,7 @@ import xarray as xr
 from dask.base import tokenize
 from dask.task_spec import List, Task, TaskRef
 
-from qfl_dask.errors import InputError
+from qfl_dask.errors import InputError, refuse_for_amounts
 from qfl_dask.io.legends import Legend
 from qfl_dask.io.outputs.maps import Origin
 from qfl_dask.io.outputs.staging import Output
@@ -21,6 +21,8 @@ from qfl_dask.maps.sieving import require_min_pixels, sieve
 from qfl_dask.maps.writing import POLYGONS, write_result
 
 Layer: TypeAlias = Callable[[xr.Dataset], xr.DataArray]
+
+_FOR_CLASSES = "confidence", "probabilities", "min_confidence", "legend", "min_pixels"
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,10 @@ class MapJob:
     def __init__(self, model: Any, results: Results, layers: Mapping[str, Layer]) -> None:
         self.model, self.results, self.own_layers = model, results, layers
         self.layers: Sequence[str] = [*results.layers, *layers]
+        self.quantities: list[str] = getattr(model, "quantities_", [])
+        if self.quantities:
+            refuse_for_amounts(**{name: getattr(results, name) for name in _FOR_CLASSES})
+            self.layers = [*model.target_.layer_names, "novelty", *layers]
         self.facts = {"setting": results.setting, "model": model.fingerprint}
         if layers:
             self.facts["layer"] = tokenize(layers)
@@ -108,8 +114,10 @@ class MapJob:
     def classify(self, cube: xr.DataArray) -> xr.Dataset:
         """The lazy layers of a raster's map, before any sieve."""
         results, doubt = self.results, {"min_confidence": self.results.min_confidence}
-        if results.window is None:
-            mapped: xr.Dataset = self.model.classify(cube, **doubt, **results.pixel_options)
+        if self.quantities:
+            mapped: xr.Dataset = self.model.estimate(cube, **results.pixel_options)
+        elif results.window is None:
+            mapped = self.model.classify(cube, **doubt, **results.pixel_options)
         else:
             windows = results.window, results.step
             mapped = self.model.classify_windows(cube, *windows, **doubt, **results.pixel_options)
@@ -122,6 +130,10 @@ class MapJob:
     def write(self, mapped: xr.Dataset, output: Output, origin: Origin) -> float | None:
         """Finish and write what `classify` gave. Returns the share that is unclassified, if any."""
         is_polygons = suffix_of(output.path) == POLYGONS
+        if is_polygons and self.quantities:
+            raise InputError(
+                f"{output.path} is for polygons of classes. Amounts need .tif or .zarr."
+            )
         if is_polygons and len(self.layers) > 1:
             raise InputError(
                 f"{output.path} is for polygons, which have no place for the {self.layers[1]}. "

@@ -20,6 +20,7 @@ from qfl_dask.evaluation.assessment import in_map_numbers
 from qfl_dask.features.cube import is_data
 from qfl_dask.features.quaternion.codebook import Codebook
 from qfl_dask.features.quaternion.word_codebook import WordCodebook
+from qfl_dask.io.band_layouts import band_names
 from qfl_dask.io.classes import UNCLASSIFIED, has_class_names
 from qfl_dask.io.colours import colours_of
 from qfl_dask.io.labels.layers import UNLABELLED
@@ -28,11 +29,15 @@ from qfl_dask.io.rasters.opening import Raster, open_stored
 from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.colours import UNCLASSIFIED_COLOUR
+from qfl_dask.kernels.strata import at_most
 from qfl_dask.reports.views import colour_view, short_name, thinned, thinning, thumbnail
 
-__all__ = ["basis", "confidence", "confusion", "filters", "imagery", "maps", "similar", "words"]
+__all__ = [
+    "amounts", "basis", "confidence", "confusion", "filters", "imagery", "maps", "similar", "words",
+]  # fmt: skip
 
 _MOST_WORDS, _MOST_CLASSES, _MOST_IMAGES, _ACROSS, _LONGEST_NAME = 100, 60, 120, 4, 36
+_MOST_AMOUNTS, _MOST_DOTS = 12, 4000
 _MOST_EXAMPLES = 12  # of a search, and as many counter-examples
 _SPARSE, _DOTS = 0.005, 120  # labels rarer than this become dots, of which so many fit a side
 
@@ -161,7 +166,7 @@ def maps(
     plane = thinned(mapped[0]).values
     found = np.unique(plane[is_data(plane, nodata_of(mapped))])
     if len(mapped) > 1 or np.any(found % 1):
-        raise InputError(f"{mapped.encoding['source']} is no map of classes. Try `imagery`.")
+        raise InputError(f"{mapped.encoding['source']} is no map of classes. Try `amounts`.")
     planes = {"Map": plane}
     listed = mapped.attrs.get("classes", mapped.attrs.get("flag_values", ()))
     declined = [x for x in names if x == mapped.attrs.get(UNCLASSIFIED) or names[x] == UNCLASSIFIED]
@@ -198,6 +203,48 @@ def confidence(result: Any) -> Picture:
         raise InputError("Confidence is from 0 to 1. Give NAME.confidence.tif, not the map.")
     picture = _panels({"Confidence": plane.values}, -0.4)
     picture.colorbar(picture.axes[0].images[0], shrink=0.8)
+    return picture
+
+
+@_plain_text
+def amounts(result: Any, cube: "Raster | None" = None, bands: Bands = None) -> Picture:
+    """A map of amounts beside its imagery. From `estimate`, also its interval and novelty.
+
+    `bands` is as for `imagery`.
+    """
+    mapped = _layer(result, "map")
+    names = band_names(mapped) or mapped.attrs.get("band_names") or ["Amount"] * len(mapped)
+    panels = [] if cube is None else [("Imagery", colour_view(open_stored(cube, rgb=bands)))]
+    panels += zip(names, thinned(mapped[:_MOST_AMOUNTS]).values, strict=False)
+    if isinstance(result, xr.Dataset) and "lower" in result and len(mapped) == 1:
+        panels.append(("Width of the 90% interval", thinned(result.upper - result.lower).values))
+    if isinstance(result, xr.Dataset) and "novelty" in result:
+        panels.append(("Novelty", thinned(result["novelty"]).values))
+    across = len(panels) if len(panels) < _ACROSS else _ACROSS - (len(panels) in (5, 6))
+    n_rows, shape = math.ceil(len(panels) / across), np.divide(*mapped.shape[1:]).clip(0.3, 2)
+    picture = Picture((3.4 * across, n_rows * (2.8 * shape + 0.4)), layout="constrained")
+    for position, (title, pixels) in enumerate(panels, 1):
+        axes = picture.add_subplot(n_rows, across, position, xticks=[], yticks=[])
+        axes.set_title(_shortened(title))
+        image = axes.imshow(pixels, interpolation="none")
+        if pixels.ndim == 2:
+            picture.colorbar(image, shrink=0.7)
+    return picture
+
+
+@_plain_text
+def scatter(truth: Array, estimates: Array, names: Sequence[str]) -> Picture:
+    """Estimates against labels, each (pixels, quantities), with the line on which they agree."""
+    names, across = names[:_MOST_AMOUNTS], min(len(names), 3)
+    n_rows, side = math.ceil(len(names) / across), 5 if len(names) == 1 else 3.4
+    picture = Picture((side * across, side * n_rows), layout="constrained")
+    for number, name in enumerate(names):
+        x, y = (at_most(_MOST_DOTS, values[:, number]) for values in (truth, estimates))
+        axes = picture.add_subplot(n_rows, across, number + 1, xlabel="Label", ylabel="Estimate")
+        axes.set_title(_shortened(name))
+        axes.scatter(x, y, 9, alpha=min(0.15 + 100 / len(x), 1), linewidths=0, rasterized=True)
+        ends = min(x.min(), y.min()), max(x.max(), y.max())
+        axes.plot(ends, ends, color="black", linewidth=0.8)
     return picture
 
 

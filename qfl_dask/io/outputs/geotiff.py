@@ -122,7 +122,8 @@ def _assemble(layer: xr.DataArray, read: Callable[..., Array], path: Path, recei
         file.update_tags(**{RECEIPT_TAG: str(replace(receipt, contents=total))})
     options = {"compress": "deflate", "blocksize": TILE_SIZE, "bigtiff": "if_safer"}
     options |= {"num_threads": "all_cpus"} if height * width > _MANY_PIXELS else {}
-    resampling = "mode" if layer.name == "map" else "average"  # a mean of classes is no class
+    has_classes = layer.name == "map" and "band_names" not in layer.attrs  # which amounts have
+    resampling = "mode" if has_classes else "average"  # a mean of classes is no class
     overviews = add_overviews(draft) if layer.name == "map" and not is_float else []
     rasterio.shutil.copy(draft, path, "COG", overview_resampling=resampling, **options)
     for file in draft, *overviews:

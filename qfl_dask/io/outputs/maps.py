@@ -77,6 +77,8 @@ def _chunks(layer: xr.DataArray, layers: Layers, largest: int = TILE_SIZE) -> tu
 def _stored(layer: xr.DataArray, name: str) -> xr.DataArray:
     """A layer with the attributes that the CF conventions ask for."""
     attrs: dict[str, Any] = {x: layer.attrs[x] for x in [GIVEN_SCALE] if x in layer.attrs}
+    if layer.ndim == 2 and (titles := layer.attrs.get("band_names")):
+        attrs["long_name"] = titles[0]
     if (nodata := nodata_of(layer)) is not None and not np.isnan(nodata):
         attrs["nodata"] = np.asarray(nodata).astype(layer.dtype).item()
     if grid := Grid.of(layer):
@@ -135,7 +137,12 @@ def _write_tiffs(job: Job, layers: Layers) -> Location:
     return store
 
 
-def _unclassified_share(store: Location, classes: xr.DataArray) -> float | None:
+def _unclassified_share(store: Location, layers: Layers) -> float | None:
+    classes = layers["map"]
+    if "band_names" in classes.attrs and "novelty" in layers:  # amounts, which are NaN if declined
+        [n_blank], [n_nodata] = (count_values(store, x, [np.nan]) for x in ("map", "novelty"))
+        n_pixels = layers["novelty"].size
+        return (n_blank * n_pixels // classes.size - n_nodata) / max(n_pixels - n_nodata, 1)
     if UNCLASSIFIED not in classes.attrs:
         return None
     values = classes.attrs[UNCLASSIFIED], nodata_of(classes)
@@ -185,7 +192,7 @@ def _as_layers(result: xr.DataArray | xr.Dataset) -> Layers:
     if isinstance(result, xr.Dataset) and "map" not in result:
         raise InputError(f"A map's dataset must hold 'map', and this has only {extras}.")
     classes = result["map"] if isinstance(result, xr.Dataset) else result
-    if classes.ndim != 2:
+    if classes.ndim != 2 + ("quantity" in getattr(classes, "dims", ())):
         raise InputError(f"A map has the dimensions ('y', 'x'), not the shape {classes.shape}.")
     if not isinstance(classes, xr.DataArray):
         classes = xr.DataArray(classes, dims=("y", "x"))
@@ -201,7 +208,9 @@ def _as_layers(result: xr.DataArray | xr.Dataset) -> Layers:
     if "classes" not in classes.attrs and (ids := {int(x) for some in listed for x in some}):
         classes.attrs["classes"] = sorted(ids - set(doubts))
         classes.attrs |= {UNCLASSIFIED: doubts[0]} if doubts else {}
-    layers = {"map": with_usual_names(classes, "The map", Wanted(2)).transpose("y", "x")}
+    if classes.ndim == 2:
+        classes = with_usual_names(classes, "The map", Wanted(2))
+    layers = {"map": classes.transpose(..., "y", "x")}
     if layers["map"].chunks is None:
         layers["map"] = layers["map"].chunk(TILE_SIZE)
     for name in map(str, extras):
@@ -212,6 +221,11 @@ def _as_layers(result: xr.DataArray | xr.Dataset) -> Layers:
     if "probability" in layers:
         titles = [names.get(number, str(number)) for number in result["class"].values.tolist()]
         layers["probability"] = layers["probability"].assign_attrs(band_names=titles)
+    for name, layer in layers.items():
+        if "quantity" in layer.coords:  # whose attribute a selection has outdated
+            layers[name] = layer.assign_attrs(
+                band_names=list(map(str, np.ravel(layer["quantity"])))
+            )
     return layers
 
 
@@ -228,9 +242,9 @@ def write_map_from(
     if suffix == ".zarr":
         with writing(output, origin.plan("map")) as job:
             _write_store(job, "map", layers, zarr_format, "Mapping")
-            return _unclassified_share(job.target, layers["map"])
+            return _unclassified_share(job.target, layers)
     with writing(output, _tiff_plan(output, layers, origin.plan("map"))) as job:
-        return _unclassified_share(_write_tiffs(job, layers), layers["map"])
+        return _unclassified_share(_write_tiffs(job, layers), layers)
 
 
 def ingest_raster(cube: xr.DataArray, output: Output, origin: Origin) -> None:

@@ -66,7 +66,7 @@ def write_blocks(
     def task(*index: int) -> List:
         return List(*(TaskRef((array.name, *_chunk_of(array, index))) for array in aligned))
 
-    shape = aligned[0].numblocks
+    shape = min((array.numblocks for array in aligned), key=len)
     blocks = ZarrBlocks(store, targets, shape)
     last = Stage(f"output-{aligned[0].name}", shape, task, aligned, title=title, store=blocks)
     run_job(stages_of(last), scratch)
@@ -74,7 +74,10 @@ def write_blocks(
 
 def _count_in(array: Any, window: tuple[slice, slice], values: Sequence[Any]) -> list[int]:
     block = array[(..., *window)]
-    return [int(np.count_nonzero(block == value)) for value in values]
+    return [
+        int(np.count_nonzero(block == value if value == value else np.isnan(block)))
+        for value in values
+    ]
 
 
 def count_values(store: Location, name: str, values: Sequence[Any]) -> list[int]:
