@@ -221,7 +221,10 @@ def amounts(result: Any, cube: "Raster | None" = None, bands: Bands = None) -> P
     if isinstance(result, xr.Dataset) and "novelty" in result:
         panels.append(("Novelty", thinned(result["novelty"]).values))
     across = len(panels) if len(panels) < _ACROSS else _ACROSS - (len(panels) in (5, 6))
-    n_rows, shape = math.ceil(len(panels) / across), np.divide(*mapped.shape[1:]).clip(0.3, 2)
+    n_rows, shape = (
+        math.ceil(len(panels) / across),
+        np.clip(mapped.shape[1] / mapped.shape[2], 0.3, 2),
+    )
     picture = Picture((3.4 * across, n_rows * (2.8 * shape + 0.4)), layout="constrained")
     for position, (title, pixels) in enumerate(panels, 1):
         axes = picture.add_subplot(n_rows, across, position, xticks=[], yticks=[])

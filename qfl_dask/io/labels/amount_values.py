@@ -169,8 +169,9 @@ def _distinct(block: Array) -> Array:
 def _distinct_pixels(planes: da.Array) -> Array:
     """The distinct (pixels, bands) in a bounded sample of a raster's blocks."""
     planes = rechunk(planes, (-1, *planes.chunksize[1:]))
-    indices = at_most(_MOST_BLOCKS, np.array(list(np.ndindex(planes.numblocks)))).tolist()
-    tasks = [Task(None, _distinct, TaskRef((planes.name, *map(int, index)))) for index in indices]
+    numbers = at_most(_MOST_BLOCKS, np.arange(planes.npartitions))
+    indices = np.transpose(np.unravel_index(numbers, planes.numblocks)).tolist()
+    tasks = [Task(None, _distinct, TaskRef((planes.name, *index))) for index in indices]
     return np.unique(np.vstack(compute_tasks(tasks, [planes], "Reading labels")), axis=0)
 
 
