@@ -17,8 +17,9 @@ from qfl_dask.io.images.file_collection import FileCollection
 from qfl_dask.io.images.opening import as_collection
 from qfl_dask.io.outputs.staging import staged
 from qfl_dask.io.rasters.grids import Grid
-from qfl_dask.io.rasters.opening import is_raster
-from qfl_dask.io.rasters.raster_lists import as_texts, open_rasters
+from qfl_dask.io.rasters.opening import is_raster, open_stored
+from qfl_dask.io.rasters.raster_lists import as_texts, is_series_manifest, open_rasters
+from qfl_dask.io.rasters.series import Series, series_of
 from qfl_dask.io.rasters.spectra import FILL_BORDER
 from qfl_dask.io.rasters.values import as_stored, nodata_of, stored_dtype
 from qfl_dask.io.stores import read_small, record_of
@@ -27,6 +28,7 @@ from qfl_dask.io.vector_files import describe_vectors, holds_vectors
 from qfl_dask.kernels import Array
 from qfl_dask.locations import PathLike, locate, suffix_of
 from qfl_dask.pixels.bands import good_bands
+from qfl_dask.pixels.series import clear_shares
 from qfl_dask.reports.delivery import json_output, require_suffix
 from qfl_dask.reports.views import thinned
 
@@ -58,7 +60,15 @@ def _images(path: str | list[str]) -> dict[str, Any]:
     return {"kind": "images"} | found | _label_counts(images.labels)
 
 
+def _dates(series: Series) -> dict[str, Any]:
+    dates, shares = list(map(str, series.dates)), clear_shares(series)
+    clear = {date: round(share, 4) for date, share in zip(dates, shares, strict=True)}
+    return {"kind": "series", "dates": dates, "clear": clear}
+
+
 def _raster(cube: xr.DataArray) -> dict[str, Any]:
+    if series := series_of(cube):
+        return _raster(series.like) | _dates(series)
     cube = as_stored(cube)
     bands, height, width = cube.shape
     found = {"kind": "raster", "height": height, "width": width, "bands": bands}
@@ -82,7 +92,8 @@ def _raster(cube: xr.DataArray) -> dict[str, Any]:
 
 
 def _describe(paths: list[str], reading: dict[str, Any]) -> dict[str, Any]:
-    if reading.get("stack"):
+    is_manifest = len(paths) == 1 and is_table(paths[0]) and is_series_manifest(paths[0])
+    if reading.get("stack") or reading.get("dates") is not None or is_manifest:
         return _raster(open_rasters(paths, **reading).only())
     if len(paths) > 1:
         return _images(paths)
@@ -114,9 +125,9 @@ def _as_png(paths: list[str], reading: dict[str, Any], found: dict[str, Any]) ->
 
     if found["kind"] in _WITH_CODEBOOK:
         return pictures.filters(qfl.load(paths[0])).rendered("png")
-    if found["kind"] != "raster":
+    if found["kind"] not in ("raster", "series"):
         raise InputError(f"{paths[0]} holds {found['kind']}. Only rasters and codebooks are drawn.")
-    cube = as_stored(open_rasters(paths, **reading).only())
+    cube = open_stored(open_rasters(paths, **reading).only())
     is_map = len(cube) == 1 and ("class_names" in found or cube.dtype == np.uint8)
     is_map = is_map and len(np.unique(thinned(cube))) <= _MOST_CLASSES
     return (pictures.maps(cube) if is_map else pictures.imagery(cube)).rendered("png")

@@ -275,4 +275,6 @@ def predict(
     if not sources and not isinstance(inputs, RasterList):
         return mapper.map_cube(open_stored(open_mosaic(inputs) if mosaic else inputs), output)
     rasters = inputs if isinstance(inputs, RasterList) else open_rasters(sources)
+    if not getattr(getattr(model, "bands_", None), "series", None):
+        rasters = rasters.date_by_date()
     return mapper.map_mosaic(rasters, output) if mosaic else mapper.map_rasters(rasters, output)

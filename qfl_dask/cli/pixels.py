@@ -161,7 +161,7 @@ def train(
         _print_classes(model, path)
     else:
         _print_amounts(model, path)
-    bands = model.bands_
+    bands = model.bands_.given
     for sentence in left_out_parts(model.left_out_):
         print(with_flags(sentence))
     if dropped := sorted(set(range(bands.layout.count)) - {*bands.used, *model.smooth_bands_}):

@@ -19,7 +19,7 @@ def _listed(text: str | None) -> list[str] | None:
 
 def _integers(text: str | None, flag: str) -> list[int]:
     try:
-        return list(map(int, _listed(text) or ()))
+        return list(map(int, _bands(text) or ()))
     except ValueError:
         raise InputError(f"Write {flag} like 3,8,9, not {text!r}.") from None
 
@@ -66,7 +66,7 @@ class Reading:
     mask: list[str] | None = None
     """A cloud or quality raster, STAC asset or variable. Give it once, or once a scene."""
     mask_values: str | None = None
-    """The mask's values that make a pixel nodata, such as 3,8,9."""
+    """The mask's values that make a pixel nodata, such as 3,8,9 or 50-100."""
     mask_bits: str | None = None
     """The mask's bits, from 0, that make a pixel nodata."""
     mask_band: str | None = None
@@ -78,6 +78,10 @@ class Reading:
     """The area to keep: LEFT BOTTOM RIGHT TOP, in the raster's CRS."""
     rgb: str | None = None
     """The bands that pictures show as red, green and blue, such as 4,3,2; or one, in grey."""
+    dates: str | None = None
+    """Make a time series: a text file with the date of each file, or of each band of the files."""
+    period: Annotated[tuple[str, str] | None, Parameter(show_default=False)] = None
+    """The dates to keep of a time series: FIRST LAST."""
 
     @property
     def options(self) -> dict[str, Any]:

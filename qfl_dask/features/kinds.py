@@ -15,7 +15,13 @@ from qfl_dask.features.cube import Cube, TilePlanes
 from qfl_dask.features.validity import valid_pixels
 from qfl_dask.io.model_store import ModelData
 from qfl_dask.io.rasters.opening import Raster, open_raster
+from qfl_dask.io.rasters.series import require_one_date
 from qfl_dask.kernels import Array
+
+
+def _one_date(raster: Raster) -> xr.DataArray:
+    require_one_date(opened := open_raster(raster), "a kind of feature outside a model")
+    return opened
 
 
 class FeatureKind(ABC):
@@ -91,14 +97,14 @@ class FeatureKind(ABC):
 
     def fit(self, raster: Raster, y: object = None) -> Self:
         """Fit this kind to all the bands of a raster. No labels are needed."""
-        vars(self).update(vars(self.learn(Cube.of(open_raster(raster)))))
+        vars(self).update(vars(self.learn(Cube.of(_one_date(raster)))))
         return self
 
     def transform(self, raster: Raster) -> xr.DataArray:
         """Lazy float32 (feature, y, x), with the features' names, and NaN at nodata."""
         from qfl_dask.features.stack import FeatureStack, plain_band_names
 
-        opened = open_raster(raster)
+        opened = _one_date(raster)
         return FeatureStack([self], plain_band_names(opened)).transform(opened, Cube.of(opened))
 
     def _fields(self) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from qfl_dask.errors import InputError, refuse_for_amounts
 from qfl_dask.io.legends import Legend
 from qfl_dask.io.outputs.maps import Origin
 from qfl_dask.io.outputs.staging import Output
+from qfl_dask.io.rasters.series import CLEAR_DATES
 from qfl_dask.io.stores import ZarrFormat
 from qfl_dask.jobs.blocks import Blocks, Stage
 from qfl_dask.kernels.devices import chosen
@@ -121,11 +122,13 @@ class MapJob:
         else:
             windows = results.window, results.step
             mapped = self.model.classify_windows(cube, *windows, **doubt, **results.pixel_options)
+        counts = {name: mapped[name] for name in [CLEAR_DATES] if name in mapped}
         if results.legend:
             max_novelty = results.pixel_options.get("max_novelty", 1)
             mapped = results.legend.applied(mapped, results.min_confidence, max_novelty)
+        mapped = mapped.assign(counts)
         own = {name: layer(mapped) for name, layer in self.own_layers.items()}
-        return mapped.assign(own)[list(self.layers)]
+        return mapped.assign(own)[[*self.layers, *counts]]
 
     def write(self, mapped: xr.Dataset, output: Output, origin: Origin) -> float | None:
         """Finish and write what `classify` gave. Returns the share that is unclassified, if any."""
@@ -139,6 +142,8 @@ class MapJob:
                 f"{output.path} is for polygons, which have no place for the {self.layers[1]}. "
                 "Write a .tif or .zarr."
             )
+        if is_polygons:
+            mapped = mapped[["map"]]
         if self.results.min_pixels or is_polygons:
             mapped = _stored(mapped)
         if self.results.min_pixels:

@@ -23,6 +23,7 @@ from qfl_dask.io.rasters.lazy_files import chunk_shape
 from qfl_dask.io.rasters.opening import Raster, open_raster, open_stored
 from qfl_dask.io.rasters.raster_lists import RasterList, open_rasters
 from qfl_dask.io.rasters.reshaping import take_bands
+from qfl_dask.io.rasters.series import require_one_date, series_of
 from qfl_dask.io.rasters.stacking import require_pixels_within_limit
 from qfl_dask.io.rasters.values import as_floats, can_hold, nodata_of
 from qfl_dask.jobs.blocks import Blocks
@@ -164,6 +165,10 @@ def open_mosaic(tiles: "Raster | Sequence[Raster] | RasterList") -> xr.DataArray
     )
     if not cubes:
         raise InputError("Name at least one raster.")
+    if len(cubes) == 1 and series_of(cubes[0]):  # whose scenes are joined already
+        return open_raster(cubes[0], bounds=bounds)
+    for cube in cubes:
+        require_one_date(cube, "a mosaic of several")
     name = cubes[0].encoding["source"] + " and the other tiles" * (len(cubes) > 1)
     grid, places = _layout(cubes, name)
     kinds = {(cube.dtype, str(nodata_of(cube))) for cube in cubes}

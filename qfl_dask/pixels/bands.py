@@ -1,16 +1,22 @@
 """The bands that a model was trained on, and where a new cube has them."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import xarray as xr
 
 from qfl_dask.errors import InputError, few, require_integer
-from qfl_dask.features.cube import Cube
+from qfl_dask.features.cube import Cube, coords_of
+from qfl_dask.features.temporal import TemporalComponents
 from qfl_dask.io.band_layouts import MAX_BANDS, BandLayout
 from qfl_dask.io.pixel_sizes import PixelSize
 from qfl_dask.io.rasters.opening import UNNAMED
+from qfl_dask.io.rasters.reshaping import take_bands
+from qfl_dask.io.rasters.series import Series, series_of
+from qfl_dask.io.rasters.sources import named
 from qfl_dask.io.rasters.spectra import (
     BAND_FILES,
     CHOSEN_BANDS,
@@ -20,6 +26,7 @@ from qfl_dask.io.rasters.spectra import (
     PRODUCT_SCALE,
     RAW_SENTINEL,
 )
+from qfl_dask.io.rasters.stacking import join_bands
 from qfl_dask.io.rasters.values import as_floats, nodata_of, stored_dtype, with_nodata
 from qfl_dask.jobs.inputs import in_tiles
 from qfl_dask.kernels import Array
@@ -60,6 +67,82 @@ def require_same_offset(reading: dict[str, Any], cube: xr.DataArray) -> None:
         )
 
 
+def common_bands(cubes: Sequence[xr.DataArray]) -> list[Array]:
+    """For each raster, the indices of those of the first one's bands that none flags as bad."""
+    layout, wanted = BandLayout.of(cubes[0]), np.flatnonzero(good_bands(cubes[0])).tolist()
+    owner = f"{cubes[0].encoding['source']} has"
+    indices = [
+        layout.indices_in(BandLayout.of(x), wanted, x.encoding["source"], owner) for x in cubes
+    ]
+    good = np.all([good_bands(cube)[at] for cube, at in zip(cubes, indices, strict=True)], axis=0)
+    if not good.any():
+        raise InputError(f"Every band of {cubes[0].encoding['source']} is flagged as bad.")
+    return [at[good] for at in indices]
+
+
+def require_read_alike(rasters: Sequence[xr.DataArray]) -> None:
+    for raster in rasters:
+        require_same_offset(reading_of(rasters[0]), raster)
+        if not BandLayout.of(rasters[0]).identifies(BandLayout.of(raster)):
+            require_same_order(reading_of(rasters[0]), raster)
+
+
+@dataclass(frozen=True)
+class SeriesInput:
+    """How a model reads a time series: the bands of each date, and the features made of them."""
+
+    bands: "Bands"
+    components: TemporalComponents
+
+    def planes(self, raster: xr.DataArray) -> da.Array:
+        """Lazy (plane, y, x) for a series: its features, and then the number of clear dates."""
+        if (series := series_of(raster)) is None:
+            raise InputError(
+                f"The model was trained on a time series, and {raster.encoding['source']} is a "
+                "raster of one date. Give a series: an array with a dimension of dates, a manifest "
+                "with a column date, or files with `dates`."
+            )
+        days = self.components.calendar.days_of(series.dates, series.source)
+        scenes = [self.bands.read_alike(cube) for cube in series.cubes]
+        first = Cube.of(scenes[0], self.bands.indices_in(scenes[0]))
+        return self.components.planes([replace(first, data=x.data) for x in scenes], days)
+
+    def features(self, raster: xr.DataArray, planes: da.Array | None = None) -> xr.DataArray:
+        """A series as a raster whose bands are its features, from any `planes` made already."""
+        planes, names = self.planes(raster) if planes is None else planes, self.components.names
+        coords = coords_of(raster) | {"band_name": ("band", np.array(names, object))}
+        data = take_bands(planes, range(len(names)))
+        features = xr.DataArray(data, coords, raster.dims, attrs={"nodata": np.nan})
+        features.encoding["source"] = raster.encoding["source"]
+        return features
+
+    def summary(self) -> dict[str, Any]:
+        calendar = self.components.calendar
+        return {
+            "season": calendar.period(calendar.year),
+            "calendar_steps": len(calendar.steps),
+            "enough_clear_dates": self.components.enough_dates,
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        return {"bands": self.bands.to_json()} | self.components.to_json()
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "SeriesInput":
+        bands = Bands.from_json(fields["bands"])
+        return cls(bands, TemporalComponents.from_json(fields, len(bands.used)))
+
+
+def _dates_as_bands(series: Series, n_bands: int) -> xr.DataArray:
+    """A series for a model that knows no dates, but may have had one band's dates as bands."""
+    if len(series.like) > 1 or len(series.dates) != n_bands:
+        raise InputError(
+            f"{series.source} is a time series of {len(series.dates)} dates, and the model was "
+            "trained on a raster of one. Train it on a series, or choose a date with `period`."
+        )
+    return named(join_bands(series.cubes, None), series.source)
+
+
 @dataclass(frozen=True)
 class Bands:
     """What a model records of its training rasters, to find and check its bands in others."""
@@ -69,6 +152,22 @@ class Bands:
     values: ValueRange
     reading: dict[str, Any]  # what the attributes of the training cube say of how it was read
     pixel_size: PixelSize | None = None
+    series: SeriesInput | None = None  # then the other fields are of its features
+
+    @property
+    def given(self) -> "Bands":
+        """The bands as the user knows them: of the raster, or of each date of a series."""
+        return self.series.bands if self.series else self
+
+    def summary(self) -> dict[str, Any]:
+        """What `qfl info` says of them."""
+        return {
+            "bands": self.given.layout.count,
+            "bands_used": len(self.given.used),
+            **({"pixel_size": str(self.pixel_size)} if self.pixel_size else {}),
+            "values": asdict(self.given.values),
+            **(self.series.summary() if self.series else {}),
+        }
 
     @property
     def names(self) -> list[str]:
@@ -79,6 +178,8 @@ class Bands:
     @property
     def how_read(self) -> str:
         """For messages: a space and a sentence on the scale that training was given, if any."""
+        if self.series:
+            return f" Those bands are the series' temporal features.{self.given.how_read}"
         scale, offset, *_ = self.reading.get(GIVEN_SCALE, (1, 0))
         sentence = f" The model was trained with `scale={scale:g}` and `offset={offset:g}`."
         return "" if (scale, offset) == (1, 0) else sentence
@@ -88,6 +189,7 @@ class Bands:
         return (
             asdict(self.layout)
             | size
+            | ({"series": self.series.to_json()} if self.series else {})
             | {
                 "used": self.used,
                 "values": asdict(self.values),
@@ -111,11 +213,16 @@ class Bands:
             scale, offset, dtype, era = reading[GIVEN_SCALE]
             reading[GIVEN_SCALE] = [float(scale), float(offset), np.dtype(dtype).name, str(era)]
         size = PixelSize.from_json(fields.get("pixel_size"))
-        return cls(layout, fields["used"], ValueRange(**fields["values"]), reading, size)
+        series = SeriesInput.from_json(fields["series"]) if "series" in fields else None
+        return cls(layout, fields["used"], ValueRange(**fields["values"]), reading, size, series)
 
     def read_alike(self, cube: xr.DataArray) -> xr.DataArray:
         """The cube with the fill value, scale and offset that training was given, if it lacks its
-        own. Other omissions are refused."""
+        own. Other omissions are refused. A time series comes as its features."""
+        if self.series:
+            return self.series.features(cube)
+        if series := series_of(cube):
+            cube = _dates_as_bands(series, self.layout.count)
         source, ours, theirs = cube.encoding["source"], self.reading, BandLayout.of(cube)
         require_same_offset(ours, cube)
         count, *chosen = ours.get(CHOSEN_BANDS) or [0]
@@ -157,7 +264,7 @@ class Bands:
             )
         return as_floats(cube, scale, offset)
 
-    def _indices_in(self, cube: xr.DataArray) -> Array:
+    def indices_in(self, cube: xr.DataArray) -> Array:
         source = cube.encoding["source"]
         indices = self.layout.indices_in(BandLayout.of(cube), self.used, source)
         if len(bad := indices[~good_bands(cube)[indices]]):
@@ -169,7 +276,7 @@ class Bands:
 
     def in_order(self, raster: xr.DataArray) -> Cube:
         """The bands that the model needs, in its order, of a raster that has been read alike."""
-        return replace(Cube.of(raster, self._indices_in(raster)), data=in_tiles(raster.data))
+        return replace(Cube.of(raster, self.indices_in(raster)), data=in_tiles(raster.data))
 
     def cube_of(self, raster: xr.DataArray) -> Cube:
         """The bands of a new raster that the model needs, in the raster's own pixels."""

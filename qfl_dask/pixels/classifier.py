@@ -220,7 +220,8 @@ class PixelClassifier(PixelModel):
         if min_confidence is not None:
             self.require_probabilities()
         scores = self._scores(raster := open_stored(cube), max_novelty, match_radiometry)
-        result = self.target_.layers(scores, coords_of(raster), max_novelty, min_confidence)
+        result = self.target_.layers(scores.planes, coords_of(raster), max_novelty, min_confidence)
+        result = result.assign(scores.layers)
         if hasattr(self.ensemble_, "predict_proba"):
             return result
         return result.drop_vars(["confidence", "probability", "class"])

@@ -16,6 +16,7 @@ from qfl_dask.io.rasters.array_files import Wanted
 from qfl_dask.io.rasters.grids import Grid, transformer
 from qfl_dask.io.rasters.opening import open_planes
 from qfl_dask.io.rasters.regridding import regrid
+from qfl_dask.io.rasters.series import series_of
 from qfl_dask.io.rasters.values import as_floats
 from qfl_dask.jobs.inputs import in_memory_if_small
 from qfl_dask.kernels import Array
@@ -24,12 +25,12 @@ from qfl_dask.kernels.value_range import ValueRange
 from qfl_dask.locations import is_path
 from qfl_dask.pixels.bands import (
     Bands,
-    good_bands,
+    common_bands,
     reading_of,
-    require_same_offset,
-    require_same_order,
+    require_read_alike,
 )
 from qfl_dask.pixels.label_sample import LEAST_A_CLASS, LabelSampler, Pixels
+from qfl_dask.pixels.series import learn_series_input
 
 _UNIT_SIDE, _FIELD_SIZE = 20, 150  # pixels
 _MANY_FIELDS, _MAP_COVERAGE = 12, 0.15  # labels with gaps between their fields are still a map
@@ -123,19 +124,6 @@ class TrainingSet:
         return self.names.get(number, str(number))
 
 
-def _common_bands(cubes: Sequence[xr.DataArray]) -> list[Array]:
-    """For each raster, the indices of those of the first one's bands that none flags as bad."""
-    layout, wanted = BandLayout.of(cubes[0]), np.flatnonzero(good_bands(cubes[0])).tolist()
-    owner = f"{cubes[0].encoding['source']} has"
-    indices = [
-        layout.indices_in(BandLayout.of(x), wanted, x.encoding["source"], owner) for x in cubes
-    ]
-    good = np.all([good_bands(cube)[at] for cube, at in zip(cubes, indices, strict=True)], axis=0)
-    if not good.any():
-        raise InputError(f"Every band of {cubes[0].encoding['source']} is flagged as bad.")
-    return [at[good] for at in indices]
-
-
 def _in_frame(y: Array, x: Array, grid: Grid | None, frame: Grid | None) -> Array:
     """Pixels of one grid as (row, column) of another. Rasters with no CRS lie over each other."""
     if not (grid and grid.crs and frame) or grid is frame:
@@ -144,13 +132,6 @@ def _in_frame(y: Array, x: Array, grid: Grid | None, frame: Grid | None) -> Arra
     ground = to_frame.transform(*grid.centres(y, x))
     x, y = np.nan_to_num(~frame.transform @ ground, posinf=0, neginf=0)
     return np.asarray(np.floor(np.column_stack([y, x])), np.int64)
-
-
-def _require_read_alike(rasters: Sequence[xr.DataArray]) -> None:
-    for raster in rasters:
-        require_same_offset(reading_of(rasters[0]), raster)
-        if not BandLayout.of(rasters[0]).identifies(BandLayout.of(raster)):
-            require_same_order(reading_of(rasters[0]), raster)
 
 
 def _value_range(cubes: Sequence[Cube], spectra: Sequence[Array]) -> ValueRange:
@@ -228,9 +209,11 @@ def read_training_set(
     `in_proportion`. Pixels of weight 0 are dropped too.
     """
     sampler = LabelSampler([layer for _, layer in examples], seed, least, in_proportion)
-    rasters = in_memory_if_small([raster for raster, _ in examples])
-    _require_read_alike(rasters)
-    cubes = list(map(Cube.of, rasters, _common_bands(rasters)))
+    given = [raster for raster, _ in examples]
+    series = learn_series_input(given, sampler.draw()[0]) if any(map(series_of, given)) else None
+    rasters = in_memory_if_small([series.features(x) for x in given] if series else given)
+    require_read_alike(rasters)
+    cubes = list(map(Cube.of, rasters, common_bands(rasters)))
     weight_cubes = None if sample_weight is None else _weight_cubes(sample_weight, rasters)
     while True:
         drawn, left_out = sampler.draw()
@@ -268,6 +251,8 @@ def read_training_set(
     bands = Bands(
         BandLayout.of(rasters[0]), cubes[0].bands.tolist(), values, reading_of(rasters[0])
     )
+    if series:
+        rasters, bands = given, replace(bands, series=series)
     has_polygons = any(layer.attrs.get("has_polygons") for _, layer in examples)
     causes = dict(+left_out)
     return TrainingSet(rasters, cubes, pixels, bands, names, causes, has_polygons, colours=colours)

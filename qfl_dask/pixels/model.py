@@ -3,9 +3,9 @@
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import dask.array as da
 import numpy as np
@@ -27,6 +27,8 @@ from qfl_dask.io.outputs.models import write_once
 from qfl_dask.io.outputs.receipts import facts_of
 from qfl_dask.io.outputs.staging import Output
 from qfl_dask.io.rasters.opening import Raster, open_stored
+from qfl_dask.io.rasters.reshaping import chunked_like, only_band
+from qfl_dask.io.rasters.series import CLEAR_DATES
 from qfl_dask.io.rasters.values import as_floats
 from qfl_dask.io.stores import reading
 from qfl_dask.kernels import Array
@@ -43,6 +45,13 @@ from qfl_dask.pixels.table import FeatureTable, is_ours
 from qfl_dask.pixels.targets import Target
 
 _WHOLE_SCENE = 16_384  # pixels around a crop
+
+
+class Scores(NamedTuple):
+    """What a model makes of a raster, lazily."""
+
+    planes: da.Array  # float32 (plane, y, x), NaN at nodata: the estimator's scores, then novelty
+    layers: dict[str, xr.Variable]  # for a time series, the number of clear dates
 
 
 class PixelModel(Composite):
@@ -164,8 +173,7 @@ class PixelModel(Composite):
         own = self.transform, self.examples, self.fingerprint
         return exports.write_features(*own, cube, labels, output)
 
-    def _scores(self, raster: xr.DataArray, max_novelty: float, match_radiometry: bool) -> da.Array:
-        """Lazy float32 (plane, y, x) with NaN at nodata: the estimator's scores, then novelty."""
+    def _scores(self, raster: xr.DataArray, max_novelty: float, match_radiometry: bool) -> Scores:
         check_is_fitted(self)
         if max_novelty != np.inf:
             require_positive("max_novelty", max_novelty)
@@ -178,7 +186,13 @@ class PixelModel(Composite):
         check = check_stage(tiled, self._scene_test(tiled, max_novelty), self.fingerprint)
         voter = voter_for(self.ensemble_, self.stack_, self.target_)
         mapper = TileMapper(voter, self.stack_, self.novelty_, self.target_.n_scores)
-        return view.on_raster(map_cube(tiled, check, mapper, self.fingerprint))
+        planes = view.on_raster(map_cube(tiled, check, mapper, self.fingerprint))
+        if self.bands_.series is None or view.clear_dates is None:
+            return Scores(planes, {})
+        counts, components = chunked_like(view.clear_dates, planes), self.bands_.series.components
+        support = counts.map_blocks(components.support, meta=counts._meta)
+        layer = xr.Variable(("y", "x"), only_band(counts).astype(np.uint16))
+        return Scores(self.target_.doubted(planes, support), {CLEAR_DATES: layer})
 
     def _scene_test(self, cube: Cube, max_novelty: float) -> Callable[[Array], None] | None:
         """What refuses a sample of the cube's spectra, if they are not what the model knows."""
@@ -219,10 +233,7 @@ class PixelModel(Composite):
             return {}
         fitted = self.ensemble_
         about = {
-            "bands": self.bands_.layout.count,
-            "bands_used": len(self.bands_.used),
-            **({"pixel_size": str(self.bands_.pixel_size)} if self.bands_.pixel_size else {}),
-            "values": asdict(self.bands_.values),
+            **self.bands_.summary(),
             **self.target_.summary(),
             "kinds": [type(kind).__name__ for kind in self.kinds_],
         }

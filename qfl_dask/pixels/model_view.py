@@ -18,6 +18,7 @@ from qfl_dask.io.rasters.opening import with_margin
 from qfl_dask.io.rasters.regridding import regrid
 from qfl_dask.io.rasters.reshaping import crop
 from qfl_dask.io.resampling import MOST_PIXEL_ZOOM, at_pixel_size, pixel_size_of
+from qfl_dask.jobs.inputs import in_tiles
 from qfl_dask.jobs.tiling import Span, Tile
 from qfl_dask.jobs.windows import Windows
 from qfl_dask.kernels import Array
@@ -50,6 +51,7 @@ class ModelView:
     given: Cube  # the same ground in the raster's own pixels
     spans: Sequence[Span] | None  # the raster's rows and columns in `given`, if it is a crop
     grids: tuple[Grid, Grid] | None  # of `cube` and of `given`, if they differ
+    clear_dates: da.Array | None = None  # of a series: float32 (1, y, x) on the raster's own grid
 
     @classmethod
     def of(cls, bands: Bands, raster: xr.DataArray, reach: int) -> Self:
@@ -58,12 +60,20 @@ class ModelView:
         if size and bands.pixel_size and (zoom := size.zoom_to(bands.pixel_size)):
             reach = int(np.ceil((reach + 1) / min(zoom)))
         wide, spans = with_margin(raster, reach)
-        wide = bands.read_alike(wide)
+        counts = None
+        if bands.series:
+            planes = in_tiles(bands.series.planes(wide))
+            wide, n_planes = bands.series.features(wide, planes), len(planes)
+            counts = crop(
+                planes, (n_planes - 1, n_planes), *(spans or [(0, n) for n in wide.shape[1:]])
+            )
+        else:
+            wide = bands.read_alike(wide)
         given = bands.in_order(wide)
         resampled = at_pixel_size(wide, bands.pixel_size, MOST_PIXEL_ZOOM, _TRAIN_COARSER)
         if resampled is not wide and (ours := Grid.of(resampled)) and (theirs := Grid.of(wide)):
-            return cls(resampled, bands.in_order(resampled), given, spans, (ours, theirs))
-        return cls(wide, given, given, spans, None)
+            return cls(resampled, bands.in_order(resampled), given, spans, (ours, theirs), counts)
+        return cls(wide, given, given, spans, None, counts)
 
     def pixels_at(self, rows: Array, columns: Array) -> tuple[Array, Array]:
         """The rows and columns of `cube` that hold the centres of these pixels of the raster."""

@@ -136,7 +136,9 @@ class PixelRegressor(PixelModel):
         match_radiometry : as for `PixelClassifier.classify`.
         """
         scores = self._scores(raster := open_stored(cube), max_novelty, match_radiometry)
-        return self.target_.layers(scores, coords_of(raster), max_novelty)
+        return self.target_.layers(scores.planes, coords_of(raster), max_novelty).assign(
+            scores.layers
+        )
 
     def predict(self, cube: Raster) -> xr.DataArray:
         """The lazy map: (y, x), or (quantity, y, x) for several amounts."""

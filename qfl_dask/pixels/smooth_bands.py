@@ -34,6 +34,8 @@ def _random_fields(positions: Array, roughness: float) -> Array:
 
 def without_idle_smooth_bands(training: TrainingSet) -> TrainingSet:
     """Drop each smooth band that parts the regions' classes no better than random surfaces do."""
+    if training.bands.series:  # each of its features mixes all the bands
+        return training
     sample, pixels = training.scene.sample, training.pixels
     variances = sample.moments.covariance.diagonal()
     varies = np.ptp(sample.values, axis=0) > 0

@@ -18,6 +18,12 @@ from qfl_dask.kernels.amounts import COVERAGE, Bounds
 _USUAL = "mean", "least", "most"
 
 
+def _evened(scores: Array, support: Array, n_classes: int) -> Array:
+    scores = scores.copy()
+    scores[:n_classes] = scores[:n_classes] * support + (1 - support) / n_classes
+    return scores
+
+
 @dataclass(frozen=True, eq=False)
 class Classes:
     """One class for each pixel. Its scores are the probability of each class."""
@@ -29,6 +35,11 @@ class Classes:
     @property
     def n_scores(self) -> int:
         return len(self.numbers)
+
+    def doubted(self, scores: da.Array, support: da.Array) -> da.Array:
+        """The scores with probabilities nearer to equal where `support`, (1, y, x), is under 1."""
+        evened: da.Array = da.map_blocks(_evened, scores, support, self.n_scores, meta=scores._meta)
+        return evened
 
     def layers(
         self,
@@ -104,6 +115,20 @@ class Amounts:
     @property
     def n_scores(self) -> int:
         return len(self.layer_names) * len(self.names)
+
+    def _widened(self, scores: Array, support: Array) -> Array:
+        count, scores = len(self.names), scores.copy()
+        for ends in scores[count : 2 * count], scores[2 * count : 3 * count]:
+            wider = ends + (ends - scores[:count]) * (1 / support.clip(1e-3) - 1)
+            ends[:] = wider.clip(self.bounds.low[:, None, None], self.bounds.high[:, None, None])
+        return scores
+
+    def doubted(self, scores: da.Array, support: da.Array) -> da.Array:
+        """The scores with wider intervals where `support`, (1, y, x), is under 1."""
+        if not self.has_intervals:
+            return scores
+        widened: da.Array = da.map_blocks(self._widened, scores, support, meta=scores._meta)
+        return widened
 
     def layers(self, scores: da.Array, coords: Mapping[Any, Any], max_novelty: float) -> xr.Dataset:
         """`map`, any `lower` and `upper`, and `novelty`. Several amounts lie along `quantity`."""

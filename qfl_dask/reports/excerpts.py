@@ -4,6 +4,7 @@ import numpy as np
 import xarray as xr
 
 from qfl_dask.io.labels.layers import UNLABELLED
+from qfl_dask.io.rasters.series import series_of
 from qfl_dask.kernels import Array
 from qfl_dask.pixels.labelled import TrainingSet
 from qfl_dask.reports.views import MOST_PIXELS_A_SIDE, colour_view
@@ -30,6 +31,8 @@ def most_labelled(labelled: TrainingSet) -> tuple[xr.DataArray, xr.DataArray, st
     centre = positions[cell == counts.argmax()].mean(axis=0).astype(int)
     top, left = corner = np.minimum(centre - side // 2, np.subtract(cube.shape[1:], side)).clip(0)
     part = cube[:, top : top + side, left : left + side]
+    if series := series_of(cube):
+        part = series.cropped([(top, top + part.shape[1]), (left, left + part.shape[2])]).composite
     inside = ((positions >= corner) & (positions < corner + side)).all(axis=1)
 
     truth = np.full(part.shape[1:], UNLABELLED)

@@ -20,6 +20,7 @@ from qfl_dask.io.classes import map_of
 from qfl_dask.io.images.imaging import MOST_ZOOM, TRAIN_COARSER, Imaging
 from qfl_dask.io.images.opening import as_collection
 from qfl_dask.io.rasters.grids import Grid
+from qfl_dask.io.rasters.series import require_one_date
 from qfl_dask.io.rasters.values import nodata_of, with_nan_for
 from qfl_dask.io.resampling import at_pixel_size
 from qfl_dask.jobs.blocks import Blocks, Constant, Needs, Stage
@@ -216,6 +217,7 @@ def map_windows(
     """A cell for each whole window, centred on it, and `step` of the model's pixels wide."""
     require_takes_images(encoder)
     classes, source = tagger.head.classes, cube.encoding["source"]
+    require_one_date(cube, "a scene model")
     require_integer("window", window, encoder.least_size, MAX_WINDOW)
     require_integer("step", step, 1, MAX_WINDOW)
     if (indices := encoder.imaging.band_indices(Imaging(BandLayout.of(cube)), source)) is None:

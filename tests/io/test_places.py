@@ -146,13 +146,13 @@ def test_an_array_in_memory_may_have_its_bands_first_or_last(shape, bands):
     assert len(qfl.open_raster(np.broadcast_to(1, shape))) == bands
 
 
-def test_the_dates_of_a_netcdf_are_bands_or_the_way_on_is_named(tmp_path):
+def test_the_undated_steps_of_a_netcdf_are_bands_or_the_way_on_is_named(tmp_path):
     series = xr.DataArray([PLANES, PLANES + 1], {"band": list("abcd")}, ("time", "band", "y", "x"))
     series.to_dataset("band").to_netcdf(tmp_path / "a.nc")
     cube = qfl.open_raster(tmp_path / "a.nc")
     assert cube.band_name.values.tolist()[:3] == ["a_1", "a_2", "b_1"]
     np.testing.assert_array_equal(cube[1::2], PLANES + 1)
     series.to_netcdf(tmp_path / "b.nc")
-    with pytest.raises(qfl.InputError, match=r"\.isel\(time=0\)"):
+    with pytest.raises(qfl.InputError, match="no dates along its dimension time"):
         qfl.open_raster(tmp_path / "b.nc")
     np.testing.assert_array_equal(qfl.open_raster(series.isel(time=0)), PLANES)

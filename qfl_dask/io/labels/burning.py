@@ -20,6 +20,7 @@ from qfl_dask.io.labels.amount_values import averaged_by_pixel
 from qfl_dask.io.labels.layers import (
     DISPUTED,
     NO_SHAPE,
+    OFF_THE_RASTER,
     QUANTITIES,
     REACHED,
     UNLABELLED,
@@ -27,9 +28,11 @@ from qfl_dask.io.labels.layers import (
     Use,
     pixelwise,
 )
+from qfl_dask.io.labels.periods import OUT_OF_PERIOD
 from qfl_dask.io.labels.placing import holds_a_centre, in_crs, pixel_centres, shapes_near
 from qfl_dask.io.labels.shapes import Shapes
 from qfl_dask.io.rasters.grids import Grid
+from qfl_dask.io.rasters.series import series_of
 from qfl_dask.jobs.blocks import Blocks
 from qfl_dask.jobs.tiling import TILE_SIZE, Tile, Tiling
 from qfl_dask.jobs.windows import block_edges
@@ -182,6 +185,16 @@ class ShapeLabels:
         """The layer of these labels on a cube's grid. It is `Elsewhere` if none is on it."""
         shapes, grid = self.shapes, self._grid_for(cube)
         near, pixels = self._near(grid)
+        attrs, elsewhere = self.attrs, OFF_THE_RASTER
+        if shapes.periods and (series := series_of(cube)):
+            if not (holds := shapes.periods.hold_for(series.dates)).any():
+                raise Elsewhere(
+                    f"No label in {self.name} holds for the dates of {series.source}, from "
+                    f"{series.dates[0]} to {series.dates[-1]}. Check their periods."
+                )
+            near, pixels, elsewhere = near[holds[near]], pixels[holds[near]], OUT_OF_PERIOD
+            if "classes" in attrs:
+                attrs = attrs | {"classes": np.unique(shapes.classes[holds]).tolist()}
         pixels, is_used, is_crowded = _as_burnt(pixels, shapes.classes[near], grid)
         if not is_used.any() and not self.is_blank:
             raise self._elsewhere(cube, grid)
@@ -192,8 +205,8 @@ class ShapeLabels:
         layer = _burnt(pixels, used + 1, classes, grid.height, grid.width)
         n_usable = int(shapes.features[-1]) + 1 if len(shapes.features) else 0
         features = shapes.features[used], shapes.features[near[is_crowded]]
-        use = Use("feature(s)", shapes.unusable, n_usable, *features)
-        layer.attrs = self.attrs | {"features_left_out": Use.left_out([use])}
+        use = Use("feature(s)", shapes.unusable, n_usable, *features, elsewhere)
+        layer.attrs = attrs | {"features_left_out": Use.left_out([use])}
         if not self.attrs["has_polygons"]:  # then each point is listed, as two may share a pixel
             x, y = np.floor(shapely.get_coordinates(pixels)).astype(np.int64).T
             layer.attrs["points"] = np.column_stack([y, x, shapes.classes[used]])

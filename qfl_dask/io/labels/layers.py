@@ -25,6 +25,7 @@ PIXEL_CAUSES = {
     ZERO: ZEROS,
     PARTLY: "pixel(s) that the classes cover only in part",
 }
+OFF_THE_RASTER = "off the raster"
 CROWDED = "smaller than a pixel, in a pixel whose centre another class holds"
 
 USES, REACHED = "uses", "blocks_reached"  # in the encoding
@@ -65,6 +66,7 @@ class Use(NamedTuple):
     n_usable: int
     used: Array  # indices among the usable ones
     crowded: Array  # those that are on the raster, but CROWDED
+    elsewhere: str = OFF_THE_RASTER  # the cause for which the rest are not used
 
     @staticmethod
     def left_out(uses: Sequence["Use"]) -> dict[str, int]:
@@ -72,7 +74,7 @@ class Use(NamedTuple):
         used = np.unique(np.concatenate([use.used for use in uses]))
         crowded = np.setdiff1d(np.concatenate([use.crowded for use in uses]), used)
         elsewhere = uses[0].n_usable - len(used) - len(crowded)
-        return uses[0].unusable | {"off the raster": elsewhere, CROWDED: len(crowded)}
+        return uses[0].unusable | {uses[0].elsewhere: elsewhere, CROWDED: len(crowded)}
 
 
 def features_left_out(layers: Sequence[xr.DataArray]) -> Counter[str]:

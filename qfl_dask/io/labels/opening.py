@@ -14,9 +14,11 @@ from qfl_dask.errors import Elsewhere, InputError
 from qfl_dask.inputs import guards_inputs
 from qfl_dask.io.labels.adding import Piece, added
 from qfl_dask.io.labels.amount_layers import amounts_of, paired_amounts
+from qfl_dask.io.labels.burning import ShapeLabels
 from qfl_dask.io.labels.class_rasters import RasterLabels
 from qfl_dask.io.labels.layers import UNLABELLED
 from qfl_dask.io.labels.numbering import in_one_legend
+from qfl_dask.io.labels.periods import seasons_of
 from qfl_dask.io.labels.shapes import LabelOptions
 from qfl_dask.io.labels.sources import Source, open_source
 from qfl_dask.io.rasters.grids import Grid
@@ -56,7 +58,9 @@ def _finished(layer: xr.DataArray, cube: xr.DataArray | None) -> xr.DataArray:
     return placed.assign_attrs(nodata=UNLABELLED)
 
 
-def _paired(cubes: Sequence[xr.DataArray], labels: Sequence[Any], **reading: Any) -> list[Example]:
+def _paired(
+    cubes: Sequence[xr.DataArray], labels: Sequence[Any], by_season: bool = True, **reading: Any
+) -> list[Example]:
     """The cubes that labels reach, each with the sum of its own. Every source must reach one."""
     groups = list(map(_by_key, labels))
     legend = cubes[0].attrs.get("class_names", {}).values()
@@ -70,7 +74,14 @@ def _paired(cubes: Sequence[xr.DataArray], labels: Sequence[Any], **reading: Any
         raise InputError(f"{name} has no feature with both a geometry and {what}.")
     misses: dict[object, Elsewhere | None] = {}
     examples = []
-    for cube, group in zip(cubes, groups, strict=True):
+    shapes = {key: x.shapes for key, x in sources.items() if isinstance(x, ShapeLabels)}
+    periods = {key: x.periods for key, x in shapes.items() if x.periods and by_season}
+    pairs = [
+        (season, group)
+        for cube, group in zip(cubes, groups, strict=True)
+        for season in seasons_of(cube, [periods[key] for key in group if key in periods])
+    ]
+    for cube, group in pairs:
         pieces = []
         for key in group:
             try:
@@ -114,7 +125,7 @@ def open_labels(
     reading: dict[str, Any] = {"field": field, "layer": layer, "crs": _as_crs(crs)}
     reading |= {"variable": variable, "unlabelled": unlabelled}
     if like is not None:
-        return _paired([open_stored(like)], [source], **reading)[0][1]
+        return _paired([open_stored(like)], [source], False, **reading)[0][1]
     first, *others = _by_key(source).values()
     opened: Source = open_source(first, LabelOptions(**reading))
     if others or not isinstance(opened, RasterLabels):

@@ -15,6 +15,7 @@ from qfl_dask.io.labels.amount_values import WantedAmount, feature_amounts
 from qfl_dask.io.labels.class_fields import feature_classes
 from qfl_dask.io.labels.coordinates import HEADINGS, Located, locate_rows
 from qfl_dask.io.labels.layers import UNLABELLED, ClassList
+from qfl_dask.io.labels.periods import Periods
 from qfl_dask.io.tables import field_among, find_column, is_table, read_table
 from qfl_dask.io.vector_files import FOLDER, read_layer
 from qfl_dask.kernels import Array
@@ -49,6 +50,7 @@ class Shapes:
     units: str  # as in `Located`
     unusable: dict[str, int]  # the other features, by cause
     quantities: list[str]  # if there are any, `classes` holds the encoded amounts of one
+    periods: Periods | None = None
 
 
 def _name_of_frame(frame: pd.DataFrame) -> str:
@@ -127,14 +129,17 @@ def read_shapes(
     if title := find_column(columns, ["sample"]):
         samples = columns[title].fillna("").astype(str).to_numpy(object)[usable][features]
     placing = crs or located.crs, located.units
+    rows = np.flatnonzero(usable)[features]
+    periods = Periods.of(columns, rows, name)
     return Shapes(
         name,
         parts,
         features,
-        classes[usable][features],
+        classes[rows],
         samples,
         listed,
         *placing,
         unusable,
         quantities,
+        periods,
     )

@@ -21,6 +21,7 @@ from qfl_dask.io.rasters.conventions import with_usual_names
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.opening import identity_of
 from qfl_dask.io.rasters.reshaping import rechunk
+from qfl_dask.io.rasters.series import require_one_date
 from qfl_dask.io.rasters.spectra import GIVEN_SCALE
 from qfl_dask.io.rasters.values import STORED_NODATA, nodata_of, stored_dtype, with_marker
 from qfl_dask.io.stores import (
@@ -248,6 +249,7 @@ def write_map_from(
 
 
 def ingest_raster(cube: xr.DataArray, output: Output, origin: Origin) -> None:
+    require_one_date(cube, "a store of qfl's")
     with writing(output, origin.plan("cube")) as job:
         tiled = cube.copy(deep=False, data=rechunk(in_tiles(cube.data), (-1, TILE_SIZE, TILE_SIZE)))
         _write_store(job, "cube", {"cube": tiled}, 3, "Ingesting")

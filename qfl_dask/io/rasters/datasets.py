@@ -1,5 +1,6 @@
 """Arrays with named dimensions: NetCDF, other people's zarr stores, and xarray's own objects."""
 
+import math
 import re
 import threading
 from collections.abc import Callable, Iterator
@@ -12,14 +13,16 @@ import xarray as xr
 import zarr
 
 from qfl_dask.errors import InputError, few
-from qfl_dask.io.rasters.array_files import Stored, Wanted, with_reader
+from qfl_dask.io.rasters.array_files import DIMS, Stored, Wanted, with_reader
 from qfl_dask.io.rasters.conventions import axis_names, is_degrees, long_dims, with_usual_names
-from qfl_dask.io.rasters.lazy_files import READER, Reader
+from qfl_dask.io.rasters.lazy_files import READER, Reader, chunk_shape, lazy_array
 from qfl_dask.io.rasters.spectra import GOOD_BAND_NAMES, WAVELENGTH_NAMES
 from qfl_dask.io.rasters.stacking import join_bands
+from qfl_dask.io.rasters.time_axes import IsSeries, has_time, time_dim
 from qfl_dask.io.rasters.values import with_cf_nodata
 from qfl_dask.io.stores import read_chunk, reading
 from qfl_dask.kernels import Array
+from qfl_dask.kernels.tables import round_up
 from qfl_dask.locations import Location, absolute, file_stamp, local_copy, stamp, zarr_store
 from qfl_dask.signatures import is_web
 
@@ -27,6 +30,7 @@ _NO_BAND = re.compile("scl|qa.*|.*(mask|quality|flags?)|labels?|class(es)?", re.
 _DECODING: dict[str, Any] = {"decode_coords": "all", "decode_times": False, "mask_and_scale": False}
 _UNDECODED: dict[str, Any] = _DECODING | {"decode_coords": False, "decode_timedelta": False}
 _ONE_READER = threading.Lock()  # xarray shares a file among those who open it, and any may close it
+_SERIES_CHUNK_BYTES = 16 << 20
 
 MakeLazy = Callable[[Any, xr.DataArray], xr.DataArray]
 
@@ -51,11 +55,19 @@ def _planes_to_stack(dataset: xr.Dataset, wanted: Wanted) -> list[Any]:
     return list(planes) if wanted.ndim == 3 and is_clear else []
 
 
+def _is_numeric(array: xr.DataArray) -> bool:
+    return array.dtype.kind in "iufb"
+
+
 def cube_of(
     dataset: xr.Dataset, source: str, wanted: Wanted, make_lazy: MakeLazy = lambda name, x: x
 ) -> xr.DataArray:
     spectral = re.compile(f"{WAVELENGTH_NAMES.pattern}|{GOOD_BAND_NAMES.pattern}", re.IGNORECASE)
     dataset = dataset.set_coords([name for name in dataset if spectral.fullmatch(str(name))])
+    asked = [name for name in dataset if name in re.split(r"\s*,\s*", wanted.variable or "")]
+    if wanted.ndim == 3 and has_time(dataset[asked] if asked else dataset):
+        lazy = {k: make_lazy(k, x) for k, x in dataset.items() if x.ndim > 1 and _is_numeric(x)}
+        raise IsSeries.of(xr.Dataset(lazy, attrs=dataset.attrs), source)
     shapes = {}
     for name, array in dataset.data_vars.items():
         if array.ndim > 1:
@@ -127,20 +139,42 @@ def _read_netcdf(path: str, group: str, name: str, where: tuple[slice, ...]) -> 
         return np.array(groups[group][name].variable[where])
 
 
+def _with_lazy_data(array: xr.DataArray, data: Any) -> xr.DataArray:
+    array = array.drop_vars([name for name, x in array.coords.items() if x.ndim > 1])
+    loaded = array.coords.to_dataset().load().coords
+    return with_cf_nodata(array.copy(deep=False, data=data).assign_coords(loaded))
+
+
+def _series_chunks(source: str, wanted: Wanted, array: xr.DataArray, block: Any) -> list[int]:
+    """Whole blocks of the file. Where those are small, a chunk has several dates."""
+    time, least = time_dim(array), dict(zip(array.dims, block, strict=True))
+    axes = axis_names(array.isel({time: 0}), source, wanted)
+    shape, cube_block = (
+        [next((sizes[dim] for dim in axes if axes[dim] == axis), 1) for axis in DIMS]
+        for sizes in (array.sizes, least)
+    )
+    of_date = chunk_shape(source, shape, cube_block, array.dtype.itemsize)
+    n_dates = max(_SERIES_CHUNK_BYTES // (math.prod(of_date) * array.dtype.itemsize), 1)
+    sizes = {dim: of_date[DIMS.index(axis)] for dim, axis in axes.items()}
+    sizes[time] = round_up(n_dates, least[time])
+    return [sizes.get(dim, 1) for dim in array.dims]
+
+
 def _lazily(
     source: str, wanted: Wanted, array: xr.DataArray, read: Any, *identity: object
 ) -> xr.DataArray:
-    axes = axis_names(array, source, wanted)
     block = array.encoding.get("chunksizes") or array.encoding.get("chunks") or (1,) * array.ndim
+    if wanted.ndim == 3 and has_time(array):
+        chunks = tuple(_series_chunks(source, wanted, array, block))
+        data = lazy_array(source, read, array.shape, array.dtype, chunks, *identity)
+        return _with_lazy_data(array, data)
+    axes = axis_names(array, source, wanted)
     kept = [dim in axes for dim in array.dims]
     array = array.squeeze([dim for dim in array.dims if dim not in axes], drop=True)
     block = tuple(length for length, is_kept in zip(block, kept, strict=True) if is_kept)
     stored = Stored(partial(_read_squeezed, read, kept), array.shape, array.dtype, block)
     lazy = stored.lazy(source, tuple(axes[dim] for dim in array.dims), *identity)
-    planar = [name for name, x in array.coords.items() if x.ndim > 1]
-    array = array.drop_vars(planar)
-    loaded = array.coords.to_dataset().load().coords
-    array = with_cf_nodata(array.copy(deep=False, data=lazy.data).assign_coords(loaded))
+    array = _with_lazy_data(array, lazy.data)
     if array.dtype == lazy.dtype:
         array.encoding = array.encoding | lazy.encoding
     return array
@@ -184,7 +218,9 @@ def open_foreign_zarr(path: Location, wanted: Wanted) -> xr.DataArray:
         return _lazily(source, wanted, array, read, version, name)
 
     if isinstance(node, xr.Dataset):
-        return cube_of(node, source, wanted, make_lazy)
+        # A store lists its arrays in whatever order they arrive.
+        ordered = node.drop_vars(list(node)).assign({x: node[x] for x in sorted(node, key=str)})
+        return cube_of(ordered, source, wanted, make_lazy)
     names = getattr(node.metadata, "dimension_names", None) or node.attrs.get("_ARRAY_DIMENSIONS")
     dims = names if names and all(names) else wanted.dims(source, node.shape)
     array = xr.DataArray(np.broadcast_to(np.zeros((), node.dtype), node.shape), dims=dims)

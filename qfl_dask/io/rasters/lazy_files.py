@@ -1,6 +1,9 @@
 """A Dask array over a file. Each task opens the file, so no handle ever travels."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any
 
@@ -26,6 +29,19 @@ READER = "reader"  # in the encoding, while a cube is being opened: a `Reader` o
 Reader = Callable[[tuple[slice, ...]], Array]
 
 
+_wants_small_chunks: ContextVar[bool] = ContextVar("wants_small_chunks", default=False)
+
+
+@contextmanager
+def small_chunks() -> Iterator[None]:
+    """Files that are opened inside have chunks of about one tile, as many are held together."""
+    token = _wants_small_chunks.set(True)
+    try:
+        yield
+    finally:
+        _wants_small_chunks.reset(token)
+
+
 def require_within_limits(source: str, bands: int, height: int, width: int) -> None:
     if bands > MAX_BANDS:
         raise InputError(
@@ -49,6 +65,10 @@ def chunk_shape(
             f"{MAX_BLOCK_BYTES:,}. Save it in tiles."
         )
     bands, pixel_bytes = shape[0], shape[0] * itemsize
+    if _wants_small_chunks.get():
+        width = min(round_up(TILE_SIZE, block[2]), shape[2])
+        rows = 1 << int(math.log2(max(TILE_SIZE**2 // width, 1)))  # which divides a tile's
+        return bands, min(round_up(min(rows, TILE_SIZE), block[1]), shape[1]), width
     side = next((n for n in (4, 2) if (n * TILE_SIZE) ** 2 * pixel_bytes <= _LEAST_BYTES), 1)
     height, width = side * TILE_SIZE, min(round_up(side * TILE_SIZE, block[2]), shape[2])
     while width > 4 * TILE_SIZE and height > 1 and height * width * pixel_bytes > _MOST_BYTES:

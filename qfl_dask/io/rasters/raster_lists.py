@@ -3,25 +3,30 @@
 import glob
 import itertools
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from qfl_dask.errors import InputError, few
+from qfl_dask.io.dates import as_dates
 from qfl_dask.io.images.listing import is_clutter, matches
 from qfl_dask.io.rasters.grids import Grid
-from qfl_dask.io.rasters.opening import CONTAINER_SUFFIXES, is_raster, open_raster
+from qfl_dask.io.rasters.opening import CONTAINER_SUFFIXES, is_raster, open_dates, open_raster
 from qfl_dask.io.rasters.products import band_in, is_product
-from qfl_dask.io.tables import find_column, is_table, plain_name, read_table
+from qfl_dask.io.rasters.series_opening import DatedScenes
+from qfl_dask.io.tables import CLASS_COLUMNS, find_column, is_table, plain_name, read_table
 from qfl_dask.locations import Location, PathLike, beside, is_path, locate, suffix_of
 from qfl_dask.signatures import is_web
 
 _RASTER_COLUMNS = (
     "raster", "bands", "file", "files", "path", "bandfiles", "image", "band", "scene",
 )  # fmt: skip
+_DATE_COLUMNS = ("date", "datetime", "time", "timestamp", "acquired", "acquisitiondate")
+_PHOTOGRAPHS = (".jpg", ".jpeg", ".png")
 RASTER_SUFFIXES = (
     ".tif", ".tiff", ".vrt", ".jp2", ".img", ".npy", ".zarr", ".safe", ".png", ".jpg", ".hdf",
     ".asc", ".grd", ".rst", ".pix", ".ntf", ".kea", ".bil", ".grib", ".sdat", *CONTAINER_SUFFIXES,
@@ -36,6 +41,8 @@ class RasterFiles:
     files: list[str]  # several are its bands
     mask: str | None = None
     labels: str | list[str] | None = None  # several add up
+    date: Any = None
+    scenes: "list[RasterFiles]" = field(default_factory=list)  # of a series, each with its date
 
 
 def _is_raster_name(name: str, names: set[str]) -> bool:
@@ -92,13 +99,23 @@ def _read_manifest(path: str) -> list[RasterFiles]:
     naming = find_column(others, ("scene", "name", "id"))
     masks = (x for x in others if "mask" in x.lower() or plain_name(x) in ("qa", "scl"))
     extras = {"mask": next(masks, None), "labels": find_column(others, ("labels", "label"))}
+    dating = find_column(others, _DATE_COLUMNS)
+    dates = dict(zip(table.index, as_dates(table[dating], path), strict=True)) if dating else {}
+    grouping = find_column(others, ["series"])
     found: dict[object, RasterFiles] = {}
+    series: dict[str, list[RasterFiles]] = defaultdict(list)
     for line, row in table.iterrows():
         patterns = _paths_in("|".join(row[columns]), path)
         if not (files := [file for pattern in patterns for file in _expanded(pattern)]):
             raise InputError(f"Line {line} of {path} names no raster.")
         name = row[naming] if naming else ""
-        raster = found.get(name) or RasterFiles(name or locate(files[0]).stem, [])
+        date, group = dates.get(line), row[grouping] if grouping else ""
+        if dating and np.isnat(dates[line]):
+            raise InputError(f"Line {line} of {path} has no {dating}.")
+        if (key := (name or line, date, group)) not in found:
+            found[key] = RasterFiles(name or locate(files[0]).stem, [], date=date)
+            series[group].append(found[key])
+        raster = found[key]
         for role, column in extras.items():
             if column and row[column]:
                 cell = row[column].replace("\\", "/")
@@ -110,8 +127,30 @@ def _read_manifest(path: str) -> list[RasterFiles]:
                     raise InputError(f"Line {line} of {path} gives {name} a second {column} file.")
                 setattr(raster, role, file)
         raster.files += files
-        found[name or line] = raster
-    return list(found.values())
+    if not dating:
+        return list(found.values())
+    return [x for name, own in series.items() for x in _as_series(own, name or locate(path).stem)]
+
+
+def _as_series(scenes: list[RasterFiles], name: str) -> list[RasterFiles]:
+    """Dated scenes as one series. They stay apart if they have one date, or labels of their own."""
+    labels = {str(scene.labels): scene.labels for scene in scenes if scene.labels}
+    if len({scene.date for scene in scenes}) == 1 or len(labels) > 1:
+        return scenes
+    masks = [scene.mask for scene in scenes if scene.mask and suffix_of(scene.mask)]
+    files = [file for scene in scenes for file in scene.files] + masks
+    return [RasterFiles(name, files, None, next(iter(labels.values()), None), scenes=scenes)]
+
+
+def is_series_manifest(path: str) -> bool:
+    """Whether a table lists rasters by date. One that lists photographs or classes does not."""
+    try:
+        table = read_table(path, _RASTER_COLUMNS)
+    except InputError:
+        return False
+    if not find_column(table, _DATE_COLUMNS) or find_column(table, CLASS_COLUMNS):
+        return False
+    return suffix_of(table[find_column(table, _RASTER_COLUMNS)].iloc[0]) not in _PHOTOGRAPHS
 
 
 def require_not_bands(files: Sequence[str], must_be_placed: bool = False) -> None:
@@ -183,12 +222,29 @@ class RasterList:
 
     def __getitem__(self, number: int) -> xr.DataArray:
         raster, reading = self.files[number], dict(self.reading)
-        if raster.mask is None:
+        if raster.scenes:
+            if reading.pop("dates", None) is not None:
+                raise InputError("The manifest gives every scene its date, so leave out `dates`.")
+            files, dates, masks = zip(
+                *((x.files, x.date, x.mask) for x in raster.scenes), strict=True
+            )
+            scenes = DatedScenes(raster.name, files, np.array(dates), masks)
+            return open_dates(scenes, mask=raster.mask, **reading)
+        if reading.setdefault("mask", raster.mask) is None:
             reading |= {"mask_values": (), "mask_bits": (), "mask_band": None}
-        return open_raster(raster.files, mask=raster.mask, **reading)
+        return open_raster(raster.files, **reading)
 
     def __iter__(self) -> Iterator[xr.DataArray]:
         return map(self.__getitem__, range(len(self)))
+
+    def date_by_date(self) -> "RasterList":
+        """The list with each scene of a manifest's series as a raster of its own."""
+        scenes = (
+            replace(scene, mask=scene.mask or raster.mask)
+            for raster in self.files
+            for scene in raster.scenes or [raster]
+        )
+        return replace(self, files=list(scenes))
 
     def only(self) -> xr.DataArray:
         """Open the raster, and refuse if there are several."""
@@ -224,9 +280,12 @@ def open_rasters(
     label_options : arguments of `open_labels`, such as `{"field": "crop"}`.
     reading : arguments of `open_raster`, such as `bands` or `mask_values`.
     """
-    found = _find_rasters(as_texts(sources), stack)
+    found = _find_rasters(as_texts(sources), stack or reading.get("dates") is not None)
+    if reading.get("dates") is not None and len(as_texts(mask)) > 1:
+        reading, mask = reading | {"mask": as_texts(mask)}, None
     _assign(found, "mask", as_texts(mask))
     _assign(found, "labels", as_texts(labels))
-    if (reading.get("mask_values") or reading.get("mask_bits")) and not any(x.mask for x in found):
+    has_mask = "mask" in reading or any(x.mask for one in found for x in (one, *one.scenes))
+    if (reading.get("mask_values") or reading.get("mask_bits")) and not has_mask:
         raise InputError("Mask values and bits need a mask. Name it with `mask`.")
     return RasterList(found, reading, label_options or {})

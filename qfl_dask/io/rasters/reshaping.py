@@ -47,7 +47,7 @@ def chunked_like(planes: da.Array, other: da.Array) -> da.Array:
     return _cut_at(planes, list(map(block_edges, (planes.chunks[0], *other.chunks[1:]))))
 
 
-def rechunk(array: da.Array, sizes: Sequence[int]) -> da.Array:
+def rechunk(array: da.Array, sizes: Sequence[Any]) -> da.Array:
     """The same array in chunks of these sizes, where −1 is a whole axis."""
     return _cut_at(array, list(map(block_edges, da.core.normalize_chunks(sizes, array.shape))))
 

@@ -15,6 +15,7 @@ from qfl_dask.io.rasters.gdal_rasters import open_gdal_raster
 from qfl_dask.io.rasters.lazy_files import require_within_limits
 from qfl_dask.io.rasters.products import ProductFile
 from qfl_dask.io.rasters.reshaping import with_band_axis
+from qfl_dask.io.rasters.time_axes import IsSeries, has_time
 from qfl_dask.io.stores import is_zarr, read_record, read_variable, store_type_of
 from qfl_dask.io.tables import is_table
 from qfl_dask.io.vector_files import holds_vectors
@@ -106,6 +107,8 @@ def as_planes(source: Any, wanted: Wanted) -> xr.DataArray:
         name, array = getattr(source, "encoding", {}).get("source", default), source
     if isinstance(array, xr.Dataset):
         array = cube_of(array, name, wanted)
+    if wanted.ndim == 3 and has_time(array):
+        raise IsSeries.of(array, name)
     if isinstance(array, np.ma.MaskedArray):
         filled = np.ma.filled(array.astype(np.result_type(array, np.float32)), np.nan)
         array = xr.DataArray(filled, dims=wanted.dims(name, array.shape, usual=True))

@@ -4,6 +4,8 @@ import json
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, timedelta
 from typing import Any
 
 import numpy as np
@@ -26,13 +28,37 @@ from qfl_dask.jobs.tiling import TILE_SIZE
 from qfl_dask.locations import absolute, beside, existing, file_stamp, suffix_of
 from qfl_dask.signatures import shown
 
+SUFFIXES = (".json",)
+
 _PACKING = ("data_type", "nodata", "scale", "offset")
 _SPECTRAL = {"center_wavelength", "common_name"}  # either marks a band as spectral
 _LONGEST_REFLECTED = 3000  # nanometres
 _PROJECTION = "https://stac-extensions.github.io/projection/v1.1.0/schema.json"
 
 
-def _item(path: str) -> Any:
+@dataclass(frozen=True, eq=False)
+class Item:
+    """One item of a STAC file."""
+
+    path: str
+    name: str  # for messages
+    stac: Any  # pystac's
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def date(self) -> Any:
+        """Its local day, so that a pass over the Pacific is not cut in two at midnight in UTC."""
+        longitude = self.stac.bbox[0] if self.stac.bbox else 0
+        time = self.stac.datetime
+        if time is None or time.time() == time.min.time():  # then only the day is known
+            return time or self.stac.properties.get("start_datetime")
+        return time.astimezone(UTC) + timedelta(hours=longitude / 15)
+
+
+def read_items(path: str) -> list[Item]:
+    """The item in a file, or all those of an item collection."""
     try:
         import odc.stac  # noqa: F401
         import pystac
@@ -42,14 +68,20 @@ def _item(path: str) -> Any:
         ) from None
     with reading(path):
         document = json.loads(existing(path).read_bytes())
-        items = document.get("features", [document])
-    if len(items) != 1 or "stac_version" not in items[0] or "assets" not in items[0]:
-        raise InputError(f"{path} is not one STAC item. A scene is one item, in a file of its own.")
+        found = document.get("features", [document])
+    if not found or not all("stac_version" in x and "assets" in x for x in found):
+        raise InputError(f"{path} is not a STAC item, or an item collection that has any.")
     with reading(path, pystac.STACError, pystac.STACTypeError):
-        item = pystac.Item.from_dict(items[0])
-    for asset in item.assets.values():
+        items = list(map(pystac.Item.from_dict, found))
+    for asset in (asset for item in items for asset in item.assets.values()):
         asset.href = absolute(beside(absolute(path), asset.href.removeprefix("./")))
-    return item
+    return [Item(path, f"{x.id} of {path}" if len(items) > 1 else path, x) for x in items]
+
+
+def only_item(path: str) -> Item:
+    if len(items := read_items(path)) > 1:
+        raise InputError(f"{path} has {len(items)} STAC items, and one is needed here.")
+    return items[0]
 
 
 def _bands_of(asset: Any) -> list[dict[str, Any]]:
@@ -156,14 +188,17 @@ def _with_meaning(part: xr.DataArray, item: Any, asset: Any, band: dict[str, Any
     return part.assign_attrs(scales=scale, offsets=offset)
 
 
-def _open_asset(item: Any, path: str, name: str, number: int) -> xr.DataArray:
+def _open_asset(scene: Item, name: str, number: int) -> xr.DataArray:
     import odc.stac
     from pystac.errors import RequiredPropertyMissing
 
+    item, path = scene.stac, scene.name
     asset, key = item.assets[name], f"{name}.{number + 1}"
     band = _bands_of(asset)[number]
     note_inputs(asset.href)
-    chunks: Any = dict.fromkeys("yx", 4 * TILE_SIZE)
+    is_one_of_several = scene.name != scene.path
+    place = (item.id, asset.href) if is_one_of_several else ()
+    chunks: Any = dict.fromkeys("yx", (2 if is_one_of_several else 4) * TILE_SIZE)
     try:
         [loaded] = odc.stac.load([item], bands=[key], chunks=chunks).data_vars.values()
     except (ValueError, LookupError, RequiredPropertyMissing) as error:
@@ -171,7 +206,7 @@ def _open_asset(item: Any, path: str, name: str, number: int) -> xr.DataArray:
     version = None
     with suppress(OSError):  # fsspec may lack the access that GDAL has
         version = file_stamp(absolute(asset.href))
-    token = tokenize(file_stamp(absolute(path)), key, version)
+    token = tokenize(file_stamp(absolute(scene.path)), key, version, *place)
     data = loaded.data.map_blocks(np.asarray, name=f"asset-{token}", meta=loaded.data._meta)
     attrs = {} if (nodata := loaded.attrs.get("nodata")) is None else {"nodata": nodata}
     part = xr.DataArray(data, dims=("band", "y", "x"), attrs=attrs)
@@ -188,10 +223,10 @@ def _open_asset(item: Any, path: str, name: str, number: int) -> xr.DataArray:
     return part
 
 
-def open_assets(path: str, names: Sequence[object] | None) -> list[xr.DataArray]:
+def open_assets(scene: Item, names: Sequence[object] | None) -> list[xr.DataArray]:
     """A (1, y, x) array for each band, on its own grid."""
-    item = _item(path)
+    item, path = scene.stac, scene.name
     if not (names := names or _default_assets(item)):
         raise InputError(f"{path} has no raster asset. Name its bands with `bands`.")
     bands = [band for name in names for band in _bands_named(item, path, str(name))]
-    return [_open_asset(item, path, *band) for band in bands]
+    return [_open_asset(scene, *band) for band in bands]
