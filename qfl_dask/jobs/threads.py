@@ -3,11 +3,16 @@
 import functools
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any, ParamSpec, TypeVar
 
+import dask.config
+import dask.system
 from threadpoolctl import ThreadpoolController
+
+from qfl_dask.jobs.workers import is_worker
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -45,3 +50,19 @@ def one_blas_thread(function: Callable[Arguments, Result]) -> Callable[Arguments
             return function(*args, **kwargs)
 
     return limited
+
+
+@functools.cache
+def _shared_pool(n_threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(n_threads)
+
+
+def on_shared_threads(function: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
+    """For a task that finds its work too large for one core: the function's result for each item.
+
+    All tasks of a process share one pool, of as many threads as it was given.
+    """
+    count = dask.config.get("num_workers", None) or dask.system.CPU_COUNT
+    if is_worker():
+        count = sys.modules["distributed"].get_worker().state.nthreads
+    return list(_shared_pool(count).map(function, items))

@@ -11,7 +11,7 @@ NAMES = (
     *(f"{reach}_{contrast}" for reach in _REACHES for contrast in _CONTRASTS),
 )
 
-_SAMPLES_A_SIDE = 64
+_SAMPLES_A_SIDE, _LARGEST_SIDE = 64, 256  # a larger image has the reaches of the crops learned on
 _FLOOR = np.float32(1e-3)  # of the archive's deviation
 
 
@@ -43,7 +43,8 @@ def image_statistics(planes: Array) -> Array:
     first plane, the second and the rest. Sparsity is how far a few edges make up the contrast.
     """
     side = min(planes.shape[1:])
-    step, reaches = max(side // _SAMPLES_A_SIDE, 1), (1, min(4, side // 2), side // 4)
+    step = max(side // _SAMPLES_A_SIDE, 1)
+    reaches = 1, min(4, side // 2), min(side, _LARGEST_SIDE) // 4
     means, differences, roots = np.stack([_mean_differences(planes, step, x) for x in reaches], 1)
     differences[:, 2] += differences[:, 3]
     contrasts = np.log(differences + _FLOOR)

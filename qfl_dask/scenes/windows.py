@@ -117,7 +117,7 @@ def _by_moments(imagery: _Imagery, window: int, step: int, codebook: MomentCodeb
 
     Those are too large to keep, so each block makes its own, on one lattice for all.
     """
-    period = codebook.encoder.lattice.pitch << codebook.encoder.n_levels - 1
+    period = codebook.encoder.period
 
     def task(tile: Tile, *model: Task) -> Task:
         tops, lefts = (np.arange(*span) * step for span in (tile.y, tile.x))

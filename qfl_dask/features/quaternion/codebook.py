@@ -45,6 +45,7 @@ class Encoder(ABC):
     device: str = field(default="cpu", kw_only=True)  # where it encodes; never saved
 
     is_histogram: ClassVar[bool] = False  # whether descriptors are frequencies that sum to one
+    reads_by_window: ClassVar[bool] = False  # whether `pooled` takes `WindowedPixels` too
     dtype: ClassVar[type] = np.float32
 
     @property
@@ -121,7 +122,8 @@ class Encoder(ABC):
                 f"{part.name} has {part.format.bands} band(s), but the features were learned on "
                 f"{self.bands}. Use a model for these bands."
             )
-        return np.broadcast_to(part.pixels, (*part.pixels.shape[:2], self.bands))
+        shape = *part.pixels.shape[:2], self.bands
+        return part.pixels if part.pixels.shape == shape else np.broadcast_to(part.pixels, shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,7 +159,8 @@ class Codebook(Encoder):
 
     def usable_pixels(self, part: ImagePart) -> Array:
         pixels = super().usable_pixels(part)
-        self.value_range.require_dtype_fits(part.name, part.format.dtype, part.pixels)
+        if part.format.dtype != self.value_range.dtype:
+            self.value_range.require_dtype_fits(part.name, part.format.dtype, part.middle())
         return pixels
 
     def _common_fields(self) -> dict[str, Any]:

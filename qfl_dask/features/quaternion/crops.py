@@ -47,7 +47,7 @@ def for_sampled_crops(
     An image with a side of under `least` pixels is an error.
     """
     rows = np.random.default_rng(seed).permutation(sampled_images(len(images), seed))[:count]
-    images = images.take(np.sort(rows))
+    images = images.take(np.sort(rows)).by_window()
     details = -(-count // len(images)), least, seed
     tasks = [
         Task(None, function, Task(None, _crops, *x.tasks, *details), *(y.ref() for y in shared))

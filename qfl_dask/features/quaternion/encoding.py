@@ -11,7 +11,7 @@ import xarray as xr
 from dask.base import tokenize
 from dask.task_spec import Task
 
-from qfl_dask.errors import InputError
+from qfl_dask.errors import InputError, ReadError
 from qfl_dask.features.quaternion.codebook import Codebook, Encoder
 from qfl_dask.io.images.collection import ImageCollection, ImagePart, ImageParts, Note, spread_over
 from qfl_dask.io.outputs.archives import Parts
@@ -39,12 +39,18 @@ class Encoded:
         return Encoded(self.rows + other.rows, notes)
 
 
+def _suited(images: ImageCollection, encoder: Encoder) -> ImageCollection:
+    """The images, to be read as this encoder takes them."""
+    conformed = images.conformed(encoder.imaging)
+    return conformed.by_window() if encoder.reads_by_window else conformed
+
+
 def _sample_values(codebook: Codebook, *probes: ImageParts) -> list[ImagePart]:
     """Each part with only a few of its values, or else with its problem."""
     samples = []
     for part in itertools.chain(*probes):
         try:
-            pixels = codebook.usable_pixels(part)
+            pixels = replace(part, pixels=codebook.usable_pixels(part)).middle()
         except InputError as error:
             samples.append(ImagePart.missing(part.image, part.name, Note(problem=str(error))))
             continue
@@ -67,7 +73,7 @@ def scale_check(images: ImageCollection, encoder: Encoder) -> Blocks:
     """One empty block, whose task fails if images from all over the collection do not suit."""
     if not isinstance(encoder, Codebook):  # only a codebook knows the scale it was learned on
         return Constant.of("no-scale-check", {})
-    probed = images.conformed(encoder.imaging).take(spread_over(len(images))).taking_notes(1)
+    probed = _suited(images, encoder).take(spread_over(len(images))).taking_notes(1)
     probes = [task for partition in probed.partitions(0) for task in partition.tasks]
     model, values = encoder.as_constant(), encoder.value_range
     token = tokenize(probed.token(), model.name)
@@ -115,7 +121,7 @@ def _pool(parts: ImageParts, images: range, encoder: Encoder) -> Encoded:
         try:
             with room_for(batch[0].name, encoder.working_bytes(batch[0].pixels)):
                 sums[rows] = encoder.pooled(batch[0], [part.pixels for part in batch])
-        except TooLarge as error:
+        except (TooLarge, ReadError) as error:  # a large file is read only now
             if len(batch) > 1:  # small images, so none of them is at fault
                 raise MemoryError from None
             notes[rows[0]] = replace(batch[0].note, problem=str(error))
@@ -166,7 +172,7 @@ def encoded_blocks(
     images: ImageCollection, encoder: Encoder, finish: Callable[..., Any], *also: Blocks
 ) -> Parts:
     """Lazily, what `finish` makes of each run of `Encoded` images and of the results in `also`."""
-    images, model = images.conformed(encoder.imaging), encoder.as_constant()
+    images, model = _suited(images, encoder), encoder.as_constant()
     token, partitions = tokenize(images.token(), model.name), images.partitions(encoder.halo)
     needs, n_parts = [model, *images.dependencies()], len(partitions[0].tasks)
     n_strips = _n_strips(images, encoder) if n_parts == 1 else 1

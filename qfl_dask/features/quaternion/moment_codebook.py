@@ -7,22 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from qfl_dask.errors import InputError, require_integer
+from qfl_dask.errors import require_integer
 from qfl_dask.features.quaternion.codebook import Codebook, stored_layout
 from qfl_dask.features.quaternion.compact_embedding import STATISTICS, CompactEmbedding
 from qfl_dask.features.quaternion.parameters import moment_parameters
 from qfl_dask.io.images.collection import ImagePart
+from qfl_dask.io.images.decoding import is_large
 from qfl_dask.io.model_store import ModelData
-from qfl_dask.jobs.threads import one_blas_thread
+from qfl_dask.jobs.threads import on_shared_threads, one_blas_thread
 from qfl_dask.kernels import Array
+from qfl_dask.kernels.equivariant import blockwise
 from qfl_dask.kernels.equivariant.encoder import MomentEncoder
 from qfl_dask.kernels.equivariant.harmonics import PARTS, Harmonics
 from qfl_dask.kernels.equivariant.symmetry import DISC, N_POSES, PATCH_SIDE, ring_points
 from qfl_dask.kernels.equivariant.words import Lattice, Words
 from qfl_dask.kernels.image_statistics import image_statistics
 from qfl_dask.kernels.value_range import ValueRange
-
-MAX_PIXELS = 1 << 26
 
 _CORNER = np.zeros(1)
 
@@ -44,10 +44,12 @@ def _read_axes(data: ModelData, name: str, harmonics: Harmonics) -> list[Array]:
 
 @dataclass(frozen=True, eq=False)
 class MomentCodebook(Codebook):
-    """What `QuaternionMoments` learns. It takes whole images, as float sums round by chunk."""
+    """What `QuaternionMoments` learns. It cuts up images itself, as float sums round by chunk."""
 
     encoder: MomentEncoder
     embedding: CompactEmbedding | None = None
+
+    reads_by_window = True
 
     @property
     def n_features(self) -> int:
@@ -70,19 +72,6 @@ class MomentCodebook(Codebook):
             return self.embedding.feature_names
         counts = dict(zip(("map", "ring"), self.encoder.feature_counts, strict=True))
         return [f"{layer}_moment{i}" for layer, count in counts.items() for i in range(count)]
-
-    def usable_pixels(self, part: ImagePart) -> Array:
-        if part.image_size[0] * part.image_size[1] > MAX_PIXELS:
-            raise InputError(
-                f"{part.name} has over {MAX_PIXELS:,} pixels, the limit for one image. Cut it into "
-                "tiles, or map it as a raster, with a `window`."
-            )
-        return super().usable_pixels(part)
-
-    def working_bytes(self, pixels: Array) -> int:
-        encoder = self.encoder
-        n_planes = 2 * len(encoder.band_axes) + len(encoder.map_axes) / encoder.lattice.pitch**2
-        return int(4 * n_planes * pixels.shape[0] * pixels.shape[1])
 
     @cached_property
     def on_gpu(self) -> Any:
@@ -113,8 +102,22 @@ class MomentCodebook(Codebook):
             windows = (planes[:, top : top + side, left : left + side] for left in lefts)
             yield self._embedded(self.encoder.descriptors(*sums), windows)
 
+    def _of_large(self, pixels: Array) -> Array:
+        """(1, features) for an image that is read and summed a piece at a time, on all cores."""
+
+        def sums_of(piece: tuple[slice, slice]) -> blockwise.BlockSums:
+            return blockwise.piece_sums(self.encoder, pixels[piece])
+
+        pieces = blockwise.pieces(self.encoder, *pixels.shape[:2])
+        sums = blockwise.added(on_shared_threads(sums_of, pieces))
+        moments = self.encoder.descriptors(sums.maps.astype("f4"), sums.rings.astype("f4"))
+        statistics = sums.statistics[None] / max(sums.area, 1)
+        return self.embedding(moments, statistics) if self.embedding else moments
+
     @one_blas_thread
     def pooled(self, like: ImagePart, pixels: Sequence[Array]) -> Array:
+        if is_large(*like.image_size):
+            return np.vstack([self._of_large(x) for x in pixels])
         images = [self.encoder.planes(x) for x in pixels]
         return self._embedded(self.moments(images), images)
 

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 from dask.task_spec import Task
 
-from qfl_dask.io.images.decoding import Footprint, Format
+from qfl_dask.io.images.decoding import Footprint, Format, is_large
 from qfl_dask.io.images.imaging import Conformer, Imaging
 from qfl_dask.io.pixel_sizes import PixelSize, zoomed_shape
 from qfl_dask.jobs.notices import notify
@@ -23,6 +23,7 @@ RGB = "rgb"  # the coordinate that numbers the channels of colour pictures
 _PIXELS_PER_TASK = 1 << 20
 _FEWEST_TASKS = 16
 _PROBED_IMAGES = 16
+_MIDDLE_SIDE = 1024
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,13 @@ class ImagePart:
     @classmethod
     def missing(cls, image: int, name: str, note: Note) -> "ImagePart":
         return cls(image, name, Format(1, "uint8"), np.empty((0, 0, 1), "u1"), (0, 0), (0, 0), note)
+
+    def middle(self) -> Array:
+        """The pixels in memory; of a large image, only a square from its middle."""
+        if not is_large(*self.image_size):
+            return self.pixels
+        y, x = (max((length - _MIDDLE_SIDE) // 2, 0) for length in self.pixels.shape[:2])
+        return self.pixels[y : y + _MIDDLE_SIDE, x : x + _MIDDLE_SIDE]
 
     def conformed(self, found: Imaging, conformer: Conformer | None) -> "ImagePart":
         """A whole image, of the `found` imaging, in the bands and at the pixel size wanted."""
@@ -152,6 +160,10 @@ class ImageCollection(ABC):
     @abstractmethod
     def per_task(self) -> int:
         """The most images in a partition."""
+
+    def by_window(self) -> Self:
+        """The same images, of which a large file gives `WindowedPixels` in place of an array."""
+        return self
 
     def taking_notes(self, most_per_task: int) -> Self:
         """The same images, each read with a `Note`. A bad file is then noted, not raised."""

@@ -1,13 +1,15 @@
 """One image file to pixels, through GDAL."""
 
 import functools
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from affine import Affine
 from rasterio.crs import CRS
 from rasterio.enums import ColorInterp, MaskFlags
+from rasterio.windows import Window
 
 from qfl_dask.errors import ReadError
 from qfl_dask.io.band_layouts import BandLayout
@@ -25,6 +27,9 @@ SUFFIXES = (".tif", ".tiff", ".png", ".jpg", ".jpeg", ".jp2", ".bmp", ".webp")
 MAX_VALUES = 1 << 30  # height × width × bands of one image
 
 _DRIVERS = ["GTiff", "JPEG", "PNG", "JP2OpenJPEG", "BMP", "WEBP"]
+_WINDOWED = ("GTiff", "JP2OpenJPEG")  # the others can be decoded only from their start
+_LARGE_PIXELS, _ALPHA_SIDE = 1 << 21, 1024
+_CORNER = Window(0, 0, 1, 1)  # which shows the format
 _PICTURES = ("JPEG", "PNG", "BMP", "WEBP")
 
 
@@ -57,6 +62,38 @@ class DecodedImage:
     format: Format
     footprint: Footprint
     imaging: Imaging
+
+
+def is_large(height: int, width: int) -> bool:
+    """Whether an image is worth reading and encoding in pieces."""
+    return height * width > _LARGE_PIXELS
+
+
+@dataclass(frozen=True)
+class WindowedPixels:
+    """Stands for the (y, x, band) array of a large file. Two slices read a part of it."""
+
+    path: str
+    content: bytes | None
+    shape: tuple[int, int, int]
+    dtype: np.dtype
+    alpha: int | None
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def __getitem__(self, spans: tuple[slice, slice]) -> Array:
+        """A step thins the pixels as GDAL does, which picks the middle of each square."""
+        rows, columns = (range(n)[span] for n, span in zip(self.shape[:2], spans, strict=True))
+        window = Window.from_slices((rows.start, rows.stop), (columns.start, columns.stop))
+        part = {"window": window, "out_shape": (len(rows), len(columns))}
+        read = functools.partial(_pixels, alpha=self.alpha, **part)
+        return read_with(self.path, read, _DRIVERS, self.content)[0]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        with room_for(self.path, 2 * self.nbytes):
+            return np.asarray(self[:, :], dtype)
 
 
 def _require_within_limit(dataset: Any, path: str) -> None:
@@ -93,30 +130,40 @@ def _footprint(dataset: Any, crs: Any, transform: Any) -> Footprint:
     return Footprint(_short_name(crs.wkt), tuple(v for at in corners for v in transform @ at))
 
 
-def _decode(dataset: Any, path: str, is_placed: bool) -> DecodedImage:
+def _alpha_band(dataset: Any) -> int | None:
+    """The index of the band that holds transparency, if any does."""
+    colours = dataset.colorinterp
+    if ColorInterp.alpha not in colours[1:]:
+        return None
+    alpha = len(colours) - 1 - colours[::-1].index(ColorInterp.alpha)
+    seen = dataset.read(alpha + 1, out_shape=tuple(min(n, _ALPHA_SIDE) for n in dataset.shape))
+    return alpha if is_transparency(dataset, seen) else None
+
+
+def _decode(dataset: Any, path: str, is_placed: bool, window: Any = None) -> DecodedImage:
+    """The image, or with a `window` only those of its pixels."""
     _require_within_limit(dataset, path)
     is_plain = MaskFlags.all_valid in dataset.mask_flag_enums[0] and not is_scaled(dataset)
     stored = np.dtype(dataset.dtypes[0]).itemsize
     value_bytes = stored if is_plain else stored + 1 + max(stored, 4)  # with a mask, and as floats
-    with room_for(path, dataset.height * dataset.width * dataset.count * value_bytes):
-        pixels, found, bands = _pixels(dataset)
+    n_pixels = window.height * window.width if window else dataset.height * dataset.width
+    with room_for(path, n_pixels * dataset.count * value_bytes):
+        pixels, found, bands = _pixels(dataset, _alpha_band(dataset), window=window)
     crs, transform = georeference(dataset) if is_placed else (None, Affine.identity())
     imaging = _imaging(dataset, bands, PixelSize.of(crs, transform, *dataset.shape))
     return DecodedImage(pixels, found, _footprint(dataset, crs, transform), imaging)
 
 
-def _pixels(dataset: Any) -> tuple[Array, Format, list[int]]:
+def _pixels(dataset: Any, alpha: int | None, **part: Any) -> tuple[Array, Format, list[int]]:
     """Upright (y, x, band) with NaN for nodata, their format, and the file's bands of data."""
-    planes, bands = dataset.read(), list(dataset.indexes)
+    planes, bands = dataset.read(**part), list(dataset.indexes)
     colours, flags = dataset.colorinterp, dataset.mask_flag_enums[0]
     missing = np.False_
-    if ColorInterp.alpha in colours[1:]:
-        alpha = len(colours) - 1 - colours[::-1].index(ColorInterp.alpha)
-        if is_transparency(dataset, planes[alpha]):
-            planes, missing = np.delete(planes, alpha, axis=0), ~(planes[alpha] > 0)
-            del bands[alpha]
+    if alpha is not None:
+        planes, missing = np.delete(planes, alpha, axis=0), ~(planes[alpha] > 0)
+        del bands[alpha]
     if MaskFlags.all_valid not in flags and MaskFlags.alpha not in flags:
-        missing = missing | (dataset.read_masks(bands) == 0).any(axis=0)
+        missing = missing | (dataset.read_masks(bands, **part) == 0).any(axis=0)
     if colours[0] == ColorInterp.palette:
         entries = dataset.colormap(1)
         palette = np.array([entries[i] for i in range(len(entries))], np.uint8)
@@ -142,20 +189,33 @@ def fetch(path: str) -> bytes | None:
         raise ReadError(f"{path} does not exist.") from None
 
 
-def read_image(path: str, content: bytes | None, is_placed: bool = False) -> DecodedImage:
-    return read_with(path, lambda dataset: _decode(dataset, path, is_placed), _DRIVERS, content)
+def read_image(
+    path: str, content: bytes | None, is_placed: bool = False, by_window: bool = False
+) -> DecodedImage:
+    """Decode a file. With `by_window`, a large TIFF or JPEG 2000 gives `WindowedPixels`."""
+
+    def decode(dataset: Any) -> DecodedImage:
+        if not (by_window and dataset.driver in _WINDOWED and is_large(*dataset.shape)):
+            return _decode(dataset, path, is_placed)
+        corner = _decode(dataset, path, is_placed, _CORNER)
+        shape, dtype = (*dataset.shape, corner.format.bands), corner.pixels.dtype
+        pixels: Any = WindowedPixels(path, content, shape, dtype, _alpha_band(dataset))
+        return replace(corner, pixels=pixels)
+
+    return read_with(path, decode, _DRIVERS, content)
 
 
 def read_header(path: str) -> Header:
-    """An image's size and format. Only a file that needs converting is decoded to tell them."""
+    """An image's size and format. Only a small file that needs converting is decoded to tell them."""
 
     def header(dataset: Any) -> Header:
         _require_within_limit(dataset, path)
         height, width = Orientation.of(dataset).shape(*dataset.shape)
         is_converted = {ColorInterp.palette, ColorInterp.alpha} & set(dataset.colorinterp)
         if is_converted or is_scaled(dataset):
-            image = _decode(dataset, path, True)
-            has_nodata = bool(np.isnan(image.pixels).any())
+            corner = _CORNER if is_large(height, width) else None
+            image = _decode(dataset, path, True, corner)
+            has_nodata = bool(corner or np.isnan(image.pixels).any())
             return Header(height, width, image.format, has_nodata, image.imaging)
         has_nodata = MaskFlags.all_valid not in dataset.mask_flag_enums[0]
         size = PixelSize.of(*georeference(dataset), *dataset.shape)

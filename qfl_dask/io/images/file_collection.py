@@ -77,7 +77,11 @@ def paths_of(origin: str, names: Array) -> Iterator[str]:
 
 
 def _read_tiles(
-    paths: Iterable[str], first: int, conformer: Conformer | None, home: Home | None
+    paths: Iterable[str],
+    first: int,
+    conformer: Conformer | None,
+    home: Home | None,
+    by_window: bool = False,
 ) -> Iterator[ImagePart]:
     """Yield each image. With a `home`, each gets a full note, and a bad one raises no error."""
     is_placed = bool(home or (conformer and conformer.wanted.pixel_size))
@@ -93,7 +97,7 @@ def _read_tiles(
         try:
             if isinstance(content, InputError):
                 raise content
-            image = read_image(path, content, is_placed)
+            image = read_image(path, content, is_placed, by_window)
             note = Note(stamp, "", image.footprint, image.imaging.pixel_size)
             size = image.pixels.shape[:2]
             part = ImagePart(position, path, image.format, image.pixels, (0, 0), size, note)
@@ -156,6 +160,7 @@ class FileCollection(ImageCollection):
     origin: str  # an absolute path that relative names lie beside
     notes_per_task: int | None = None  # set in an archive's job, where a bad file is only noted
     home: Home = field(default_factory=Home)  # of that job's output
+    is_by_window: bool = False
 
     @classmethod
     def find(cls, sources: Sequence[str]) -> Self:
@@ -208,6 +213,9 @@ class FileCollection(ImageCollection):
         pixels = int(np.median([header.height * header.width for header in self.some_headers]))
         return images_per_task(len(self), pixels, 1)
 
+    def by_window(self) -> Self:
+        return replace(self, is_by_window=True)
+
     def taking_notes(self, most_per_task: int) -> Self:
         # A large archive gets larger tasks, so that it has fewer records.
         usual = self.per_task
@@ -235,7 +243,9 @@ class FileCollection(ImageCollection):
         def read(span: range) -> Task:
             paths = Task(None, paths_of, self.origin, self.files[span.start : span.stop])
             home = self.home if self.notes_per_task else None
-            return Task(None, _read_tiles, paths, span.start, self.conformer, home)
+            return Task(
+                None, _read_tiles, paths, span.start, self.conformer, home, self.is_by_window
+            )
 
         return [Partition(span, [read(span)]) for span in spans]
 

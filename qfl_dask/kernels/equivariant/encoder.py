@@ -112,6 +112,11 @@ class MomentEncoder:
     def least_size(self) -> int:
         return self.lattice.reach(2 * self.radii[-1])
 
+    @property
+    def period(self) -> int:
+        """The pixels after which the lattices of all levels line up again."""
+        return self.lattice.pitch << self.n_levels - 1
+
     def weight_of(self, level: int) -> int:
         """How much one position counts at a level, which has a quarter as many as the last."""
         return 1 << level * (2 if self.map_moment_axes else 1)
@@ -126,22 +131,30 @@ class MomentEncoder:
         count, room = (self.lattice.count(x >> level, ring_side) for x in (length, whole))
         return np.add.outer(np.minimum(firsts, room - count), [0, count])
 
-    def sums(self, planes: Array, tops: Array, lefts: Array, size: tuple[int, int]) -> list[Array]:
-        """The moment sums of the maps, and of the rings: each (window down, across, sums)."""
+    def sums(
+        self, planes: Array, tops: Array, lefts: Array, size: tuple[int, ...], core: int = 1 << 30
+    ) -> list[Array]:
+        """The moment sums of the maps, and of the rings: each (window down, across, sums).
+
+        Only positions that begin in the first `core` rows and columns count. The rest is a halo.
+        """
         layers = self.map_harmonics, self.ring_harmonics
         totals = [np.zeros((len(tops), len(lefts), x.n_sums), np.float32) for x in layers]
         height, width = planes.shape[1:]
         clean = without_nodata if np.isnan(planes).any() else np.asarray
 
         def add(layer: int, level: int, top: int, values: Array) -> None:
-            rows = self.spans(tops, size[0], height, level, layer) - top
-            columns = self.spans(lefts, size[1], width, level, layer)
+            count = (core >> level) // self.lattice.pitch
+            rows = self.spans(tops, size[0], height, level, layer).clip(max=count) - top
+            columns = self.spans(lefts, size[1], width, level, layer).clip(max=count)
             weight = self.weight_of(level)
             add_windows(layers[layer], clean(values), rows, columns, weight, totals[layer])
 
         for level in range(self.n_levels):
-            reduced = padded_planes(len(self.map_axes), *map(self.lattice.count, planes.shape[1:]))
-            for top, values in map_strips(planes, self.words, self.lattice, self.map_harmonics):
+            reach = (core >> level) + self.least_size
+            seen = np.ascontiguousarray(planes[:, :reach, :reach])
+            reduced = padded_planes(len(self.map_axes), *map(self.lattice.count, seen.shape[1:]))
+            for top, values in map_strips(seen, self.words, self.lattice, self.map_harmonics):
                 part = np.tensordot(self.map_axes, values, 1)
                 reduced[:, top : top + part.shape[1]] = part - self.map_centre[:, None, None]
                 add(0, level, top, values)
