@@ -2,17 +2,13 @@
 
 python benchmarks/scene_accuracy.py test IMAGES
 python benchmarks/scene_accuracy.py ablations IMAGES
-python benchmarks/scene_accuracy.py search IMAGES
 python benchmarks/scene_accuracy.py bands
 
 Ablations use only the images that are in none of those test splits.
 """
 
 import argparse
-import tempfile
 from collections import defaultdict
-
-import harness  # isort: split
 
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
@@ -34,6 +30,7 @@ ABLATIONS = {
     "real PCA for QPCA": {"basis": "rgb"},
     "no colour words": {"n_colours": 1},
     "one scale": {"n_levels": 1},
+    "no embedding": {"n_features": None},
 }
 
 
@@ -41,8 +38,10 @@ def encoded(features, learning, images):
     return features.fit(learning).transform(images).values
 
 
-def our_answers(table, targets, training):
-    return qfl.LinearSVM().fit(table[training], targets[training]).predict(table[~training])
+def our_answers(table, targets, training, features=None):
+    """With the fitted `features`, the model has novelty, and leaves some images unclassified."""
+    model = qfl.SceneClassifier(features).fit(table[training], targets[training])
+    return model.predict(table[~training]).values
 
 
 def plain_answers(table, targets, training):
@@ -57,24 +56,6 @@ def plain_answers(table, targets, training):
     yield "RBF SVM", max(fits, key=lambda fit: fit[0])[1]
 
 
-def retrieval(images, targets):
-    """Each image is a query for all the others. No label is used to encode or to rank."""
-    for preset in "default", "paper":
-        with tempfile.TemporaryDirectory() as work:
-            harness.qfl(
-                "scenes", "learn", images.source, "-o", f"{work}/codebook", "--preset", preset
-            )
-            harness.qfl(
-                "scenes", "encode", f"{work}/codebook", images.source, "-o", f"{work}/f.zarr"
-            )
-            rows = qfl.search(f"{work}/f.zarr", f"{work}/f.zarr", top=len(images)).row.values
-        others = rows[rows != np.arange(len(rows))[:, None]].reshape(len(rows), -1)
-        hits = targets[others] == targets[:, None]
-        precisions = hits.cumsum(axis=1) / np.arange(1, len(rows))
-        average = np.mean(precisions, axis=1, where=hits).mean()
-        print(f"{preset}: mAP {average:.3f}, precision at 10 {hits[:, :10].mean():.3f}", flush=True)
-
-
 def on_test_splits(images, targets):
     pixels = (read_image(path, None).pixels for path in images.paths)
     spectra = scale(
@@ -83,10 +64,10 @@ def on_test_splits(images, targets):
     scores = defaultdict(list)
     for training in stratified_splits(targets, 0.8, 5, seed=0):
         learning = images.take(np.flatnonzero(training))
-        table = encoded(qfl.QuaternionMoments(), learning, images)
+        table = encoded(features := qfl.QuaternionMoments(), learning, images)
         answers = {"default": our_answers(table, targets, training)}
-        for name, columns in ("band deciles", spectra), ("our features", table):
-            answers |= {f"{x} on {name}": y for x, y in plain_answers(columns, targets, training)}
+        answers["unclassified as misses"] = our_answers(table, targets, training, features)
+        answers |= {f"{x} on deciles": y for x, y in plain_answers(spectra, targets, training)}
         for name, answer in answers.items():
             scores[name].append(100 * np.mean(answer == targets[~training]))
     for name, values in scores.items():
@@ -94,7 +75,7 @@ def on_test_splits(images, targets):
 
 
 def validate(name, table, targets):
-    splits = stratified_splits(targets, 0.8, 20, seed=1)
+    splits = stratified_splits(targets, 0.8, 10, seed=1)
     right = [our_answers(table, targets, x) == targets[~x] for x in splits]
     print(f"{name}: {100 * np.mean(right):.1f}", flush=True)
 
@@ -103,12 +84,7 @@ def ablations(images, targets):
     rows = np.flatnonzero(np.all(list(stratified_splits(targets, 0.8, 5, seed=0)), axis=0))
     images, targets = images.take(rows), targets[rows]
     for name, changes in ABLATIONS.items():
-        table = encoded(features := qfl.QuaternionMoments(**changes), images, images)
-        validate(name, table, targets)
-        if name == "default":
-            is_map = np.array([x.startswith("map") for x in features.get_feature_names_out()])
-            validate("no rings", table * is_map, targets)
-            validate("only rings", table * ~is_map, targets)
+        validate(name, encoded(qfl.QuaternionMoments(**changes), images, images), targets)
     colour = images.to_array()
     grey = colour.astype("f4").mean("band", keepdims=True)
     validate("grey", encoded(qfl.QuaternionMoments(), grey, grey), targets)
@@ -135,16 +111,14 @@ def many_bands():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["test", "ablations", "search", "bands"])
+    parser.add_argument("what", choices=["test", "ablations", "bands"])
     parser.add_argument("images", nargs="?")
     arguments = parser.parse_args()
     if arguments.what == "bands":
         return many_bands()
     images = as_collection(arguments.images)
     targets = np.unique(images.labels, return_inverse=True)[1]
-    return {"test": on_test_splits, "ablations": ablations, "search": retrieval}[arguments.what](
-        images, targets
-    )
+    return {"test": on_test_splits, "ablations": ablations}[arguments.what](images, targets)
 
 
 if __name__ == "__main__":

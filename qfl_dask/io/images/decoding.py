@@ -206,7 +206,7 @@ def read_image(
 
 
 def read_header(path: str) -> Header:
-    """An image's size and format. Only a small file that needs converting is decoded to tell them."""
+    """An image's size and format. Only a small file that needs converting is decoded."""
 
     def header(dataset: Any) -> Header:
         _require_within_limit(dataset, path)
