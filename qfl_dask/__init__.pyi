@@ -25,6 +25,8 @@ from .io.outputs.ingesting import ingest as ingest
 from .io.rasters.opening import open_raster as open_raster
 from .io.rasters.raster_lists import open_rasters as open_rasters
 from .io.samples import sample_data as sample_data
+from .labelling.exploring import explore as explore
+from .labelling.exploring import name_groups as name_groups
 from .labelling.sample import sample as sample
 from .labelling.suggestions import suggest as suggest
 from .loading import load as load

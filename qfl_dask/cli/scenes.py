@@ -13,6 +13,7 @@ from qfl_dask.cli.outputs import (
     Update,
     report_archive,
 )
+from qfl_dask.cli.scene_exploring import explore, name
 from qfl_dask.cli.scene_flags import DEFAULT_FLAGS, FeatureFlags, is_feature_store
 from qfl_dask.cli.scene_search import search
 from qfl_dask.errors import AlreadyFinished
@@ -147,3 +148,5 @@ def evaluate(
 
 
 app.command(search, sort_key=5)
+app.command(explore, sort_key=6)
+app.command(name, sort_key=7)

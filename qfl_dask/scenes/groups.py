@@ -1,0 +1,89 @@
+"""Groups of like images: k-means on the diffused rows of a sample, carried over to the rest."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.cluster import hierarchy
+from scipy.spatial.distance import squareform
+from sklearn.cluster import KMeans
+
+from qfl_dask.kernels import Array
+from qfl_dask.kernels.cosines import dots, unit_rows
+from qfl_dask.kernels.diffusion import Diffusion
+from qfl_dask.scenes.explored_rows import ExploredRows
+
+MAX_GROUPS = 1000
+
+_SAMPLE = 4096
+_MOST_CHOSEN, _FEWEST_A_GROUP = 100, 5
+_COST_OF_A_GROUP = 0.003  # in silhouette. Without it, ever smaller groups would win
+_RIDGE = 0.3  # of the mean diagonal
+
+
+class Groups(NamedTuple):
+    indices: Array  # of each row's group
+    typicality: Array  # each row's cosine to the mean of its group
+
+
+def _members(groups: Array) -> Array:
+    """float32 (groups, rows): 1 where a row is in a group. Groups with no row are left out."""
+    return np.asarray(np.unique(groups)[:, None] == groups, np.float32)
+
+
+def _silhouette(points: Array, groups: Array) -> float:
+    """The mean silhouette of unit rows by cosine distance, which needs only each group's sum."""
+    members = _members(groups)
+    sizes, is_own = members.sum(axis=1, keepdims=True), members > 0
+    totals = sizes - members @ points @ points.T
+    within = np.sum(totals / (sizes - 1).clip(1), axis=0, where=is_own)
+    between = np.min(totals / sizes, axis=0, where=~is_own, initial=2)
+    widths = (between - within) / np.maximum(between, within).clip(1e-6)
+    return float(np.mean(widths * (members.T @ sizes > 1)[:, 0]))
+
+
+def _first_groups(points: Array, count: int | None) -> Array:
+    """A cut of Ward's tree: into `count` groups, or into as many as are best separated."""
+    distances = squareform(points @ points.T, checks=False)
+    tree = hierarchy.linkage(np.sqrt((2 - 2 * distances).clip(0)), "ward")
+    most = int(np.clip(len(points) // _FEWEST_A_GROUP, 2, _MOST_CHOSEN))
+    cuts = [
+        hierarchy.fcluster(tree, x, "maxclust") for x in ([count] if count else range(2, most + 1))
+    ]
+    return np.asarray(max(cuts, key=lambda x: _silhouette(points, x) - _COST_OF_A_GROUP * x.max()))
+
+
+def _clustered(codes: Array, count: int | None) -> Array:
+    points = Diffusion.of(codes).rows if len(codes) > 2 else unit_rows(codes)
+    if len(codes) < 2 or not points.size:
+        return np.zeros(len(codes), int)
+    members = _members(_first_groups(points, count))
+    centres = members @ points / members.sum(axis=1, keepdims=True)
+    groups = KMeans(len(centres), init=centres, n_init=1).fit_predict(points)
+    return np.unique(groups, return_inverse=True)[1]
+
+
+def find_groups(rows: ExploredRows, count: int | None, seed: int) -> Groups:
+    """Divide the rows into `count` groups, or into a number that is chosen here."""
+    sample = rows.sample(_SAMPLE, seed)
+    units, known = unit_rows(rows.codes[sample]), _clustered(rows.codes[sample], count)
+    sums = _members(known) @ units
+    if len(sample) == len(rows):
+        groups = known
+    else:
+        groups = _carried_over(rows, units, sums, known)
+        groups[sample] = known
+    means = unit_rows(sums)
+    typicality = rows.map(lambda run: np.vecdot(unit_rows(rows.codes[run]), means[groups[run]]))
+    return Groups(groups, typicality)
+
+
+def _carried_over(rows: ExploredRows, units: Array, sums: Array, known: Array) -> Array:
+    """Each row's group, by linear discriminant analysis of a sample, whose groups are `known`."""
+    sizes = np.bincount(known)
+    means = sums / sizes[:, None].astype(np.float32)
+    residuals = units - means[known]
+    spread = residuals.T @ residuals / len(units)
+    spread += (_RIDGE * spread.diagonal().mean() + 1e-9) * np.eye(len(spread), dtype=np.float32)
+    weights = np.linalg.solve(spread, means.T).T
+    offsets = np.log(sizes) - np.vecdot(weights, means) / 2
+    return rows.map(lambda run: (dots(weights, rows.codes[run]) + offsets[:, None]).argmax(axis=0))
