@@ -18,7 +18,7 @@ _DECIMALS = 3
 
 def _pixel_statistics(encoder: Encoder) -> slice:
     """The columns that hold brightness and contrast, which give junk away."""
-    count = getattr(encoder, "n_statistics", 0)
+    count = encoder.n_statistics
     return slice(-count, None) if count else slice(0)
 
 
