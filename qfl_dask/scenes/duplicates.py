@@ -51,7 +51,7 @@ def _suspects(rows: ExploredRows, seed: int) -> _Suspects:
     order = order[np.argsort(gaps[order], kind="stable")]
     # In few dimensions, rows come close by chance. The spacing of later neighbours tells how close.
     spacing = np.median(distances[:, distances.shape[1] // 3] / reaches)
-    chance = spacing ** _CHANCE_POWER if len(rows) > 2 * _N_NEIGHBOURS else 1
+    chance = spacing**_CHANCE_POWER if len(rows) > 2 * _N_NEIGHBOURS else 1
     return _Suspects(pairs[order], gaps[order], float(chance))
 
 

@@ -13,7 +13,7 @@ from qfl_dask.kernels.neighbours import squared_distances_to
 from qfl_dask.scenes.explored_rows import ExploredRows
 
 _SAMPLE, _FEWEST_NEIGHBOURS = 1024, 5
-_SHARE_FOR_DIRECTION, _SHARE_FOR_STATISTICS = 0.015, 0.04  # of the archive, as neighbours
+_SHARE_FOR_DIRECTION, _SHARE_FOR_STATISTICS = 0.015, 0.03  # of the archive, as neighbours
 _FEWEST_ROWS = 20  # in which any can stand out
 
 
@@ -47,14 +47,14 @@ def _of_statistics(rows: ExploredRows, sample: Array) -> Array:
     standard = (rows.statistics - middle) / deviations.clip(0.1 * deviations.max() + 1e-30)
     usual = standard[sample][np.abs(standard[sample]).max(axis=1) < 4]
     variances, axes = np.linalg.eigh(usual.T @ usual / max(len(usual), 1))
-    points = (standard @ (axes / np.sqrt(variances + 0.1))).astype(np.float32)
+    points = (standard @ (axes / np.sqrt(variances + 0.02))).astype(np.float32)
     others, rank = points[sample], _rank(_SHARE_FOR_STATISTICS, sample)
 
     def distances(run: slice) -> Array:
         squares = squared_distances_to(points[run], others)
         return np.asarray(np.sqrt(np.partition(squares, rank, axis=1)[:, rank]))
 
-    return _scores(rows.map(distances), 1.8, 1)
+    return _scores(rows.map(distances), 2, 1)
 
 
 def outlier_scores(rows: ExploredRows, seed: int) -> Array:
