@@ -109,7 +109,7 @@ class PixelRegressor(PixelModel):
         scratch: "PathLike | None" = None,
         trusted: Sequence[str] = (),
     ) -> bool:
-        """`fit` and then `save`, as `qfl pixels train --quantity` does. Returns whether it trained.
+        """`fit` and then `save`, as `qfl pixels train` does. Returns whether it trained.
 
         If `path` holds a model from the same inputs and parameters, that is loaded instead, with
         `trusted` as for `load`.

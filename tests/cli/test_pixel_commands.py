@@ -63,7 +63,7 @@ def test_info_describes_rasters_and_pixel_models(qfl_command, scene):
         ("pixels train cube.tif --labels labels.tif -o new --weights 1,2", "as many --weights"),
         ("predict model labels.tif -o new.tif", "labels.tif has 1 band.* trained on 12"),
         ("info cube.tif --json cube.tif --overwrite", "a name that ends in .json"),
-        ("predict model cube.tif -o new.csv", "must end in .tif or .zarr"),
+        ("predict model cube.tif -o new.csv", "must end in .tif, .zarr or .gpkg"),
         ("predict model cube.tif -o cube.tif --overwrite", "cube.tif is also an input"),
     ],
 )

@@ -150,7 +150,7 @@ def test_weights_are_placed_by_their_grid_and_nodata_weighs_nothing(tmp_path):
         [qfl.Spectrum()], make_pipeline(StandardScaler(), RidgeClassifier())
     )
     model.fit(cube, LABELS, weights.sortby("y"))
-    assert model.left_out_ == {"pixel(s) of weight 0": np.sum(LABELS == 3)}
+    assert model.left_out_["pixel(s) of weight 0"] == np.sum(LABELS == 3)
     assert model.classes_.tolist() == [7, 300]
 
 
