@@ -1,6 +1,6 @@
 """Every row's nearest other rows, in a time that grows about as the rows do.
 
-Minibatch k-means cuts a large archive into cells, and a row is compared with those in the cells
+k-means on a sample cuts a large archive into cells, and a row is compared with those in the cells
 nearest to it. A small archive is one cell.
 """
 
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-from sklearn.cluster import MiniBatchKMeans
+from sklearn.cluster import KMeans
 
 from qfl_dask.jobs.progress import progress_bar
 from qfl_dask.jobs.scheduling import on_local_threads
@@ -29,7 +29,7 @@ from qfl_dask.scenes.explored_rows import ExploredRows
 MOST_IN_ONE_CELL = 16_384  # rows, of an archive that is not cut
 
 _ROWS_A_CELL, _LARGEST_CELL, _N_PROBES = 1024, 4096, 3
-_N_AXES, _SAMPLE_A_CELL = 128, 32
+_N_AXES, _SAMPLE_A_CELL = 64, 32
 
 
 def _nearest_cells(rows: ExploredRows, seed: int) -> Array:
@@ -41,9 +41,8 @@ def _nearest_cells(rows: ExploredRows, seed: int) -> Array:
     def projected(which: Array | slice) -> Array:
         return unit_rows(np.ascontiguousarray(dots(axes, rows.codes[which]).T))
 
-    k_means = MiniBatchKMeans(
-        count, init="random", n_init=1, max_iter=5, compute_labels=False, random_state=seed
-    )
+    # Minibatch k-means is no faster on this sample, and leaves some cells ten times too full.
+    k_means = KMeans(count, init="random", n_init=1, max_iter=4, random_state=seed)
     centres = unit_rows(k_means.fit(projected(sample)).cluster_centers_)
     return rows.map(lambda run: nearest_rows(projected(run), centres, _N_PROBES).rows)
 
