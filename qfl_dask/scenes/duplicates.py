@@ -21,7 +21,8 @@ from qfl_dask.scenes.neighbour_lists import neighbour_lists
 Paths = Callable[[Array], Array]  # of some rows of the archive
 
 _N_NEIGHBOURS, _N_SUSPECTS = 12, 4
-_LEAST_REACH = 0.15  # of the median. Many copies of one image are each other's only neighbours
+# Times the median. Many copies of one image have no other neighbours, and a rare kind has too few.
+_LEAST_REACH, _MOST_REACH = 0.15, 1.5
 
 # A pair's gap is its cosine distance, over the distance at which its twelfth neighbours lie.
 _SURE_GAP, _LIKELY_GAP, _SUSPECT_GAP = 0.05, 0.33, 0.8
@@ -41,7 +42,7 @@ def _suspects(rows: ExploredRows, seed: int) -> _Suspects:
     found = neighbour_lists(rows, _N_NEIGHBOURS + 1, seed)
     distances = (1 - found.cosines).clip(0, 2)
     usual = max(float(np.median(distances[:, -1])), 1e-6)
-    reaches = distances[:, -1].clip(_LEAST_REACH * usual)
+    reaches = distances[:, -1].clip(_LEAST_REACH * usual, _MOST_REACH * usual)
     others = found.rows[:, : _N_SUSPECTS + 1]
     gaps = distances[:, : _N_SUSPECTS + 1] / np.sqrt(reaches[:, None] * reaches[others])
     own, rank = np.nonzero((gaps < _SUSPECT_GAP) & (others >= 0))

@@ -53,6 +53,10 @@ def test_many_blank_tiles_do_not_vouch_for_each_other():
     assert np.flatnonzero(table.outlier).tolist() == list(range(570, 650))
 
 
+def test_the_few_images_of_a_rare_kind_are_no_copies():
+    assert qfl.explore(TABLE[320:566]).duplicate_of.count() == 0
+
+
 def test_chance_neighbours_in_few_dimensions_are_no_copies():
     assert qfl.explore(random.normal(size=(1000, 6))).duplicate_of.count() <= 3
 
