@@ -31,7 +31,7 @@ from qfl_dask.io.samples import indian_pines
 
 COUNT, ROUNDS = 20, 5
 RANDOM_COUNTS = 40, 60, 100, 200
-RARE_SHARE = 0.1  # of its images, that every other class keeps
+RARE_SHARE = 0.2  # of its images, that every other class keeps
 
 
 def compare(truth, labels, tested, seed, fit, suggest, predict):
@@ -93,10 +93,12 @@ def archive_trial(table, has_rare_classes, seed):
     return compare(truth, labels, np.arange(len(truth)), seed + 1, fit, suggest, predict)
 
 
-def archive_trials(folder, seeds):
+def archive_trials(folder, seeds, most):
+    files = sorted(map(str, folder.glob("*/*.*")))
+    files = sorted(np.random.default_rng(0).permutation(files)[:most].tolist())
     with tempfile.TemporaryDirectory() as work:
-        harness.qfl("scenes", "learn", folder, "-o", f"{work}/codebook.qfl")
-        qfl.load(f"{work}/codebook.qfl").transform_to(folder, f"{work}/features.zarr")
+        extractor = qfl.SceneClassifier.from_preset("default").features
+        extractor.fit(files).transform_to(files, f"{work}/features.zarr")
         table = qfl.open_features(f"{work}/features.zarr").persist()
         for name, has_rare_classes in (folder.name, False), (f"{folder.name}, rare", True):
             for seed in seeds:
@@ -150,13 +152,15 @@ def main():
     parser.add_argument("what", choices=["scenes", "archives", "round"])
     parser.add_argument("folders", type=Path, nargs="*")
     parser.add_argument("--seeds", type=int, nargs="+", default=range(8))
+    parser.add_argument("--most", type=int, default=1500, help="images of an archive")
     parser.add_argument("--side", type=int, default=10_000)
     parser.add_argument("--strips", action="store_true", help="store the scene in strips")
     given = parser.parse_args()
     if given.what == "round":
         time_round(given.side, not given.strips)
     elif given.what == "archives":
-        report(trial for folder in given.folders for trial in archive_trials(folder, given.seeds))
+        each = (archive_trials(folder, given.seeds, given.most) for folder in given.folders)
+        report(trial for trials in each for trial in trials)
     else:
         report(
             {"name": name, "seed": seed} | scene_trial(scene, seed)

@@ -5,6 +5,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -109,15 +110,14 @@ def _for_archive(model: Any, inputs: Any, request: _Request) -> _Sheet:
     is_labelled = pd.Series(labels).fillna(NO_CLASS).to_numpy() != NO_CLASS
     if request.labels is None:  # a folder that is named for a site or a date is no label
         is_labelled &= pd.Series(labels).astype(str).isin(list(map(str, classes))).to_numpy()
+    labels = np.where(is_labelled, labels, NO_CLASS)
     files = pd.Series(images.files).astype(str).map(unsigned)
     is_passed_over = files.isin(_passed_over(request.labels, ["file"])["file"]).to_numpy()
-    sample = image_candidates(
-        model, images, is_labelled, is_labelled | is_passed_over, request.seed
-    )
+    sample = image_candidates(model, images, labels, is_passed_over, request.seed)
     if problems := sample.problems:
         notify(f"{len(problems):,} unreadable image(s) were passed over. {problems[0]}")
     chosen = choose(sample.candidates, request.count)
-    rows, why = sample.rows[chosen], reasons(sample.candidates, chosen, classes)
+    rows, why = sample.rows[chosen], reasons(sample.candidates, chosen, sample.classes)
     table = pd.DataFrame({"file": files[rows], "class": NO_CLASS, "why": why})
     table = with_centres(table, images, rows) if request.suffix == ".gpkg" else table
     views = image_views(images, rows) if request.suffix == ".html" else ()
@@ -161,6 +161,11 @@ def suggest(
     if is_path(model):
         read_record(locate(model), "scene model", "pixel model")
         model = load(model, trusted=trusted)
+    if hasattr(model, "quantities_"):
+        raise InputError(
+            "This model maps amounts, and suggestions are for classes. Label where its novelty is "
+            "highest, or its interval widest."
+        )
     if not hasattr(model, "classify") or not hasattr(model, "classes_"):
         raise InputError(f"`model` must be a fitted classifier of qfl, not {type(model).__name__}.")
     is_lone = isinstance(labels, list | tuple) and len(labels) == 1

@@ -65,6 +65,9 @@ def files(tmp_path_factory, folder, classifier):
     rows = (f"{file.name},{file.parent.name}\n" for file in folder.glob("*/*[0-4].tif"))
     (root / "known.csv").write_text("file,class\n" + "".join(rows))
     (root / "legend.csv").write_text("class,code,name\ncorn,40,Farmland\nhay,40,Farmland\n")
+    shutil.copytree(folder / "rows", root / "wanted")
+    shutil.copytree(folder / "checks", root / "unwanted")
+    (root / "names.csv").write_text("group,class\n1,forest\n2,water\n")
     classifier.save(root / "scenes.qfl").features_.save(root / "codebook.qfl")
     classifier.features_.transform_to(root / "archive", root / "features.zarr")
     return root

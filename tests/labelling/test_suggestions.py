@@ -176,8 +176,17 @@ def test_images_and_their_store_give_the_same_unlabelled_picks(
         qfl.suggest("a.qfl", "features.zarr", "other.html", labels="known.csv")
 
 
+def test_a_group_that_self_training_only_guessed_at_is_asked_about_first():
+    centres = np.repeat([[1, 0, 0], [0, 1, 0], [0.6, 0.4, 0.7]], 60, axis=0)
+    table = centres + np.random.default_rng(0).normal(0, 0.03, centres.shape)
+    labels = np.full(180, "", object)
+    labels[[0, 1, 60, 61]] = "hay", "hay", "corn", "corn"
+    model = qfl.SceneClassifier().fit(table, labels)
+    assert qfl.suggest(model, table, labels=labels, count=1).index[0] >= 120
+
+
 def test_class_folders_are_labels_and_other_folders_are_not(classifier, own_folder):
-    with pytest.raises(qfl.InputError, match=r"Every image .* has a label"):
+    with pytest.raises(qfl.InputError, match=r"Every readable image .* has a label"):
         qfl.suggest(classifier, own_folder)
     new = write_tiff(own_folder / "2024/a.tif", qfl.open_images(own_folder)[0].values, **GRID)
     qfl.suggest(classifier, own_folder, own_folder.parent / "next.gpkg")
