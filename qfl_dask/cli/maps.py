@@ -23,7 +23,10 @@ Maps: TypeAlias = Annotated[
 
 
 def assess(
-    maps: Maps,
+    maps: Annotated[
+        list[str],
+        Parameter(name="MAP", help="Rasters of classes, a folder of them, or a table of images."),
+    ],
     /,
     *,
     labelling: LabelFlags = DEFAULT_LABELS,
@@ -44,7 +47,7 @@ def assess(
     findings: Findings = DEFAULT_FINDINGS,
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
-    """Score a finished map against labels that did not train it, and measure its classes' areas."""
+    """Score a finished map or table against labels that did not train it, and measure areas."""
     if not labelling.labels:
         raise InputError("Name the labels with --labels.")
     options = labelling.options | vars(findings)

@@ -30,7 +30,7 @@ LabelledImages: TypeAlias = Annotated[
 ]
 LabelTable: TypeAlias = Annotated[
     list[str] | None,
-    Parameter(help="A CSV of file and class, in place of the class folders. Several add up."),
+    Parameter(help="A CSV of file and class or tags, in place of class folders. Several add up."),
 ]
 LabelField: TypeAlias = Annotated[
     str | None, Parameter(help="Its class column. Default: class, label, or the only other one.")
@@ -103,11 +103,12 @@ def train(
     with computing.session(on_device=not is_feature_store(images)):
         if not model.fit_to(images, **vars(destination), **options):
             raise AlreadyFinished(destination.path)
+    noun = "tags" if "tags" in model.summary() else "classes"
     print(
-        f"Wrote {destination.path}: {len(model.classes_)} classes from {model.n_labelled_:,} "
+        f"Wrote {destination.path}: {len(model.classes_)} {noun} from {model.n_labelled_:,} "
         f"images, with C = {model.C_:g}."
     )
-    classes = f"Classes: {', '.join(map(str, model.classes_))}"
+    classes = f"{noun.title()}: {', '.join(map(str, model.classes_))}"
     n_used = model.summary().get("unlabelled_used", 0)
     print(classes, *unlabelled_parts(model.n_unlabelled_, n_used), sep="\n")
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -79,8 +79,12 @@ class RidgeHead:
         return ModelData(self.summary(), {f"ridge_{name}": getattr(self, name) for name in names})
 
     @classmethod
-    def from_data(cls, data: ModelData, n_features: int) -> "RidgeHead":
-        classes, count = data.classes(int, str), data.fields["landmarks"]
+    def _classes_in(cls, data: ModelData) -> Array:
+        return data.classes(int, str)
+
+    @classmethod
+    def from_data(cls, data: ModelData, n_features: int) -> Self:
+        classes, count = cls._classes_in(data), data.fields["landmarks"]
         for name in "C", "inverse_temperature", "landmarks":
             require_positive(name, data.fields[name])
         return cls(
@@ -96,11 +100,17 @@ class RidgeHead:
         )
 
 
-class _Solution(NamedTuple):
+class Solution(NamedTuple):
     weights: Array  # (features, classes)
     intercepts: Array
     cost: float
     inverse_temperature: float
+
+
+class Equations(NamedTuple):
+    gram: Array  # featuresᵀ · features, over all the labelled rows
+    products: Array  # featuresᵀ · targets
+    features: Array  # of the rows that are tested
 
 
 def _in_batches(function: Callable[[Array], Any], indices: Array) -> list[Any]:
@@ -108,37 +118,63 @@ def _in_batches(function: Callable[[Array], Any], indices: Array) -> list[Any]:
     return on_local_threads([partial(function, batch) for batch in batches])
 
 
-def _supervised(
-    features_of: Callable[[Array], Array], targets: Array, tested: Array, cost: float | None
-) -> _Solution:
-    """Stream over all rows. The `tested` ones, each left out, choose the cost and temperature."""
+@dataclass(frozen=True, eq=False)
+class TrainingRows:
+    """The labelled rows of a table and then any unlabelled ones, as the kernel sees them."""
+
+    scaled: Callable[[Array], Array]  # the rows at some indices, about 1 from their mean
+    feature_map: FeatureMap
+    landmarks: Array  # their indices
+    n_labelled: int
+    n_unlabelled: int
+    random: np.random.Generator
+
+    def __len__(self) -> int:
+        return self.n_labelled + self.n_unlabelled
+
+    def _features(self, rows: Array) -> Array:
+        return self.feature_map(self.scaled(rows))
+
+    def all_features(self) -> Array:
+        return np.vstack(_in_batches(self._features, np.arange(len(self))))
+
+    def normal_equations(self, codes_of: Callable[[Array], Array], tested: Array) -> Equations:
+        """Stream over the labelled rows, whose targets `codes_of` gives by index."""
+        features = np.vstack(_in_batches(self._features, tested))
+
+        def sums(rows: Array) -> Array:
+            own = features[rows] if len(tested) == self.n_labelled else self._features(rows)
+            return np.hstack([own.T @ own, own.T @ codes_of(rows)])
+
+        step, rows = _ROWS_AT_A_TIME * _BATCHES_AT_A_TIME, np.arange(self.n_labelled)
+        runs = np.split(rows, range(step, len(rows), step))
+        totals = sum(sum(_in_batches(sums, run)) for run in runs)
+        gram, products = np.hsplit(totals, [features.shape[1]])
+        return Equations(gram, products, features)
+
+
+def _supervised(rows: TrainingRows, targets: Array, cost: float | None) -> Solution:
+    """Some of the rows, each left out, choose the cost and the temperature."""
     shares = np.bincount(targets) / len(targets)
     codes = (np.eye(len(shares)) - shares).astype(np.float32)
-    features = np.vstack(_in_batches(features_of, tested))
-
-    def sums(rows: Array) -> Array:
-        own = features[rows] if len(tested) == len(targets) else features_of(rows)
-        return np.hstack([own.T @ own, own.T @ codes[targets[rows]]])
-
-    step, rows = _ROWS_AT_A_TIME * _BATCHES_AT_A_TIME, np.arange(len(targets))
-    totals = sum(sum(_in_batches(sums, x)) for x in np.split(rows, range(step, len(rows), step)))
-    gram, products = np.hsplit(totals, [features.shape[1]])
+    tested = np.sort(rows.random.permutation(len(targets))[:MOST_LANDMARKS])
+    gram, products, features = rows.normal_equations(lambda some: codes[targets[some]], tested)
     can_test = np.bincount(targets)[targets[tested]] > 1
 
-    def solve(cost: float) -> tuple[float, _Solution]:
+    def solve(cost: float) -> tuple[float, Solution]:
         ridge = Ridge.of(gram, 1 / cost, features)
         weights, loss, sharpness = ridge.weights(products), -cost, _UNTESTED_INVERSE_TEMPERATURE
         if can_test.any():
             scores = ridge.left_out(features @ weights, codes[targets[tested]]) + shares
             loss, sharpness = fit_temperature(scores[can_test], targets[tested][can_test])
-        return loss, _Solution(weights, shares, cost, sharpness)
+        return loss, Solution(weights, shares, cost, sharpness)
 
     fits = on_local_threads([partial(solve, x) for x in ([cost] if cost else _COSTS)])
-    best: _Solution = min(fits, key=lambda fit: fit[0])[1]
+    best: Solution = min(fits, key=lambda fit: fit[0])[1]
     return best
 
 
-def _self_trained(features: Array, targets: Array, cost: float, seed: int) -> _Solution:
+def _self_trained(features: Array, targets: Array, cost: float, seed: int) -> Solution:
     """Learn from all rows. Training again without a fold of the labels gives the temperature."""
     ridge, known = Ridge.of(features.T @ features, 1 / cost, features), targets != UNLABELLED
     folds = stratified_folds(targets[known], _N_FOLDS, np.random.default_rng(seed))
@@ -156,10 +192,54 @@ def _self_trained(features: Array, targets: Array, cost: float, seed: int) -> _S
         scores = np.vstack([ridge.fitted(x - shares)[rows] + shares for x, rows in each])
         _, sharpness = fit_temperature(scores, targets[np.concatenate(hidden)])
     weights = ridge.weights(features.T @ (whole - shares))
-    return _Solution(weights, shares.astype(float), cost, sharpness)
+    return Solution(weights, shares.astype(float), cost, sharpness)
 
 
 @one_blas_thread
+def fit_head(
+    kind: type[RidgeHead],
+    solve: Callable[[TrainingRows], Solution],
+    table: Any,
+    strata: Array,
+    classes: Array,
+    unlabelled: Array | None,
+    seed: int,
+) -> RidgeHead:
+    """Scale the rows, draw landmarks from all `strata`, and make a head of what `solve` finds."""
+    tables, random = [table], np.random.default_rng(seed)
+    if unlabelled is not None and len(unlabelled) and len(strata) <= MOST_SELF_TRAINED:
+        tables.append(unlabelled)
+    n_unlabelled = sum(map(len, tables[1:]))
+    spilled = SpilledTable((len(table) + n_unlabelled, table.shape[1]), MAX_TABLE_BYTES)
+    with closing(spilled), progress_bar("Training"):
+        origin = fill_table(spilled, tables, "linear")
+        mapped, chosen = spilled.finished(), balanced_sample(strata, MOST_LANDMARKS, random)
+        others = len(table) + random.permutation(n_unlabelled)[: MOST_LANDMARKS - len(chosen)]
+        chosen = np.concatenate([chosen, np.sort(others)])
+        landmarks = mapped[chosen]
+        centre = landmarks.mean(axis=0)
+        scale = np.float32(max(landmarks.var(axis=0).sum(), 1e-12) ** -0.5)
+        feature_map = FeatureMap.of((landmarks - centre) * scale)
+
+        def scaled(rows: Array) -> Array:
+            return np.asarray((mapped[rows] - centre) * scale)
+
+        found = solve(TrainingRows(scaled, feature_map, chosen, len(strata), n_unlabelled, random))
+    gains = np.ones(len(centre)) if spilled.gains is None else spilled.gains.astype(float)
+    unscaled = np.divide(centre, gains, out=np.zeros(len(centre)), where=gains > 0)
+    return kind(
+        classes,
+        unscaled if origin is None else unscaled + origin,
+        gains * scale,
+        feature_map.kernel.landmarks,
+        feature_map.coefficients(found.weights),
+        found.intercepts,
+        float(found.cost),
+        found.inverse_temperature,
+        n_unlabelled,
+    )
+
+
 def train_ridge_head(
     table: Any,
     targets: Array,
@@ -173,40 +253,11 @@ def train_ridge_head(
 
     `targets` are indices into `classes`. Time grows in step with the number of rows.
     """
-    tables, random = [table], np.random.default_rng(seed)
-    if unlabelled is not None and len(unlabelled) and len(targets) <= MOST_SELF_TRAINED:
-        tables.append(unlabelled)
-    n_unlabelled = sum(map(len, tables[1:]))
-    spilled = SpilledTable((len(table) + n_unlabelled, table.shape[1]), MAX_TABLE_BYTES)
-    with closing(spilled), progress_bar("Training"):
-        origin = fill_table(spilled, tables, "linear")
-        mapped, chosen = spilled.finished(), balanced_sample(targets, MOST_LANDMARKS, random)
-        others = len(table) + random.permutation(n_unlabelled)[: MOST_LANDMARKS - len(chosen)]
-        landmarks = mapped[np.concatenate([chosen, np.sort(others)])]
-        centre = landmarks.mean(axis=0)
-        scale = np.float32(max(landmarks.var(axis=0).sum(), 1e-12) ** -0.5)
-        feature_map = FeatureMap.of((landmarks - centre) * scale)
 
-        def features_of(rows: Array) -> Array:
-            return feature_map((mapped[rows] - centre) * scale)
+    def solve(rows: TrainingRows) -> Solution:
+        if not rows.n_unlabelled:
+            return _supervised(rows, targets, cost)
+        given = np.concatenate([targets, np.full(rows.n_unlabelled, UNLABELLED)])
+        return _self_trained(rows.all_features(), given, cost or _SELF_TRAINING_COST, seed)
 
-        if n_unlabelled:
-            features = np.vstack(_in_batches(features_of, np.arange(spilled.shape[0])))
-            given = np.concatenate([targets, np.full(n_unlabelled, UNLABELLED)])
-            found = _self_trained(features, given, cost or _SELF_TRAINING_COST, seed)
-        else:
-            tested = np.sort(random.permutation(len(targets))[:MOST_LANDMARKS])
-            found = _supervised(features_of, targets, tested, cost)
-    gains = np.ones(len(centre)) if spilled.gains is None else spilled.gains.astype(float)
-    unscaled = np.divide(centre, gains, out=np.zeros(len(centre)), where=gains > 0)
-    return RidgeHead(
-        classes,
-        unscaled if origin is None else unscaled + origin,
-        gains * scale,
-        feature_map.kernel.landmarks,
-        feature_map.coefficients(found.weights),
-        found.intercepts,
-        float(found.cost),
-        found.inverse_temperature,
-        n_unlabelled,
-    )
+    return fit_head(RidgeHead, solve, table, targets, classes, unlabelled, seed)

@@ -32,10 +32,12 @@ class SelfTrainingRidge(TableClassifier):
         self.C = C
         self.random_state = random_state
 
-    def trainer(self) -> Callable[..., RidgeHead]:
-        """`train_ridge_head` with these parameters, checked."""
+    def trainer(
+        self, train: Callable[..., RidgeHead] = train_ridge_head
+    ) -> Callable[..., RidgeHead]:
+        """The function `train` with these parameters, checked."""
         self._require_valid()
-        return partial(train_ridge_head, cost=self.C, seed=self.random_state)
+        return partial(train, cost=self.C, seed=self.random_state)
 
     def fit(self, X: Any, y: Any, unlabelled: Any = None) -> Self:
         """Train on the rows of `X`, a NumPy, pandas, Dask or xarray table, and their classes.

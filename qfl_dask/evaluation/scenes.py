@@ -9,6 +9,7 @@ from dask.task_spec import List, Task, TaskRef
 
 from qfl_dask.errors import InputError, require_integer
 from qfl_dask.evaluation.metrics import Answers, summarise
+from qfl_dask.evaluation.tags import TagAnswers, summarise_tags
 from qfl_dask.features.quaternion.codebook import Encoder
 from qfl_dask.features.quaternion.extractors import QuaternionExtractor
 from qfl_dask.features.quaternion.sampling import sampled_images
@@ -23,6 +24,7 @@ from qfl_dask.scenes.classifier import SceneClassifier
 from qfl_dask.scenes.descriptors import Descriptors, ImageRows, describe
 from qfl_dask.scenes.labels import Labelled, find_labelled
 from qfl_dask.scenes.tagging import Trainer
+from qfl_dask.scenes.targets import LIKELY
 from qfl_dask.scenes.unlabelled import describe_readable, unlabelled_sample
 from qfl_dask.signatures import unsigned
 
@@ -33,7 +35,7 @@ _ROWS_AT_A_TIME = 1024
 class Tested(NamedTuple):
     """What one split found."""
 
-    answers: Answers
+    answers: Any  # `Answers`, or `TagAnswers`
     cost: float | None  # the classifier's C
     n_novel: int  # of the tested images
     n_unlabelled: int  # the images that it learned from without their labels
@@ -61,7 +63,9 @@ def train_and_test(
 
     Given `unlabelled` rows, even none, training sees a sample of those and the tested rows.
     """
-    present, targets = np.unique(labelled.targets[rows], return_inverse=True)
+    present, targets = np.arange(len(labelled.classes)), labelled.targets[rows]
+    if not labelled.are_tags:
+        present, targets = np.unique(targets, return_inverse=True)
     if unlabelled is not None and train.is_self_training:
         some = tested[sampled_images(len(tested), 0)]
         unlabelled = np.vstack([*row_batches(table[some], "Reading"), unlabelled])
@@ -73,7 +77,12 @@ def train_and_test(
     found, novelty = np.hsplit(np.vstack([tagger.answers(x) for x in batches]), [len(present)])
     probabilities = np.zeros((len(tested), len(labelled.classes)))
     probabilities[:, present] = found
-    answers = Answers.of(tested, labelled.targets[tested], probabilities)
+    truth = labelled.targets[tested]
+    answers = (
+        TagAnswers(truth, probabilities >= LIKELY, probabilities)
+        if labelled.are_tags
+        else Answers.of(tested, truth, probabilities)
+    )
     facts, n_novel = tagger.head.summary(), int(np.sum(novelty > 1))
     return Tested(answers, facts.get("C"), n_novel, facts.get("unlabelled_used", 0))
 
@@ -113,7 +122,11 @@ def _test_splits(
 
     is_shared = not model.learns_features(images) or (sees_all and learns_unaided(model))
     first = model.fit_encoder(archive, None) if is_shared else encoder_for(masks[0])
-    shared, found, train = table_for(first) if is_shared else None, {}, model.trainer(first)
+    shared, found, train = (
+        table_for(first) if is_shared else None,
+        {},
+        model.trainer(first, labelled),
+    )
     unlabelled = None
     if sees_all and train.is_self_training:
         others = unlabelled_sample(len(archive), labelled.rows, model.random_state)
@@ -139,6 +152,21 @@ def _test_splits(
     return [found[split] for split in range(len(masks))], first
 
 
+def _measures(answers: list[Any], labelled: Labelled, files: Array) -> dict[str, Any]:
+    """The measures of each split's answers, as JSON. `files` are those of the labelled images."""
+    classes = labelled.classes
+    if labelled.are_tags:
+        return summarise_tags(answers, classes)
+    pooled = Answers.joined(answers)
+    return summarise([split.confusion(len(classes)) for split in answers], classes) | {
+        "calibration": pooled.calibration(),
+        "mistakes": [
+            {"file": unsigned(str(files[row])), "row": int(labelled.rows[row])} | mistake
+            for row, mistake in pooled.mistakes(classes, pooled.rows)
+        ],
+    }
+
+
 def evaluate_splits(
     images: ImageRows,
     labels: Array,
@@ -157,33 +185,32 @@ def evaluate_splits(
     require_integer("repeats", repeats, 1, 1000)
     if per_class is not None:
         require_integer("per_class", per_class, 1, 1 << 31)
-    model.trainer()  # so that a bad parameter is refused before the long part
     labelled = find_labelled(labels, len(images), images.source)
-    targets, classes = labelled.targets, labelled.classes
-    if len(targets) == len(classes):
+    if labelled.is_one_kind:
+        raise InputError(
+            f"{images.source} has a single class, {labelled.classes.item()!r}, so a false alarm "
+            "could not be told. Train on it, and assess the predictions with labels of both kinds."
+        )
+    model.trainer(None, labelled)  # so that a bad parameter is refused before the long part
+    strata, n_unlabelled = labelled.strata, len(images) - len(labelled.rows)
+    if len(strata) == strata.max() + 1:
         raise InputError(f"{images.source} has one image a class, which leaves none to test.")
-    n_unlabelled = len(images) - len(targets)
-    masks = list(stratified_splits(targets, train_fraction, repeats, model.random_state, per_class))
+    masks = list(stratified_splits(strata, train_fraction, repeats, model.random_state, per_class))
     splits, encoder = _test_splits(images, labelled, model, masks, per_class is not None)
 
-    pooled, files = Answers.joined(split.answers for split in splits), images.files[labelled.rows]
+    answers, n_test = [split.answers for split in splits], int(np.sum(~masks[0]))
     origin = "learned from each split's training images"
     if not model.learns_features(images):
         origin = "given"
     elif per_class and learns_unaided(model):
         origin = "learned from all the images, without their labels"
-    return summarise([split.answers.confusion(len(classes)) for split in splits], classes) | {
-        "calibration": pooled.calibration(),
-        "mistakes": [
-            {"file": unsigned(str(files[row])), "row": int(labelled.rows[row])} | mistake
-            for row, mistake in pooled.mistakes(classes, pooled.rows)
-        ],
+    return _measures(answers, labelled, images.files[labelled.rows]) | {
         "n_train": int(masks[0].sum()),
-        "n_test": len(splits[0].answers.rows),
+        "n_test": n_test,
         "n_unlabelled": n_unlabelled,
         "per_class": per_class,
         "unlabelled_used": splits[0].n_unlabelled,
-        "unclassified": sum(split.n_novel for split in splits) / len(pooled.rows),
+        "unclassified": sum(split.n_novel for split in splits) / (n_test * repeats),
         "repeats": repeats,
         "seed": model.random_state,
         "C": [split.cost for split in splits],

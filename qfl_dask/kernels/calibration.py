@@ -2,12 +2,16 @@
 
 from bisect import bisect_left
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from qfl_dask.kernels import Array
 
 _INVERSE_TEMPERATURES = np.geomspace(0.1, 100, 140)
+_USUAL_SIGMOID, _LEAST_SLOPE = np.array([[8.0], [0.0]]), 0.1
+_SHARED_PRECISION, _OWN_PRECISION = 0.1, 0.05
 
 
 def _log_softmax(scores: Array) -> Array:
@@ -50,3 +54,41 @@ def fit_temperature(
     steps = range(len(_INVERSE_TEMPERATURES) - 1)
     best = bisect_left(steps, True, key=lambda index: loss(index + 1) >= loss(index))
     return loss(best), float(_INVERSE_TEMPERATURES[best])
+
+
+class Sigmoids(NamedTuple):
+    """For each column of scores, its probability is expit(slope · score + offset)."""
+
+    slopes: Array
+    offsets: Array
+
+
+def _likeliest_sigmoids(scores: Array, truth: Array, prior: Array, precision: float) -> Array:
+    """(2, columns): slopes, and logits at a score of ½, under a Gaussian prior about `prior`."""
+    from scipy import optimize  # late, as it is slow to import
+
+    centred = scores.astype(float) - 0.5
+
+    def loss(flat: Array) -> tuple[float, Array]:
+        slopes, middles = values = flat.reshape(2, -1)
+        logits = slopes * centred + middles
+        errors, strays = special.expit(logits) - truth, values - prior
+        total = np.sum(np.logaddexp(0, logits) - truth * logits) + precision * np.sum(strays**2) / 2
+        gradient = np.array([np.sum(errors * centred, axis=0), errors.sum(axis=0)])
+        return total, np.ravel(gradient + precision * strays)
+
+    start = np.repeat(prior, scores.shape[1])
+    bounds = [(_LEAST_SLOPE, None)] * scores.shape[1] + [(None, None)] * scores.shape[1]
+    found = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds)
+    return np.asarray(found.x.reshape(2, -1))
+
+
+def fit_sigmoids(scores: Array, truth: Array) -> Sigmoids:
+    """Platt scaling of held-out regression scores (rows, columns), for a truth from 0 to 1.
+
+    Each column's sigmoid is drawn toward one for all columns, which stands in where data are few.
+    """
+    pooled = scores.reshape(-1, 1), truth.reshape(-1, 1)
+    shared = _likeliest_sigmoids(*pooled, _USUAL_SIGMOID, _SHARED_PRECISION)
+    slopes, middles = _likeliest_sigmoids(scores, truth, shared, _OWN_PRECISION)
+    return Sigmoids(slopes, middles - slopes / 2)

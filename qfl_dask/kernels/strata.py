@@ -32,3 +32,10 @@ def stratified_folds(targets: Array, n_folds: int, random: np.random.Generator) 
 def at_most(count: int, rows: Array) -> Array:
     """Up to so many of the rows, evenly spaced."""
     return rows[:: max(-(-len(rows) // count), 1)]
+
+
+def rarest_tags(tags: Array) -> Array:
+    """A stratum for each row of boolean (rows, tags): its rarest tag, or having none. From 0."""
+    order = np.argsort(tags.sum(axis=0), kind="stable")
+    rarest = np.where(tags.any(axis=1), tags[:, order].argmax(axis=1), len(order))
+    return np.asarray(np.unique(rarest, return_inverse=True)[1])

@@ -6,13 +6,15 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from qfl_dask.errors import InputError
 from qfl_dask.evaluation.assessment import assess as assess_maps
+from qfl_dask.evaluation.tables import read_answers
 from qfl_dask.inputs import guards_inputs
 from qfl_dask.io.labels.opening import Labels, as_examples, examples_identity
 from qfl_dask.io.legends import Legend
 from qfl_dask.io.outputs.staging import facts_of
 from qfl_dask.io.rasters.opening import Raster, identity_of
-from qfl_dask.locations import PathLike
+from qfl_dask.locations import PathLike, as_paths
 from qfl_dask.maps.class_maps import ClassMap, open_maps
 from qfl_dask.maps.ground import HECTARE, SQUARE_METRES
 from qfl_dask.maps.sampling import ENOUGH_A_CLASS
@@ -20,6 +22,7 @@ from qfl_dask.reports import accuracy
 from qfl_dask.reports.mistakes import Checked, Evaluated, deliver_with_mistakes, mistakes_layer
 from qfl_dask.reports.plates import confusion_plate, titled
 from qfl_dask.reports.report import Part, Plate, Plates, Report, Table
+from qfl_dask.reports.tags import assess_table
 
 
 def _area(value: float) -> str:
@@ -108,7 +111,8 @@ def assess(
 
     Parameters
     ----------
-    classes : a map; or several of one legend, as a list or a folder, to score together.
+    classes : a map; or several of one legend, as a list or a folder, to score together. Or the
+        table of images that `predict` wrote, and then `labels` are tables of classes or tags.
     labels : as for `PixelClassifier.fit`. Points from `sample` give error-adjusted areas.
     field, label_options : arguments of `open_labels`.
     legend : the one that the map was made with, if the labels have the model's own classes.
@@ -117,6 +121,13 @@ def assess(
         nothing is run again.
     mistakes : also write a GeoPackage with a point for each label that the map gets wrong.
     """
+    if len(paths := as_paths(classes)) == 1 and (answers := read_answers(paths[0])) is not None:
+        for_maps = {"legend": legend, "probability_sample": probability_sample or None}
+        for name, value in (for_maps | {"mistakes": mistakes} | label_options).items():
+            if value is not None:
+                raise InputError(f"`{name}` is for maps, and {paths[0]} is a table of images.")
+        findings = json_file, report, overwrite
+        return assess_table(answers, paths[0], as_paths(labels), field, *findings)
     maps, table = open_maps(classes), None if legend is None else Legend.read(legend)
     found = as_examples(
         [x.raster for x in maps], labels, keeps_grids=True, field=field, **label_options

@@ -12,10 +12,10 @@ from qfl_dask.inputs import guards_inputs
 from qfl_dask.io.images.collection import ImageCollection
 from qfl_dask.io.images.opening import Images
 from qfl_dask.locations import PathLike, as_paths
-from qfl_dask.reports import accuracy
 from qfl_dask.reports.delivery import deliver
-from qfl_dask.reports.plates import MISTAKES, confusion_plate, titled, verdict
+from qfl_dask.reports.plates import MISTAKES, titled, verdict
 from qfl_dask.reports.report import Plate, Plates, Report
+from qfl_dask.reports.tags import image_report
 from qfl_dask.reports.views import short_name, thumbnail
 from qfl_dask.scenes.classifier import SceneClassifier
 from qfl_dask.scenes.descriptors import ImageRows, as_image_rows, labels_of
@@ -31,16 +31,14 @@ def unlabelled_parts(n_unlabelled: int, n_used: int) -> list[str]:
 
 def _report(images: ImageRows, result: dict[str, Any]) -> Report:
     what = "The features were" if "method" in result["settings"] else "The codebook was"
-    parts = [
-        "{repeats} split(s) of {n_train:,} training and {n_test:,} test images. ".format(**result)
-        + f"{what} {result['codebook']}.",
-        *accuracy.accuracy_parts(result),
-        *unlabelled_parts(result["n_unlabelled"], result["unlabelled_used"]),
-    ]
+    before = "{repeats} split(s) of {n_train:,} training and {n_test:,} test images.".format(
+        **result
+    )
+    parts = unlabelled_parts(result["n_unlabelled"], result["unlabelled_used"])
     if result["unclassified"]:
         parts.append(
             f"{result['unclassified']:.1%} of the test images are so unlike the labelled ones that "
-            "predicting would leave them unclassified. Above, they have their likeliest class."
+            "predicting would leave them unclassified. Above, they keep their answers."
         )
 
     def view(mistake: Mapping[str, Any]) -> Any:
@@ -51,12 +49,12 @@ def _report(images: ImageRows, result: dict[str, Any]) -> Report:
     def draw() -> Plates:
         from qfl_dask.reports import pictures
 
-        yield confusion_plate(result)
-        if wrong := [(view(x), [*verdict(x), short_name(x["file"])]) for x in result["mistakes"]]:
+        mistakes = result.get("mistakes", [])
+        if wrong := [(view(x), [*verdict(x), short_name(x["file"])]) for x in mistakes]:
             yield MISTAKES, Plate(pictures.sheet(wrong), "Some may be mistakes in the labels.")
 
     title = titled("Accuracy of image labels", images.source)
-    return Report(title, result, parts, draw, accuracy.headline(result))
+    return image_report(title, result, f"{before} {what} {result['codebook']}.", parts, draw)
 
 
 @guards_inputs("json_file", "report")
@@ -79,7 +77,7 @@ def evaluate_scenes(
     ----------
     labels, field : as `y` and `field` of `SceneClassifier.fit`.
     model : gives the parameters and the seed, and is not changed.
-    train_fraction : the part of each class to train on.
+    train_fraction : the part of each class to train on. An image's rarest tag counts as its class.
     per_class : train on this many labels a class instead. As in tagging an archive, the other
         images then serve as unlabelled ones, and are tested.
     repeats : the number of splits. On a cluster they run side by side.

@@ -10,7 +10,7 @@ from dask.task_spec import Task, TaskRef
 
 from qfl_dask.features.quaternion.codebook import Encoder
 from qfl_dask.features.quaternion.stores import Work, encoding_work
-from qfl_dask.io.classes import UNCLASSIFIED, require_min_confidence
+from qfl_dask.io.classes import require_min_confidence
 from qfl_dask.io.images.array_collection import missing_note
 from qfl_dask.io.images.collection import Note
 from qfl_dask.io.images.file_collection import FileCollection
@@ -32,12 +32,7 @@ from qfl_dask.kernels import Array
 from qfl_dask.locations import suffix_of
 from qfl_dask.scenes.descriptors import Descriptors, ImageRows, require_suitable
 from qfl_dask.scenes.tagging import Tagger
-
-
-def novel_name(classes: Array) -> str:
-    """What a novel image is called, among these classes."""
-    is_taken = UNCLASSIFIED in [str(name).casefold() for name in classes]
-    return "unlike the labels" if is_taken else UNCLASSIFIED
+from qfl_dask.scenes.targets import Target
 
 
 def _stored_rows(block: Array, names: Array) -> Columns:
@@ -73,36 +68,25 @@ def _classified(block: Columns, tagger: Tagger, keeps_all: bool) -> Columns:
     columns = dict(block)
     rows = np.nan_to_num(columns.pop(BULK), posinf=0, neginf=0)
     answers = tagger.answers(rows).astype(np.float32)
-    probabilities = answers[:, : len(tagger.head.classes)]
-    columns |= {
-        "choice": probabilities.argmax(axis=1).astype(np.int16),
-        "confidence": probabilities.max(axis=1),
-    }
+    columns |= tagger.target.record(answers[:, : len(tagger.head.classes)], keeps_all)
     if tagger.novelty:
         columns["novelty"] = answers[:, -1]
-    return columns | ({"probability": probabilities} if keeps_all else {})
+    return columns
 
 
-def _shown(classes: Array, options: TableOptions, rows: Columns) -> dict[str, Any]:
-    """The columns of the table that is written. A doubtful or novel image's label is withheld."""
-    is_missing, labels = rows["problem"] != "", classes[rows["choice"]]
-    confidence = rows["confidence"]
-    if (least := options.min_confidence) is not None:
-        labels = np.where(confidence < np.float32(least), UNCLASSIFIED, labels.astype(str))
+def _shown(target: Target, options: TableOptions, rows: Columns) -> dict[str, Any]:
+    """The columns of the table that is written, masked where an image is missing."""
+    is_novel = None
     if "novelty" in rows and options.max_novelty < np.inf:
         is_novel = rows["novelty"] > options.max_novelty
-        labels = np.where(is_novel, novel_name(classes), labels.astype(str))
-        confidence = np.where(is_novel, 0, confidence)
-    table = {"label": labels.astype(object) if labels.dtype.kind == "U" else labels}
-    probabilities = {"confidence": confidence}
+    table = target.columns(rows, options.min_confidence, is_novel)
     if options.novelty:
-        probabilities["novelty"] = rows["novelty"]
+        table["novelty"] = rows["novelty"]
     if "probability" in rows:
-        probabilities |= {
-            f"p_{name}": x for name, x in zip(classes, rows["probability"].T, strict=True)
-        }
-    table |= {name: x.astype(float).round(4) for name, x in probabilities.items()}
-    return {name: np.ma.array(column, mask=is_missing) for name, column in table.items()}
+        each = zip(target.classes, rows["probability"].T, strict=True)
+        table |= {f"p_{name}": column for name, column in each}
+    table |= {name: x.astype(float).round(4) for name, x in table.items() if x.dtype.kind == "f"}
+    return {name: np.ma.array(x, mask=rows["problem"] != "") for name, x in table.items()}
 
 
 def label_archive(
@@ -141,7 +125,7 @@ def label_archive(
     settings: object = options.min_confidence, with_probabilities, suffix_of(output.path)
     if tagger.novelty:  # and only then, so that the receipts of earlier models still hold
         settings = settings, options
-    show = partial(_shown, classes, options)
+    show = partial(_shown, tagger.target, options)
     facts = {"model": checksum, "setting": settings, "device": encoder.device}
     home = images.home if isinstance(images, FileCollection) else None
     return table_job(archive, output, make, show, home, **facts)

@@ -2,16 +2,13 @@
 
 import copy
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, Self
 
-import numpy as np
 import numpy.typing as npt
 import xarray as xr
 from dask.base import tokenize
 from dask.task_spec import Task
 from sklearn.base import ClassifierMixin, clone
-from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from qfl_dask.choices import PresetName
@@ -39,36 +36,19 @@ from qfl_dask.kernels import Array
 from qfl_dask.kernels.devices import Device
 from qfl_dask.locations import Location, PathLike, as_paths
 from qfl_dask.presets import preset
-from qfl_dask.scenes.archives import TableOptions, label_archive, novel_name
+from qfl_dask.scenes.archives import TableOptions, label_archive
 from qfl_dask.scenes.descriptors import Descriptors, ImageRows, as_image_rows, describe, labels_of
 from qfl_dask.scenes.labels import Labelled, find_labelled
 from qfl_dask.scenes.parts import (
     ForeignHead,
     encoder_from,
-    fit_foreign_encoder,
     head_from,
-    train_foreign_head,
     usual_kernel,
 )
 from qfl_dask.scenes.tagging import Tagger, Trainer
+from qfl_dask.scenes.training import fitted_encoder, is_fitted, trainer_of
 from qfl_dask.scenes.unlabelled import describe_readable, unlabelled_sample
 from qfl_dask.scenes.windows import map_windows
-
-_WIDEST_EMBEDDING = 2048  # features. Landmarks of longer descriptors would make a model large
-
-
-def _is_fitted(features: Any) -> bool:
-    """Whether a transformer has nothing left to learn under its present parameters."""
-    if isinstance(features, QuaternionExtractor):
-        codebook = getattr(features, "codebook_", None)
-        return codebook is not None and codebook.settings == features.checked_params()
-    if hasattr(features, "steps"):  # a Pipeline asks only its last step, which may be stateless
-        return all(_is_fitted(step) for _, step in features.steps)
-    try:
-        check_is_fitted(features)
-    except (NotFittedError, TypeError, AttributeError):
-        return not hasattr(features, "fit")
-    return True
 
 
 class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
@@ -90,7 +70,7 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
 
     Attributes
     ----------
-    classes_ : the class names or numbers, sorted.
+    classes_ : the class names or numbers, sorted; or the tags, in the order of their columns.
     C_ : the C of the default classifier.
     features_, classifier_ : the fitted parts. `features_` is None after a fit on embeddings.
     encoder_, head_ : the same two as the plain data that workers are sent.
@@ -141,62 +121,19 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
 
     def learns_features(self, images: ImageRows) -> bool:
         """Whether `fit` would learn its features from these images, and not take them as given."""
-        return not isinstance(images, Descriptors) and not _is_fitted(self._part("features"))
+        return not isinstance(images, Descriptors) and not is_fitted(self._part("features"))
 
     def fit_encoder(self, images: ImageRows, labelled: Labelled | None) -> Encoder:
         """Fit a copy of `features`, unless it is fitted. Only a foreign one sees the labels."""
         if isinstance(images, Descriptors) and self.features is None:
             return images.encoder()
         features = self._part("features")
-        if isinstance(features, QuaternionExtractor):
-            if _is_fitted(features):
-                return features.codebook_.on(self._device())
-            if not isinstance(images, Descriptors):
-                unfitted = clone(features).set_params(device=self._device())
-                return unfitted.fit(images).codebook_  # type: ignore[no-any-return]
-            if images.codebook:
-                return images.codebook
-            raise InputError(
-                f"{images.source} is encoded already. As `features`, pass the fitted features that "
-                "made it, or nothing."
-            )
-        if not hasattr(features, "transform"):
-            raise InputError(
-                f"`features` needs a method `transform`, which {features!r:.60} lacks."
-            )
-        if isinstance(images, Descriptors):
-            raise InputError(
-                f"{images.source} is encoded already, and `features` is for images. To transform "
-                "embeddings, give a Pipeline as `classifier`."
-            )
-        sample = images.take(labelled.rows) if labelled else images
-        labels = labelled.classes[labelled.targets] if labelled else None
-        return fit_foreign_encoder(
-            copy.deepcopy(features), sample, labels, self.random_state, _is_fitted(features)
-        )
+        return fitted_encoder(features, images, labelled, self._device(), self.random_state)
 
-    def trainer(self, encoder: Encoder | None = None) -> Trainer:
+    def trainer(self, encoder: Encoder | None = None, labelled: Labelled | None = None) -> Trainer:
         """What trains a copy of `classifier` on this encoder's rows. It checks the parameters."""
         require_integer("random_state", self.random_state, 0, MAX_SEED)
-        classifier = clone(self._part("classifier"), safe=False)
-        is_long = encoder and (encoder.is_histogram or encoder.n_features > _WIDEST_EMBEDDING)
-        if type(classifier) is SelfTrainingRidge and is_long:
-            classifier = LinearSVM(None, **classifier.get_params())
-        if not hasattr(classifier, "fit") or not hasattr(classifier, "predict"):
-            raise InputError(
-                f"`classifier` needs `fit` and `predict`, and {classifier!r:.60} lacks one."
-            )
-        if self.C is not None:
-            if not hasattr(classifier, "C"):
-                raise InputError(f"A {type(classifier).__name__} has no `C`. Leave that out.")
-            classifier.C = self.C
-        n_statistics = encoder.n_statistics if encoder else 0
-        if type(classifier) is SelfTrainingRidge:
-            return Trainer(classifier.trainer(), True, n_statistics)
-        if type(classifier) is LinearSVM:
-            kernel = usual_kernel(encoder) if encoder else "linear"
-            return Trainer(classifier.trainer(kernel), False, n_statistics)
-        return Trainer(partial(train_foreign_head, classifier), False, n_statistics)
+        return trainer_of(self._part("classifier"), self.C, encoder, labelled)
 
     def fit(
         self, images: Images, y: "npt.ArrayLike | PathLike | None" = None, field: str | None = None
@@ -205,16 +142,18 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
 
         `y` may be CSVs of file and class, with the classes in the column `field`. Empty text, None
         or NaN means no label. The codebook and the default classifier learn from those images too.
+        For several tags an image, `y` is (image, tag) of yes or no, or has a set for each image.
+        From a single class, the model learns to tell that from "other".
         """
         opened = as_image_rows(images)
         labelled = find_labelled(labels_of(opened, y, field), len(opened), opened.source)
-        self.trainer()  # so that a bad parameter is refused before the long part
+        self.trainer(None, labelled)  # so that a bad parameter is refused before the long part
         encoder = self.fit_encoder(opened, labelled)
         table = describe(opened.take(labelled.rows), encoder).data
         if encoder.n_statistics and not isinstance(opened, Descriptors):
             table = persist_array(table, "Encoding")  # novelty reads it too
-        train, unlabelled = self.trainer(encoder), None
-        if train.is_self_training and len(table) <= MOST_SELF_TRAINED:
+        train, unlabelled = self.trainer(encoder, labelled), None
+        if train.is_self_training and (len(table) <= MOST_SELF_TRAINED or labelled.is_one_kind):
             rows = unlabelled_sample(len(opened), labelled.rows, self.random_state)
             unlabelled = describe_readable(opened, encoder, rows).table
         tagger = train(table, labelled.targets, labelled.classes, unlabelled)
@@ -227,7 +166,7 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
         self.trainer()  # which checks the parameters
         features = self._part("features")
         if isinstance(features, QuaternionExtractor):
-            is_given = _is_fitted(features)
+            is_given = is_fitted(features)
             features = features.codebook_.fingerprint if is_given else features.checked_params()
         own = tokenize(features, self._part("classifier")), self.C, self.random_state
         return training_facts(images, labels, self.random_state, self._device(), *own, *settings)
@@ -334,23 +273,17 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
 
         An image whose novelty is over `max_novelty` is "unclassified", with a confidence of 0. If
         the classes are numbers, it gets -1, or one less than the lowest if that is not above it.
+
+        A model of tags gives `prediction` and `probability` as (image, class), and no confidence.
+        A novel image then has no tag.
         """
         check_is_fitted(self)
         require_max_novelty(max_novelty)
-        classes = self.classes_
         answers = self._per_image(images, "answers", self._tagger.width)
-        probabilities = answers[:, : len(classes)]
-        best = probabilities.data.argmax(axis=1)
-        layers = {"confidence": probabilities.max("class", skipna=False)}
-        if self.novelty_:
-            layers["novelty"] = answers[:, -1]
-            is_novel = layers["novelty"] > max_novelty
-            layers["confidence"] = layers["confidence"].where(~is_novel, 0)
-            best = np.where(is_novel.data, len(classes), best)
-            is_text = classes.dtype.kind == "U"
-            classes = np.append(classes, novel_name(classes) if is_text else min(classes[0], 0) - 1)
-        names = best.map_blocks(classes.take, meta=classes[:0])
-        return xr.Dataset({"prediction": ("image", names), **layers})
+        novelty = {"novelty": answers[:, -1]} if self.novelty_ else {}
+        is_novel = novelty["novelty"] > max_novelty if novelty else None
+        layers = self._tagger.target.layers(answers[:, : len(self.classes_)], is_novel)
+        return xr.Dataset(layers | novelty)
 
     def predict(self, images: Images) -> xr.DataArray:
         """The lazy class of each image, as `classify` gives it."""
@@ -367,6 +300,7 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
         """A lazy `map`, `confidence`, `probability` and any `novelty`, with a cell a window."""
         encoder, step = self._encoder(), window if step is None else step
         require_max_novelty(max_novelty)
+        self._tagger.target.require_mappable()
         limits = min_confidence, max_novelty
         return map_windows(encoder, self._tagger, open_stored(raster), window, step, *limits)
 
@@ -387,7 +321,8 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
         """Label files or a store into a table, resumably. Bad files are listed in `problems`.
 
         The label is "unclassified" under `min_confidence` or over `max_novelty`. `probabilities`
-        and `novelty` add those columns.
+        and `novelty` add those columns. Of tags, an image gets those that reach `min_confidence`,
+        by default 0.5, and their probabilities are always written.
         """
         model = self._encoder(), self._tagger, self.fingerprint
         require_max_novelty(max_novelty)
@@ -431,6 +366,6 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
             model.novelty_ = ImageNovelty.from_data(data, width, count) if count else None
             model.features = clone(model.features_, safe=False)
         usual = RidgeHead if model.trainer(model.encoder_).is_self_training else LinearHead
-        if type(head) is not usual or "kernel" in data.fields:
+        if not isinstance(head, usual) or "kernel" in data.fields:
             model.classifier = clone(model.classifier_, safe=False)
         return model

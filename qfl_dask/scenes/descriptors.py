@@ -19,13 +19,15 @@ from qfl_dask.io.images.array_collection import image_coordinate
 from qfl_dask.io.images.collection import ImageCollection
 from qfl_dask.io.images.homes import home_of
 from qfl_dask.io.images.opening import Images, as_collection
-from qfl_dask.io.labels.image_tables import is_label_table, labels_from_table
+from qfl_dask.io.labels.image_labels import image_labels
+from qfl_dask.io.labels.image_tables import may_list_tags
 from qfl_dask.io.outputs.archives import as_slice
 from qfl_dask.io.rasters.datasets import open_zarr_dataset
 from qfl_dask.io.stores import is_zarr, read_chunk, read_record, read_variable, store_type_of
+from qfl_dask.io.tables import is_table
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.cosines import as_floats
-from qfl_dask.locations import Location, PathLike, absolute, as_paths, is_path, locate, stamp
+from qfl_dask.locations import Location, PathLike, absolute, as_paths, locate, stamp
 from qfl_dask.scenes.parts import GivenEmbeddings, require_takes_images
 
 IN_MEMORY = "The table"  # the source of descriptors that were given as an array
@@ -179,19 +181,11 @@ def as_image_rows(source: "Images | Descriptors", fold: int | None = None) -> Im
     return replace(rows, array=_in_chunks(rows.array))
 
 
-def _are_tables(given: object) -> bool:
-    """Whether this is a list of files of labels, and not of classes."""
-    if not isinstance(given, list | tuple) or not given:
-        return False
-    return all(is_path(x) and is_label_table(x) for x in given)
-
-
 def labels_of(images: ImageRows, given: object = None, field: str | None = None) -> Array:
     """The images' own labels, or those of tables or an array. A row marked `missing` has none."""
-    labels: Any = images.labels if given is None else given
-    if is_path(given) or _are_tables(given):
-        labels = labels_from_table(as_paths(given), images.files, field)
-    labels = np.ma.filled(np.ma.asarray(labels, object), NO_CLASS)
+    if given is None and is_table(images.source) and may_list_tags(images.source):
+        given = images.source  # a manifest
+    labels = image_labels(images.labels if given is None else given, images.files, field)
     array = getattr(images, "array", None)
     if array is not None and "missing" in array.coords and labels.shape == (len(array),):
         return np.where(array["missing"], NO_CLASS, labels)

@@ -13,6 +13,7 @@ from dask.task_spec import Task
 from qfl_dask.errors import InputError, require_integer
 from qfl_dask.estimators.linear_head import LinearHead
 from qfl_dask.estimators.ridge_head import RidgeHead
+from qfl_dask.estimators.tag_heads import TagHead
 from qfl_dask.features.quaternion.codebook import Encoder, require_size
 from qfl_dask.features.quaternion.stores import codebook_from
 from qfl_dask.io.foreign_parts import foreign_data, foreign_part
@@ -201,5 +202,5 @@ def head_from(data: ModelData, encoder: Encoder, trusted: Sequence[str]) -> Head
     if "classifier" in data.fields:
         return ForeignHead(data.classes(int, str), foreign_part(data, "classifier", trusted))
     if "landmarks" in data.fields:
-        return RidgeHead.from_data(data, encoder.n_features)
+        return (TagHead if "tags" in data.fields else RidgeHead).from_data(data, encoder.n_features)
     return LinearHead.from_data(data, encoder.n_features, usual_kernel(encoder))

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from qfl_dask.estimators.image_novelty import MOST_LANDMARKS, ImageNovelty
+from qfl_dask.estimators.tag_heads import TagHead
 from qfl_dask.features.quaternion.compact_embedding import STATISTIC_WEIGHT
 from qfl_dask.io.spilling import row_batches
 from qfl_dask.jobs.blocks import Constant
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.strata import rank_in_class
+from qfl_dask.kernels.strata import at_most, rank_in_class, rarest_tags
 from qfl_dask.scenes.parts import Head
+from qfl_dask.scenes.targets import OneClass, SeveralTags, Target
 
 _NOVELTY_ROWS = 4 * MOST_LANDMARKS
 
@@ -23,6 +25,10 @@ class Tagger:
 
     head: Head
     novelty: ImageNovelty | None = None  # only the default's embedding has one
+
+    @property
+    def target(self) -> Target:
+        return (SeveralTags if isinstance(self.head, TagHead) else OneClass)(self.head.classes)
 
     @property
     def width(self) -> int:
@@ -51,7 +57,7 @@ class Tagger:
 class Trainer:
     """Trains a `Tagger`. A worker runs it without scikit-learn, unless the head needs that."""
 
-    train_head: Callable[..., Head]  # of a table, class indices, classes and any unlabelled rows
+    train_head: Callable[..., Head]  # of a table, its targets, classes and any unlabelled rows
     is_self_training: bool = False  # whether `train_head` takes those rows
     n_statistics: int = 0  # see `Encoder.n_statistics`
 
@@ -64,12 +70,24 @@ class Trainer:
         given = labelled[order], targets[rows][order], unlabelled
         return ImageNovelty.fit(*given, self.n_statistics, STATISTIC_WEIGHT)
 
+    def _for_one_kind(self, table: Any, targets: Array, classes: Array, others: Array) -> Tagger:
+        """Any unlabelled image is "other" or of the kind, so only one unlike them all is novel."""
+        head = self.train_head(table, targets, classes, others)
+        if not self.n_statistics:
+            return Tagger(head)
+        examples = table[at_most(_NOVELTY_ROWS, np.arange(len(targets)))]
+        rows = np.vstack([*row_batches(examples, "Reading"), others])
+        return Tagger(head, self._novelty(rows, head.scores(rows).argmax(axis=1), others[:0]))
+
     def __call__(
         self, table: Any, targets: Array, classes: Array, unlabelled: Array | None = None
     ) -> Tagger:
         """Train on a NumPy or Dask table. Unlabelled rows that are novel teach nothing."""
         unlabelled = np.empty((0, table.shape[1]), "f4") if unlabelled is None else unlabelled
-        novelty = self._novelty(table, targets, unlabelled) if self.n_statistics else None
+        if len(classes) == 1:
+            return self._for_one_kind(table, targets, classes, unlabelled)
+        strata = rarest_tags(targets) if targets.ndim == 2 else targets
+        novelty = self._novelty(table, strata, unlabelled) if self.n_statistics else None
         if not self.is_self_training:
             return Tagger(self.train_head(table, targets, classes), novelty)
         known = unlabelled[novelty.measure(unlabelled) <= 1] if novelty else unlabelled

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from qfl_dask.errors import InputError
 from qfl_dask.io.classes import NO_CLASS, one_spelling, typed_classes
 from qfl_dask.io.images.decoding import SUFFIXES
-from qfl_dask.io.tables import CLASS_COLUMNS, class_column, find_column, read_table
+from qfl_dask.io.tables import CLASS_COLUMNS, find_column, read_table
 from qfl_dask.kernels import Array
 from qfl_dask.locations import absolute, files_under, is_url, locate
 from qfl_dask.signatures import split_query
@@ -21,7 +22,7 @@ Steps = tuple[str, ...]  # the folders from the common root to an image
 
 FILE_COLUMNS = (
     "file", "filename", "path", "filepath", "image", "imagename", "imagepath", "url", "tile",
-    "imagefile", "name", "imageid", "id",
+    "imagefile", "name", "imageid", "id", "image\\label",
 )  # fmt: skip
 
 _SPLIT_FOLDERS = {"train", "training", "val", "valid", "validation", "test", "testing"}
@@ -135,19 +136,21 @@ def folder_labels(paths: Sequence[str], sources: Sequence[str]) -> list[str]:
     return list(one_spelling([steps[x][0] if steps[x] else NO_CLASS for x in parents]))
 
 
-def read_manifest(
-    path: str, field: str | None = None, needs_classes: bool = False
-) -> tuple[Array, Array]:
-    """The file and the class in each row."""
-    table = read_table(path, FILE_COLUMNS)
+def split_files(table: pd.DataFrame, source: str) -> tuple[Array, pd.DataFrame]:
+    """The file in each row of a table, and its other columns."""
     column = find_column(table, FILE_COLUMNS)
-    if len(blank := table.index[table[column] == ""]):
-        raise InputError(f"Line {blank[0]} of {path} names no file in '{column}'.")
-    files = table[column].to_numpy(object, copy=True)
+    if len(blank := table.index[table[column].fillna("") == ""]):
+        raise InputError(f"Line {blank[0]} of {source} names no file in '{column}'.")
+    files = table[column].astype(str).to_numpy(object, copy=True)
     for row, name in enumerate(files):
         if "\\" in name:  # from Windows
             files[row] = name.replace("\\", "/")
-    others = [name for name in table if name != column]
-    if not needs_classes and not find_column(others, CLASS_COLUMNS):
-        return files, np.full(len(files), NO_CLASS, object)
-    return files, typed_classes(table[class_column(others, field, path)])
+    return files, table.drop(columns=column)
+
+
+def read_manifest(path: str) -> tuple[Array, Array]:
+    """The file and the class in each row."""
+    files, others = split_files(read_table(path, FILE_COLUMNS), path)
+    if column := find_column(others, CLASS_COLUMNS):
+        return files, typed_classes(others[column])
+    return files, np.full(len(files), NO_CLASS, object)

@@ -1,17 +1,37 @@
-"""Tables of file and class, matched to images."""
+"""Tables of file and class, or of file and tags, matched to images."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from qfl_dask.errors import InputError, few
 from qfl_dask.io.classes import NO_CLASS, typed_classes
-from qfl_dask.io.images.listing import FILE_COLUMNS, read_manifest
-from qfl_dask.io.tables import field_among, is_table, read_table
+from qfl_dask.io.images.listing import FILE_COLUMNS, split_files
+from qfl_dask.io.labels.tag_tables import (
+    SEPARATOR,
+    TAG_COLUMNS,
+    are_tag_columns,
+    as_labels,
+    yes_or_no_columns,
+)
+from qfl_dask.io.tables import (
+    CLASS_COLUMNS,
+    class_column,
+    field_among,
+    find_column,
+    is_table,
+    read_table,
+)
+from qfl_dask.jobs.notices import notify
 from qfl_dask.kernels import Array
 from qfl_dask.locations import PathLike, absolute, as_paths, beside, suffix_of
+
+# Repeated rows mean tags if they give several classes to this many images, and to this share.
+_LEAST_SEVERAL, _LEAST_SHARE_SEVERAL = 3, 0.1
 
 
 def is_label_table(path: PathLike) -> bool:
@@ -68,40 +88,125 @@ class _ImageIndex:
         return next(filter(None, (self._ending_in(*way) for way in ways)), [])
 
 
-def labels_from_table(
-    tables: "PathLike | Sequence[PathLike]", files: Array, field: str | None = None
-) -> Array:
-    """The class of each of these images, from one table or from several that add up.
+class _Claims(NamedTuple):
+    """What a table says: pairs of an image and a class or a tag, which NO_CLASS leaves open."""
 
-    A row names an image by any ending of its path. One with no class is passed over.
-    """
-    paths, images = as_paths(tables), _ImageIndex(files)
-    read = []
-    for path in paths:
-        own = field
-        if field and len(paths) > 1:
-            own = field_among(list(read_table(path, FILE_COLUMNS)), field)
-        read.append(read_manifest(path, own, needs_classes=True))
-    classes = iter(typed_classes(np.concatenate([classes for _, classes in read])))
-    labels, origins = np.full(len(files), NO_CLASS, object), dict[str, str]()
-    for table, (cells, _) in zip(paths, read, strict=True):
-        unknown = []
-        for cell, label in zip(cells, classes, strict=False):
-            if label == NO_CLASS:
-                continue
-            if len(found := images.find(cell, table)) > 1:
-                raise InputError(f"{cell} in {table} could be {few(found, 3)}. Add its folder.")
-            if not found:
-                unknown.append(cell)
-                continue
-            rows, origin = images.rows[found[0]], origins.setdefault(found[0], table)
-            if (earlier := labels[rows[0]]) not in (NO_CLASS, label):
-                givers = f"{table} gives" if origin == table else f"{origin} and {table} give"
-                raise InputError(f"{givers} {cell} two classes, {earlier} and {label}.")
-            labels[rows] = label
-        if unknown:
+    source: str
+    cells: Array  # that name the images
+    labels: Array
+    columns: Array  # the names of its yes-or-no columns, if it has those
+    may_list: bool  # whether the name or the form of its columns says that they hold tags
+
+
+def _claims(table: pd.DataFrame, source: str, field: str | None) -> _Claims:
+    cells, table = split_files(table, source)
+    others, no_columns = list(table), np.empty(0, object)
+    field = field or find_column(others, (*CLASS_COLUMNS, *TAG_COLUMNS))
+    if field is None and (found := yes_or_no_columns(table, source)):
+        # A first column of NO_CLASS marks each row that is labelled, even if with no tag.
+        rows, columns = np.nonzero(np.column_stack([found.is_labelled, found.has_tag]))
+        names = np.array([NO_CLASS, *found.names], object)
+        return _Claims(source, cells[rows], names[columns], names[1:], True)
+    labels = table[column := class_column(others, field, source)].set_axis(cells).fillna(NO_CLASS)
+    if may_list := bool(find_column([column], TAG_COLUMNS)):
+        labels = labels.astype(str).str.split(SEPARATOR).explode()
+    return _Claims(source, labels.index.to_numpy(object), labels.to_numpy(), no_columns, may_list)
+
+
+def _matched(claims: _Claims, images: _ImageIndex, unknown: list[str]) -> dict[str, list[Any]]:
+    """The distinct labels of each image. Cells that name no image are added to `unknown`."""
+    by_cell, by_image = defaultdict[str, list[Any]](list), dict[str, list[Any]]()
+    for cell, label in zip(claims.cells, claims.labels, strict=True):
+        if label != NO_CLASS or len(claims.columns):
+            by_cell[cell].append(label)
+    for cell, labels in by_cell.items():
+        if len(found := images.find(cell, claims.source)) > 1:
+            raise InputError(f"{cell} in {claims.source} could be {few(found, 3)}. Add its folder.")
+        if found:
+            both = dict.fromkeys(by_image.get(found[0], []) + labels)
+            by_image[found[0]] = [label for label in both if label != NO_CLASS]
+        else:
+            unknown.append(cell)
+    return by_image
+
+
+def _gives_tags(claims: _Claims, labels: dict[str, list[Any]]) -> bool:
+    """Whether a table means several tags an image. A few repeated rows are likelier a mistake."""
+    n_several = sum(len(own) > 1 for own in labels.values())
+    if len(claims.columns) or (claims.may_list and n_several):
+        return True
+    if n_several < max(_LEAST_SEVERAL, _LEAST_SHARE_SEVERAL * len(labels)):
+        return False
+    notify(
+        f"{claims.source} gives several classes to {n_several:,} of {len(labels):,} images, so its "
+        "classes are read as tags, of which an image may have any number."
+    )
+    return True
+
+
+def _labels_from(tables: list[_Claims], files: Array, unknown: list[str] | None) -> Array:
+    typed = iter(typed_classes(np.concatenate([y for x in tables for y in (x.labels, x.columns)])))
+    images, are_tags, among = _ImageIndex(files), False, []
+    labels, sources = defaultdict[str, list[Any]](list), defaultdict[str, list[str]](list)
+    for claims in tables:
+        own = np.fromiter(typed, object, len(claims.labels))
+        among += np.fromiter(typed, object, len(claims.columns)).tolist()
+        strays = [] if unknown is None else unknown
+        matched = _matched(claims._replace(labels=own), images, strays)
+        if strays and unknown is None:
             raise InputError(
-                f"{table} names files that are not among the images: {few(unknown, 5)}. Correct or "
-                "remove those rows."
+                f"{claims.source} names files that are not among the images: {few(strays, 5)}. "
+                "Correct or remove those rows."
             )
-    return labels
+        are_tags |= _gives_tags(claims, matched)
+        for name, some in matched.items():
+            labels[name] += [label for label in some if label not in labels[name]]
+            sources[name].append(claims.source)
+    if are_tags:
+        tags: list[Any] = [None] * len(files)
+        for name, some in labels.items():
+            tags[images.rows[name][0]] = some  # an image that is listed twice is one example
+        return as_labels(tags, list(dict.fromkeys(among + sorted(set().union(*labels.values())))))
+    classes = np.full(len(files), NO_CLASS, object)
+    for name, (first, *others) in labels.items():
+        if others:
+            givers = " and ".join(sources[name]) + (" give" if sources[name][1:] else " gives")
+            raise InputError(
+                f"{givers} {name} two classes, {first} and {others[0]}. Remove the wrong one. If "
+                "an image may have several, name the column 'tags', in one table."
+            )
+        classes[images.rows[name]] = first
+    return classes
+
+
+def labels_from_table(
+    tables: "PathLike | Sequence[PathLike]",
+    files: Array,
+    field: str | None = None,
+    unknown: list[str] | None = None,
+) -> Array:
+    """The class or the `ImageTags` of each of these images, from tables that add up.
+
+    A row names an image by any ending of its path. One with no class is passed over. One that names
+    no image is refused, unless there is a list `unknown` to add it to.
+    """
+    paths, claims = as_paths(tables), []
+    for path in paths:
+        table = read_table(path, FILE_COLUMNS)
+        own = field_among(list(table), field) if len(paths) > 1 else field
+        claims.append(_claims(table, path, own))
+    return _labels_from(claims, files, unknown)
+
+
+def labels_from_frame(frame: pd.DataFrame, files: Array, field: str | None = None) -> Array:
+    """As `labels_from_table`, from a DataFrame with a column of files."""
+    claims = _claims(frame.rename(columns=str), "The table of labels", field)
+    return _labels_from([claims], files, None)
+
+
+def may_list_tags(manifest: str) -> bool:
+    """Whether a manifest has tags in its columns, or a class for an image that it lists again."""
+    files, table = split_files(read_table(manifest, FILE_COLUMNS), manifest)
+    if find_column(table, CLASS_COLUMNS):
+        return not pd.Index(files).is_unique
+    return bool(find_column(table, TAG_COLUMNS) or are_tag_columns(table).any())
