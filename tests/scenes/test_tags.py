@@ -73,7 +73,9 @@ def test_a_stray_conflict_or_an_unclear_cell_is_refused(tmp_path, text, message)
 @pytest.mark.parametrize("form", ["array", "lists", "frame", "indexed", "xarray", "sets"])
 def test_tags_are_learned_from_any_form_in_python(archive, form):
     rows, truth = archive
-    frame = pd.DataFrame(truth.astype(float), columns=TAGS).where(lambda x: x.index.to_series() < 30)
+    frame = pd.DataFrame(truth.astype(float), columns=TAGS).where(
+        lambda x: x.index.to_series() < 30
+    )
     given, names = {
         "array": (frame.to_numpy(), [0, 1, 2]),
         "lists": (frame.to_numpy().tolist(), [0, 1, 2]),
@@ -103,7 +105,10 @@ def test_unlabelled_rows_improve_tags_that_follow_clusters():
     clusters = np.arange(400) % 5
     rows, truth = embedded(clusters, 1.3), OF_CLUSTER[clusters]
     masked = np.where(np.arange(400)[:, None] < 15, truth, np.nan)
-    models = qfl.SceneClassifier().fit(rows[:15], truth[:15]), qfl.SceneClassifier().fit(rows, masked)
+    models = (
+        qfl.SceneClassifier().fit(rows[:15], truth[:15]),
+        qfl.SceneClassifier().fit(rows, masked),
+    )
     alone, helped = (average_precision_score(truth, x.predict_proba(rows)) for x in models)
     assert helped > alone + 0.02
 
@@ -157,7 +162,7 @@ def test_examples_of_one_kind_find_it_whether_it_is_rare_or_common(n_hidden, tmp
 
 def test_one_kind_needs_unlabelled_rows_and_cannot_be_evaluated(archive):
     rows, _ = archive
-    with pytest.raises(qfl.InputError, match="single class, 'ship'.*without a label"):
+    with pytest.raises(qfl.InputError, match=r"single class, 'ship'.*without a label"):
         qfl.SceneClassifier().fit(rows[:10], ["ship"] * 10)
     with pytest.raises(qfl.InputError, match="false alarm"):
         qfl.evaluate_scenes(rows, ["ship"] * 10 + [""] * 140)
