@@ -12,7 +12,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import validate_data
 
 from qfl_dask.errors import InputError
-from qfl_dask.estimators.blending import Blend, blend_weights
+from qfl_dask.estimators.blending import Blend, Roots, blend_weights, with_roots
 from qfl_dask.estimators.kernel_ensemble import FLOATS, KernelEnsemble
 from qfl_dask.estimators.kernel_members import Basis, Member
 from qfl_dask.estimators.regions import MIXED, RegionRows
@@ -40,7 +40,8 @@ _VIEWS: dict[str, Shares] = {
 }
 # In these views, a member weighs each feature by this power of its correlation with the amounts.
 _FOCUS = {"all": 1, "bands": 2}
-_RIDGES, _LINEAR_RIDGES = (0.01, 0.1, 0.5, 2), (0.001, 0.01, 0.1, 1, 10)
+_RIDGES, _LINEAR_RIDGES = (0.01, 0.1, 0.3), (0.001, 0.01, 0.1, 1, 10)
+_RIDGE_A_ROW = 0.002  # many noisy rows may need more, but few cannot show that they do
 _LINEAR_COMPONENTS, _MOST_LANDMARKS = 2, 480  # the first in multiples of `n_components`
 
 
@@ -85,7 +86,7 @@ def _member(
         basis = Basis.of_distances(points, weights, n_landmarks, seed)
     else:
         basis = Basis.of_coordinates(points)
-    ridges = _RIDGES if n_landmarks else _LINEAR_RIDGES
+    ridges = (*_RIDGES, weights.sum() * _RIDGE_A_ROW) if n_landmarks else _LINEAR_RIDGES
     fits = basis.fits(columns, rotation, rows.labels, rows.truth, ridges)
     return min(fits, key=lambda fit: np.sum(weights @ (fit.held_out_scores - rows.truth) ** 2))
 
@@ -191,20 +192,23 @@ class KernelRotationRegressor(MultiOutputMixin, RegressorMixin, KernelEnsemble):
         groups: Array,
         bounds: Bounds,
     ) -> None:
-        means, deviations = np.average(amounts, axis=0, weights=labels.weights), amounts.std(axis=0)
+        targets = np.hstack([amounts, np.sqrt(amounts[:, with_roots(bounds)])])
+        means, deviations = np.average(targets, axis=0, weights=labels.weights), targets.std(axis=0)
         units = np.ones(len(means)) if bounds.whole else np.where(deviations > 0, deviations, 1)
-        rows = _AmountRows(population.centred(table), labels, population, (amounts - means) / units)
+        rows = _AmountRows(population.centred(table), labels, population, (targets - means) / units)
         members = self._members(rows, groups)
         scores = np.array([member.held_out_scores for member in members.values()])
         n_regions = len(labels.region_sizes)
         counts = labels.weights * n_regions / labels.weights.sum()
         weights = blend_weights(scores, rows.truth, counts)
-        held_out = bounds.nearest((means + np.tensordot(weights, scores, 1) * units).T)
+        blended = (means + np.tensordot(weights, scores, 1) * units).T
+        roots = Roots.fit(blended, amounts.T, with_roots(bounds), counts)
+        held_out = bounds.nearest(roots.merged(blended))
         tests = zip(np.abs(held_out - amounts.T), bounds.room(held_out), strict=True)
         margins = np.array([fit_margins(*test, labels.weights, n_regions) for test in tests])
         kept = [x.model for x, weight in zip(members.values(), weights, strict=True) if weight]
         in_units = np.outer(weights[weights > 0], units)
-        self.blend_ = Blend(population.centre, kept, in_units, means, margins, bounds)
+        self.blend_ = Blend(population.centre, kept, in_units, means, roots, margins, bounds)
         shares = (weights / weights.sum()).round(3).tolist()
         self.weights_ = dict(zip(members, shares, strict=True))
 
