@@ -26,7 +26,7 @@ def scenes(data):
     """Each scene's name, its imagery, and its true (quantity, y, x) with NaN where unknown."""
     files = np.array([bands_of(file) for file in sorted(data.glob("biomassters/*_S2_*.tif"))])
     months, is_cloud = files[:, :10], files[:, 10:] > 50
-    biomass = bands_of(next(data.glob("biomassters/*agbm.tif")))
+    biomass = bands_of(next(data.glob("biomassters/*agbm.tif")), nodata=np.nan)
     yield "july", months[10], biomass
     yield "year", np.vstack(months), biomass
     dates = {"time": pd.date_range("2020-09-01", periods=12, freq="MS")}

@@ -13,6 +13,7 @@ from dask.task_spec import Task
 
 from qfl_dask.errors import InputError
 from qfl_dask.features.validity import is_data
+from qfl_dask.io.band_layouts import band_names
 from qfl_dask.io.classes import UNCLASSIFIED
 from qfl_dask.io.colours import colours_of
 from qfl_dask.io.outputs.maps import layer_files
@@ -20,7 +21,7 @@ from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.opening import Raster, open_stored
 from qfl_dask.io.rasters.raster_lists import raster_files
 from qfl_dask.io.rasters.reshaping import only_band
-from qfl_dask.io.rasters.values import can_hold, nodata_of
+from qfl_dask.io.rasters.values import IS_MAP, can_hold, nodata_of
 from qfl_dask.jobs.blocks import Blocks, Needs, Stage
 from qfl_dask.jobs.tiling import Tile, Tiling
 from qfl_dask.jobs.windows import Windows
@@ -36,7 +37,7 @@ _OTHER_LAYERS = ("confidence", "probability", "novelty", "lower", "upper")
 
 
 def not_a_map(source: str) -> InputError:
-    return InputError(f"{source} does not hold class numbers. Is it the map, and one of classes?")
+    return InputError(f"{source} does not hold class numbers. Is it the map?")
 
 
 def _as_integers(block: Array, nodata: float | None, source: str) -> Array:
@@ -65,6 +66,9 @@ class ClassMap:
         # A file's border of zeros is a class unless the file says otherwise.
         raster = open_stored(given, nodata=np.nan if is_path(given) else None)
         source, nodata = raster.encoding["source"], nodata_of(raster)
+        is_named = band_names(raster) or "long_name" in raster.attrs
+        if raster.dtype.kind == "f" and is_named and IS_MAP in raster.encoding:
+            raise InputError(f"{source} is a map of amounts, and this needs a map of classes.")
         if len(raster) != 1:
             raise InputError(f"{source} has {len(raster)} bands, but a map is one band of classes.")
         plane, grid = only_band(raster.data), Grid.of(raster)

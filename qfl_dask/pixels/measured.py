@@ -9,7 +9,7 @@ import numpy as np
 from qfl_dask.errors import InputError
 from qfl_dask.features.cube import Cube, gather
 from qfl_dask.io.labels.amount_layers import amounts_of
-from qfl_dask.io.labels.layers import OF_CLASSES, QUANTITIES
+from qfl_dask.io.labels.layers import NOT_CLASSES_HINT, OF_CLASSES, QUANTITIES
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.discriminants import regions_of
 from qfl_dask.pixels.labelled import Examples, LabelledPixels, TrainingSet, read_training_set
@@ -78,7 +78,7 @@ def _require_learnable(pixels: MeasuredPixels, source: str, are_of_classes: bool
     if are_of_classes and np.all(amounts.max(axis=1) == 1):
         raise InputError(
             f"{source} holds classes, and no pixel is a mixture of them. Fractions need two "
-            "classes or more that meet, drawn finer than the pixels."
+            f"classes or more that meet, drawn finer than the pixels. {NOT_CLASSES_HINT}"
         )
     if not np.ptp(amounts, axis=0).any():
         raise InputError(f"{source} holds {amounts[0, 0]:g} at every label. Amounts must vary.")

@@ -16,7 +16,7 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from qfl_dask.composite import Composite
-from qfl_dask.errors import InputError, require_positive
+from qfl_dask.errors import InputError, require_max_novelty
 from qfl_dask.features.cube import Cube, coords_of
 from qfl_dask.features.kinds import FeatureKind
 from qfl_dask.features.stack import FeatureStack
@@ -175,8 +175,7 @@ class PixelModel(Composite):
 
     def _scores(self, raster: xr.DataArray, max_novelty: float, match_radiometry: bool) -> Scores:
         check_is_fitted(self)
-        if max_novelty != np.inf:
-            require_positive("max_novelty", max_novelty)
+        require_max_novelty(max_novelty)
         if max_novelty not in (1, np.inf):
             self.require_novelty()
         view = ModelView.of(self.bands_, raster, self.stack_.reach)

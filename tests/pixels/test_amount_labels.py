@@ -63,6 +63,12 @@ def test_a_table_may_have_decimal_commas_and_blanks(tmp_path):
         opened(file)
 
 
+@pytest.mark.parametrize("cells", [["950", "1,250"], ["9,5", "1.250"]])
+def test_a_mark_that_may_part_thousands_is_refused(cells):
+    with pytest.raises(InputError, match="thousands separator"):
+        opened(pd.DataFrame({"row": 0, "col": [0, 1], "amount": cells}))
+
+
 def test_columns_that_sum_to_a_whole_are_all_taken_and_others_must_be_named():
     table = pd.DataFrame({"row": [0, 1], "col": [0, 0], "tree": [30, 80], "grass": [70, 20]})
     assert qfl.open_amounts(table, like=CUBE)["quantity"].values.tolist() == ["tree", "grass"]

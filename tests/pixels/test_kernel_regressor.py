@@ -54,8 +54,10 @@ def test_fractions_keep_their_sum_even_far_from_the_labels(whole):
 
 def test_a_large_offset_or_another_unit_changes_nothing():
     table, amounts, _ = counts(60, 0)
-    plain, moved = (KernelRotationRegressor().fit(table, y) for y in (amounts, 1e7 + amounts / 100))
-    np.testing.assert_allclose((moved.predict(table) - 1e7) * 100, plain.predict(table), atol=0.01)
+    plain, moved = (
+        KernelRotationRegressor().fit(table, y) for y in (-amounts, -1e7 - amounts / 100)
+    )
+    np.testing.assert_allclose((moved.predict(table) + 1e7) * 100, plain.predict(table), atol=0.01)
 
 
 def test_one_region_is_refused():

@@ -55,7 +55,8 @@ def test_fractions_are_named_and_sum_to_one(fractions):
 
 
 def test_chunks_and_saving_change_nothing(fractions, tmp_path):
-    loaded = qfl.load(fractions.save(tmp_path / "model.qfl") and tmp_path / "model.qfl")
+    fractions.save(tmp_path / "model.qfl")
+    loaded = qfl.load(tmp_path / "model.qfl")
     assert isinstance(loaded, qfl.PixelRegressor)
     assert qfl.info(tmp_path / "model.qfl")["quantities"] == NAMES
     xr.testing.assert_identical(loaded.estimate(CUBE.chunk(y=7, x=30)), fractions.estimate(CUBE))
@@ -117,6 +118,13 @@ def test_a_map_is_written_with_its_interval_and_novelty(fractions, tmp_path):
 def test_options_for_classes_are_refused(biomass, tmp_path, option):
     with pytest.raises(InputError, match=f"`{next(iter(option))}` is for classes"):
         qfl.predict(biomass, CUBE, tmp_path / "map.tif", **option)
+
+
+@pytest.mark.parametrize("name", ["map.tif", "map.zarr"])
+def test_a_map_of_amounts_has_no_class_areas(biomass, tmp_path, name):
+    qfl.write_map(biomass.predict(CUBE), tmp_path / name)
+    with pytest.raises(InputError, match="is a map of amounts"):
+        qfl.areas(tmp_path / name)
 
 
 def test_evaluation_is_spatial_and_has_baselines():

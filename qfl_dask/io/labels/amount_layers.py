@@ -15,6 +15,7 @@ from qfl_dask.errors import InputError
 from qfl_dask.io.labels.amount_values import HoldsClasses, WantedAmount, decoded, require_few
 from qfl_dask.io.labels.fractions import classes_in, finer_stand_in, fractions_of
 from qfl_dask.io.labels.layers import (
+    NOT_CLASSES_HINT,
     OF_CLASSES,
     QUANTITIES,
     REACHED,
@@ -70,11 +71,11 @@ def _paired_fractions(
     if "points" in layers[0].attrs:
         raise InputError(
             f"{found} Fractions come from polygons or a raster, and not from points. Name a "
-            "column of amounts with `field`, or give `fractions=False` if its numbers are amounts."
+            f"column of amounts with `field`. {NOT_CLASSES_HINT}"
         )
     numbers = sorted(set().union(*map(classes_in, legends)))
     names = [ClassList.of(legends[0]).names.get(number) or str(number) for number in numbers]
-    require_few(names, layers[0].encoding["source"])
+    require_few(names, layers[0].encoding["source"], "classes", NOT_CLASSES_HINT)
     if not names:
         raise InputError(f"{layers[0].encoding['source']} has 0 labelled pixels.")
     attrs, pairs = {QUANTITIES: names, OF_CLASSES: True, "has_polygons": False}, []

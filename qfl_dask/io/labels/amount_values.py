@@ -34,6 +34,7 @@ from qfl_dask.kernels.strata import at_most
 
 _USUAL_TITLES = "amount", "quantity", "value"
 _NEVER_AMOUNTS = re.compile(r"(f|object|plot|point|ogcf)?id|shape(area|leng(th)?)|area|perimeter")
+_IN_THOUSANDS = r"[+-]?[1-9][0-9]{0,2}([.,][0-9]{3})+(\.[0-9]*)?"
 _MOST_QUANTITIES, _FEW_CODES, _MOST_BLOCKS = 64, 20, 64
 
 
@@ -76,16 +77,24 @@ def _marker(unlabelled: int | float | str | None) -> float:
     return float(pd.to_numeric(unlabelled, errors="coerce")) if unlabelled is not None else np.nan
 
 
-def require_few(names: Sequence[str], source: str) -> None:
+def require_few(names: Sequence[str], source: str, what: str = "amounts", hint: str = "") -> None:
     if len(names) > _MOST_QUANTITIES:
-        raise InputError(f"{source} has {len(names):,} amounts; the limit is {_MOST_QUANTITIES}.")
+        cause = f"{source} has {len(names):,} {what}; the limit is {_MOST_QUANTITIES}."
+        raise InputError(f"{cause} {hint}".rstrip())
 
 
 def _parsed(cells: pd.Series, unlabelled: int | float | str | None) -> tuple[Array, pd.Series]:
     """A column's numbers, with NaN for blanks; and the cells that are neither."""
     texts = cells.astype(object).fillna("").astype(str).str.strip()
-    numbers = pd.to_numeric(texts.str.replace(",", "."), errors="coerce").to_numpy(float)
     is_blank = texts.str.upper().isin([*NO_NUMBER, str(unlabelled).upper()]).to_numpy()
+    plain = texts.str.rstrip("% ") if texts[~is_blank].str.endswith("%").all() else texts
+    # Commas are decimal if one cannot part thousands. A point that could is then left unread.
+    has_comma = plain.str.contains(",")
+    if not plain[has_comma].str.fullmatch(_IN_THOUSANDS).all():
+        plain = plain.mask(plain.str.fullmatch(_IN_THOUSANDS) & ~has_comma, "?").str.replace(
+            ",", "."
+        )
+    numbers = pd.to_numeric(plain, errors="coerce").to_numpy(float)
     is_known = ~is_blank & (numbers != _marker(unlabelled))
     return np.where(is_known, numbers, np.nan), texts[is_known & ~np.isfinite(numbers)]
 
@@ -142,13 +151,13 @@ def feature_amounts(
     for title in (titles := _titles(columns, source, field)):
         numbers, unread = _parsed(columns[title], unlabelled)
         is_coded = re.search("class|code", plain_name(title)) and not np.any(numbers % 1 > 0)
-        is_text = len(unread) > np.isfinite(numbers).sum()
+        is_text = (~unread.str.match(r"[+-]?[.,]?[0-9]")).sum() > np.isfinite(numbers).sum()
         if len(titles) == 1 and (is_text or (is_coded and wanted.fractions is None)):
             raise HoldsClasses(f"'{title}' of {source} holds classes, not amounts.")
         if len(unread):
             raise InputError(
-                f"{source} has {unread.iloc[0]!r} for {title}. Write a plain number, with no unit "
-                "or thousands separator, or leave the cell empty."
+                f"{source} has {unread.iloc[0]!r} for {title}. Write plain numbers, with one "
+                "decimal mark and no unit or thousands separator, or leave the cell empty."
             )
         table.append(numbers)
     require_few(titles, source)

@@ -31,6 +31,7 @@ CROWDED = "smaller than a pixel, in a pixel whose centre another class holds"
 USES, REACHED = "uses", "blocks_reached"  # in the encoding
 QUANTITIES, OF_CLASSES = "quantities", "fractions_of_classes"  # attributes of a layer of amounts
 
+NOT_CLASSES_HINT = "If its numbers are amounts, give `fractions=False`."
 AMOUNTS_HINT = "To map amounts, give `quantity=True` (in Python, use PixelRegressor)."
 
 
