@@ -13,6 +13,8 @@ from qfl_dask.errors import InputError
 from qfl_dask.features.quaternion.parameters import Basis, ZScore
 from qfl_dask.presets import preset
 
+_OF_NETWORK = {"encoder", "encoder_bands"}
+
 
 def is_feature_store(images: list[str]) -> bool:
     from qfl_dask.io.stores import store_type_of
@@ -25,9 +27,13 @@ def is_feature_store(images: list[str]) -> bool:
 @dataclass(frozen=True, kw_only=True)
 class FeatureFlags:
     preset: PresetName | None = None
-    """The method. Any flag below but --seed and --basis belongs to paper, and chooses it."""
+    """The method. The flags from --words on, but --basis, belong to paper, and choose it."""
     seed: int = 0
     """The seed of every random choice."""
+    encoder: str | None = None
+    """Join a pretrained network to the default: a hub name (facebook/dinov2-small) or a folder."""
+    encoder_bands: str | None = None
+    """The bands that it sees as red, green and blue, as in 4,3,2. Default: the true-colour ones."""
     n_words: Annotated[int | None, Parameter(name="--words")] = None
     """The size of the codebook."""
     patch_size: int | None = None
@@ -64,21 +70,28 @@ class FeatureFlags:
             if len(counts) > 2 or not all(count.isdecimal() for count in counts):
                 raise InputError(f"--grid must be like 2 or 2x3, not {self.grid!r}.")
             changes["grid"] = (int(counts[0]), int(counts[-1]))
+        if self.encoder_bands is not None:
+            changes["encoder_bands"] = [band.strip() for band in self.encoder_bands.split(",")]
         return changes
+
+    def _of_paper(self) -> list[str]:
+        """The given parameters that only the paper's method has."""
+        return sorted(self._changes().keys() - {"basis", *_OF_NETWORK})
 
     def features(self) -> Any:
         """The unfitted extractor that the flags describe."""
-        changes = self._changes()
-        of_paper = sorted(changes.keys() - {"basis"})
+        changes, of_paper = self._changes(), self._of_paper()
         name = self.preset or ("paper" if of_paper else "default")
         if name == "default" and of_paper:
             raise InputError(f"`{of_paper[0]}` is a parameter of --preset paper alone.")
+        if name == "paper" and changes.keys() & _OF_NETWORK:
+            raise InputError("`encoder` joins the default method, not that of --preset paper.")
         return preset("scenes", name).features.set_params(random_state=self.seed, **changes)
 
     def features_to_learn(self) -> Any:
         """The unfitted extractor, with a notice if a flag has switched the method."""
         features = self.features()
-        if not self.preset and (of_paper := sorted(self._changes().keys() - {"basis"})):
+        if not self.preset and (of_paper := self._of_paper()):
             notice = (
                 f"`{of_paper[0]}` belongs to --preset paper, so that method replaces the default."
             )
@@ -94,6 +107,7 @@ class FeatureFlags:
         for name in sorted(asked.keys() - {"random_state"} if self.preset else self._changes()):
             if name not in actual or asked[name] != actual[name]:
                 found = f"{name} = {actual[name]}" if name in actual else "another preset"
+                found = f"no `{name}`" if name in _OF_NETWORK - actual.keys() else found
                 raise InputError(
                     f"The codebook in {path} has {found}, which the flags do not ask for. Leave "
                     "them out, or learn a new codebook from the images."

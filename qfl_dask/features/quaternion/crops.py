@@ -12,6 +12,7 @@ from qfl_dask.features.quaternion.codebook import require_size
 from qfl_dask.features.quaternion.sampling import sampled_images
 from qfl_dask.io.images.collection import ImageCollection, ImagePart, ImageParts, readable
 from qfl_dask.jobs.blocks import Blocks, Constant
+from qfl_dask.kernels import Array
 
 CROP_SIDE = 256
 
@@ -34,6 +35,11 @@ def _crops(parts: ImageParts, quota: int, least: int, seed: int) -> Iterator[Ima
             yield replace(part, pixels=pixels, origin=(y, x))
 
 
+def sampled_rows(n_images: int, count: int, seed: int) -> Array:
+    """The ascending indices of up to `count` random images, among those that learning reads."""
+    return np.sort(np.random.default_rng(seed).permutation(sampled_images(n_images, seed))[:count])
+
+
 def for_sampled_crops(
     function: Callable[..., Any],
     images: ImageCollection,
@@ -46,8 +52,7 @@ def for_sampled_crops(
 
     An image with a side of under `least` pixels is an error.
     """
-    rows = np.random.default_rng(seed).permutation(sampled_images(len(images), seed))[:count]
-    images = images.take(np.sort(rows)).by_window()
+    images = images.take(sampled_rows(len(images), count, seed)).by_window()
     details = -(-count // len(images)), least, seed
     tasks = [
         Task(None, function, Task(None, _crops, *x.tasks, *details), *(y.ref() for y in shared))

@@ -1,5 +1,6 @@
 """The quaternion features as scikit-learn transformers."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
@@ -12,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from qfl_dask.display import Summarised
 from qfl_dask.features.quaternion.codebook import Codebook
 from qfl_dask.features.quaternion.encoding import encode
+from qfl_dask.features.quaternion.joined_learning import learn_joined
 from qfl_dask.features.quaternion.moment_learning import learn_moments
 from qfl_dask.features.quaternion.parameters import (
     Basis,
@@ -212,8 +214,12 @@ class QuaternionMoments(QuaternionExtractor):
     n_colours : the colour words.
     n_levels : the scales, each half the one before.
     n_features : the most features of the embedding; few images give fewer. None keeps the moments.
+    encoder : a pretrained network whose embedding is joined to this one, in up to 512 more
+        features: a name on the Hugging Face hub, or a folder. It needs the extra `encoder`.
+    encoder_bands : the bands that it sees as red, green and blue, or one as grey: by name, or
+        from 1. None finds the true-colour ones.
     random_state : the seed.
-    device : "cuda" runs the encoder on a GPU. "auto" is "cpu".
+    device : "cuda" encodes on a GPU. "auto" is "cpu", but a network takes a GPU if there is one.
 
     Attributes
     ----------
@@ -228,6 +234,8 @@ class QuaternionMoments(QuaternionExtractor):
         n_colours: int = 16,
         n_levels: int = 3,
         n_features: int | None = 512,
+        encoder: "str | os.PathLike[str] | None" = None,
+        encoder_bands: Sequence[int | str] | None = None,
         random_state: int = 0,
         device: Device = "auto",
     ) -> None:
@@ -236,13 +244,18 @@ class QuaternionMoments(QuaternionExtractor):
         self.n_colours = n_colours
         self.n_levels = n_levels
         self.n_features = n_features
+        self.encoder = encoder
+        self.encoder_bands = encoder_bands
         self.random_state = random_state
         self.device = device
 
     _check = moment_parameters
 
     def _learn(self, images: ImageCollection) -> Codebook:
-        return learn_moments(images, self.checked_params()).on(self.device)
+        settings = self.checked_params()
+        if self.encoder is None:
+            return learn_moments(images, settings).on(self.device)
+        return learn_joined(images, settings, self.device != "cpu").on(self.device)
 
 
 def extractor_of(codebook: Codebook) -> QuaternionExtractor:

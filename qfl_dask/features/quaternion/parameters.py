@@ -1,5 +1,6 @@
 """The limits of the extractors' parameters, which hold when they are fitted and when loaded."""
 
+import os
 from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any, Literal, TypeAlias, get_args
@@ -15,6 +16,7 @@ MAX_PATCH_VALUES = 2048
 MAX_SAMPLE_VALUES = 1 << 30
 MAX_FEATURES = 1 << 20
 
+_OPTIONAL = "n_features", "encoder", "encoder_bands"
 _WORD_RANGES = {
     "n_words": (2, 1 << 16),
     "patch_size": (1, 45),
@@ -34,14 +36,32 @@ def _checked(given: Mapping[str, Any], ranges: Mapping[str, tuple[int, int]]) ->
     return Parameters(**plain)
 
 
+def _network_parameters(given: Mapping[str, Any]) -> dict[str, Any]:
+    """`encoder` and any `encoder_bands`, as JSON."""
+    name, bands = given.get("encoder"), given.get("encoder_bands")
+    if name is None:
+        raise InputError("`encoder_bands` are what a pretrained network sees. Give `encoder` too.")
+    if not isinstance(name, str | os.PathLike) or not os.fspath(name):
+        raise InputError(f"encoder must be a network's name on the hub, or a folder, not {name!r}.")
+    if bands is None:
+        return {"encoder": os.fspath(name)}
+    if not isinstance(bands, list | tuple) or len(bands) not in (1, 3):
+        raise InputError(f"encoder_bands must be a list of one band or three, not {bands!r}.")
+    return {"encoder": os.fspath(name), "encoder_bands": list(map(str, bands))}
+
+
 def moment_parameters(given: Mapping[str, Any]) -> Parameters:
     """The parameters of a `QuaternionMoments`, if they are within their limits."""
     if given["n_textures"] is not None:
         require_integer("n_textures", given["n_textures"], 1, 64)
     ranges = {"n_colours": (1, 256), "n_levels": (1, 5)}
-    if given.get("n_features") is None:  # as in codebooks of format 2, whose digests must hold
-        return _checked({name: x for name, x in given.items() if name != "n_features"}, ranges)
-    return _checked(given, ranges | {"n_features": (32, 2048)})
+    # One that is None is left out, as in codebooks of format 2, whose digests must hold.
+    kept = {name: x for name, x in given.items() if x is not None or name not in _OPTIONAL}
+    if kept.keys() & {"encoder", "encoder_bands"}:
+        kept = {"n_features": None} | kept | _network_parameters(kept)
+    if "n_features" in kept:
+        ranges["n_features"] = 32, 512 if "encoder" in kept else 2048
+    return _checked(kept, ranges)
 
 
 def cells_of(grid: Any) -> tuple[int, ...]:

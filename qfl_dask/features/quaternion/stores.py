@@ -10,6 +10,7 @@ import xarray as xr
 from qfl_dask.errors import InputError
 from qfl_dask.features.quaternion.codebook import Codebook, Encoder
 from qfl_dask.features.quaternion.encoding import Encoded, encoded_blocks, scale_check
+from qfl_dask.features.quaternion.joined_codebook import JoinedCodebook
 from qfl_dask.features.quaternion.moment_codebook import MomentCodebook
 from qfl_dask.features.quaternion.sampling import sampled_images
 from qfl_dask.features.quaternion.word_codebook import WordCodebook
@@ -46,8 +47,12 @@ _BYTES_A_CHUNK, _MOST_ROWS_A_CHUNK = 8 << 20, 8192  # a search reads large chunk
 
 def codebook_from(data: ModelData) -> Codebook:
     """The codebook of a stored model. The first models named no method, and are the paper's."""
-    readers = {"words": WordCodebook.from_data, "moments": MomentCodebook.from_data}
-    codebook: Codebook = readers[data.fields.get("method", "words")](data)
+    types: dict[str, Any] = {
+        "words": WordCodebook,
+        "moments": MomentCodebook,
+        "joined": JoinedCodebook,
+    }
+    codebook: Codebook = types[data.fields.get("method", "words")].from_data(data)
     return codebook.made_for(Imaging.from_fields(data.fields))
 
 

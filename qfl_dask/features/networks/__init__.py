@@ -1,0 +1,1 @@
+"""Pretrained networks, whose embedding can be joined to the default features."""
