@@ -79,6 +79,7 @@ def test_a_row_does_not_depend_on_its_company(joined):
     np.testing.assert_allclose(joined.transform(images).values, alone, atol=1e-3)
 
 
+@pytest.mark.integration
 def test_a_cluster_gives_the_same_rows(joined, network, cluster):
     expected = joined.transform(textures()).values
     with distributed.Client(cluster):
@@ -170,6 +171,7 @@ def test_a_lack_of_the_extra_is_explained(network, monkeypatch):
         fitted(network, textures())
 
 
+@pytest.mark.integration
 def test_training_from_a_store_needs_no_pytorch(joined, folder, tmp_path):
     joined.transform_to(folder, store := tmp_path / "features.zarr")
     program = f"import sys, qfl_dask; qfl_dask.SceneClassifier().fit({str(store)!r}); "
