@@ -30,7 +30,8 @@ except ImportError as error:
 
 _WEIGHTS = "model.safetensors", "model-*-of-*.safetensors"
 _CONFIG, _PREPROCESSING = "config.json", "preprocessor_config.json"
-_USUAL = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225], "size": 224}
+_IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
+_USUAL_SIDE = 224
 
 _loading = threading.Lock()
 
@@ -78,18 +79,18 @@ def _downloaded(name: str, revision: str | None) -> Path:
 def _preprocessing(folder: Path, config: Any) -> Preprocessing:
     file = folder / _PREPROCESSING
     stated = json.loads(file.read_bytes()) if file.exists() else {}
-    size = stated.get("crop_size") or stated.get("size") or _USUAL["size"]
+    size: Any = stated.get("crop_size") or stated.get("size") or _USUAL_SIDE
     side = min(x for x in size.values() if x) if isinstance(size, dict) else size
     if not stated:
         side = min(side, getattr(config, "image_size", side))
-    mean, deviation = (stated.get(x) or _USUAL[x] for x in ("image_mean", "image_std"))
+    mean, deviation = (stated.get(x) or usual for x, usual in _IMAGENET.items())
     return Preprocessing(int(side), *(np.full(3, x, float).tolist() for x in (mean, deviation)))
 
 
 def _module(folder: Path, tensors: dict[str, Any], dtype: Any) -> Any:
     """One of transformers' own architectures, with these weights. It opens no file of weights."""
-    # A configuration can name a kernel for attention or quantisation, to be fetched from the hub.
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    # A configuration could have kernels for quantisation or attention fetched from the hub.
     if getattr(config, "quantization_config", None):
         raise ValueError("it is quantised")
     module, report = transformers.MODEL_MAPPING[type(config)].from_pretrained(
@@ -116,7 +117,8 @@ def _dtype(device: str) -> Any:
 
 @functools.lru_cache(maxsize=2)
 def _read(folder: Path, stamps: tuple[tuple[Path, int, int], ...], device: str) -> LoadedNetwork:
-    digest, tensors, logging = hashlib.sha256(), {}, transformers.logging
+    digest, logging = hashlib.sha256(), transformers.logging
+    tensors: dict[str, Any] = {}
     for file, *_ in stamps:
         digest.update(content := file.read_bytes())
         tensors |= safetensors.torch.load(content)

@@ -59,7 +59,8 @@ class Network:
     def find(cls, source: str, may_use_gpu: bool) -> Self:
         """Load the network that `source_of` gave, and record it."""
         loaded = _loaded(source, None, may_use_gpu)
-        return cls(source, loaded.revision, loaded.digest, *loaded.preprocessing, loaded.width)
+        side, mean, deviation = loaded.preprocessing
+        return cls(source, loaded.revision, loaded.digest, side, mean, deviation, loaded.width)
 
     def embed(self, pictures: Array, may_use_gpu: bool) -> Array:
         """float32 (pictures, `width`), from (pictures, `side`, `side`, 3) between 0 and 1."""
@@ -71,5 +72,5 @@ class Network:
                 f"({self.sha256[:12]}). Put those back, or learn and encode anew, with "
                 "`overwrite=True`."
             )
-        standardised = (pictures - np.float32(self.mean)) / np.float32(self.deviation)
-        return np.asarray(loaded.embed(standardised))
+        mean, deviation = np.array([self.mean, self.deviation], np.float32)
+        return np.asarray(loaded.embed((pictures - mean) / deviation))

@@ -52,7 +52,7 @@ class JoinedCodebook(MomentCodebook):
         """The images' whole rows, from the moments' rows. A row of zeros stays one."""
         components, statistics = np.hsplit(own, [-self.n_statistics])
         of_network = np.zeros((len(own), self.pretrained.width), np.float32)
-        if len(with_data := np.flatnonzero(own.any(axis=1))):
+        if with_data := np.flatnonzero(own.any(axis=1)).tolist():
             of_network[with_data] = self.pretrained(
                 (images[i] for i in with_data), self.may_use_gpu
             )
