@@ -24,13 +24,15 @@ from qfl_dask.kernels.seasons import COUNT, N_AXES, N_COMPONENTS, N_PLANES
 _ENOUGH_DATES, _STEPS_A_NEEDED_DATE = 3, 4
 _MOST_BLOCK_BYTES = 512 << 20  # of all the steps of one block
 _HALF_TRUSTED = 1.0  # clear dates, where training had very many
+_SMOOTHING_IN_A_YEAR, _SMOOTHING_ACROSS_YEARS = 10, 40  # days
 _LEAST_SEEN = 0.25  # the weight with which a step is seen, for learning
 
 
 class SeasonSample(NamedTuple):
     """Some pixels of one season."""
 
-    days: Array
+    year: int  # in which it starts
+    days: Array  # from the first of January of that year
     values: Array  # (pixels, days, bands), with NaN in all bands or in none
 
 
@@ -50,13 +52,10 @@ def _step_block(
 
 def _feature_block(model: "TemporalComponents", steps: list[int], *blocks: Array) -> Array:
     arrays, levels = model.arrays, [block.reshape(N_PLANES, -1) for block in blocks]
-    estimates = seasons.components(levels, arrays.loadings[steps], model.n_axes)
-    out = np.zeros((len(arrays.mixing) + 1, estimates.shape[1]), np.float32)
-    seasons.mix(arrays.mixing, estimates, out)
-    for some in levels:
-        out[-1] += some[COUNT]
-    out[:-1, out[-1] < model.enough_dates] = np.nan
-    return out.reshape(-1, *blocks[0].shape[1:])
+    features = seasons.components(levels, arrays.loadings[steps], arrays.mixing, model.n_axes)
+    counts = np.sum([some[COUNT] for some in levels], axis=0, dtype=np.int16)
+    features[:, counts < model.enough_dates] = np.nan
+    return np.vstack([features, counts]).reshape(-1, *blocks[0].shape[1:])
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,14 +70,14 @@ class TemporalComponents:
     @classmethod
     @one_blas_thread
     def learn(cls, year: int, samples: Sequence[SeasonSample], source: str) -> Self:
-        """From samples whose days count from the first of January of their season's year."""
+        """From a sample of each training season. The calendar takes its name from `year`."""
         masks = [~np.isnan(sample.values[:, :, 0]) for sample in samples]
         shares = [mask.mean(axis=0) for mask in masks]
         calendar = Calendar.of(year, [sample.days for sample in samples], shares)
         observed = [sample.values[mask] for sample, mask in zip(samples, masks, strict=True)]
         is_rooted = rooted_bands(np.concatenate(observed))
         sums, weights = [], []
-        for (days, values), mask in zip(samples, masks, strict=True):
+        for (_, days, values), mask in zip(samples, masks, strict=True):
             values = np.nan_to_num(np.where(is_rooted, np.sqrt(values.clip(0)), values))
             sums.append(calendar.weights(days) @ values)
             weights.append(mask @ calendar.weights(days).T)
@@ -87,7 +86,10 @@ class TemporalComponents:
         enough = min(_ENOUGH_DATES, -(-len(calendar.steps) // _STEPS_A_NEEDED_DATE), int(usual))
         total = np.concatenate(weights)
         steps = np.concatenate(sums) / total.clip(1e-9)[:, :, None]
-        arrays = learn_components(steps, total >= min(_LEAST_SEEN, total.max()), is_rooted)
+        is_seen = total >= min(_LEAST_SEEN, total.max())
+        n_years = len({sample.year for sample in samples})
+        smoothing = _SMOOTHING_IN_A_YEAR if n_years == 1 else _SMOOTHING_ACROSS_YEARS
+        arrays = learn_components(steps, is_seen, is_rooted, np.array(calendar.steps), smoothing)
         if not arrays.loadings.any():
             raise InputError(f"{source} is the same at every pixel.")
         return cls(calendar, arrays, enough, usual)
@@ -163,6 +165,7 @@ class TemporalComponents:
         shapes += [(n_steps, N_AXES, N_COMPONENTS), (n_features, N_COMPONENTS)]
         if [x.shape for x in arrays] != shapes or not all(np.isfinite(x).all() for x in arrays):
             raise ValueError("its temporal components do not fit its bands and its calendar")
+        require_integer("the number of temporal features", n_features, 1, N_COMPONENTS)
         require_integer("the number of clear dates", fields["enough_dates"], 1, MAX_STEPS)
         require_positive("the usual number of clear dates", fields["usual_dates"])
         return cls(calendar, arrays, fields["enough_dates"], fields["usual_dates"])

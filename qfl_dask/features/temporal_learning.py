@@ -70,7 +70,10 @@ def _estimates(points: Array, is_seen: Array, loadings: Array) -> Array:
 
 
 def _factors(anomalies: Array, is_seen: Array) -> tuple[Array, Array, Array]:
-    """The axes, the loadings and the components' variances. Each round fills the gaps anew."""
+    """The axes, the loadings, and the bands that each component gives, as (steps, bands, components).
+
+    Each round fills the gaps anew.
+    """
     means = anomalies.sum(axis=1, keepdims=True) / (is_seen.sum(axis=1) + 1)[:, None, None]
     filled = np.where(is_seen[:, :, None], anomalies, means)
     for _ in range(_N_ROUNDS):
@@ -83,23 +86,33 @@ def _factors(anomalies: Array, is_seen: Array) -> tuple[Array, Array, Array]:
         estimates = _estimates(points, is_seen, loadings)
         fit = np.linalg.lstsq(estimates, filled.reshape(len(filled), -1))[0]
         filled = np.where(is_seen[:, :, None], anomalies, (estimates @ fit).reshape(filled.shape))
-    return axes, loadings, variances
+    return axes, loadings, (fit.T * estimates.std(axis=0)).reshape(*filled.shape[1:], -1)
 
 
-def _mixing(variances: Array) -> Array:
+def _mixing(axes: Array, profiles: Array, days: Array, smoothing: float) -> Array:
     """Turns the components into features of about one spread, by a Hartley transform.
 
     Estimators standardise each feature, which would give a weak component the say of a strong one.
+    Strength is judged after `smoothing` over so many days, since no two years keep the same time.
     """
+    nearness = np.exp(-0.5 * ((days[:, None] - days) / smoothing) ** 2)
+    smoothed = axes @ np.tensordot(nearness / nearness.sum(axis=1, keepdims=True), profiles, 1)
+    table = smoothed.reshape(-1, N_COMPONENTS)
+    variances, directions = principal_components(table.T @ table)
     count = max(int(np.sum(variances > 1e-6 * variances[0])), 1)
     angles = 2 * np.pi * np.outer(range(count), range(count)) / count
     spreads = variances[:count] ** _SIGNAL_POWER
     mixing = (np.cos(angles) + np.sin(angles)) * spreads / (np.linalg.norm(spreads) or 1)
-    return np.pad(mixing, [(0, 0), (0, N_COMPONENTS - count)])
+    return np.asarray(mixing @ directions[:, :count].T)
 
 
-def learn_components(steps: Array, is_seen: Array, is_rooted: Array) -> Learned:
-    """From (pixels, steps, bands), with the roots taken, and a mask of the steps that are seen."""
+def learn_components(
+    steps: Array, is_seen: Array, is_rooted: Array, days: Array, smoothing: float
+) -> Learned:
+    """From (pixels, steps, bands), with the roots taken, and a mask of the steps that are seen.
+
+    `days` are those of the steps. Detail that is briefer than `smoothing` days counts for less.
+    """
     seen = is_seen[:, :, None]
     steps = steps.clip(*fences_of(steps[is_seen])) * seen
     overall = steps[is_seen].mean(axis=0)
@@ -112,6 +125,6 @@ def learn_components(steps: Array, is_seen: Array, is_rooted: Array) -> Learned:
         scaled = anomalies[is_seen] @ reduction
         leading = principal_components(scaled.T @ scaled)[1][:, :_MOST_BANDS]
         reduction = reduction @ leading * np.sqrt(_MOST_BANDS / len(reduction))
-    axes, loadings, variances = _factors(anomalies @ reduction, is_seen)
-    arrays = centres, axes @ reduction.T, loadings, _mixing(variances)
+    axes, loadings, profiles = _factors(anomalies @ reduction, is_seen)
+    arrays = centres, axes @ reduction.T, loadings, _mixing(axes, profiles, days, smoothing)
     return Learned(is_rooted, *(np.ascontiguousarray(x, np.float32) for x in arrays))

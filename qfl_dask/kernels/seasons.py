@@ -17,13 +17,13 @@ from qfl_dask.kernels import Array
 from qfl_dask.kernels.jit import kernel, step
 from qfl_dask.kernels.products import TILE, tile_product
 from qfl_dask.kernels.value_range import LARGEST_VALUE
-from qfl_dask.kernels.vectors import LANES, load, maximum, multiply_add, splat, store
+from qfl_dask.kernels.vectors import LANES, convert, load, maximum, multiply_add, splat, store
 
 N_AXES, N_COMPONENTS = TILE, 2 * TILE  # of a step's bands; and of the season
 WEIGHT, COUNT, N_PLANES = N_AXES, N_AXES + 1, N_AXES + 2  # the planes of a step, after its axes
 LEVELS, WEIGHT_LEVELS = 64, 4096  # of int16, to a deviation of the noise and to a weight of 1
 
-_RUN, _A_PART = 512, 65 * LANES  # pixels. Rows of a power of two would share lines of the cache
+_RUN, _A_PART = 512, 129 * LANES  # pixels. Rows of a power of two would share lines of the cache
 _FAR = 4  # times the usual squared distance from the mean, a date has half its weight in a step
 _MISFIT = 3  # times a pixel's usual squared residual, a step has half its weight
 _N_PAIRS = N_COMPONENTS * (N_COMPONENTS + 1) // 2
@@ -87,17 +87,25 @@ def add_date(
                 total[i] += factor * terms[i]
 
 
+@step
+def _rounded(value: Any) -> Any:
+    """The nearest integer, in a form that the compiler vectorises."""
+    return np.int32(value + np.copysign(np.float32(0.5), value))
+
+
 @kernel
 def step_levels(sums: Array) -> Array:
     """int16 (N_PLANES, pixels) from a step's sums: the mean on each axis, weight and count."""
     out, most = np.empty((N_PLANES, sums.shape[1]), np.int16), np.float32(32767)
+    factors = np.float32(LEVELS) / np.maximum(sums[N_PLANES], np.float32(1e-30))
     for axis in range(N_AXES):
-        for i in range(sums.shape[1]):
-            mean = sums[axis, i] * np.float32(LEVELS) / max(sums[N_PLANES, i], np.float32(1e-30))
-            out[axis, i] = np.rint(min(max(mean, -most), most))
-    for i in range(sums.shape[1]):
-        out[WEIGHT, i] = np.rint(min(sums[WEIGHT, i], np.float32(1)) * np.float32(WEIGHT_LEVELS))
-        out[COUNT, i] = sums[COUNT, i]
+        total, levels = sums[axis], out[axis]
+        for i in range(len(total)):
+            levels[i] = _rounded(min(max(total[i] * factors[i], -most), most))
+    weights, counts = sums[WEIGHT], sums[COUNT]
+    for i in range(len(weights)):
+        out[WEIGHT, i] = _rounded(min(weights[i], np.float32(1)) * np.float32(WEIGHT_LEVELS))
+        out[COUNT, i] = _rounded(counts[i])
     return out
 
 
@@ -113,6 +121,11 @@ def _multiply(starts: Array, left: Array, right: Array, out: Array) -> None:
 @step
 def _at(rows: Array, row: int) -> Any:
     return load(rows, 0, row * LANES, LANES)
+
+
+@step
+def _floats(levels: Array, row: int, first: int) -> Any:
+    return convert(load(levels, row, first, LANES), np.float32(0))
 
 
 @step
@@ -155,22 +168,22 @@ def _weigh_by_fit(x: Array, fit: Array, weights: Array, squares: Array, n_axes: 
 
 
 @kernel
-def _components(steps: Array, loadings: Array, pairs: Array, diagonal: Array, n_axes: int) -> Array:
+def _components(
+    steps: Array, loadings: Array, pairs: Array, diagonal: Array, mixing: Array, n_axes: int
+) -> Array:
     n_steps, _, n_pixels = steps.shape
     transposed, zeros = np.ascontiguousarray(loadings.T), np.zeros(len(loadings) + 2 * TILE, "f4")
-    x, other = (
-        np.empty((1, len(loadings) * LANES), "f4"),
-        np.empty((1, len(loadings) * LANES), "f4"),
-    )
+    x = np.empty((1, len(loadings) * LANES), "f4")
+    other, mixed = np.empty_like(x), np.empty((1, N_COMPONENTS * LANES), "f4")
     weights, squares = np.empty((1, n_steps * LANES), "f4"), np.empty((1, n_steps * LANES), "f4")
     lower, z = np.empty((1, _N_PAIRS * LANES), "f4"), np.empty((1, N_COMPONENTS * LANES), "f4")
     out, planes = np.empty((N_COMPONENTS, n_pixels), "f4"), steps.reshape(-1, n_pixels)
     for first in range(0, n_pixels, LANES):
         for k in range(n_steps):
             for axis in range(N_AXES):
-                levels = load(planes, k * N_PLANES + axis, first, LANES)
+                levels = _floats(planes, k * N_PLANES + axis, first)
                 store(x, 0, (k * N_AXES + axis) * LANES, levels * np.float32(1 / LEVELS))
-            levels = load(planes, k * N_PLANES + WEIGHT, first, LANES)
+            levels = _floats(planes, k * N_PLANES + WEIGHT, first)
             store(weights, 0, k * LANES, levels * np.float32(1 / WEIGHT_LEVELS))
         for is_second in range(2):
             if is_second:
@@ -181,13 +194,14 @@ def _components(steps: Array, loadings: Array, pairs: Array, diagonal: Array, n_
             _multiply(zeros, transposed, other, z)
             _multiply(diagonal, pairs, weights, lower)
             _solve(lower, z)
+        _multiply(zeros, mixing, z, mixed)
         for row in range(N_COMPONENTS):
-            store(out, row, first, _at(z, row))
+            store(out, row, first, _at(mixed, row))
     return out
 
 
-def components(steps: list[Array], loadings: Array, n_axes: int) -> Array:
-    """float32 z as (N_COMPONENTS, pixels), from each step's levels as (N_PLANES, pixels).
+def components(steps: list[Array], loadings: Array, mixing: Array, n_axes: int) -> Array:
+    """float32 `mixing @ z` as (features, pixels), from each step's levels as (N_PLANES, pixels).
 
     `loadings` is float32 (steps, N_AXES, N_COMPONENTS), of which `n_axes` are not all zero.
     """
@@ -195,20 +209,13 @@ def components(steps: list[Array], loadings: Array, n_axes: int) -> Array:
     pairs = np.einsum("kap,kap->pk", loadings[:, :, rows], loadings[:, :, columns])
     tables = loadings.reshape(-1, N_COMPONENTS), np.ascontiguousarray(pairs)
     diagonal, n_pixels = (rows == columns).astype(np.float32), steps[0].shape[1]
-    out = np.empty((N_COMPONENTS, n_pixels), np.float32)
-    part = np.zeros((len(steps), N_PLANES, _A_PART), np.float32)
+    square = np.pad(mixing, [(0, N_COMPONENTS - len(mixing)), (0, 0)])
+    out = np.empty((len(mixing), n_pixels), np.float32)
+    part = np.zeros((len(steps), N_PLANES, _A_PART), np.int16)
     for first in range(0, n_pixels, _A_PART):
         size = min(_A_PART, n_pixels - first)
         for number, levels in enumerate(steps):
             part[number, :, :size] = levels[:, first : first + size]
-        out[:, first : first + size] = _components(part, *tables, diagonal, n_axes)[:, :size]
+        found = _components(part, *tables, diagonal, square, n_axes)
+        out[:, first : first + size] = found[: len(mixing), :size]
     return out
-
-
-@kernel
-def mix(mixing: Array, estimates: Array, out: Array) -> None:
-    """Add `mixing @ estimates` to the first rows of `out`, rounded alike at every pixel."""
-    for row in range(len(mixing)):
-        for column in range(len(estimates)):
-            for i in range(estimates.shape[1]):
-                out[row, i] += mixing[row, column] * estimates[column, i]

@@ -85,10 +85,10 @@ def _sampled(series: Series, bands: Array, places: Array) -> Array:
     return np.where(is_data(values, like.nodata), values, np.nan).astype(np.float32)
 
 
-def _days(series: Series, reference: Series) -> Array:
-    """A series' dates as days of the season of another, which may be of another year."""
+def _first_year(series: Series, reference: Series) -> int:
+    """The year in which a series' season starts, if it is the same season as another's."""
     ours, theirs = (days_since(1970, x.dates[[0, -1]]).mean() for x in (series, reference))
-    return days_since(year_of(reference.dates[0]) + round((ours - theirs) / YEAR), series.dates)
+    return year_of(reference.dates[0]) + round(float(ours - theirs) / YEAR)
 
 
 def learn_series_input(
@@ -116,7 +116,8 @@ def learn_series_input(
         is_clear = ~np.isnan(table[:, :, alive]).any(axis=2) & alive.any()
         if is_clear.any():
             values = np.where(is_clear[:, :, None], table[:, :, alive], np.nan)
-            samples.append(SeasonSample(_days(series, reference), values[is_clear.any(axis=1)]))
+            year, seen = _first_year(series, reference), values[is_clear.any(axis=1)]
+            samples.append(SeasonSample(year, days_since(year, series.dates), seen))
     if not samples:
         raise InputError(f"{found[0].source} has no clear date at its labels. Check its `mask`.")
     components = TemporalComponents.learn(year_of(reference.dates[0]), samples, found[0].source)

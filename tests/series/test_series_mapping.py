@@ -36,7 +36,7 @@ def test_the_kernel_gives_the_reweighted_least_squares_estimate():
     levels = random.integers(-400, 400, (5, seasons.N_PLANES, 21)).astype("i2")
     levels[:, seasons.WEIGHT] = random.choice([0, 1000, 4096], (5, 21))
     levels[0, seasons.WEIGHT] = 4096
-    found = seasons.components(list(levels), loadings, seasons.N_AXES)
+    found = seasons.components(list(levels), loadings, np.eye(12, dtype="f4"), seasons.N_AXES)
     for pixel, own in enumerate(levels.transpose(2, 0, 1)):
         x, weights = own[:, : seasons.N_AXES] / seasons.LEVELS, own[:, seasons.WEIGHT] / 4096
         for _ in range(2):
