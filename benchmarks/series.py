@@ -83,7 +83,7 @@ def on_mato_grosso(data, seeds, per_class):
         qfl.open_raster(files, dates=folder / "timeline"),
         pd.read_csv(folder / "samples.csv"),
     )
-    series, years = series.compute(), pd.to_datetime(points["from"]).dt.year
+    series, years = qfl.open_raster(series.compute()), pd.to_datetime(points["from"]).dt.year
     ground = rasterio.warp.transform(4326, series.rio.crs, points.longitude, points.latitude)
     y, x = map(np.array, rasterio.transform.rowcol(series.rio.transform(), *ground))
     seasons = {year: series.sel(time=slice(f"{year}-09", f"{year + 1}-08")) for year in set(years)}
@@ -91,6 +91,7 @@ def on_mato_grosso(data, seeds, per_class):
     def planes(season, year):
         return usual.filled(season.values, days_of(season, f"{year}-09"), range(13, 366, 16))
 
+    seasons = {year: season.compute() for year, season in seasons.items()}
     stacks = {year: planes(season, year) for year, season in seasons.items()}
     for seed in seeds:
         for year in HELD_OUT_YEARS:
@@ -113,6 +114,16 @@ def on_mato_grosso(data, seeds, per_class):
                 row[f"peer{name}"] = 100 * np.mean(right == names)
             rows.append(row)
     return pd.DataFrame(rows).groupby("year").mean()
+
+
+def accuracy(data, seeds):
+    table = on_biomassters(data, seeds)
+    table["lead"] = table["qfl"] - table["peer"]
+    print("biomassters", table.agg(["mean", "sem"]).round(1).T, sep="\n", flush=True)
+    for per_class in 5, 20:
+        table = on_mato_grosso(data, seeds, per_class)
+        table.loc["mean"] = table.mean()
+        print(f"mato-grosso, overall accuracy from {per_class} a class", table.round(1), sep="\n")
 
 
 def write_series(folder, series, side, n_dates):
@@ -171,7 +182,7 @@ def speed(data, arguments):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--seeds", type=int, default=12)
+    parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--side", type=int, help="measure speed on a raster of this side")
     parser.add_argument("--dates", type=int, default=24)
     parser.add_argument(
@@ -180,17 +191,9 @@ def main():
     parser.add_argument("--no-peer", action="store_true")
     arguments = parser.parse_args()
     if arguments.side:
-        return speed(arguments.data, arguments)
-    seeds = range(arguments.seeds)
-    print(
-        "biomassters",
-        on_biomassters(arguments.data, seeds).agg(["mean", "sem"]).round(1).T,
-        sep="\n",
-    )
-    for per_class in 5, 20:
-        table = on_mato_grosso(arguments.data, seeds, per_class)
-        table.loc["mean"] = table.mean()
-        print(f"mato-grosso, overall accuracy from {per_class} a class", table.round(1), sep="\n")
+        speed(arguments.data, arguments)
+    else:
+        accuracy(arguments.data, range(arguments.seeds))
 
 
 if __name__ == "__main__":

@@ -182,8 +182,11 @@ def evaluate(
     labelling: LabelFlags = DEFAULT_LABELS,
     amounts: AmountFlags = DEFAULT_AMOUNTS,
     split: Annotated[
-        Literal["random", "spatial"] | None,
-        Parameter(help="How pixels are held out. Default: spatial for polygons or amounts."),
+        Literal["random", "spatial", "scenes"] | None,
+        Parameter(
+            help="How pixels are held out; scenes also holds out the seasons of a series. "
+            "Default: spatial for polygons or amounts."
+        ),
     ] = None,
     per_class: Annotated[
         int | None, Parameter(help="Train on this many pixels a class. Default: all.")

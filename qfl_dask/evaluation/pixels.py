@@ -231,6 +231,8 @@ def evaluate_table(
     numbers = range(protocol.repeats or 1)
     trials = [Trial(estimator, protocol, seed, n, as_in_paper, True) for n in numbers]
     shuffles = list(shuffles_for(table, training.bands.names))
+    if training.bands.series:  # whose features each mix all the bands and dates
+        shuffles = [shuffle for shuffle in shuffles if shuffle.kind != "bands"]
     repeats = run_trials(table, [trials[0]._replace(shuffles=shuffles), *trials[1:]])
 
     def by_class(counts: Array) -> dict[str, int]:

@@ -28,14 +28,14 @@ def draw_per_class(targets: Array, per_class: int, random: np.random.Generator) 
 class Protocol:
     """How to hold out labelled pixels. `settled` chooses, from the labels, whatever is None."""
 
-    split: Literal["random", "spatial"] | None = None
+    split: Literal["random", "spatial", "scenes"] | None = None
     per_class: int | None = None
     repeats: int | None = None
     block_size: int | None = None  # in the end, None if whole polygons are held out
     buffer: int | None = None
 
     def __post_init__(self) -> None:
-        require_choice("split", self.split or "random", ("random", "spatial"))
+        require_choice("split", self.split or "random", ("random", "spatial", "scenes"))
         limits = {"per_class": (1, 10**9), "repeats": (1, 1000), "block_size": (1, 1 << 21)}
         for name, (lowest, highest) in (limits | {"buffer": (0, 1 << 21)}).items():
             if getattr(self, name) is not None:
@@ -44,11 +44,13 @@ class Protocol:
     def settled(self, training: TrainingSet) -> Self:
         """The protocol with every choice made that was left to the labels."""
         is_sized = self.block_size is not None or self.buffer is not None
-        if self.split == "random" and is_sized:
+        if self.split in ("random", "scenes") and is_sized:
             raise InputError("`block_size` and `buffer` are for `split='spatial'`.")
         split = self.split or ("spatial" if training.has_polygons or is_sized else "random")
         repeats = self.repeats or (1 if not self.per_class else 10 if split == "random" else 2)
-        if split == "random":
+        if split == "scenes" and not np.ptp(training.pixels.raster):
+            raise InputError("`split='scenes'` needs labels in several scenes, or several seasons.")
+        if split != "spatial":
             return replace(self, split=split, repeats=repeats)
         size = self.block_size
         if size is None and not training.has_polygons:
@@ -62,6 +64,8 @@ class Protocol:
     def _held_out(
         self, labelled: LabelledPixels, targets: Array, random: np.random.Generator
     ) -> list[Array]:
+        if self.split == "scenes":
+            return [labelled.raster == number for number in np.unique(labelled.raster)]
         if self.block_size is None:  # a class's only polygon is never held out
             units = labelled.regions
             classes = targets[np.unique(units, return_index=True)[1]]
@@ -82,11 +86,11 @@ class Protocol:
         else:
             positions = labelled.positions
             for held_out in self._held_out(labelled, targets, random):
-                limit = (self.buffer or 0) + 0.5
-                tree = KDTree(positions[held_out])
-                rows = np.flatnonzero(
-                    np.isinf(tree.query(positions, p=np.inf, distance_upper_bound=limit)[0])
-                )
+                rows = np.flatnonzero(~held_out)
+                if self.split == "spatial":
+                    limit, tree = (self.buffer or 0) + 0.5, KDTree(positions[held_out])
+                    distances, _ = tree.query(positions, p=np.inf, distance_upper_bound=limit)
+                    rows = np.flatnonzero(np.isinf(distances))
                 training = np.zeros(len(targets), bool)
                 training[rows] = rank_in_class(targets[rows], random) < (
                     self.per_class or len(rows)
@@ -98,6 +102,8 @@ class Protocol:
 
     def to_json(self) -> dict[str, Any]:
         parts = [f"{self.per_class} a class"] if self.per_class else []
+        if self.split == "scenes":
+            parts.append("each scene or season held out in turn")
         if self.split == "spatial":
             size = self.block_size
             units = f"blocks of {size}×{size} pixels" if size else "whole polygons"

@@ -58,6 +58,11 @@ def _feature_block(model: "TemporalComponents", steps: list[int], *blocks: Array
     return np.vstack([features, counts]).reshape(-1, *blocks[0].shape[1:])
 
 
+def _support(counts: Array, usual_count: float) -> Array:
+    usual = usual_count / (usual_count + _HALF_TRUSTED)
+    return np.asarray(np.minimum(counts / (counts + _HALF_TRUSTED) / usual, 1), np.float32)
+
+
 @dataclass(frozen=True, eq=False)
 class TemporalComponents:
     """Brings a series onto a calendar, and estimates a few components of each pixel's season."""
@@ -106,10 +111,10 @@ class TemporalComponents:
     def token(self) -> str:
         return tokenize(self.to_json())
 
-    def support(self, counts: Array) -> Array:
+    def support(self, counts: da.Array) -> da.Array:
         """How far a result is trusted, up to 1, with so many clear dates."""
-        usual = self.usual_dates / (self.usual_dates + _HALF_TRUSTED)
-        return np.asarray(np.minimum(counts / (counts + _HALF_TRUSTED) / usual, 1), np.float32)
+        support: da.Array = counts.map_blocks(_support, self.usual_dates, meta=counts._meta)
+        return support
 
     def planes(self, dates: Sequence[Cube], days: Array) -> da.Array:
         """Lazy float32 (plane, y, x): the features, and then the number of clear dates.

@@ -70,7 +70,7 @@ def _estimates(points: Array, is_seen: Array, loadings: Array) -> Array:
 
 
 def _factors(anomalies: Array, is_seen: Array) -> tuple[Array, Array, Array]:
-    """The axes, the loadings, and the bands that each component gives, as (steps, bands, components).
+    """The axes, the loadings, and the profiles: each component as (steps, bands, components).
 
     Each round fills the gaps anew.
     """

@@ -189,7 +189,7 @@ class PixelModel(Composite):
         if self.bands_.series is None or view.clear_dates is None:
             return Scores(planes, {})
         counts, components = chunked_like(view.clear_dates, planes), self.bands_.series.components
-        support = counts.map_blocks(components.support, meta=counts._meta)
+        support = components.support(counts)
         layer = xr.Variable(("y", "x"), only_band(counts).astype(np.uint16))
         return Scores(self.target_.doubted(planes, support), {CLEAR_DATES: layer})
 

@@ -34,7 +34,7 @@ _LEAST_A_CLASS = 1000  # fewer than in training, so that the classes keep their 
 
 
 def _importance_parts(importance: Mapping[str, Any]) -> Iterator[Part]:
-    for kind, losses in importance.items():
+    for kind, losses in (item for item in importance.items() if item[1]):
         rows = [
             [name, *(f"{round(100 * lost[x], 1) + 0:.1f}" for x in ("accuracy", "probability"))]
             for name, lost in losses.items()
@@ -147,7 +147,7 @@ def evaluate_pixels(
     field: str | None = None,
     model: PixelClassifier | PixelRegressor | None = None,
     quantity: bool = False,
-    split: Literal["random", "spatial"] | None = None,
+    split: Literal["random", "spatial", "scenes"] | None = None,
     per_class: int | None = None,
     repeats: int | None = None,
     block_size: int | None = None,
@@ -164,7 +164,8 @@ def evaluate_pixels(
     cube, labels : as for `PixelClassifier.fit`. `field` is the attribute that holds the class.
     model : gives the parts and their parameters, and is not changed. None is the default preset.
     quantity : the labels are amounts, as they also are if `model` is a `PixelRegressor`.
-    split : by default "spatial" for polygons and for amounts, and else "random".
+    split : by default "spatial" for polygons and for amounts, and else "random". "scenes" holds
+        out each raster in turn, or each season of a time series.
     per_class : train on this many pixels a class, and not on all.
     repeats : by default 1; or with `per_class` 10, and 2 if spatial.
     block_size, buffer : of a spatial split, in pixels: the side of the blocks that are held out,

@@ -1,6 +1,7 @@
 from collections import Counter
 
 import dask.array as da
+import distributed
 import numpy as np
 import pandas as pd
 import pytest
@@ -102,6 +103,11 @@ def test_each_chunk_is_read_once_for_the_check_and_once_for_all_layers(model, tm
     assert list(reads.values()) == [2] * 12
 
 
+def test_a_cluster_gives_the_same_map(model, result, cluster):
+    with distributed.Client(cluster.scheduler_address):
+        xr.testing.assert_equal(model.classify(SERIES).compute(), result)
+
+
 def test_bounds_give_the_same_pixels(model, result):
     part = model.classify(qfl.open_raster(SERIES, bounds=ground_box(3, 4, 15, 22).bounds))
     xr.testing.assert_allclose(part.compute(), result.isel(y=slice(3, 15), x=slice(4, 22)))
@@ -135,6 +141,9 @@ def test_labels_train_on_the_season_that_they_hold_for():
     model = qfl.PixelClassifier().fit(series, pd.concat(tables))
     assert model.class_counts_.sum() == 2 * len(rows)
     assert list(model.left_out_.values()) == [len(rows)]
+    report = qfl.evaluate_pixels(series, pd.concat(tables), split="scenes")
+    assert report["overall_accuracy"]["mean"] > 0.95
+    assert report["baselines"]["position only"]["overall_accuracy"]["mean"] == 0
     later = qfl.open_raster(series, period=("2021-01-01", "2021-12-31"))
     assert np.mean(model.predict(later).values == rotated) > 0.97
     with pytest.raises(qfl.InputError, match="covers 2 of the model's seasons"):

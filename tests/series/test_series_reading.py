@@ -109,6 +109,23 @@ def test_dates_make_a_series_of_files_that_are_dates_or_variables(tmp_path):
         qfl.open_raster(by_date, dates=SERIES.time.values[:2])
 
 
+def test_rows_of_one_date_are_bands_only_where_the_manifest_says_so(tmp_path):
+    rows = [
+        (date, band, write_scene(tmp_path / f"{number}{band}.tif", SERIES[number].sel(band=[band])))
+        for number, date in enumerate(SERIES.indexes["time"])
+        for band in BANDS
+    ]
+    table = pd.DataFrame(rows, columns=["date", "band", "file"]).sample(frac=1, random_state=0)
+    table.to_csv(path := tmp_path / "a.csv", index=False)
+    assert_is(qfl.open_raster(path), SERIES.sortby("band"))
+    table.drop(index=4).to_csv(path, index=False)
+    with pytest.raises(qfl.InputError, match=r"lacks the band\(s\) nir on 2021-02-10"):
+        qfl.open_raster(path)
+    table.drop(columns="band").to_csv(path, index=False)
+    with pytest.raises(qfl.InputError, match="Name each row's band"):
+        qfl.open_raster(path)
+
+
 def test_a_stac_item_collection_is_a_series(tmp_path):
     pytest.importorskip("odc.stac")
     items = []

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from qfl_dask.errors import InputError, few
@@ -26,6 +27,10 @@ _RASTER_COLUMNS = (
     "raster", "bands", "file", "files", "path", "bandfiles", "image", "band", "scene",
 )  # fmt: skip
 _DATE_COLUMNS = ("date", "datetime", "time", "timestamp", "acquired", "acquisitiondate")
+_STACK_OR_LIST = (
+    "If they are the bands of one scene, pass `stack=True`; if they are not, list them in a CSV "
+    "manifest."
+)
 _PHOTOGRAPHS = (".jpg", ".jpeg", ".png")
 RASTER_SUFFIXES = (
     ".tif", ".tiff", ".vrt", ".jp2", ".img", ".npy", ".zarr", ".safe", ".png", ".jpg", ".hdf",
@@ -41,7 +46,7 @@ class RasterFiles:
     files: list[str]  # several are its bands
     mask: str | None = None
     labels: str | list[str] | None = None  # several add up
-    date: Any = None
+    date: str = ""  # as YYYY-MM-DD
     scenes: "list[RasterFiles]" = field(default_factory=list)  # of a series, each with its date
 
 
@@ -89,30 +94,50 @@ def _paths_in(cell: str, manifest: str) -> list[str]:
     return [beside(manifest, part.strip()) for part in parts if part.strip()]
 
 
+def _raster_columns(table: pd.DataFrame, path: str) -> list[str]:
+    """The column that names the files, or else the columns that are each named as a band."""
+    rasters = find_column(table, _RASTER_COLUMNS)
+    by_band = [name for name in table if band_in(name)]
+    if by_band and (rasters is None or plain_name(rasters) == "scene"):
+        return by_band
+    if rasters is None:
+        raise InputError(f"{path} needs a column of files, such as {', '.join(_RASTER_COLUMNS)}.")
+    return [rasters]
+
+
+def _dated(table: pd.DataFrame, column: str, banding: str | None, path: str) -> pd.DataFrame:
+    """The table with days in its column of dates. Rows that are bands come in one order."""
+    dates = as_dates(table[column], path)
+    if np.isnat(dates).any():
+        raise InputError(f"Line {table.index[np.isnat(dates)][0]} of {path} has no {column}.")
+    table = table.assign(**{column: dates.astype(str)})
+    if banding is None:
+        return table
+    for date, bands in table.groupby(column)[banding]:
+        if lacking := set(table[banding]) - set(bands):
+            raise InputError(f"{path} lacks the band(s) {few(sorted(lacking))} on {date}.")
+    return table.sort_values(banding, kind="stable")
+
+
 def _read_manifest(path: str) -> list[RasterFiles]:
     """The rasters of a CSV file. Rows of one name are bands, as are files between | or ;."""
-    table = read_table(path, _RASTER_COLUMNS)
-    rasters = find_column(table, _RASTER_COLUMNS)
-    by_band = [name for name in table if band_in(name)] if plain_name(rasters) == "scene" else []
-    columns = by_band or [rasters]
+    table = read_table(path, (*_RASTER_COLUMNS, "date"))
+    columns = _raster_columns(table, path)
     others = [name for name in table if name not in columns]
     naming = find_column(others, ("scene", "name", "id"))
     masks = (x for x in others if "mask" in x.lower() or plain_name(x) in ("qa", "scl"))
     extras = {"mask": next(masks, None), "labels": find_column(others, ("labels", "label"))}
-    dating = find_column(others, _DATE_COLUMNS)
-    dates = dict(zip(table.index, as_dates(table[dating], path), strict=True)) if dating else {}
-    grouping = find_column(others, ["series"])
+    dating, grouping = find_column(others, _DATE_COLUMNS), find_column(others, ["series"])
+    banding = find_column(others, ["band"]) if dating else None
+    table = _dated(table, dating, banding, path) if dating else table
     found: dict[object, RasterFiles] = {}
     series: dict[str, list[RasterFiles]] = defaultdict(list)
     for line, row in table.iterrows():
         patterns = _paths_in("|".join(row[columns]), path)
         if not (files := [file for pattern in patterns for file in _expanded(pattern)]):
             raise InputError(f"Line {line} of {path} names no raster.")
-        name = row[naming] if naming else ""
-        date, group = dates.get(line), row[grouping] if grouping else ""
-        if dating and np.isnat(dates[line]):
-            raise InputError(f"Line {line} of {path} has no {dating}.")
-        if (key := (name or line, date, group)) not in found:
+        name, date, group = (row[x] if x else "" for x in (naming, dating, grouping))
+        if (key := (name or banding or line, date, group)) not in found:
             found[key] = RasterFiles(name or locate(files[0]).stem, [], date=date)
             series[group].append(found[key])
         raster = found[key]
@@ -137,6 +162,10 @@ def _as_series(scenes: list[RasterFiles], name: str) -> list[RasterFiles]:
     labels = {str(scene.labels): scene.labels for scene in scenes if scene.labels}
     if len({scene.date for scene in scenes}) == 1 or len(labels) > 1:
         return scenes
+    if min(Counter(scene.date for scene in scenes).values()) > 1:
+        first, second, *_ = (x.files for x in scenes if x.date == scenes[0].date)
+        if len(first) == 1 and first != second:
+            require_not_bands(first + second, way_on="Name each row's band in a column band.")
     masks = [scene.mask for scene in scenes if scene.mask and suffix_of(scene.mask)]
     files = [file for scene in scenes for file in scene.files] + masks
     return [RasterFiles(name, files, None, next(iter(labels.values()), None), scenes=scenes)]
@@ -145,15 +174,18 @@ def _as_series(scenes: list[RasterFiles], name: str) -> list[RasterFiles]:
 def is_series_manifest(path: str) -> bool:
     """Whether a table lists rasters by date. One that lists photographs or classes does not."""
     try:
-        table = read_table(path, _RASTER_COLUMNS)
+        table = read_table(path, (*_RASTER_COLUMNS, "date"))
+        column = _raster_columns(table, path)[0]
     except InputError:
         return False
     if not find_column(table, _DATE_COLUMNS) or find_column(table, CLASS_COLUMNS):
         return False
-    return suffix_of(table[find_column(table, _RASTER_COLUMNS)].iloc[0]) not in _PHOTOGRAPHS
+    return suffix_of(table[column].iloc[0]) not in _PHOTOGRAPHS
 
 
-def require_not_bands(files: Sequence[str], must_be_placed: bool = False) -> None:
+def require_not_bands(
+    files: Sequence[str], must_be_placed: bool = False, way_on: str = _STACK_OR_LIST
+) -> None:
     """Refuse a list whose first two files are single bands of the same ground."""
     try:
         first, second = map(open_raster, files[:2])
@@ -164,10 +196,7 @@ def require_not_bands(files: Sequence[str], must_be_placed: bool = False) -> Non
     if len(first) == len(second) == 1 and (
         ours.has_corners_of(theirs) if ours and theirs else is_as_large
     ):
-        raise InputError(
-            f"{files[0]} and {files[1]} are single bands of the same ground. If they are the "
-            "bands of one scene, pass `stack=True`; if they are not, list them in a CSV manifest."
-        )
+        raise InputError(f"{files[0]} and {files[1]} are single bands of the same ground. {way_on}")
 
 
 def _assign(rasters: list[RasterFiles], role: str, files: Sequence[str]) -> None:
@@ -228,7 +257,7 @@ class RasterList:
             files, dates, masks = zip(
                 *((x.files, x.date, x.mask) for x in raster.scenes), strict=True
             )
-            scenes = DatedScenes(raster.name, files, np.array(dates), masks)
+            scenes = DatedScenes(raster.name, files, np.array(dates, "datetime64[D]"), masks)
             return open_dates(scenes, mask=raster.mask, **reading)
         if reading.setdefault("mask", raster.mask) is None:
             reading |= {"mask_values": (), "mask_bits": (), "mask_band": None}
