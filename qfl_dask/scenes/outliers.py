@@ -13,7 +13,7 @@ from qfl_dask.kernels.neighbours import squared_distances_to
 from qfl_dask.scenes.explored_rows import ExploredRows
 
 _SAMPLE, _FEWEST_NEIGHBOURS = 1024, 5
-_SHARE_FOR_DIRECTION, _SHARE_FOR_STATISTICS = 0.015, 0.03  # of the archive, as neighbours
+_SHARE_FOR_DIRECTION, _SHARE_FOR_STATISTICS = 0.008, 0.03  # of the archive, as neighbours
 _FEWEST_ROWS = 20  # in which any can stand out
 
 
