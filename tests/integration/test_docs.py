@@ -33,6 +33,11 @@ def write_rasters(root):
         write_shapes(root / name, [ground_box(y, x, y + 6, x + 6) for y, x in corners], crop=crops)
     points = [shapely.centroid(ground_box(y + 9, x, y + 10, x + 1)) for y, x in corners]
     write_shapes(root / "check-points.gpkg", points, crop=crops)
+    tree = np.linspace(0.1, 0.9, len(points))
+    cover = {"tree": tree, "grass": (1 - tree) / 2, "soil": (1 - tree) / 2}
+    write_shapes(root / "plots.gpkg", points, biomass=200 * tree, **cover)
+    parcels = [ground_box(0, x, 45, x + 6.5) for x in np.arange(0, 52, 6.5)]
+    write_shapes(root / "parcels.gpkg", parcels, cover=["roof", "tree"] * 4)
     for name in "cube", "north", "south", "scenes/a", "scenes/b":
         write_tiff(root / f"{name}.tif", cube, **GRID)
     clear = np.full((*truth.shape, 1), 64, np.uint16)
