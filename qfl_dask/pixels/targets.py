@@ -179,7 +179,9 @@ class Amounts:
         low, high = np.array(data.fields["bounds"], float).reshape(len(names), 2).T
         low, high = np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
         usual = np.array([data.fields["labels"][x] for x in _USUAL], float).reshape(3, len(names))
-        if not np.all((low <= usual) & (usual <= high)) or (whole and np.any(high != whole)):
+        if not np.all((low <= usual) & (usual <= high)) or (
+            whole is not None and high.tolist() != [whole] * len(names)
+        ):
             raise ValueError("its quantities have no range")
         return cls(names, Bounds(low, high, whole), usual, bool(data.fields["interval"]))
 

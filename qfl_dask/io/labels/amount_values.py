@@ -111,6 +111,10 @@ def _titles(columns: Columns, source: str, field: str | Sequence[str] | None) ->
             and not _NEVER_AMOUNTS.fullmatch(name)
             if np.isfinite((parsed := _parsed(cells, None))[0]).sum() > len(parsed[1])
         }
+        if not any(len(_parsed(cells, None)[1]) for cells in columns.values()) and not numbers:
+            raise InputError(
+                f"{source} has no column that could hold an amount. Name it with `field`."
+            )
         if not numbers:
             raise HoldsClasses(f"{source} has no column of numbers, only {few(columns, 30)}.")
         table = np.column_stack(list(numbers.values()))
