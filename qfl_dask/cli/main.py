@@ -15,7 +15,12 @@ from qfl_dask.choices import ProfileName
 from qfl_dask.cli import maps, pixels, scenes
 from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing
 from qfl_dask.cli.labelling import suggest
-from qfl_dask.cli.messages import printing_no_signatures, with_flags, with_usage_panel
+from qfl_dask.cli.messages import (
+    printing_no_signatures,
+    warning_with_flags,
+    with_flags,
+    with_usage_panel,
+)
 from qfl_dask.cli.outputs import (
     DEFAULT_FINDINGS,
     Destination,
@@ -262,7 +267,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with printing_no_signatures():
+        with printing_no_signatures(), warning_with_flags():
             app(sys.argv[1:], error_formatter=with_usage_panel)
     except AlreadyFinished as finished:
         print(finished)

@@ -1,5 +1,6 @@
 """The library's messages in the command's words: flags in place of Python's parameters."""
 
+import logging
 import re
 import sys
 from collections.abc import Iterator
@@ -48,6 +49,22 @@ def _as_flag(match: re.Match[str]) -> str:
 def with_flags(message: object) -> str:
     """Turn "`mask_values=[3, 8]`" into "--mask-values 3,8", and "`update=True`" into "--update"."""
     return _PARAMETER.sub(_as_flag, shown(message))
+
+
+@contextmanager
+def warning_with_flags() -> Iterator[None]:
+    """Inside, the library's warnings name flags in place of parameters."""
+
+    def reword(record: logging.LogRecord) -> bool:
+        record.msg, record.args = with_flags(record.getMessage()), ()
+        return True
+
+    logger = logging.getLogger("qfl_dask")
+    logger.addFilter(reword)
+    try:
+        yield
+    finally:
+        logger.removeFilter(reword)
 
 
 class _Unsigned:

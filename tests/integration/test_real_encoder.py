@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 
 import qfl_dask as qfl
+from qfl_dask.features.networks.network import Network
 from tests.support import CLASSES, texture
 
 pytestmark = pytest.mark.integration
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
 
 NAME = "facebook/dinov2-small"
 SHA256 = "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1"
@@ -19,7 +22,19 @@ def test_dinov2_finds_and_tags_textures(qfl_command, folder):
 
     kinds = np.repeat(CLASSES, 3)
     rows = model.features_.transform(np.stack([texture(x, random) for x in kinds])).compute()
-    assert model.classify(rows, max_novelty=np.inf).prediction.values.tolist() == kinds.tolist()
+    is_checked = (kinds == "checks").tolist()  # the other two differ only by a turn
+    found = model.classify(rows, max_novelty=np.inf).prediction.values
+    assert (found == "checks").tolist() == is_checked
     of_network = rows.values[:, np.char.startswith(rows.feature.values.astype(str), "network")]
     nearest = np.argsort(-of_network @ of_network.T, axis=1)[:, 1]
-    assert (kinds[nearest] == "checks").tolist() == (kinds == "checks").tolist()
+    assert (kinds[nearest] == "checks").tolist() == is_checked
+
+
+def test_the_class_token_is_that_of_transformers_own_loading():
+    picture = texture("checks", np.random.default_rng(0), 224, 224)[None] / np.float32(255)
+    standardised = (picture - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    with torch.inference_mode():
+        pixels = torch.tensor(standardised).float().permute(0, 3, 1, 2)
+        expected = transformers.AutoModel.from_pretrained(NAME)(pixels).pooler_output[0].numpy()
+    found = Network.find(NAME, False).embed(picture, False)[0, : len(expected)]
+    assert found @ expected / np.linalg.norm(expected) > 0.995

@@ -3,6 +3,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import distributed
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 
 import qfl_dask as qfl
 from qfl_dask.errors import InputError
+from qfl_dask.features.networks.network import Network
 from qfl_dask.features.networks.rendering import Rendering, seen_bands
 from qfl_dask.io.band_layouts import BandLayout
 from tests.support import CLASSES, texture, write_tiff
@@ -96,7 +98,8 @@ def test_the_commands_take_a_network(qfl_command, network, own_folder, tmp_path)
     qfl_command("predict model.qfl", own_folder, "-o labels.csv --max-novelty inf")
 
     table = pd.read_csv(tmp_path / "labels.csv")
-    assert table["label"].tolist() == [file.split("/")[-2] for file in table["file"]]
+    assert len(table) == 25
+    assert (table["label"] == "checks").tolist() == table["file"].str.contains("checks").tolist()
     assert qfl.search("features.zarr", new, 1).file.item().endswith("new.tif")
     digest = hashlib.sha256((network / "model.safetensors").read_bytes()).hexdigest()
     for saved in "codebook.qfl", "model.qfl":
@@ -144,6 +147,14 @@ def test_a_networks_own_code_is_not_run(own_network, tmp_path):
     with pytest.raises(InputError, match="cannot be used"):
         fitted(own_network, textures())
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("key", ["attn_implementation", "_attn_implementation"])
+def test_a_configuration_does_not_choose_the_kernel_for_attention(own_network, key):
+    expected = Network.find(str(own_network), False)
+    changed = shutil.copytree(own_network, own_network.with_name("changed"))
+    with_config(changed, **{key: "unknown"})
+    assert Network.find(str(changed), False) == replace(expected, name=str(changed))
 
 
 def test_missing_weights_are_not_made_up(own_network):
@@ -212,6 +223,13 @@ def test_the_network_sees_true_colour(layout, chosen, expected, is_guess, caplog
     assert ("nothing says which" in caplog.text) == is_guess
 
 
+def test_the_commands_warning_of_a_guess_names_the_flag(qfl_command, tmp_path, caplog):
+    write_tiff(tmp_path / "images/a.tif", np.ones((SIDE, SIDE, 5), "u2"))
+    with pytest.raises(SystemExit, match="is not on this machine"):
+        qfl_command("scenes learn images --encoder ./nowhere -o codebook.qfl")
+    assert "sees bands 1, 2, 3. Choose others with --encoder-bands." in caplog.text
+
+
 def test_other_bands_do_not_reach_the_network(network):
     images = np.concatenate([textures(seed=1)[..., :1], textures()], axis=3).astype("u2") * 40
     features = fitted(network, images, encoder_bands=[2, 3, 4])
@@ -241,6 +259,7 @@ def test_nodata_is_filled_by_mirroring():
     np.testing.assert_allclose(picture[2, :, 0], [0, 0.2, 0.4, 0.2, 0], atol=1e-6)
 
 
+@pytest.mark.integration
 def test_the_network_sees_all_of_a_large_file(joined, tmp_path):
     small = np.kron(np.random.default_rng(0).integers(256, size=(3, 3, 3)), np.ones((8, 8, 1)))
     large = small.astype("u1").repeat(64, axis=0).repeat(64, axis=1)

@@ -111,7 +111,7 @@ def _module(folder: Path, tensors: dict[str, Any], dtype: Any) -> Any:
 
 def _dtype(device: str) -> Any:
     """bfloat16 only on a CPU that multiplies it. Elsewhere it is slower, or rounds by the batch."""
-    is_native = device == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    is_native = device == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
     return torch.bfloat16 if is_native else torch.float32
 
 

@@ -94,8 +94,8 @@ class Rendering:
     def __call__(self, pixels: Array, side: int) -> Array:
         """float32 (side, side, 3) from 0 to 1, for a (y, x, band) image of any shape."""
         down, across = (max(n // (_OVERSAMPLING * side), 1) for n in pixels.shape[:2])
-        pixels = pixels[::down, ::across]
-        stretched = ((pixels[..., self.bands] - self.lows) / (self.highs - self.lows)).clip(0, 1)
+        pixels = pixels[::down, ::across][..., self.bands]
+        stretched = ((pixels - self.lows) / (self.highs - self.lows)).clip(0, 1)
         picture, known = stretched.astype(np.float32) ** self.gamma, has_data(pixels)
         if not known.all():
             picture = _filled(picture, known) if known.any() else np.zeros_like(picture)
