@@ -74,7 +74,7 @@ def image_candidates(
 
     classes, targets = np.unique(labels[rows[is_known]], return_inverse=True)
     has_every_class = set(map(str, model.classes_)) <= set(map(str, classes))
-    if has_every_class and getattr(model.head_, "n_unlabelled", 0):
+    if has_every_class and getattr(model.head_, "n_unlabelled", 0) > 0:
         probabilities = _from_labels_alone(features, known, targets)
     else:
         classes, probabilities = model.classes_, model.predict_proba(free).values
