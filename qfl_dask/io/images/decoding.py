@@ -198,7 +198,7 @@ def read_image(
         if not (by_window and dataset.driver in _WINDOWED and is_large(*dataset.shape)):
             return _decode(dataset, path, is_placed)
         corner = _decode(dataset, path, is_placed, _CORNER)
-        shape, dtype = (*dataset.shape, corner.format.bands), corner.pixels.dtype
+        shape, dtype = (dataset.height, dataset.width, corner.format.bands), corner.pixels.dtype
         pixels: Any = WindowedPixels(path, content, shape, dtype, _alpha_band(dataset))
         return replace(corner, pixels=pixels)
 
