@@ -92,8 +92,8 @@ def ours(store, classes, count):
     return [*scores, mean_average_precision(ranked, classes)]
 
 
-def frozen(name, files, classes, count):
-    """A network alone: its class token and mean patch token, or its pooled last layer."""
+def network_rows(name, files):
+    """Centred unit rows: the class token and mean patch token, or the pooled last layer."""
     import torch
     import transformers
 
@@ -108,7 +108,12 @@ def frozen(name, files, classes, count):
             torch.cat([last[:, 0], last[:, 1:].mean(1)], 1) if is_tokens else last.mean((2, 3))
         ]
     table = np.vstack(rows) - np.vstack(rows).mean(axis=0)
-    table /= np.linalg.norm(table, axis=1, keepdims=True)
+    return table / np.linalg.norm(table, axis=1, keepdims=True)
+
+
+def frozen(name, files, classes, count):
+    """What `ours` gives, for a network alone."""
+    table = network_rows(name, files)
     scores = [accuracy(lambda x: by_ridge(table, x), classes, n, count) for n in (1, 5, 20)]
     return [*scores, mean_average_precision(np.argsort(-table @ table.T), classes)]
 
