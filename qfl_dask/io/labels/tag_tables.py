@@ -1,6 +1,7 @@
 """Several tags an image, as tables give them: in yes-or-no columns, lists or repeated rows."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,8 +18,8 @@ TAG_COLUMNS = ("tags", "tag", "labels", "classes")
 
 _YES, _NO, _BLANK, _NEITHER = 1, 0, -1, -2
 _ANSWERS = (
-    dict.fromkeys(["1", "1.0", "1,0", "yes", "y", "true", "t", "x", "✓", "✔"], _YES)
-    | dict.fromkeys(["0", "0.0", "0,0", "-1", "no", "n", "false", "f", "-"], _NO)
+    dict.fromkeys(["yes", "y", "true", "t", "x", "✓", "✔"], _YES)
+    | dict.fromkeys(["no", "n", "false", "f", "-"], _NO)
     | dict.fromkeys(["", "na", "n/a", "#n/a", "nan", "null", "none"], _BLANK)
 )
 
@@ -42,10 +43,17 @@ class YesOrNo(NamedTuple):
     is_labelled: Array  # bool (rows,): whether any of the row's cells is filled in
 
 
+def _answer(cell: object) -> int:
+    if (text := as_typed(cell).casefold()) in _ANSWERS:
+        return _ANSWERS[text]
+    with suppress(ValueError, KeyError):
+        return {1.0: _YES, 0.0: _NO, -1.0: _NO}[float(text.replace(",", "."))]
+    return _NEITHER
+
+
 def _answers(cells: Any) -> Array:
     codes, distinct = pd.factorize(np.asarray(cells, object))
-    answers = [_ANSWERS.get(as_typed(cell).casefold(), _NEITHER) for cell in distinct]
-    return np.asarray(np.array([*answers, _BLANK], np.int8)[codes])
+    return np.asarray(np.array([*map(_answer, distinct), _BLANK], np.int8)[codes])
 
 
 def _all_answers(table: pd.DataFrame) -> Array:
