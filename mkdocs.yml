@@ -18,7 +18,7 @@ plugins:
 validation: {anchors: warn, omitted_files: warn}
 nav:
   - index.md
-  - Guides: [analysts.md, labelling.md, archives.md, search.md, researchers.md]
+  - Guides: [analysts.md, labelling.md, archives.md, tags.md, search.md, researchers.md]
   - Methods: [scenes.md, encoders.md, pixels.md, amounts.md, maps.md, accuracy.md, papers.md]
   - Formats: [rasters.md, labels.md, outputs.md, pictures.md]
   - Running: [computing.md, sizing.md, gpu.md]

@@ -103,6 +103,8 @@ def _for_archive(model: Any, inputs: Any, request: _Request) -> _Sheet:
         raise InputError("This model labels whole images, so it takes no options for rasters.")
     if others := request.label_options.keys() - {"field"}:
         raise InputError(f"`{min(others)}` of `open_labels` is for the labels of a raster.")
+    if "tags" in model.summary():
+        raise InputError("This model gives several tags, and a suggestion asks for one class.")
     images, classes = as_image_rows(inputs), model.classes_.tolist()
     labels = labels_of(images, request.labels, request.label_options.get("field"))
     if labels.shape != (len(images),):

@@ -69,6 +69,10 @@ def files(tmp_path_factory, folder, classifier):
     write_tiff(root / "big.tif", texture("rows", np.random.default_rng(0), 330, 330), **GRID)
     rows = (f"{file.name},{file.parent.name}\n" for file in folder.glob("*/*[0-4].tif"))
     (root / "known.csv").write_text("file,class\n" + "".join(rows))
+    tags = "".join(f"{file.name},{file.parent.name};tile\n" for file in folder.glob("*/*.tif"))
+    for name in "tags.csv", "truth.csv":
+        (root / name).write_text("file,tags\n" + tags)
+    (root / "ships.csv").write_text("file,class\n" + "".join(f"rows{i},ship\n" for i in range(4)))
     (root / "legend.csv").write_text("class,code,name\ncorn,40,Farmland\nhay,40,Farmland\n")
     shutil.copytree(folder / "rows", root / "wanted")
     shutil.copytree(folder / "checks", root / "unwanted")

@@ -145,6 +145,8 @@ def test_a_manifest_s_repeated_rows_are_tags(folder, features, tmp_path):
 def test_what_cannot_take_tags_says_why(archive):
     with pytest.raises(qfl.InputError, match="only the default classifier"):
         qfl.SceneClassifier(classifier=qfl.LinearSVM()).fit(*archive)
+    with pytest.raises(qfl.InputError, match="a suggestion asks for one class"):
+        qfl.suggest(qfl.SceneClassifier().fit(*archive), archive[0])
     with pytest.raises(qfl.InputError, match="a cell of a map holds one class"):
         qfl.SceneClassifier().fit(*archive).classify_windows(np.ones((3, 40, 40)), 24)
 
