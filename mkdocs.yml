@@ -19,7 +19,7 @@ validation: {anchors: warn, omitted_files: warn}
 nav:
   - index.md
   - Guides: [analysts.md, labelling.md, archives.md, tags.md, search.md, researchers.md]
-  - Methods: [scenes.md, encoders.md, pixels.md, amounts.md, maps.md, accuracy.md, papers.md]
+  - Methods: [scenes.md, encoders.md, pixels.md, series.md, amounts.md, maps.md, accuracy.md, papers.md]
   - Formats: [rasters.md, labels.md, outputs.md, pictures.md]
   - Running: [computing.md, sizing.md, gpu.md]
   - Reference: [cli.md, api.md]

@@ -178,8 +178,6 @@ class Bands:
     @property
     def how_read(self) -> str:
         """For messages: a space and a sentence on the scale that training was given, if any."""
-        if self.series:
-            return f" Those bands are the series' temporal features.{self.given.how_read}"
         scale, offset, *_ = self.reading.get(GIVEN_SCALE, (1, 0))
         sentence = f" The model was trained with `scale={scale:g}` and `offset={offset:g}`."
         return "" if (scale, offset) == (1, 0) else sentence

@@ -203,9 +203,9 @@ class PixelModel(Composite):
         return partial(
             self.scene_.require_alike,
             cube.source,
-            cube.bands,
+            None if self.bands_.series else cube.bands,
             values.is_sure_of(dtype),
-            self.bands_.how_read,
+            self.bands_.given.how_read,
         )
 
     def _matched(self, raster: xr.DataArray, cube: Cube) -> Cube:

@@ -78,11 +78,12 @@ class TrainingScene:
         return None
 
     def require_alike(
-        self, cube_name: str, bands: Array, is_bytes: bool, how_read: str, spectra: Array
+        self, cube_name: str, bands: Array | None, is_bytes: bool, how_read: str, spectra: Array
     ) -> None:
         """Refuse a sample, (pixels, bands), that is on another scale or almost wholly unlike.
 
-        `how_read` is a sentence for the message, on how the training scene was read.
+        `how_read` is a sentence for the message, on how the training scene was read. `bands` is
+        None for a time series, whose features would mean nothing in a message.
         """
         spectra = spectra[usual_rows(spectra)[0]].astype(float)
         ours, theirs = self.quantiles, np.quantile(spectra, _LEVELS, axis=0)
@@ -90,6 +91,12 @@ class TrainingScene:
         cause = None if is_bytes else self._common_change(theirs)
         if not cause and np.mean(self._unlikeness(spectra) > 1) < _ALMOST_ALL:
             return
+        if bands is None:
+            raise InputError(
+                f"{cube_name} is unlike the series that the model was trained on. Check its "
+                f"`scale`, `offset` and `mask`.{how_read} To map it as it is, give "
+                "`max_novelty=inf`."
+            )
         gaps = np.abs(theirs[2] - ours[2]) / (ours[-1] - ours[0] + 1e-30)
         differ = np.flatnonzero(gaps >= min(0.5, gaps.max() / 2))
         listed = (f"{bands[i] + 1} ({theirs[2, i]:.4g}, against {ours[2, i]:.4g})" for i in differ)

@@ -122,7 +122,7 @@ def test_input_that_the_model_cannot_map_is_refused(model):
         model.predict(SERIES[0])
     with pytest.raises(qfl.InputError, match="It lacks swir"):
         model.predict(SERIES[:, :2])
-    with pytest.raises(qfl.InputError, match="unlike the scene"):
+    with pytest.raises(qfl.InputError, match="unlike the series"):
         model.predict(SERIES / 10_000).compute()
     with pytest.raises(qfl.InputError, match="trained on a raster of one"):
         qfl.PixelClassifier().fit(SERIES[5], some_labels()).predict(SERIES)

@@ -249,7 +249,7 @@ def write_map_from(
 
 
 def ingest_raster(cube: xr.DataArray, output: Output, origin: Origin) -> None:
-    require_one_date(cube, "a store of qfl's")
+    require_one_date(cube, "ingest")
     with writing(output, origin.plan("cube")) as job:
         tiled = cube.copy(deep=False, data=rechunk(in_tiles(cube.data), (-1, TILE_SIZE, TILE_SIZE)))
         _write_store(job, "cube", {"cube": tiled}, 3, "Ingesting")

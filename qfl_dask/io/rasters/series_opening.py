@@ -46,7 +46,7 @@ def _listed_dates(dates: Any) -> Array:
     """From a list, or from a text file with one date a line."""
     if not is_path(dates):
         return as_dates(dates, "`dates`")
-    with reading_file(dates):
+    with reading_file(dates, OSError):
         lines = existing(dates).read_text("utf-8-sig").splitlines()
     return as_dates(filter(str.strip, lines), str(dates))
 
