@@ -27,6 +27,9 @@ MOST_SELF_TRAINED = 2048  # labels. With more, unlabelled rows add nothing
 
 _COSTS, _SELF_TRAINING_COST = (3.0, 30.0), 3.0
 _N_FOLDS, _ROWS_AT_A_TIME, _BATCHES_AT_A_TIME = 5, 1024, 8
+# Self-training splits a class that fills the archive among the small ones. So it is not done if a
+# class has this much more of the unlabelled rows than of the labels.
+_MOST_EXCESS = 0.25
 _UNTESTED_INVERSE_TEMPERATURE = 6.0  # with one label a class, when nothing can be held out
 
 
@@ -260,4 +263,10 @@ def train_ridge_head(
         given = np.concatenate([targets, np.full(rows.n_unlabelled, UNLABELLED)])
         return _self_trained(rows.all_features(), given, cost or _SELF_TRAINING_COST, seed)
 
+    alone = fit_head(RidgeHead, solve, table, targets, classes, None, seed)
+    if unlabelled is None or not len(unlabelled) or len(targets) > MOST_SELF_TRAINED:
+        return alone
+    sizes = np.bincount(alone.scores(unlabelled).argmax(axis=1), minlength=len(classes))
+    if np.max(sizes / len(unlabelled) - np.bincount(targets) / len(targets)) > _MOST_EXCESS:
+        return alone
     return fit_head(RidgeHead, solve, table, targets, classes, unlabelled, seed)

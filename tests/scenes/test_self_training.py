@@ -39,6 +39,10 @@ def test_unlabelled_rows_do_no_harm_where_classes_are_very_uneven():
     assert gain(*clustered([80, 60, 40, 30, 20, 10, 8, 8])) > -0.01
 
 
+def test_unlabelled_rows_do_no_harm_where_one_class_fills_the_archive():
+    assert gain(*clustered([300, 60, 20, 10, 8, 8])) > -0.01
+
+
 def test_unlabelled_rows_do_no_harm_where_most_are_of_no_class():
     rows, classes, known = clustered([40] * 12)
     assert gain(rows, classes, known & (classes < 4)) > -0.01
