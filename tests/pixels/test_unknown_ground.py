@@ -181,6 +181,7 @@ def test_the_command_prints_the_share_and_writes_the_novelty(qfl_command):
 @pytest.mark.parametrize("fill", [0, -9999])
 def test_a_scene_that_is_mostly_undeclared_fill_trains_and_maps_as_if_it_had_none(fill):
     cube = np.pad(CUBE, [(0, 0), (0, 150), (0, 0)], constant_values=fill)
+    cube = qfl.open_raster(cube, nodata=np.nan)  # or else the border would be found
     padded = qfl.PixelClassifier().fit(cube, np.pad(LABELS, [(0, 0), (0, 150)]))
     for model in padded, qfl.PixelClassifier().fit(CUBE, LABELS):
         mapped = model.predict(cube).values
