@@ -56,7 +56,8 @@ def write_rasters(root):
             cube[..., band, None].astype("u2"),
             **lossless,
         )
-    write_tiff(root / "SCL_20m.jp2", clear.astype("u1"), **lossless)
+    classification = granule.with_name("R20m") / "T33UUU_20240601T100000_SCL_20m.jp2"
+    write_tiff(classification, clear.astype("u1"), **lossless)
     qfl.PixelClassifier().fit(root / "S2B_MSIL2A.SAFE", root / "fields.gpkg").save(root / "s2.qfl")
 
 
