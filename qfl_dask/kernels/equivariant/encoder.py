@@ -127,8 +127,10 @@ class MomentEncoder:
     def spans(self, starts: Array, length: int, whole: int, level: int, layer: int) -> Array:
         """The positions that lie wholly in each window. One off the lattice moves to it."""
         ring_side = 2 * self.radii[-1] * layer
-        firsts = np.floor(starts / (self.lattice.pitch << level) + 0.5).astype(np.int64)
         count, room = (self.lattice.count(x >> level, ring_side) for x in (length, whole))
+        if len(starts) == 1 and count == room:  # a whole image, for which NumPy's calls would show
+            return np.array([[0, count]])
+        firsts = np.floor(starts / (self.lattice.pitch << level) + 0.5).astype(np.int64)
         return np.add.outer(np.minimum(firsts, room - count), [0, count])
 
     def sums(
@@ -145,8 +147,8 @@ class MomentEncoder:
 
         def add(layer: int, level: int, top: int, values: Array) -> None:
             count = (core >> level) // self.lattice.pitch
-            rows = self.spans(tops, size[0], height, level, layer).clip(max=count) - top
-            columns = self.spans(lefts, size[1], width, level, layer).clip(max=count)
+            rows = np.minimum(self.spans(tops, size[0], height, level, layer), count) - top
+            columns = np.minimum(self.spans(lefts, size[1], width, level, layer), count)
             weight = self.weight_of(level)
             add_windows(layers[layer], clean(values), rows, columns, weight, totals[layer])
 
@@ -155,8 +157,8 @@ class MomentEncoder:
             seen = np.ascontiguousarray(planes[:, :reach, :reach])
             reduced = padded_planes(len(self.map_axes), *map(self.lattice.count, seen.shape[1:]))
             for top, values in map_strips(seen, self.words, self.lattice, self.map_harmonics):
-                part = np.tensordot(self.map_axes, values, 1)
-                reduced[:, top : top + part.shape[1]] = part - self.map_centre[:, None, None]
+                part = self.map_axes @ values.reshape(len(values), -1) - self.map_centre[:, None]
+                reduced[:, top : top + values.shape[1]] = part.reshape(-1, *values.shape[1:])
                 add(0, level, top, values)
             for top, values in ring_strips(reduced, self.radii, self.ring_harmonics):
                 add(1, level, top, values)

@@ -127,11 +127,12 @@ def add_windows(
     `rows` and `columns` are the windows' starts and stops. The planes are cut along all of those,
     so that no position is multiplied out twice.
     """
-    rows, columns = rows.clip(0, values.shape[1]), columns.clip(0, values.shape[2])
     if len(rows) == len(columns) == 1:
-        band = values[:, slice(*rows[0]), slice(*columns[0])]
+        down, across = (slice(*np.maximum(x[0], 0).tolist()) for x in (rows, columns))
+        band = values[:, down, across]
         totals[0] += np.float32(weight) * _moments(harmonics, band.reshape(1, len(band), -1))
         return
+    rows, columns = rows.clip(0, values.shape[1]), columns.clip(0, values.shape[2])
     edges = np.unique(columns)
     covers = (columns[:, :1] <= edges[:-1]) & (edges[1:] <= columns[:, 1:])
     lefts, widths, covers = (

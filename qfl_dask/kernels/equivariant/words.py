@@ -10,7 +10,7 @@ from qfl_dask.kernels.equivariant.symmetry import DISC, PATCH_SIDE
 from qfl_dask.kernels.instruction_sets import TARGET
 from qfl_dask.kernels.jit import kernel, step
 from qfl_dask.kernels.products import TILE, tile_product
-from qfl_dask.kernels.tables import aligned_zeros
+from qfl_dask.kernels.tables import aligned_zeros, round_up, zero_padded
 from qfl_dask.kernels.vectors import Vector, load, magnitude, store
 
 FLOOR = 0.04  # added to a patch's variance; the first component has a variance of 1
@@ -174,7 +174,7 @@ class Words(NamedTuple):
         patches = np.add.outer(within * width, within).reshape(-1, 1)
         cells = np.empty((n_textures + len(self.colours), len(corners)), np.float32)
         means = np.empty((len(planes), len(patches), len(corners)), np.float32)
-        filters = np.pad(self.filters, [(0, -n_textures % TILE), (0, 0)])
+        filters = zero_padded(self.filters, round_up(n_textures, TILE), self.filters.shape[1])
         work = aligned_zeros(filters.shape[1], _PANEL), aligned_zeros(len(filters), _PANEL)
         flat, offsets = planes.reshape(len(planes), -1), DISC @ [width, 1]
         _respond(flat, patches + corners, offsets, filters, *work, cells[:n_textures], means)
