@@ -122,15 +122,15 @@ def _test_splits(
 
     is_shared = not model.learns_features(images) or (sees_all and learns_unaided(model))
     first = model.fit_encoder(archive, None) if is_shared else encoder_for(masks[0])
-    shared, found, train = (
-        table_for(first) if is_shared else None,
-        {},
-        model.trainer(first, labelled),
-    )
+    shared = table_for(first) if is_shared else None
+    train = model.trainer(first, labelled)
+    found: dict[int, Tested] = {}
     unlabelled = None
     if sees_all and train.is_self_training:
         others = unlabelled_sample(len(archive), labelled.rows, model.random_state)
-        unlabelled = describe_readable(archive, first, others[: len(others) * is_shared]).table
+        if not is_shared:  # each split has its own encoder, so only its tested rows serve
+            others = others[:0]
+        unlabelled = describe_readable(archive, first, others).table
     in_tasks = current_client() and 4 * len(images) * first.n_features <= _MOST_TASK_BYTES
 
     def run(split: int) -> None:

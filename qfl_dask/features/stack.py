@@ -16,8 +16,7 @@ from qfl_dask.features.cube import Cube, TilePlanes, coords_of
 from qfl_dask.features.kinds import BandMixture, FeatureKind, Spectrum
 from qfl_dask.features.validity import is_data, valid_pixels
 from qfl_dask.io.band_layouts import band_names
-from qfl_dask.io.rasters.reshaping import crop
-from qfl_dask.jobs.tiling import Span, Tile
+from qfl_dask.jobs.tiling import Tile
 from qfl_dask.kernels import Array
 
 
@@ -152,10 +151,8 @@ class FeatureStack:
             return [TilePlanes(lambda tile: Task(None, blank, tile), []), *spatial]
         return [cube.spectra_after(spatial), *spatial]
 
-    def transform(
-        self, raster: xr.DataArray, cube: Cube, spans: Sequence[Span] | None = None
-    ) -> xr.DataArray:
-        """Lazy (feature, y, x) for a raster, which is the cube or these rows and columns of it."""
+    def transform(self, raster: xr.DataArray, cube: Cube) -> xr.DataArray:
+        """Lazy (feature, y, x) for a cube, with the coordinates of its raster."""
         planes, mixing, nodata = self.tile_planes(cube), self.mixing, cube.nodata
         features = TilePlanes(
             lambda x: Task(None, _features, mixing, nodata, *(p.task_for(x) for p in planes)),
@@ -164,6 +161,5 @@ class FeatureStack:
         kinds = [kind.to_data("kind").checksum() for kind in self.kinds]
         name = f"features-{tokenize(cube.token, kinds)}"
         data = cube.lazy(name, features, len(self.names), np.float32)
-        data = crop(data, (0, len(data)), *spans) if spans else data
         coords = coords_of(raster) | {"feature": np.array(self.names, object)}
         return xr.DataArray(data, coords, ("feature", "y", "x"), "features")

@@ -79,18 +79,6 @@ def shapes_near(tree: shapely.STRtree, grid: Grid) -> tuple[Array, Array]:
     return np.concatenate(indices), np.concatenate(pixels)
 
 
-def in_pixels(geometries: Array, crs: Any, grid: Grid | None) -> Array:
-    """Shapes in a grid's columns and rows. Those that are far from it become empty."""
-    if grid is None:
-        return geometries
-    indices, pixels = shapes_near(shapely.STRtree(in_crs(geometries, crs, grid.crs)), grid)
-    placed = np.full(len(geometries), shapely.Polygon(), object)
-    for index, shape in zip(indices, pixels, strict=True):
-        other = placed[index]
-        placed[index] = shape if other.is_empty else other.union(shapely.make_valid(shape))
-    return placed
-
-
 def pixel_centres(points: Array) -> Array:
     """The centre of the pixel that each (x, y) is in. One on an edge is in the pixel after it."""
     return np.floor(points + 1e-7) + 0.5
