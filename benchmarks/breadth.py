@@ -1,6 +1,6 @@
 """Each feature through Python and the CLI, on threads and on a cluster, beside its peer.
 
-python benchmarks/breadth.py [--only WORDS] [--threads-only]
+QFL_TEST_DATA=DATA python benchmarks/breadth.py [--only WORDS] [--threads-only] [--avx2]
 
 Prints a Markdown table of seconds, and in brackets how many times as fast as the peer that is.
 Python is timed in a warm process, and so is the peer. The CLI is a whole process, so there the
@@ -11,6 +11,8 @@ The sections "growth" and "start-up" follow.
 import argparse
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 import warnings
 from contextlib import chdir, nullcontext
@@ -62,14 +64,13 @@ def growth():
 
 
 def start_up():
-    tiles, (cube, _) = cases.images(*cases.TILES), cases.raster(*cases.SMALL_CUBE)
-    some = [file for folder in sorted(tiles.iterdir())[:2] for file in sorted(folder.iterdir())[:5]]
-    qfl.SceneClassifier().fit(some).save("scenes.qfl")
+    tiles, (cube, _) = cases.images(cases.JPEGS), cases.raster(cases.SMALL_CUBE)
+    qfl.SceneClassifier().fit(cases.feature_store(cases.JPEGS.count)).save("scenes.qfl")
     floor = min(harness.run("-c", "import dask.array, numba, rioxarray, zarr")[0] for _ in range(3))
     print(f"\nImporting dask.array, numba, rioxarray and zarr: {floor:.2f} s")
     print(f"qfl --help: {min(harness.qfl('--help')[0] for _ in range(3)):.2f} s")
     for what, *command in (
-        ("one image", "scenes.qfl", some[0], "-o", "out.csv"),
+        ("one image", "scenes.qfl", min(tiles.glob("*/*")), "-o", "out.csv"),
         ("one small raster", cases.pixel_model(cases.SMALL_CUBE)[1], cube, "-o", "out.tif"),
     ):
         warm = min(harness.qfl("predict", *command)[0] for _ in range(3))
@@ -83,7 +84,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", default=[""], help="cases with any of these texts")
     parser.add_argument("--threads-only", action="store_true")
+    parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
     arguments = parser.parse_args()
+    if arguments.avx2:  # the libraries read their limits once, on import
+        with harness.as_avx2():
+            sys.exit(subprocess.call([sys.executable, *(x for x in sys.argv if x != "--avx2")]))
     harness.describe_machine()
     warnings.simplefilter("ignore")
     with (

@@ -1,4 +1,4 @@
-"""The cases of `breadth.py`. Each makes its inputs in the working folder, from real data."""
+"""The cases of `breadth.py`: a job as a command, as a call in Python, and as its peer does it."""
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -7,21 +7,9 @@ from typing import NamedTuple
 
 import breadth_peers as peers
 import harness
-import numpy as np
-import rasterio
-from mosaic import GRID
+from breadth_inputs import Raster, Tiles, images, raster, scene
 
 import qfl_dask as qfl
-from qfl_dask.io.samples import indian_pines
-
-CUBE, TRUTH = map(np.load, indian_pines())
-LAYOUTS = {
-    "striped TIFF": ("tif", {"driver": "GTiff"}),
-    "COG": ("tif", {"driver": "COG", "compress": "deflate", "level": 1, "overviews": "none"}),
-    "JPEG": ("jpg", {"driver": "JPEG"}),
-    "ENVI": ("img", {"driver": "ENVI"}),
-    "zarr": ("tif", {"driver": "GTiff"}),
-}
 
 
 class Case(NamedTuple):
@@ -32,54 +20,6 @@ class Case(NamedTuple):
     peer_imports: str
 
 
-def scenery(side, bands, dtype, seed=0):
-    """Indian Pines' spectra, resampled, mirrored out from a random corner, with fresh noise."""
-    random = np.random.default_rng(seed)
-    y, x = (
-        np.pad(np.arange(145), (0, side), "symmetric")[n:][:side]
-        for n in random.integers(145, size=2)
-    )
-    planes = CUBE[..., np.linspace(10, 190, bands).astype(int)].astype("f4")
-    pixels = ((planes - planes.min()) * 240 / np.ptp(planes))[np.ix_(y, x)]
-    pixels += 4 * random.random(pixels.shape, "f4")
-    pixels *= {"uint8": 1, "uint16": 40, "float32": 1 / 255}[dtype]
-    return pixels.astype(dtype), TRUTH[np.ix_(y, x)]
-
-
-def write(stem, pixels, layout):
-    (suffix, options), (height, width, bands) = LAYOUTS[layout], pixels.shape
-    (path := Path(f"{stem}.{suffix}")).parent.mkdir(parents=True, exist_ok=True)
-    shape = {"height": height, "width": width, "count": bands, "dtype": pixels.dtype}
-    with rasterio.open(path, "w", **options | shape | ({} if layout == "JPEG" else GRID)) as file:
-        file.write(np.moveaxis(pixels, 2, 0))
-    return path
-
-
-def ingested(source):
-    harness.qfl("ingest", source, "-o", store := source.with_suffix(".zarr"))
-    return store
-
-
-@cache
-def images(count, side, bands, dtype, layout):
-    folder = Path(f"images-{count}-{side}-{bands}")
-    for number in range(count):
-        pixels, truth = scenery(side, bands, dtype, number)
-        write(folder / f"class{truth[side // 2, side // 2] % 8}" / str(number), pixels, layout)
-    return ingested(folder) if layout == "zarr" else folder
-
-
-@cache
-def raster(side, bands, dtype, layout, n_labels):
-    pixels, truth = scenery(side, bands, dtype)
-    labels, stem = np.zeros_like(truth), f"raster-{side}-{bands}-{layout[:3]}-{n_labels}"
-    chosen = np.random.default_rng(0).choice(np.flatnonzero(truth), n_labels, replace=False)
-    labels.flat[chosen] = truth.flat[chosen]
-    np.save(label_file := f"{stem}.npy", labels)
-    source = write(stem, pixels, layout)
-    return ingested(source) if layout == "zarr" else source, label_file
-
-
 @cache
 def codebook(source, size=5, n_words=1600):
     features = qfl.QuaternionFeatures(n_words, patch_size=size, n_patches=20 * n_words, n_passes=2)
@@ -87,17 +27,28 @@ def codebook(source, size=5, n_words=1600):
 
 
 @cache
+def default_codebook():
+    return qfl.QuaternionMoments().fit(images(JPEGS)).save(saved := "default.qfl"), saved
+
+
+@cache
 def feature_store(count):
-    """Past 5,000 images, it has each several times."""
-    source, store = images(min(count, 5000), 64, 3, "uint8", "JPEG"), Path(f"features-{count}.zarr")
-    rows = [f"{file},{file.parent.name}" for file in sorted(source.glob("*/*"))]
-    Path("listed.csv").write_text("\n".join(["file,class", *np.resize(rows, count)]))
-    codebook(source, 5, 256)[0].transform_to("listed.csv", store)
+    store = Path(f"features-{count}.zarr")
+    default_codebook()[0].transform_to(images(Tiles("EuroSAT", count)), store)
     return store
 
 
+@cache
+def few_labels(count):
+    """A table of five labels a class."""
+    folders = sorted(images(Tiles("EuroSAT", count)).iterdir())
+    rows = [f"{file.name},{x.name}" for x in folders for file in sorted(x.iterdir())[:5]]
+    (table := Path(f"few-{count}.csv")).write_text("\n".join(["file,class", *rows]))
+    return table
+
+
 def encoding(kind, size, n_words):
-    features, saved = codebook(source := images(*kind), size, n_words)
+    features, saved = codebook(source := images(kind), size, n_words)
     model = features.codebook_
     trial = peers.read_images(source)[0][:100, :100]
 
@@ -117,7 +68,7 @@ def encoding(kind, size, n_words):
 
 
 def learning(kind, n_words, n_patches):
-    source = images(*kind)
+    source = images(kind)
     return Case(
         ["scenes", "learn", source, "-o", "out.qfl", "--words", n_words, "--patches", n_patches],
         lambda: qfl.QuaternionFeatures(n_words, n_patches=n_patches).fit(source),
@@ -135,6 +86,28 @@ def scene_training(count):
         partial(peers.train_svms, store),
         "scikit-learn",
         "zarr, sklearn.svm, sklearn.model_selection",
+    )
+
+
+def self_training(count):
+    store, labels = feature_store(count), few_labels(count)
+    return Case(
+        ["scenes", "train", store, "--labels", labels, "-o", "out.qfl"],
+        lambda: qfl.SceneClassifier().fit(store, labels),
+        partial(peers.self_train, store),
+        "scikit-learn's self-training",
+        "zarr, sklearn.semi_supervised, sklearn.linear_model",
+    )
+
+
+def exploring(count):
+    store = feature_store(count)
+    return Case(
+        ["scenes", "explore", store, "-o", "out.csv"],
+        lambda: qfl.explore(store, "out.csv"),
+        partial(peers.explore, store),
+        "scikit-learn's k-means and outlier factor",
+        "zarr, sklearn.cluster, sklearn.neighbors",
     )
 
 
@@ -156,20 +129,20 @@ def searching(count):
         lambda: qfl.search(store, query),
         partial(peers.search, store),
         "zarr and faiss",
-        "zarr, faiss, sklearn.kernel_approximation",
+        "zarr, faiss",
     )
 
 
-def labelling(kind):
-    """With the default preset, whose peer is in `against_resnet.py`."""
-    source = images(*kind)
-    model = qfl.SceneClassifier().fit(images(*TILES)).save("labeller.qfl", overwrite=True)
-    command = ["predict", "labeller.qfl", source, "-o", "out.csv"]
+def tagging(kind):
+    """The peer of the default's encoding is in `against_resnet.py`."""
+    source = images(kind)
+    model = qfl.SceneClassifier().fit(feature_store(JPEGS.count)).save("tags.qfl", overwrite=True)
+    command = ["predict", "tags.qfl", source, "-o", "out.csv"]
     return Case(command, lambda: model.predict_to(source, "out.csv"), None, "", "")
 
 
 def image_ingest(kind):
-    source = images(*kind)
+    source = images(kind)
     peer = partial(peers.ingest_images, source, "out.zarr")
     command = ["ingest", source, "-o", "out.zarr"]
     ours = partial(qfl.ingest, source, "out.zarr")
@@ -177,29 +150,35 @@ def image_ingest(kind):
 
 
 def raster_ingest(kind):
-    source, _ = raster(*kind)
+    source, _ = raster(kind)
     peer = partial(peers.ingest_raster, source, "out.zarr")
     command = ["ingest", source, "-o", "out.zarr"]
     ours = partial(qfl.ingest, source, "out.zarr")
     return Case(command, ours, peer, "rioxarray", "rioxarray, dask.array, zarr")
 
 
+def _estimator(kind):
+    return qfl.PixelRegressor() if kind.labels == "biomass" else qfl.PixelClassifier()
+
+
 def pixel_training(kind):
-    source, labels = raster(*kind)
+    source, labels = raster(kind)
+    flags = ["--quantity"] if kind.labels == "biomass" else []
+    vectors = ", geopandas" if kind.labels == "polygons" else ""
     return Case(
-        ["pixels", "train", source, "--labels", labels, "-o", "out.qfl"],
-        lambda: qfl.PixelClassifier().fit(source, labels),
+        ["pixels", "train", source, "--labels", labels, *flags, "-o", "out.qfl"],
+        lambda: _estimator(kind).fit(source, labels),
         partial(peers.train_forest, source, labels),
-        "a random forest on spectra",
-        "rasterio, sklearn.ensemble",
+        "a random forest",
+        "rasterio, sklearn.ensemble" + vectors,
     )
 
 
 def pixel_report(kind):
-    source, labels = raster(*kind)
+    source, labels = raster(kind)
     return pixel_training(kind)._replace(
         command=["pixels", "evaluate", source, "--labels", labels, "--report", "out.html"],
-        python=lambda: qfl.evaluate_pixels(source, labels).save("out.html"),
+        python=lambda: qfl.evaluate_pixels(source, labels, report="out.html"),
         peer=lambda: [
             peers.map_by_windows(peers.train_forest(source, labels), source, "out.tif"),
             *(peers.train_forest(source, labels) for _ in range(5)),
@@ -210,23 +189,24 @@ def pixel_report(kind):
 
 @cache
 def pixel_model(kind):
-    source, labels = raster(*kind)
-    return qfl.PixelClassifier().fit(source, labels).save(saved := f"{source.stem}.qfl"), saved
+    source, labels = raster(kind)
+    return _estimator(kind).fit(source, labels).save(saved := f"{source.stem}.qfl"), saved
 
 
 def mapping(kind):
-    (source, labels), (model, saved) = raster(*kind), pixel_model(kind)
+    (source, labels), (model, saved) = raster(kind), pixel_model(kind)
     return Case(
         ["predict", saved, source, "-o", "out.tif"],
         lambda: qfl.write_map(model.predict(source), "out.tif"),
         partial(peers.map_by_windows, peers.train_forest(source, labels), source, "out.tif"),
-        "rasterio windows and a random forest",
+        "a random forest, by windows",
         "rasterio, sklearn.ensemble",
     )
 
 
 def rotating():
-    table, labels = CUBE[TRUTH > 0].astype("f4"), TRUTH[TRUTH > 0]
+    jasper = scene("Jasper")
+    table, labels = jasper.cube.reshape(len(jasper.cube), -1).T.copy(), jasper.truth.ravel()
     return Case(
         None,
         lambda: (
@@ -245,64 +225,63 @@ def loading(kind):
     return Case(None, lambda: qfl.load(saved), partial(peers.read_arrays, saved), "floor: zarr", "")
 
 
-TILES, TENFOLD = ((count, 64, 3, "uint8", "JPEG") for count in (500, 5000))
-FOUR_BANDS = 40, 600, 4, "uint16", "striped TIFF"
-SMALL_CUBE, LARGE_CUBE = (200, 224, "uint16", "ENVI", 160), (1000, 224, "uint16", "ENVI", 2000)
+JPEGS, MANY_JPEGS = Tiles("EuroSAT", 400), Tiles("EuroSAT", 4000)
+SMALL_CUBE = Raster("Jasper", 180, "ENVI", 150)
+LARGE_CUBE = Raster("HyMap", 1100, "ENVI", 1500)
+LANDSAT = Raster("Landsat", 700, "COG", "polygons")
+SENTINEL = Raster("Sentinel-2", 640, "COG", 8000)
+BIOMASS = Raster("Sentinel-2", 800, "COG", "biomass")
 CASES = {
-    "encode 500 JPEGs, 64², 1,600 words": partial(encoding, TILES, 5, 1600),
-    "encode 5,000 of them": partial(encoding, TENFOLD, 5, 1600),
-    "encode 500 of them, patch 7, 8,192 words": partial(encoding, TILES, 7, 8192),
-    "encode 40 TIFFs, 600²×4 uint16, patch 3, 64 words": partial(encoding, FOUR_BANDS, 3, 64),
-    "encode 8 COGs, 600²×13 float32, 512 words": partial(
-        encoding, (8, 600, 13, "float32", "COG"), 5, 512
+    "encode 400 EuroSAT JPEGs, 1,600 words": partial(encoding, JPEGS, 5, 1600),
+    "encode 4,000 of them": partial(encoding, MANY_JPEGS, 5, 1600),
+    "encode 30 Landsat TIFFs, 700²×4, patch 3, 64 words": partial(
+        encoding, Tiles("Chiapas", 30, 700, "striped TIFF"), 3, 64
     ),
-    "encode a TIFF, 5,000²×1, patch 9, 256 words": partial(
-        encoding, (1, 5000, 1, "uint8", "striped TIFF"), 9, 256
+    "encode 8 Sentinel-2 COGs, 512²×10, 512 words": partial(
+        encoding, Tiles("Sentinel-2", 8, 512, "COG"), 5, 512
     ),
-    "encode zarr, 40×64²×224, patch 3, 256 words": partial(
-        encoding, (40, 64, 224, "uint16", "zarr"), 3, 256
+    "encode a grey LoveDA TIFF, 3,000², patch 9, 256 words": partial(
+        encoding, Tiles("LoveDA in grey", 1, 3000, "striped TIFF"), 9, 256
     ),
-    "learn 256 words from 100,000 patches": partial(learning, TILES, 256, 100_000),
-    "learn 1,600 words from 300,000 patches": partial(learning, TILES, 1600, 300_000),
-    "train on 500 descriptors": partial(scene_training, 500),
-    "evaluate them, with a report": partial(scene_report, 500),
-    "search 5,000 descriptors": partial(searching, 5000),
-    "search 50,000": partial(searching, 50_000),
-    "ingest 5,000 JPEGs": partial(image_ingest, TENFOLD),
-    "ingest ENVI, 1,000²×224": partial(raster_ingest, LARGE_CUBE),
-    "train on 160 pixels of 200²×224": partial(pixel_training, SMALL_CUBE),
-    "train on 10,000 pixels of 600²×13": partial(
-        pixel_training, (600, 13, "uint16", "COG", 10_000)
+    "encode a HyMap zarr, 60×64²×111, patch 3, 256 words": partial(
+        encoding, Tiles("HyMap", 60, 64, "zarr"), 3, 256
     ),
-    "train on 100,000 of them": partial(pixel_training, (600, 13, "uint16", "COG", 100_000)),
-    "evaluate 2,000 of them, with a report": partial(
-        pixel_report, (600, 13, "uint16", "COG", 2000)
+    "learn 256 words from 100,000 EuroSAT patches": partial(learning, JPEGS, 256, 100_000),
+    "learn 1,600 words from 200,000": partial(learning, JPEGS, 1600, 200_000),
+    "ingest 4,000 EuroSAT JPEGs": partial(image_ingest, MANY_JPEGS),
+    "train on 400 labelled descriptors": partial(scene_training, 400),
+    "train on 50 labels among 4,000": partial(self_training, 4000),
+    "evaluate the 400, with a report": partial(scene_report, 400),
+    "search 4,000 descriptors": partial(searching, 4000),
+    "explore them": partial(exploring, 4000),
+    "ingest HyMap as ENVI, 1,100²×111": partial(raster_ingest, LARGE_CUBE),
+    "train on 150 pixels of Jasper Ridge, 180²×198": partial(pixel_training, SMALL_CUBE),
+    "train on three polygons a class of Landsat, 700²×5": partial(pixel_training, LANDSAT),
+    "train on 8,000 pixels of Sentinel-2, 640²×10": partial(pixel_training, SENTINEL),
+    "train on 80,000 of them": partial(pixel_training, SENTINEL._replace(labels=80_000)),
+    "train on 500 amounts of biomass, 800²×10": partial(pixel_training, BIOMASS),
+    "evaluate 2,000 of those pixels, with a report": partial(
+        pixel_report, SENTINEL._replace(labels=2000)
     ),
-    "map ENVI, 200²×224": partial(mapping, SMALL_CUBE),
-    "map ENVI, 1,000²×224": partial(mapping, LARGE_CUBE),
-    "map a COG, 600²×13 uint16": partial(mapping, (600, 13, "uint16", "COG", 2000)),
-    "map zarr, 1,900²×13 float32": partial(mapping, (1900, 13, "float32", "zarr", 2000)),
-    "map a striped TIFF, 2,500²×4 uint8": partial(
-        mapping, (2500, 4, "uint8", "striped TIFF", 2000)
+    "map Jasper Ridge as ENVI, 180²×198": partial(mapping, SMALL_CUBE),
+    "map HyMap as ENVI, 1,100²×111": partial(mapping, LARGE_CUBE),
+    "map Landsat as a COG, 700²×5": partial(mapping, LANDSAT),
+    "map Sentinel-2 as zarr, 1,500²×10": partial(mapping, Raster("Sentinel-2", 1500, "zarr", 2000)),
+    "map LoveDA as a striped TIFF, 2,000²×3": partial(
+        mapping, Raster("LoveDA", 2000, "striped TIFF", "polygons")
     ),
-    "fit and apply RotationEnsemble, 10,249×200": rotating,
+    "map biomass, 800²×10": partial(mapping, BIOMASS),
+    "fit and apply RotationEnsemble, 10,000×198": rotating,
     "load a pixel model": partial(loading, LARGE_CUBE),
 }
 # A case, and its arguments for some input and for ten times as much.
+_TENFOLD = [(Raster("Landsat", side, "striped TIFF", 2000),) for side in (1500, 4744)]
 GROWTH = {
-    "encode 500 JPEGs": (encoding, (TILES, 5, 1600), (TENFOLD, 5, 1600)),
-    "label 500 JPEGs": (labelling, (TILES,), (TENFOLD,)),
-    "ingest 500 JPEGs": (image_ingest, (TILES,), (TENFOLD,)),
-    "learn from 100,000 patches": (learning, (TILES, 256, 100_000), (TILES, 256, 1_000_000)),
-    "train on 500 descriptors": (scene_training, (500,), (5000,)),
-    "search 5,000 descriptors": (searching, (5000,), (50_000,)),
-    "train on 10,000 pixels": (
-        pixel_training,
-        *(((600, 13, "uint16", "COG", count),) for count in (10_000, 100_000)),
-    ),
-    "ingest a TIFF, 1,900²×13": (
-        raster_ingest,
-        *(((side, 13, "uint16", "striped TIFF", 2000),) for side in (1900, 6008)),
-    ),
-    "map it": (mapping, *(((side, 13, "uint16", "striped TIFF", 2000),) for side in (1900, 6008))),
+    "tag 400 JPEGs": (tagging, (JPEGS,), (MANY_JPEGS,)),
+    "ingest 400 JPEGs": (image_ingest, (JPEGS,), (MANY_JPEGS,)),
+    "learn from 100,000 patches": (learning, (JPEGS, 256, 100_000), (JPEGS, 256, 1_000_000)),
+    "train on 400 descriptors": (scene_training, (400,), (4000,)),
+    "train on 8,000 pixels": (pixel_training, (SENTINEL,), (SENTINEL._replace(labels=80_000),)),
+    "ingest a TIFF, 1,500²×5": (raster_ingest, *_TENFOLD),
+    "map it": (mapping, *_TENFOLD),
 }

@@ -4,14 +4,19 @@ from concurrent.futures import ThreadPoolExecutor
 
 import harness  # isort: split
 
+import geopandas
 import numpy as np
 import rasterio
 import usual_encoder
 import zarr
 from numpy.lib.stride_tricks import sliding_window_view
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.kernel_approximation import AdditiveChi2Sampler
+from rasterio.features import rasterize
+from sklearn.cluster import KMeans
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, StratifiedShuffleSplit
+from sklearn.neighbors import LocalOutlierFactor
+from sklearn.semi_supervised import SelfTrainingClassifier
 from sklearn.svm import LinearSVC
 from threadpoolctl import threadpool_limits
 
@@ -57,25 +62,40 @@ def learn(source, n_words, n_patches):
     )
 
 
+def read_table(store):
+    return zarr.open_array(store / "features")[:].astype(np.float32)
+
+
 def read_features(store):
-    return zarr.open_array(store / "features")[:], zarr.open_array(store / "label")[:].astype(
-        object
-    )
+    return read_table(store), zarr.open_array(store / "label")[:].astype(object)
 
 
 def _fit_svms(table, labels):
-    costs = {"C": [1, 3, 10, 30, 100, 300, 1000]}
+    costs = {"C": [0.1, 1, 10, 100]}
     return GridSearchCV(LinearSVC(), costs, cv=5, n_jobs=harness.CORES).fit(table, labels)
 
 
 def train_svms(store):
+    return _fit_svms(*read_features(store))
+
+
+def self_train(store):
     table, labels = read_features(store)
-    return _fit_svms(AdditiveChi2Sampler().fit_transform(table), labels)
+    classes = np.unique(labels, return_inverse=True)[1]
+    known = np.full(len(classes), -1)
+    for number in np.unique(classes):
+        known[np.flatnonzero(classes == number)[:5]] = number
+    return SelfTrainingClassifier(LogisticRegression(C=100)).fit(table, known)
+
+
+def explore(store):
+    table = read_table(store)
+    groups = KMeans(20, random_state=0).fit_predict(table)
+    return groups, LocalOutlierFactor(n_jobs=harness.CORES).fit_predict(table)
 
 
 def evaluate_svms(store, repeats):
     table, labels = read_features(store)
-    table = AdditiveChi2Sampler().fit_transform(table)
     splits = StratifiedShuffleSplit(repeats, train_size=0.8, random_state=0).split(table, labels)
     return [_fit_svms(table[x], labels[x]).score(table[y], labels[y]) for x, y in splits]
 
@@ -83,8 +103,7 @@ def evaluate_svms(store, repeats):
 def search(store):
     import faiss
 
-    table = AdditiveChi2Sampler().fit_transform(read_features(store)[0])
-    faiss.normalize_L2(table := np.ascontiguousarray(table - table.mean(axis=0), "f4"))
+    faiss.normalize_L2(table := read_table(store))
     return faiss.knn(table[:1], table, 10, faiss.METRIC_INNER_PRODUCT)
 
 
@@ -112,23 +131,39 @@ def _window_reader(source):
         return file.shape, read
 
 
+def _read_labels(file, source):
+    if file.endswith(".npy"):
+        return np.load(file)
+    polygons = geopandas.read_file(file)
+    with rasterio.open(source) as raster:
+        pairs = zip(polygons.geometry, polygons["class"], strict=True)
+        return rasterize(pairs, raster.shape, transform=raster.transform)
+
+
 def train_forest(source, label_file):
-    labels, ((height, _), read) = np.load(label_file), _window_reader(source)
-    spectra = read((0, height))[:, labels > 0].T
-    return RandomForestClassifier(n_jobs=harness.CORES).fit(spectra, labels[labels > 0])
+    """Labels that are floats are amounts."""
+    labels, ((height, _), read) = _read_labels(label_file, source), _window_reader(source)
+    if labels.dtype.kind == "f":
+        forest, known = RandomForestRegressor(), np.isfinite(labels)
+    else:
+        forest, known = RandomForestClassifier(), labels > 0
+    return forest.set_params(n_jobs=harness.CORES).fit(read((0, height))[:, known].T, labels[known])
 
 
 def map_by_windows(forest, source, target):
     (height, width), read = _window_reader(source)
 
+    step = min(256, -(-height // harness.CORES))
+
     def classify(top):
-        planes = read((top, min(top + 256, height)))
+        planes = read((top, min(top + step, height)))
         return forest.predict(planes.reshape(len(planes), -1).T).reshape(-1, width)
 
     forest.n_jobs = 1
-    classes = np.vstack(on_all_cores(classify, range(0, height, 256)))
-    with rasterio.open(target, "w", "COG", width, height, 1, dtype="uint8") as file:
-        file.write(classes, 1)
+    mapped = np.vstack(on_all_cores(classify, range(0, height, step)))
+    dtype = "float32" if mapped.dtype.kind == "f" else "uint8"
+    with rasterio.open(target, "w", "COG", width, height, 1, dtype=dtype) as file:
+        file.write(mapped, 1)
 
 
 def rotation_forest(table, labels):
