@@ -12,7 +12,7 @@ jupyterhub:
   singleuser:
     image: &image
       name: qfl-dask-hub
-      tag: "0.1.0"
+      tag: "0.2.0"
     memory:
       guarantee: 4G
       limit: 8G

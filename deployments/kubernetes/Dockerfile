@@ -1,4 +1,4 @@
-# In the checkout: docker build -f deployments/kubernetes/Dockerfile -t qfl-dask:0.1.0 .
+# In the checkout: docker build -f deployments/kubernetes/Dockerfile -t qfl-dask:0.2.0 .
 FROM python:3.13-slim AS build
 ARG VENV=/opt/qfl
 ARG EXTRAS=demo,parquet,s3

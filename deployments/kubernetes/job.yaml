@@ -15,7 +15,7 @@ spec:
             volumes: [{name: tmp, emptyDir: {}}]
           containers:
             - <<: &container
-                image: qfl-dask:0.1.0
+                image: qfl-dask:0.2.0
                 volumeMounts: [{name: tmp, mountPath: /tmp}]
                 securityContext:
                   allowPrivilegeEscalation: false
