@@ -44,6 +44,11 @@ def few(items: Iterable[object], limit: int = 12) -> str:
     return ", ".join(map(str, items[:limit])) + more
 
 
+def counted(count: int, noun: str) -> str:
+    """For a message: "1 band" or "1,200 bands"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def require_integer(name: str, value: object, lowest: int, highest: int) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise InputError(f"{name} must be a whole number, not {value!r}.")

@@ -1,5 +1,6 @@
 """Describing a raster, images, vectors, a store or a model."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -80,6 +81,7 @@ def _raster(cube: xr.DataArray) -> dict[str, Any]:
         found[FILL_BORDER] = cube.attrs[FILL_BORDER]
     if grid := Grid.of(cube):
         found["transform"] = list(map(float, grid.transform[:6]))
+        found["pixel_size"] = [math.hypot(*step) for step in grid.transform.column_vectors[:2]]
     if "wavelength" in cube.coords:
         found["wavelength_range"] = [float(cube.wavelength.min()), float(cube.wavelength.max())]
     if names := band_names(cube):
@@ -87,7 +89,7 @@ def _raster(cube: xr.DataArray) -> dict[str, Any]:
     if len(bad := np.flatnonzero(~good_bands(cube))):
         found["bad_bands"] = (bad + 1).tolist()
     if legend := cube.attrs.get("class_names"):
-        found["class_names"] = {str(number): name for number, name in legend.items()}
+        found["class_names"] = {str(number): name for number, name in sorted(legend.items())}
     return found
 
 

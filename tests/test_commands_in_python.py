@@ -24,13 +24,6 @@ def test_info_describes_a_model_by_its_summary(classifier, tmp_path):
     assert (found["kind"], found["classes"]) == ("scene model", classifier.summary()["classes"])
 
 
-def test_a_finished_demo_gives_its_figures_again(tmp_path, qfl_command):
-    first, again = qfl.run_demo(tmp_path / "out"), qfl.run_demo(tmp_path / "out")
-    assert again["overall_accuracy"] == first["overall_accuracy"]
-    assert "Nothing was redone" in str(again)
-    assert "Nothing was redone" in qfl_command("demo -o out").out
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

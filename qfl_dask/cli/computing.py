@@ -1,11 +1,11 @@
-"""Where a command computes, and how it shows progress."""
+"""The flags that say where a command computes, and the connection to that place."""
 
 import logging
 import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -14,11 +14,13 @@ from typing import Any
 
 from cyclopts import Parameter
 
+from qfl_dask.cli.arguments import COMPUTING
+from qfl_dask.cli.progress import shown_progress
 from qfl_dask.cli.startup import start_quickly
 from qfl_dask.errors import InputError, require_integer
 from qfl_dask.kernels.devices import Device, chosen, require_gpu
 
-_CONNECT_SECONDS, _LOG_SECONDS = 15, 20
+_CONNECT_SECONDS = 15
 # By default a Dask worker hands memory back at once, and then faults every block in anew.
 _KEEP_MEMORY = {
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 256 << 20,
@@ -26,11 +28,11 @@ _KEEP_MEMORY = {
 }
 
 
-@Parameter(name="*", group="Computing")
+@Parameter(name="*", group=COMPUTING)
 @dataclass(frozen=True, kw_only=True)
 class Computing:
     workers: int | None = None
-    """Local threads, or processes with --processes. Default: all cores."""
+    """The number of local threads, or of processes with --processes. Default: one a core."""
     processes: bool = False
     """Use local worker processes, which listen on 127.0.0.1 only."""
     scheduler: str | None = None
@@ -42,7 +44,7 @@ class Computing:
     scratch: str | None = None
     """A folder or URL for work in progress, which all workers reach. Default: beside the output."""
     device: Device = "auto"
-    """Where images are encoded and words are clustered. cuda is untried, so auto is cpu."""
+    """Where to encode images and run k-means. auto is cpu, as cuda has never run on a GPU."""
 
     def __post_init__(self) -> None:
         if self.workers is not None:
@@ -53,8 +55,6 @@ class Computing:
         local = self.processes or self.workers is not None
         if sum(map(bool, (local, self.scheduler, self.scheduler_file))) > 1:
             raise InputError("Choose one of --workers/--processes, --scheduler, --scheduler-file.")
-        if self.scheduler_file and not self.scheduler_file.is_file():
-            raise InputError(f"{self.scheduler_file} does not exist. Start the scheduler first.")
 
     @contextmanager
     def session(self, on_device: bool = False) -> Iterator[None]:
@@ -75,7 +75,7 @@ class Computing:
         if chosen(self.device) == "cuda" and not (address or self.scheduler_file):
             require_gpu()  # on a cluster, the workers say what they lack
         with ExitStack() as stack:
-            stack.enter_context(reporting_to(_progress_bar))
+            stack.enter_context(reporting_to(shown_progress))
             if self.processes or address or self.scheduler_file:
                 self._connect(stack, workers, address)
             else:
@@ -95,6 +95,8 @@ class Computing:
         seconds = min(self.scheduler_timeout, _CONNECT_SECONDS)
         while True:
             try:
+                if self.scheduler_file and not self.scheduler_file.is_file():
+                    raise FileNotFoundError(f"{where} does not exist.")  # Dask would wait for ever
                 return distributed.Client(
                     target, scheduler_file=self.scheduler_file, timeout=seconds
                 )
@@ -144,32 +146,6 @@ def _ctrl_c_deferred() -> Iterator[None]:
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
             stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
         yield
-
-
-@contextmanager
-def _progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
-    from rich import progress
-    from rich.console import Console
-
-    columns = (
-        progress.TextColumn("{task.description:<32}", markup=False),
-        progress.BarColumn(),
-        progress.TaskProgressColumn(),
-        progress.TimeRemainingColumn(elapsed_when_finished=True),
-    )
-    console, logged = Console(file=sys.stderr), time.monotonic()
-
-    def update(done: int, total: int) -> None:
-        nonlocal logged
-        bar.update(task, completed=done, total=total)
-        if not console.is_terminal and time.monotonic() > logged + _LOG_SECONDS:  # a job's log
-            print(f"{title}: {done:,} of {total:,} blocks", file=console.file, flush=True)
-            logged = time.monotonic()
-
-    with progress.Progress(*columns, console=console, refresh_per_second=4) as bar:
-        task = bar.add_task(title, total=None)
-        yield update
-        bar.update(task, completed=1, total=1)
 
 
 DEFAULT_COMPUTING = Computing()

@@ -1,23 +1,19 @@
 """The flags that say how to read the labels of rasters."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cyclopts import Parameter
 
-from qfl_dask.cli.raster_flags import Reading
-
-if TYPE_CHECKING:
-    from qfl_dask.io.rasters.raster_lists import RasterList
+from qfl_dask.cli.arguments import LABELS
 
 
-@Parameter(name="*", group="Labels")
+@Parameter(name="*", group=LABELS)
 @dataclass(frozen=True, kw_only=True)
 class LabelFlags:
     labels: list[str] | None = None
-    """Shapes, a table, a raster or a folder. Several add up, unless each scene has its own."""
+    """Polygons, points, a CSV or a raster of classes. Repeat the flag for each further file."""
     label_field: str | None = None
     """The attribute that holds the class. Default: one named class or label, or the only one."""
     label_layer: str | None = None
@@ -27,7 +23,7 @@ class LabelFlags:
     label_variable: str | None = None
     """The array to take, where the file has several."""
     unlabelled: str | None = None
-    """The number, name or colour that is no class. Default: a raster's nodata, or else 0."""
+    """The number, name or colour that means "no label". Default: a raster's nodata, or else 0."""
 
     @property
     def options(self) -> dict[str, Any]:
@@ -36,9 +32,6 @@ class LabelFlags:
         if self.unlabelled and re.fullmatch(r"-?(0|[1-9]\d*)", self.unlabelled):
             options["unlabelled"] = int(self.unlabelled)
         return options
-
-    def rasters(self, sources: Sequence[str], reading: Reading) -> "RasterList":
-        return reading.rasters(sources, labels=self.labels, label_options=self.options)
 
 
 DEFAULT_LABELS = LabelFlags()

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias
 from cyclopts import Parameter
 
 import qfl_dask as qfl
+from qfl_dask.cli.arguments import Seed
 from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing
 from qfl_dask.cli.label_flags import DEFAULT_LABELS, LabelFlags
 from qfl_dask.cli.messages import with_flags
@@ -47,7 +48,12 @@ def assess(
     findings: Findings = DEFAULT_FINDINGS,
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
-    """Score a finished map or table against labels that did not train it, and measure areas."""
+    """Score a finished map or table against labels that did not train it.
+
+    qfl assess map.tif --labels points.gpkg --report accuracy.html
+
+    Points from `qfl sample` also give each class's area, with its margin of error.
+    """
     if not labelling.labels:
         raise InputError("Name the labels with --labels.")
     options = labelling.options | vars(findings)
@@ -80,7 +86,10 @@ def areas(
     output: Annotated[
         str | None, Parameter(name=["--output", "-o"], help="Also write the table to this CSV.")
     ] = None,
-    zones: Annotated[str | None, Parameter(help="Polygons to add up within, in any CRS.")] = None,
+    zones: Annotated[
+        str | None,
+        Parameter(help="Polygons, in any CRS. The table then has the areas within each."),
+    ] = None,
     zone_field: Annotated[
         str | None,
         Parameter(help="The attribute that names the zones. Default: one named zone or name."),
@@ -89,12 +98,16 @@ def areas(
         str | None, Parameter(help="The layer to take, where the file has several.")
     ] = None,
     against: Annotated[
-        str | None, Parameter(help="An earlier map, on any grid. Gives the change from it.")
+        str | None,
+        Parameter(help="An earlier map, on any grid. The table then shows the change from it."),
     ] = None,
     overwrite: Overwrite = False,
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
-    """Give the hectares of each class: in all, by zone, or from an earlier map to this one."""
+    """Give the hectares of each class: in all, by zone, or from an earlier map to this one.
+
+    qfl areas map.tif --zones districts.gpkg -o areas.csv
+    """
     with computing.session():
         table = qfl.areas(
             maps,
@@ -130,14 +143,21 @@ def sample(
         Parameter(
             name=["--imagery", "--image"],
             consume_multiple=True,
-            help="The raster that a page shows; or its band files, with --stack.",
+            help="The raster to show on an .html page; or its band files, with --stack.",
         ),
     ] = None,
-    seed: Annotated[int, Parameter(help="The seed of the draw.")] = 0,
+    seed: Seed = 0,
     reading: Reading = DEFAULT_READING,
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
-    """Draw random points to check a map with, into a .gpkg, a .csv or a labelling page, .html."""
+    """Draw random points with which to check a map.
+
+    qfl sample map.tif -o points.gpkg
+    qfl sample map.tif --imagery scene.tif -o points.html
+
+    They are written as a .gpkg, a .csv, or an .html page to label them on.
+    Label them, and give the file to `qfl assess`.
+    """
     if not imagery:
         reading.require_unused("here it describes --imagery, and none is given")
     with computing.session():

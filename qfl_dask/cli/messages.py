@@ -8,7 +8,7 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from functools import cache
 from typing import Any, TextIO
 
-from cyclopts import App, CycloptsPanel
+from cyclopts import App, CycloptsPanel, MissingArgumentError, UnusedCliTokensError
 
 from qfl_dask.signatures import shown
 
@@ -90,4 +90,9 @@ def printing_no_signatures() -> Iterator[None]:
 
 def with_usage_panel(error: object) -> Any:
     """A mistake in the arguments, in its panel. The panel would wrap a signature out of reach."""
-    return CycloptsPanel(shown(error))
+    message = shown(error)
+    if isinstance(error, UnusedCliTokensError):
+        message += "\nTo give a flag several files, repeat the flag before each."
+    elif isinstance(error, MissingArgumentError):
+        message += "\nAdd --help to see the arguments in order, with an example."
+    return CycloptsPanel(message)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 from cyclopts import Parameter
 
+from qfl_dask.cli.arguments import OUTPUT
 from qfl_dask.cli.messages import with_flags
 from qfl_dask.errors import AlreadyFinished
 
@@ -17,7 +18,7 @@ SOME_INPUTS_FAILED = 3  # an exit status
 _LISTED_PROBLEMS = 100
 
 Overwrite: TypeAlias = Annotated[
-    bool, Parameter(help="Replace an existing output, once the new one is whole.")
+    bool, Parameter(help="Replace an existing output. The old one stays until the new is finished.")
 ]
 Update: TypeAlias = Annotated[
     bool, Parameter(help="Bring an existing output up to date: redo only new or changed files.")
@@ -27,7 +28,7 @@ JsonFile: TypeAlias = Annotated[
 ]
 
 
-@Parameter(name="*", group="Output")
+@Parameter(name="*", group=OUTPUT)
 @dataclass(frozen=True, kw_only=True)
 class Destination:
     path: Annotated[str, Parameter(name=["--output", "-o"])]
@@ -61,7 +62,7 @@ def report_archive(summary: "Summary", path: object, detail: str = "") -> None:
     fail_if_any(summary.problems, summary.n_rows, "images are marked missing", where)
 
 
-@Parameter(name="*", group="Output")
+@Parameter(name="*", group=OUTPUT)
 @dataclass(frozen=True, kw_only=True)
 class Findings:
     json_file: JsonFile = None

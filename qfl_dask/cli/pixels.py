@@ -1,37 +1,44 @@
 """`qfl pixels ...`"""
 
-import sys
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
 from cyclopts import App, Parameter
 
 import qfl_dask as qfl
-from qfl_dask.choices import PresetName, ProfileName, RotationName
+from qfl_dask.cli.arguments import LABELS, OUTPUT
 from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing
 from qfl_dask.cli.label_flags import DEFAULT_LABELS, LabelFlags
 from qfl_dask.cli.messages import with_flags
 from qfl_dask.cli.outputs import DEFAULT_FINDINGS, Destination, Findings
+from qfl_dask.cli.pixel_flags import DEFAULT_METHOD, MethodFlags
 from qfl_dask.cli.raster_flags import DEFAULT_READING, Reading
-from qfl_dask.errors import AlreadyFinished, InputError, few, refuse_for_amounts
+from qfl_dask.errors import AlreadyFinished, InputError, counted, few, refuse_for_amounts
 
 if TYPE_CHECKING:
     from qfl_dask.io.rasters.raster_lists import RasterList
 
-app = App(name="pixels", help="Map multi- and hyperspectral rasters with rotation ensembles.")
+app = App(
+    name="pixels",
+    help="Train or evaluate a model that maps rasters, from labelled polygons or points.",
+)
 
 Rasters: TypeAlias = Annotated[
-    list[str], Parameter(help="Rasters, each a scene; a folder of them; or a CSV manifest.")
+    list[str],
+    Parameter(
+        help="One or more rasters, a folder of them, or a CSV with the column 'raster'. With a "
+        "column 'date' too, it is a time series. For the band files of one scene, add --stack."
+    ),
 ]
 
 
-@Parameter(name="*", group="Labels")
+@Parameter(name="*", group=LABELS)
 @dataclass(frozen=True, kw_only=True)
 class AmountFlags:
     quantity: bool = False
-    """The labels are amounts, not classes. --label-field may list several, with commas."""
+    """The labels are amounts such as biomass, not classes. --label-field may list several: A,B."""
     fractions: Annotated[bool | None, Parameter(negative="--no-fractions")] = None
-    """Whether they are finer classes, whose shares are mapped. Default: if they look so."""
+    """Map each class's share of a pixel, from finer class labels. --quantity also detects those."""
 
     @property
     def are_given(self) -> bool:
@@ -45,75 +52,6 @@ class AmountFlags:
 DEFAULT_AMOUNTS = AmountFlags()
 
 
-@Parameter(name="*", group="Method")
-@dataclass(frozen=True, kw_only=True)
-class MethodFlags:
-    preset: PresetName = "default"
-    """The values of the flags left out."""
-    random_state: Annotated[int, Parameter(name="--seed")] = 0
-    """The seed of every random choice."""
-    rotation: RotationName | None = None
-    """Use trees, and transform each subset of features so."""
-    profile: ProfileName | None = None
-    """Openings and closings by reconstruction, or plain. The default preset has none."""
-    profile_components: int | None = None
-    """The principal components that get a profile."""
-    radii: str | None = None
-    """The disks' radii, such as 1-30 or 2,4,8."""
-    weights: str | None = None
-    """Of each group of features, such as 1,1,10 for paper; or auto, from the labels."""
-    n_estimators: Annotated[int | None, Parameter(name="--trees")] = None
-    """T, the number of trees."""
-    n_subsets: Annotated[int | None, Parameter(name="--subsets")] = None
-    """K, the parts that each kind of feature is cut into."""
-    n_components: Annotated[int | None, Parameter(name="--components")] = None
-    """d, the components kept from each part, or by each of the default's members."""
-    n_neighbours: Annotated[int | None, Parameter(name="--neighbours")] = None
-    """Of a sample, in the graph methods."""
-    ridge: float | None = None
-    """Steadies the graph methods, in units of the mean diagonal."""
-
-    def regressor(self) -> "qfl.PixelRegressor":
-        changes = {name: value for name, value in asdict(self).items() if value is not None}
-        own = {x: changes.pop(x) for x in ("random_state", "n_components") if x in changes}
-        refuse_for_amounts(**changes | {"preset": self.preset != "default"})
-        return qfl.PixelRegressor(ensemble=qfl.KernelRotationRegressor(**own))
-
-    def model(self) -> "qfl.PixelClassifier":
-        changes = {name: value for name, value in asdict(self).items() if value is not None}
-        try:
-            if self.radii is not None:
-                first, dash, last = self.radii.partition("-")
-                listed = range(int(first), int(last) + 1) if dash else self.radii.split(",")
-                changes["radii"] = listed if dash else list(map(int, listed))
-            if self.weights not in (None, "auto"):
-                changes["weights"] = tuple(map(float, changes["weights"].split(",")))
-        except ValueError:
-            raise InputError(
-                "Write --radii like 1-30 or 2,4,8, and --weights like 1,1,10."
-            ) from None
-        model = qfl.PixelClassifier.from_preset(**changes)
-        rotation = getattr(model.ensemble, "rotation", None)
-        if rotation in (None, "discriminant") and changes.keys() & {"ridge", "n_neighbours"}:
-            raise InputError("--ridge and --neighbours are for graph methods. Add a --rotation.")
-        if rotation and self.preset == "default":
-            print(
-                "--rotation, --trees, --subsets and --weights are for trees, so trees replace the "
-                "default's kernel machines. They are usually less accurate on unlabelled ground.",
-                file=sys.stderr,
-            )
-        if self.preset == "default" and changes.keys() & {"profile", "profile_components", "radii"}:
-            print(
-                "--profile, --profile-components and --radii add a morphological profile, which "
-                "the default preset does not have.",
-                file=sys.stderr,
-            )
-        return model
-
-
-DEFAULT_METHOD = MethodFlags()
-
-
 def _print_classes(model: "qfl.PixelClassifier", path: str) -> None:
     counts = model.class_counts_
     print(f"Wrote {path}: {len(counts)} classes, from {counts.sum():,} pixels.")
@@ -123,8 +61,8 @@ def _print_classes(model: "qfl.PixelClassifier", path: str) -> None:
 
 def _print_amounts(model: "qfl.PixelRegressor", path: str) -> None:
     names, whole = model.quantities_, model.target_.bounds.whole
-    what = f"fractions that sum to {whole}" if whole else "amount(s)"
-    print(f"Wrote {path}: {len(names)} {what}, from {model.n_pixels_:,} pixels.")
+    what = f"{len(names)} fractions that sum to {whole}" if whole else counted(len(names), "amount")
+    print(f"Wrote {path}: {what}, from {model.n_pixels_:,} pixels.")
     for name, (mean, least, most) in zip(names, model.target_.usual.T, strict=True):
         print(f"  {name}: from {least:.4g} to {most:.4g}, with a mean of {mean:.4g}")
 
@@ -144,7 +82,12 @@ def train(
     method: MethodFlags = DEFAULT_METHOD,
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
-    """Train a model on the labelled pixels of one or more rasters."""
+    """Train a model on the labelled pixels of a raster or a time series.
+
+    qfl pixels train scene.tif --labels polygons.gpkg -o model.qfl
+    qfl pixels train B2.tif B3.tif B4.tif --stack --labels points.csv -o model.qfl
+    qfl pixels train dates.csv --labels plots.gpkg --quantity -o biomass.qfl
+    """
     from qfl_dask.reports.accuracy import left_out_parts, unlike_part
 
     model = method.regressor() if amounts.are_given else method.model()
@@ -184,28 +127,37 @@ def evaluate(
     split: Annotated[
         Literal["random", "spatial", "scenes"] | None,
         Parameter(
-            help="How pixels are held out; scenes also holds out the seasons of a series. "
-            "Default: spatial for polygons or amounts."
+            help="What is held out for testing: random pixels, whole polygons or blocks, or whole "
+            "scenes or seasons. Default: spatial for polygons and amounts, else random."
         ),
     ] = None,
     per_class: Annotated[
         int | None, Parameter(help="Train on this many pixels a class. Default: all.")
     ] = None,
     repeats: Annotated[
-        int | None, Parameter(help="Default: 1; or with --per-class 10, and 2 if spatial.")
+        int | None,
+        Parameter(
+            help="How many times to split. Default: 1; with --per-class, 10, or 2 if spatial."
+        ),
     ] = None,
     block_size: Annotated[
         int | None,
-        Parameter(help="Hold out blocks of this side, in pixels. Default: polygons, or 20 and up."),
+        Parameter(
+            help="Hold out square blocks of this many pixels a side. Default: whole polygons, or "
+            "for other labels at least 20."
+        ),
     ] = None,
     buffer: Annotated[
-        int | None, Parameter(help="Train on no pixel this near a tested one. Default: 5 and up.")
+        int | None,
+        Parameter(
+            help="Do not train within this many pixels of a tested one. Default: at least 5."
+        ),
     ] = None,
     findings: Findings = DEFAULT_FINDINGS,
     mistakes: Annotated[
         str | None,
         Parameter(
-            group="Output",
+            group=OUTPUT,
             help="Also write the mistakes, and the labels that look wrong, to this GeoPackage.",
         ),
     ] = None,
@@ -213,7 +165,10 @@ def evaluate(
     method: MethodFlags = DEFAULT_METHOD,
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
-    """Measure accuracy on labelled pixels that are held out."""
+    """Measure accuracy: train on some of the labels, and test on the others.
+
+    qfl pixels evaluate scene.tif --labels polygons.gpkg --report accuracy.html
+    """
     protocol = {"split": split, "per_class": per_class, "repeats": repeats}
     options: dict[str, Any] = (
         protocol
@@ -228,7 +183,7 @@ def evaluate(
 
 @app.command(sort_key=3)
 def features(
-    model: Annotated[str, Parameter(help="What `pixels train` wrote.")],
+    model: Annotated[str, Parameter(help="A model that `qfl pixels train` wrote.")],
     rasters: Rasters,
     /,
     *,

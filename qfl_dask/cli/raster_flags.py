@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 
 import qfl_dask as qfl
+from qfl_dask.cli.arguments import READING
 from qfl_dask.errors import InputError
 
 if TYPE_CHECKING:
@@ -42,29 +43,29 @@ def _four_numbers(hint: Any, tokens: Sequence[Any]) -> tuple[float, ...]:
     return left, bottom, right, top
 
 
-@Parameter(name="*", group="Reading rasters")
+@Parameter(name="*", group=READING)
 @dataclass(frozen=True, kw_only=True)
 class Reading:
     stack: bool = False
-    """The files are the bands of one scene, in this order."""
+    """Treat the files as the bands of one scene, in the order given."""
     variable: str | None = None
-    """The array to take, where the file has several; or A,B,C for one a band."""
+    """The array to read from a NetCDF, HDF5, MATLAB or zarr file. A,B,C reads three as bands."""
     band_axis: Literal["first", "middle", "last"] | None = None
-    """Where a bare array has its bands."""
+    """Which axis holds the bands, in a file that does not say, such as .npy or .mat."""
     bands: str | None = None
     """The bands or STAC assets to keep, such as 1-50,60 or red,nir."""
     band_names: str | None = None
-    """Names for the bands, by which a model finds its own."""
+    """Names for the bands, such as blue,green,red,nir. A model finds its bands by name."""
     nodata: float | None = None
-    """A fill value that the file does not declare. With nan, a black border is data."""
+    """A fill value that the file does not declare. Give nan to keep a black border as data."""
     scale: float | None = None
-    """A factor for the values, after any that the file declares."""
+    """Multiply the values by this, after any scale that the file declares."""
     offset: float | None = None
-    """Added after the scale. With neither, a pixel model applies those of its training."""
+    """Add this after scaling. Without either flag, a pixel model reuses those of its training."""
     resolution: float | None = None
-    """The side of a pixel, in the units of the CRS. Default: the finest band's."""
+    """Resample to this pixel size, in the units of the CRS. Default: that of the finest band."""
     mask: list[str] | None = None
-    """A cloud or quality raster, STAC asset or variable. Give it once, or once a scene."""
+    """A cloud or quality raster, STAC asset or variable. Give the flag once, or once a scene."""
     mask_values: str | None = None
     """The mask's values that make a pixel nodata, such as 3,8,9 or 50-100."""
     mask_bits: str | None = None
@@ -79,7 +80,7 @@ class Reading:
     rgb: str | None = None
     """The bands that pictures show as red, green and blue, such as 4,3,2; or one, in grey."""
     dates: str | None = None
-    """Make a time series: a text file with the date of each file, or of each band of the files."""
+    """A text file with the date of each file, or of each band. It makes them one time series."""
     period: Annotated[tuple[str, str] | None, Parameter(show_default=False)] = None
     """The dates to keep of a time series: FIRST LAST."""
 

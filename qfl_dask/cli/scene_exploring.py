@@ -5,9 +5,10 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import qfl_dask as qfl
+from qfl_dask.cli.arguments import Features, Seed
 from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing
 from qfl_dask.cli.outputs import Destination
-from qfl_dask.cli.scene_search import Features
+from qfl_dask.errors import counted
 
 
 def explore(
@@ -21,14 +22,18 @@ def explore(
     ] = None,
     n_groups: Annotated[
         int | None,
-        Parameter(name="--groups", help="How many. Default: as many as are best separated."),
+        Parameter(
+            name="--groups",
+            help="The number of groups. Default: the number that separates them best.",
+        ),
     ] = None,
-    random_state: Annotated[
-        int, Parameter(name="--seed", help="The seed of the samples of a large archive.")
-    ] = 0,
+    random_state: Seed = 0,
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
-    """Find groups, outliers and near-duplicates, with no labels, as a .csv, .gpkg or .parquet."""
+    """Find groups, outliers and near-duplicates, with no labels, as a .csv, .gpkg or .parquet.
+
+    qfl scenes explore features.zarr -o groups.csv --report groups.html
+    """
     with computing.session():
         table = qfl.explore(
             features,
@@ -43,9 +48,11 @@ def explore(
         "of near-duplicates."
     )
     if n_missing := table["group"].isna().sum():
-        print(f"{n_missing:,} image(s) have no features, and so no group.")
+        print(f"Without features, and so without a group: {counted(n_missing, 'image')}.")
     if n_unchecked := table.attrs["n_unchecked"]:
-        print(f"{n_unchecked:,} pair(s) of copies rest on their features, with no check of pixels.")
+        print(
+            f"Matched by features alone, with no check of pixels: {counted(n_unchecked, 'pair')}."
+        )
     if report:
         print(f"Wrote {report}. Name the groups there, and save them as labels.")
     else:
@@ -63,5 +70,5 @@ def name(
     labels = qfl.name_groups(table, names, **vars(destination))
     print(
         f"Wrote {destination.path}: {len(labels):,} labels in {labels['class'].nunique():,} "
-        f"classes. {labels.attrs['n_outliers']:,} outlier(s) in those groups have none."
+        f"classes. Left without one: {counted(labels.attrs['n_outliers'], 'outlier')}."
     )

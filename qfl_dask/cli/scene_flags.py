@@ -8,11 +8,13 @@ from cyclopts import Parameter
 
 import qfl_dask as qfl
 from qfl_dask.choices import PresetName
+from qfl_dask.cli.arguments import METHOD, PAPER
 from qfl_dask.cli.messages import with_flags
 from qfl_dask.errors import InputError
 from qfl_dask.features.quaternion.parameters import Basis, ZScore
 from qfl_dask.presets import preset
 
+_OF_PAPER = Parameter(group=PAPER)
 _OF_NETWORK = {"encoder", "encoder_bands"}
 
 
@@ -23,43 +25,43 @@ def is_feature_store(images: list[str]) -> bool:
     return store_type_of(locate(images[0])) == "features"
 
 
-@Parameter(name="*", group="Feature learning")
+@Parameter(name="*", group=METHOD)
 @dataclass(frozen=True, kw_only=True)
 class FeatureFlags:
     preset: PresetName | None = None
-    """The method. The flags from --words on, but --basis, belong to paper, and choose it."""
+    """The method: default, or the quaternion paper's. Any of the paper's flags also chooses it."""
     seed: int = 0
     """The seed of every random choice."""
     encoder: str | None = None
     """Join a pretrained network to the default: a hub name (facebook/dinov2-small) or a folder."""
     encoder_bands: str | None = None
-    """The bands that it sees as red, green and blue, as in 4,3,2. Default: the true-colour ones."""
-    n_words: Annotated[int | None, Parameter(name="--words")] = None
-    """The size of the codebook."""
-    patch_size: int | None = None
-    """The side of a patch, in pixels."""
-    stride: int | None = None
-    """The step between encoded patches."""
-    grid: str | None = None
-    """The cells to pool over: 1 for the image, 2 for quadrants, or ROWSxCOLUMNS."""
+    """The bands that the network sees as red, green and blue, such as 4,3,2."""
     basis: Basis | None = None
     """Quaternion PCA, or real PCA on the concatenated bands."""
-    n_components: Annotated[int | None, Parameter(name="--components")] = None
+    n_words: Annotated[int | None, Parameter(name="--words"), _OF_PAPER] = None
+    """The size of the codebook."""
+    patch_size: Annotated[int | None, _OF_PAPER] = None
+    """The side of a patch, in pixels."""
+    stride: Annotated[int | None, _OF_PAPER] = None
+    """The step between encoded patches."""
+    grid: Annotated[str | None, _OF_PAPER] = None
+    """The cells to pool over: 1 for the image, 2 for quadrants, or ROWSxCOLUMNS."""
+    n_components: Annotated[int | None, Parameter(name="--components"), _OF_PAPER] = None
     """Keep this many components in place of whitening."""
-    epsilon: float | None = None
+    epsilon: Annotated[float | None, _OF_PAPER] = None
     """Added to each eigenvalue in whitening."""
-    z_score: ZScore | None = None
-    """One scale for each component, or each real in it. auto: real only with --components."""
-    variance_floor: float | None = None
-    """Added to a patch's variance. Given for 8-bit data, and scaled to the images."""
-    n_patches: Annotated[int | None, Parameter(name="--patches")] = None
+    z_score: Annotated[ZScore | None, _OF_PAPER] = None
+    """Standardise each quaternion component as a whole, or each of its four real parts."""
+    variance_floor: Annotated[float | None, _OF_PAPER] = None
+    """Added to a patch's variance before dividing by it, in 8-bit grey levels squared."""
+    n_patches: Annotated[int | None, Parameter(name="--patches"), _OF_PAPER] = None
     """The patches sampled for k-means."""
-    n_basis_patches: Annotated[int | None, Parameter(name="--basis-patches")] = None
-    """How many of them the basis is computed from."""
-    batch_size: int | None = None
+    n_basis_patches: Annotated[int | None, Parameter(name="--basis-patches"), _OF_PAPER] = None
+    """The patches that the PCA basis is computed from."""
+    batch_size: Annotated[int | None, _OF_PAPER] = None
     """The patches in a batch of minibatch k-means."""
-    n_passes: Annotated[int | None, Parameter(name="--passes")] = None
-    """The passes over all patches that follow it."""
+    n_passes: Annotated[int | None, Parameter(name="--passes"), _OF_PAPER] = None
+    """The passes of full k-means that follow minibatch k-means."""
 
     def _changes(self) -> dict[str, Any]:
         changes = {name: value for name, value in asdict(self).items() if value is not None}

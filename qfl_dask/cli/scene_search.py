@@ -1,19 +1,16 @@
 """`qfl scenes search`"""
 
 from contextlib import ExitStack
-from typing import Annotated, TypeAlias
+from typing import Annotated
 
 from cyclopts import Parameter
 
 import qfl_dask as qfl
+from qfl_dask.cli.arguments import Features
 from qfl_dask.cli.computing import DEFAULT_COMPUTING, Computing
 from qfl_dask.cli.outputs import JsonFile, Overwrite
 
 _LISTED = 10  # hits, when a table has them all
-
-Features: TypeAlias = Annotated[
-    str, Parameter(help="A feature store, or a zarr store of embeddings.")
-]
 
 
 def search(
@@ -30,7 +27,7 @@ def search(
     ] = None,
     top: Annotated[int, Parameter(help="How many images to find.")] = 10,
     cosine: Annotated[
-        bool, Parameter(help="Rank by cosine alone, and ignore the archive's neighbourhoods.")
+        bool, Parameter(help="Rank by plain cosine, without re-ranking through similar images.")
     ] = False,
     path: Annotated[
         str | None,
@@ -44,7 +41,10 @@ def search(
     overwrite: Overwrite = False,
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
-    """List the images of a feature store that are most like some examples."""
+    """List the images of a feature store that are most like some examples.
+
+    qfl scenes search features.zarr harbour1.tif harbour2.tif --top 50 -o hits.csv
+    """
     from qfl_dask.io.outputs.staging import staged
     from qfl_dask.reports.delivery import json_output, require_suffix
 

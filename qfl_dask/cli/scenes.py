@@ -18,7 +18,10 @@ from qfl_dask.cli.scene_flags import DEFAULT_FLAGS, FeatureFlags, is_feature_sto
 from qfl_dask.cli.scene_search import search
 from qfl_dask.errors import AlreadyFinished
 
-app = App(name="scenes", help="Tag collections of images with learned quaternion features.")
+app = App(
+    name="scenes",
+    help="Learn features from an archive of images, then label, search or explore it.",
+)
 
 Images: TypeAlias = Annotated[
     list[str],
@@ -30,16 +33,22 @@ LabelledImages: TypeAlias = Annotated[
 ]
 LabelTable: TypeAlias = Annotated[
     list[str] | None,
-    Parameter(help="A CSV of file and class or tags, in place of class folders. Several add up."),
+    Parameter(
+        help="A CSV of file and class or tags, in place of class folders. It may be repeated."
+    ),
 ]
 LabelField: TypeAlias = Annotated[
-    str | None, Parameter(help="Its class column. Default: class, label, or the only other one.")
+    str | None,
+    Parameter(help="The CSV's class column. Default: class, label, or the only other one."),
 ]
 CodebookFlag: TypeAlias = Annotated[
     str | None, Parameter(help="Use this codebook, and learn none from the images.")
 ]
 Cost: TypeAlias = Annotated[
-    float | None, Parameter(help="The classifier's C. Default: chosen by cross-validation.")
+    float | None,
+    Parameter(
+        help="The cost C of a training error: less is more regularised. Default: cross-validated."
+    ),
 ]
 
 
@@ -52,7 +61,10 @@ def learn(
     flags: FeatureFlags = DEFAULT_FLAGS,
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
-    """Learn a codebook from images. No labels are needed."""
+    """Learn from unlabelled images a codebook: the filters that turn an image into features.
+
+    qfl scenes learn archive/ -o codebook.qfl
+    """
     features = flags.features_to_learn().set_params(device=computing.device)
     with computing.session(on_device=True):
         if not features.fit_to(images, **vars(destination), scratch=computing.scratch):
@@ -70,7 +82,10 @@ def encode(
     update: Update = False,
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
-    """Encode images into a feature store, which train, evaluate and predict take in their place."""
+    """Describe each image by a row of features, in a store for search, train and predict.
+
+    qfl scenes encode codebook.qfl archive/ -o features.zarr
+    """
     from qfl_dask.features.quaternion.extractors import load_extractor
 
     features = load_extractor(codebook).set_params(device=computing.device)
@@ -95,7 +110,11 @@ def train(
     flags: FeatureFlags = DEFAULT_FLAGS,
     computing: Computing = DEFAULT_COMPUTING,
 ) -> None:
-    """Train a model on labelled images."""
+    """Train a model on labelled images, or on their features.
+
+    qfl scenes train examples/ -o model.qfl
+    qfl scenes train features.zarr --labels known.csv -o model.qfl
+    """
     from qfl_dask.reports.scenes import unlabelled_parts
 
     model = flags.classifier(images, codebook, C=cost, device=computing.device)
@@ -105,8 +124,7 @@ def train(
             raise AlreadyFinished(destination.path)
     noun = "tags" if "tags" in model.summary() else "classes"
     print(
-        f"Wrote {destination.path}: {len(model.classes_)} {noun} from {model.n_labelled_:,} "
-        f"images, with C = {model.C_:g}."
+        f"Wrote {destination.path}: {len(model.classes_)} {noun} from {model.n_labelled_:,} images."
     )
     classes = f"{noun.title()}: {', '.join(map(str, model.classes_))}"
     n_used = model.summary().get("unlabelled_used", 0)

@@ -8,6 +8,7 @@ import rasterio
 import xarray as xr
 
 import qfl_dask as qfl
+from qfl_dask.demo import FILES
 from tests.support import GRID, fields, small_recipe, write_tiff
 
 FLAGS = (
@@ -73,13 +74,24 @@ def test_a_mistake_gets_a_short_message(qfl_command, scene, command, message):
         qfl_command(command)
 
 
-def test_the_demo_writes_a_map_pictures_and_its_accuracy(qfl_command):
+def test_the_demo_maps_polygons_and_its_advice_trains_on_more_labels(qfl_command, monkeypatch):
     printed = qfl_command("demo -o out").out
-    written = sorted(path.name for path in Path("out").iterdir())
-    assert written == ["accuracy.json", "filters.png", "map.png", "map.tif", "report.html"]
+    written = {path.name for path in Path("out").iterdir()} - {"map.tif.aux.xml"}
+    assert written == set(FILES)
     assert all(f"out/{name}" in printed for name in written)
-    assert np.unique(qfl.open_raster("out/map.tif")).tolist() == [*range(1, 17), 255]
-    assert json.loads(Path("out/accuracy.json").read_text())["overall_accuracy"]["mean"] > 0.72
+    assert set(np.unique(qfl.open_raster("out/map.tif"))) - {255} == set(range(1, 17))
+    saved = json.loads(Path("out/accuracy.json").read_text())
+    assert saved["overall_accuracy"]["mean"] > max(0.72, saved["position_only"]["mean"])
+    assert "Nothing was redone" in qfl_command("demo -o out").out
+    assert qfl.run_demo("out")["overall_accuracy"] == saved["overall_accuracy"]
+
+    monkeypatch.chdir("out")
+    picked = qfl.suggest("model.qfl", "cube.tif", labels="polygons.gpkg", count=2)
+    picked.assign(**{"class": "Oats"}).to_csv("next.csv", index=False)
+    train, predict = (line.removeprefix("  qfl ") for line in printed.splitlines()[-2:])
+    n_labelled = int((qfl.open_labels("polygons.gpkg", like=qfl.open_raster("cube.tif")) > 0).sum())
+    assert f"from {n_labelled + 2:,} pixels" in qfl_command(train).out
+    assert "Wrote better.tif" in qfl_command(predict).out
 
 
 def test_features_are_written_as_a_store_or_as_a_table_of_the_labels(qfl_command):

@@ -89,7 +89,10 @@ def test_a_failure_leaves_no_output(qfl_command, where, own_folder, features, tm
         ("predict images images -o new.csv", "images is not a store that qfl wrote"),
         ("predict model grey.tif -o new.csv", "grey.tif has 1 band.* learned on 3"),
         ("predict model images -o new.tif", "new.tif must end in .csv"),
-        ("predict model images -o new.csv --scheduler-file none", "none does not exist"),
+        (
+            "predict model images -o new.csv --scheduler-file none --scheduler-timeout 1",
+            "none does not exist",
+        ),
         ("predict model images -o grey.tif/new.csv", "grey.tif"),
     ],
 )
