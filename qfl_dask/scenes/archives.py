@@ -17,13 +17,12 @@ from qfl_dask.io.images.file_collection import FileCollection
 from qfl_dask.io.outputs.archives import (
     BULK,
     Archive,
-    Ledger,
     Parts,
     Summary,
     at_home,
     note_columns,
-    work_through,
 )
+from qfl_dask.io.outputs.ledgers import Ledger, work_through
 from qfl_dask.io.outputs.result_tables import home_of_table, table_job
 from qfl_dask.io.outputs.staging import Job, Output
 from qfl_dask.jobs.blocks import Blocks

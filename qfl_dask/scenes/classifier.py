@@ -5,53 +5,41 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy.typing as npt
-import xarray as xr
 from dask.base import tokenize
-from dask.task_spec import Task
-from sklearn.base import ClassifierMixin, clone
-from sklearn.utils.validation import check_is_fitted
+from sklearn.base import clone
 
 from qfl_dask.choices import PresetName
-from qfl_dask.composite import Composite
-from qfl_dask.errors import MAX_SEED, InputError, require_integer, require_max_novelty
-from qfl_dask.estimators.image_novelty import ImageNovelty
+from qfl_dask.errors import MAX_SEED, require_integer
 from qfl_dask.estimators.linear_head import LinearHead
-from qfl_dask.estimators.linear_svm import LinearSVM
-from qfl_dask.estimators.ridge_head import MOST_SELF_TRAINED, RidgeHead
-from qfl_dask.estimators.self_training_ridge import SelfTrainingRidge
-from qfl_dask.features.quaternion.codebook import Codebook, Encoder
-from qfl_dask.features.quaternion.extractors import QuaternionExtractor, extractor_of
-from qfl_dask.features.quaternion.stores import archive_output, training_facts
+from qfl_dask.estimators.ridge_head import RidgeHead
+from qfl_dask.features.quaternion.codebook import Encoder
+from qfl_dask.features.quaternion.extractors import QuaternionExtractor
+from qfl_dask.features.quaternion.stores import training_facts
 from qfl_dask.inputs import guards_inputs
 from qfl_dask.io.images.opening import Images
-from qfl_dask.io.model_store import ModelData, read_model
-from qfl_dask.io.outputs.archives import Summary
+from qfl_dask.io.model_store import read_model
 from qfl_dask.io.outputs.models import write_once
 from qfl_dask.io.outputs.staging import Output
-from qfl_dask.io.rasters.opening import Raster, open_stored
 from qfl_dask.io.stores import reading
-from qfl_dask.jobs.blocks import Blocks, blocks_of
-from qfl_dask.jobs.runner import persist_array
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.devices import Device
 from qfl_dask.locations import Location, PathLike, as_paths
 from qfl_dask.presets import preset
-from qfl_dask.scenes.archives import TableOptions, label_archive
-from qfl_dask.scenes.descriptors import Descriptors, ImageRows, as_image_rows, describe, labels_of
+from qfl_dask.scenes.descriptors import Descriptors, ImageRows, as_image_rows, labels_of
 from qfl_dask.scenes.labels import Labelled, find_labelled
-from qfl_dask.scenes.parts import (
-    ForeignHead,
-    encoder_from,
-    head_from,
-    usual_kernel,
-)
+from qfl_dask.scenes.model import SceneModel
+from qfl_dask.scenes.parts import encoder_from
 from qfl_dask.scenes.tagging import Tagger, Trainer
-from qfl_dask.scenes.training import fitted_encoder, is_fitted, trainer_of
-from qfl_dask.scenes.unlabelled import describe_readable, unlabelled_sample
-from qfl_dask.scenes.windows import map_windows
+from qfl_dask.scenes.training import (
+    fitted_encoder,
+    is_fitted,
+    reseeded,
+    trained_tagger,
+    trainer_of,
+)
 
 
-class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
+class SceneClassifier(SceneModel):
     """Label images: a row of features for each, and a classifier of those rows.
 
     Wherever it takes images, it also takes their descriptors or anyone's embeddings: an
@@ -65,7 +53,8 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
     classifier : any scikit-learn classifier. The default is a `SelfTrainingRidge`, for which a
         `LinearSVM` stands in on the paper's histograms and on rows of over 2,048 features.
     C : if given, it replaces the classifier's `C`, the cost of an error.
-    random_state : the seed of the parts that are left to their defaults, and of evaluation.
+    random_state : the seed of evaluation, and of the parts that are left to their defaults.
+        `set_params` also gives a new seed to each unfitted part of qfl's that had the old one.
     device : "cpu" or "cuda", to encode on. "auto" is that of the features.
 
     Attributes
@@ -108,6 +97,13 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
             "classifier": classifier.set_params(random_state=self.random_state),
         }
 
+    def set_params(self, **params: Any) -> Self:
+        if "random_state" in params:
+            seeds = self.random_state, params["random_state"]
+            self.features = reseeded(self.features, *seeds)
+            self.classifier = reseeded(self.classifier, *seeds)
+        return super().set_params(**params)
+
     def __sklearn_clone__(self) -> Self:
         """A copy to fit anew. A fitted codebook stays, as a parameter and not what `fit` learns."""
         params = {name: clone(x, safe=False) for name, x in self.get_params(deep=False).items()}
@@ -149,17 +145,15 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
         labelled = find_labelled(labels_of(opened, y, field), len(opened), opened.source)
         self.trainer(None, labelled)  # so that a bad parameter is refused before the long part
         encoder = self.fit_encoder(opened, labelled)
-        table = describe(opened.take(labelled.rows), encoder).data
-        if encoder.n_statistics and not isinstance(opened, Descriptors):
-            table = persist_array(table, "Encoding")  # novelty reads it too
-        train, unlabelled = self.trainer(encoder, labelled), None
-        if train.is_self_training and (len(table) <= MOST_SELF_TRAINED or labelled.is_one_kind):
-            rows = unlabelled_sample(len(opened), labelled.rows, self.random_state)
-            unlabelled = describe_readable(opened, encoder, rows).table
-        tagger = train(table, labelled.targets, labelled.classes, unlabelled)
-        self.encoder_, self.head_, self.novelty_ = encoder, tagger.head, tagger.novelty
-        self.n_labelled_, self.n_unlabelled_ = len(table), len(opened) - len(table)
+        trainer = self.trainer(encoder, labelled)
+        tagger = trained_tagger(trainer, opened, labelled, encoder, self.random_state)
+        self._keep(encoder, tagger)
+        self._count(labelled, opened)
         return self
+
+    def _count(self, labelled: Labelled, images: ImageRows) -> None:
+        self.n_labelled_ = len(labelled.rows)
+        self.n_unlabelled_ = len(images) - self.n_labelled_
 
     def training_facts(self, images: ImageRows, labels: Array, *settings: object) -> dict[str, int]:
         """Digests of all that training on these files depends on, to know a finished output by."""
@@ -191,181 +185,25 @@ class SceneClassifier(ClassifierMixin, Composite):  # type: ignore[misc]
         """
         opened: Any = as_image_rows(images, fold)
         labels = labels_of(opened, y, field)
-        n_labelled = len(find_labelled(labels, len(opened), opened.source).rows)
+        labelled = find_labelled(labels, len(opened), opened.source)
         facts = self.training_facts(opened, labels, fold) if as_paths(images) else None
         output = Output.at(path, overwrite, scratch=scratch)
         if write_once(output, "scene model", facts, lambda: self.fit(opened, labels).to_data()):
             return True
         saved = self.read(output.path, trusted)
-        self.encoder_, self.head_, self.novelty_ = saved.encoder_, saved.head_, saved.novelty_
-        self.n_labelled_, self.n_unlabelled_ = n_labelled, len(opened) - n_labelled
+        self._keep(saved.encoder_, saved._tagger)
+        self._count(labelled, opened)
         return False
-
-    @property
-    def classes_(self) -> Array:
-        return self.head_.classes
-
-    @property
-    def C_(self) -> Any:
-        return self.classifier_.C_
-
-    @property
-    def features_(self) -> Any:
-        if isinstance(self.encoder_, Codebook):
-            return extractor_of(self.encoder_)
-        return getattr(self.encoder_, "transformer", None)
-
-    @property
-    def classifier_(self) -> Any:
-        if isinstance(self.head_, ForeignHead):
-            return self.head_.estimator
-        own: Any = SelfTrainingRidge(C=self.head_.cost)
-        if isinstance(self.head_, LinearHead):
-            own = LinearSVM(self.head_.kernel, C=self.head_.cost)  # type: ignore[arg-type]
-        own.head_, own.n_features_in_ = self.head_, self.encoder_.n_features
-        return own
-
-    @property
-    def _tagger(self) -> Tagger:
-        return Tagger(self.head_, self.novelty_)
-
-    def require_novelty(self) -> None:
-        """Refuse a model that cannot say how novel an image is."""
-        if not self.novelty_:
-            raise InputError(
-                "This model has no `novelty`. Train it again, on the default features."
-            )
-
-    def _encoder(self) -> Encoder:
-        check_is_fitted(self)
-        return self.encoder_.on(self._device())
-
-    def _per_image(self, images: Images, method: str, width: int) -> xr.DataArray:
-        """Lazy (image, class): what a method of `Tagger` gives, with the images' coordinates."""
-        encoder = self._encoder()
-        descriptors, tagger = describe(as_image_rows(images), encoder), self._tagger.as_constant()
-        table, function = blocks_of(descriptors.data), getattr(Tagger, method)
-
-        def task(*index: int) -> Task:
-            return Task(None, function, tagger.ref(), table.task_for(*index))
-
-        name = f"{method}-{tokenize(table.name, tagger.name)}"
-        blocks = Blocks(name, table.shape, task, [descriptors.data, tagger])
-        data = blocks.as_array((descriptors.data.chunks[0], [width]), float)
-        coords = {name: x for name, x in descriptors.coords.items() if x.dims == ("image",)}
-        return xr.DataArray(data, coords, ("image", "class"), method)
-
-    def _per_class(self, images: Images, method: str) -> xr.DataArray:
-        check_is_fitted(self)
-        found = self._per_image(images, method, len(self.classes_))
-        return found.assign_coords({"class": self.classes_})
-
-    def predict_proba(self, images: Images) -> xr.DataArray:
-        """Lazy (image, class) probabilities. The default classifier's are calibrated."""
-        return self._per_class(images, "probabilities")
-
-    def decision_function(self, images: Images) -> xr.DataArray:
-        """Lazy (image, class) scores of the classifier."""
-        return self._per_class(images, "scores")
-
-    def classify(self, images: Images, max_novelty: float = 1) -> xr.Dataset:
-        """A lazy `prediction`, its `confidence` and any `novelty` for each image.
-
-        An image whose novelty is over `max_novelty` is "unclassified", with a confidence of 0. If
-        the classes are numbers, it gets -1, or one less than the lowest if that is not above it.
-
-        A model of tags gives `prediction` and `probability` as (image, class), and no confidence.
-        A novel image then has no tag.
-        """
-        check_is_fitted(self)
-        require_max_novelty(max_novelty)
-        answers = self._per_image(images, "answers", self._tagger.width)
-        novelty = {"novelty": answers[:, -1]} if self.novelty_ else {}
-        is_novel = novelty["novelty"] > max_novelty if novelty else None
-        layers = self._tagger.target.layers(answers[:, : len(self.classes_)], is_novel)
-        return xr.Dataset(layers | novelty)
-
-    def predict(self, images: Images) -> xr.DataArray:
-        """The lazy class of each image, as `classify` gives it."""
-        return self.classify(images)["prediction"]
-
-    def classify_windows(
-        self,
-        raster: Raster,
-        window: int,
-        step: int | None = None,
-        min_confidence: float | None = None,
-        max_novelty: float = 1,
-    ) -> xr.Dataset:
-        """A lazy `map`, `confidence`, `probability` and any `novelty`, with a cell a window."""
-        encoder, step = self._encoder(), window if step is None else step
-        require_max_novelty(max_novelty)
-        self._tagger.target.require_mappable()
-        limits = min_confidence, max_novelty
-        return map_windows(encoder, self._tagger, open_stored(raster), window, step, *limits)
-
-    @guards_inputs("path")
-    def predict_to(
-        self,
-        images: "PathLike | Sequence[PathLike]",
-        path: PathLike,
-        *,
-        min_confidence: float | None = None,
-        probabilities: bool = False,
-        max_novelty: float = 1,
-        novelty: bool = False,
-        overwrite: bool = False,
-        update: bool = False,
-        scratch: "PathLike | None" = None,
-    ) -> Summary:
-        """Label files or a store into a table, resumably. Bad files are listed in `problems`.
-
-        The label is "unclassified" under `min_confidence` or over `max_novelty`. `probabilities`
-        and `novelty` add those columns. Of tags, an image gets those that reach `min_confidence`,
-        by default 0.5, and their probabilities are always written.
-        """
-        model = self._encoder(), self._tagger, self.fingerprint
-        require_max_novelty(max_novelty)
-        if novelty:
-            self.require_novelty()
-        options = TableOptions(min_confidence, probabilities, max_novelty, novelty)
-        output = archive_output(images, path, overwrite, update, scratch)
-        return label_archive(as_image_rows(images), *model, output, options)
-
-    def summary(self) -> dict[str, Any]:
-        """What `info` says of the saved model. Empty before `fit`."""
-        return self.head_.summary() | self.encoder_.summary() if hasattr(self, "head_") else {}
-
-    def to_data(self) -> ModelData:
-        """All that a saved model holds, as JSON and arrays."""
-        check_is_fitted(self)
-        data = self.encoder_.to_data() | self.head_.to_data(usual_kernel(self.encoder_))
-        return data | self.novelty_.to_data() if self.novelty_ else data
-
-    @property
-    def fingerprint(self) -> str:
-        """The checksum of all that the fitted model stores, or of parts that cannot be stored."""
-        try:
-            return self.to_data().checksum()
-        except InputError:
-            return str(tokenize(self.features_, self.classifier_))
-
-    def save(self, path: PathLike, *, overwrite: bool = False) -> Self:
-        """Write the model, for `load`. A part that is not qfl's own needs the extra `skops`."""
-        write_once(Output.at(path, overwrite), "scene model", None, self.to_data)
-        return self
 
     @classmethod
     def read(cls, store: Location, trusted: Sequence[str] = ()) -> Self:
         """The model that `save` wrote. Its parameters are unfitted copies of its parts."""
         data, model = read_model(store, "scene model"), cls()
         with reading(store):
-            model.encoder_ = encoder_from(data, trusted)
-            model.head_ = head = head_from(data, model.encoder_, trusted)
-            width, count = model.encoder_.n_features, model.encoder_.n_statistics
-            model.novelty_ = ImageNovelty.from_data(data, width, count) if count else None
+            encoder = encoder_from(data, trusted)
+            model._keep(encoder, Tagger.from_data(data, encoder, trusted))
             model.features = clone(model.features_, safe=False)
         usual = RidgeHead if model.trainer(model.encoder_).is_self_training else LinearHead
-        if not isinstance(head, usual) or "kernel" in data.fields:
+        if not isinstance(model.head_, usual) or "kernel" in data.fields:
             model.classifier = clone(model.classifier_, safe=False)
         return model

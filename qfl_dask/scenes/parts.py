@@ -139,10 +139,8 @@ def encoder_from(data: ModelData, trusted: Sequence[str]) -> Encoder:
     require_integer("features", width := data.fields["features"], 1, 1 << 31)
     if method == "embeddings":
         return GivenEmbeddings(0, None, width, data.fields["made_by"])
-    imaging, transformer = (
-        Imaging.from_fields(data.fields),
-        foreign_part(data, "transformer", trusted),
-    )
+    imaging = Imaging.from_fields(data.fields)
+    transformer = foreign_part(data, "transformer", trusted)
     encoder = ForeignEncoder(imaging.layout.count, None, width, transformer=transformer)
     return encoder.made_for(imaging)
 

@@ -1,19 +1,21 @@
 """From descriptors to answers: a trained head, and the novelty that says when to withhold one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from qfl_dask.estimators.image_novelty import MOST_LANDMARKS, ImageNovelty
 from qfl_dask.estimators.tag_heads import TagHead
+from qfl_dask.features.quaternion.codebook import Encoder
 from qfl_dask.features.quaternion.compact_embedding import STATISTIC_WEIGHT
+from qfl_dask.io.model_store import ModelData
 from qfl_dask.io.spilling import row_batches
 from qfl_dask.jobs.blocks import Constant
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.strata import at_most, rank_in_class, rarest_tags
-from qfl_dask.scenes.parts import Head
+from qfl_dask.scenes.parts import Head, head_from, usual_kernel
 from qfl_dask.scenes.targets import OneClass, SeveralTags, Target
 
 _NOVELTY_ROWS = 4 * MOST_LANDMARKS
@@ -47,6 +49,17 @@ class Tagger:
 
     def scores(self, rows: Array) -> Array:
         return self.head.scores(rows)
+
+    def to_data(self, encoder: Encoder) -> ModelData:
+        data = self.head.to_data(usual_kernel(encoder))
+        return data | self.novelty.to_data() if self.novelty else data
+
+    @classmethod
+    def from_data(cls, data: ModelData, encoder: Encoder, trusted: Sequence[str]) -> Self:
+        head = head_from(data, encoder, trusted)
+        if not encoder.n_statistics:
+            return cls(head)
+        return cls(head, ImageNovelty.from_data(data, encoder.n_features, encoder.n_statistics))
 
     def as_constant(self) -> Constant:
         of_novelty = self.novelty and self.novelty.to_data().checksum()

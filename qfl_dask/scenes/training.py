@@ -9,15 +9,26 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from qfl_dask.errors import InputError
+from qfl_dask.estimators.linear_head import LinearHead
 from qfl_dask.estimators.linear_svm import LinearSVM
+from qfl_dask.estimators.ridge_head import MOST_SELF_TRAINED
 from qfl_dask.estimators.self_training_ridge import SelfTrainingRidge
+from qfl_dask.estimators.table_classifier import TableClassifier
 from qfl_dask.estimators.tag_heads import train_kind_head, train_tag_head
 from qfl_dask.features.quaternion.codebook import Encoder
 from qfl_dask.features.quaternion.extractors import QuaternionExtractor
-from qfl_dask.scenes.descriptors import Descriptors, ImageRows
+from qfl_dask.jobs.runner import persist_array
+from qfl_dask.scenes.descriptors import Descriptors, ImageRows, describe
 from qfl_dask.scenes.labels import Labelled
-from qfl_dask.scenes.parts import fit_foreign_encoder, train_foreign_head, usual_kernel
-from qfl_dask.scenes.tagging import Trainer
+from qfl_dask.scenes.parts import (
+    ForeignHead,
+    Head,
+    fit_foreign_encoder,
+    train_foreign_head,
+    usual_kernel,
+)
+from qfl_dask.scenes.tagging import Tagger, Trainer
+from qfl_dask.scenes.unlabelled import describe_readable, unlabelled_sample
 
 _WIDEST_EMBEDDING = 2048  # features. Landmarks of longer descriptors would make a model large
 
@@ -34,6 +45,14 @@ def is_fitted(features: Any) -> bool:
     except (NotFittedError, TypeError, AttributeError):
         return not hasattr(features, "fit")
     return True
+
+
+def reseeded(part: Any, old: int, new: int) -> Any:
+    """A copy with the new seed, if the part is an unfitted one of qfl's that has the old seed."""
+    is_ours = isinstance(part, QuaternionExtractor | TableClassifier)
+    if is_ours and part.random_state == old and not hasattr(part, "codebook_"):
+        return clone(part).set_params(random_state=new)
+    return part
 
 
 def fitted_encoder(
@@ -95,3 +114,28 @@ def trainer_of(
         kernel = usual_kernel(encoder) if encoder else "linear"
         return Trainer(classifier.trainer(kernel), False, n_statistics)
     return Trainer(partial(train_foreign_head, classifier), False, n_statistics)
+
+
+def trained_tagger(
+    train: Trainer, images: ImageRows, labelled: Labelled, encoder: Encoder, seed: int
+) -> Tagger:
+    """Train on the labelled images, and on a sample of the others if the classifier can use it."""
+    table = describe(images.take(labelled.rows), encoder).data
+    if encoder.n_statistics and not isinstance(images, Descriptors):
+        table = persist_array(table, "Encoding")  # novelty reads it too
+    unlabelled = None
+    if train.is_self_training and (len(table) <= MOST_SELF_TRAINED or labelled.is_one_kind):
+        rows = unlabelled_sample(len(images), labelled.rows, seed)
+        unlabelled = describe_readable(images, encoder, rows).table
+    return train(table, labelled.targets, labelled.classes, unlabelled)
+
+
+def estimator_of(head: Head, n_features: int) -> Any:
+    """The fitted scikit-learn classifier that a trained head stands for."""
+    if isinstance(head, ForeignHead):
+        return head.estimator
+    estimator: Any = SelfTrainingRidge(C=head.cost)
+    if isinstance(head, LinearHead):
+        estimator = LinearSVM(head.kernel, C=head.cost)  # type: ignore[arg-type]
+    estimator.head_, estimator.n_features_in_ = head, n_features
+    return estimator

@@ -9,7 +9,7 @@ import xarray as xr
 from PIL import Image
 
 import qfl_dask as qfl
-from qfl_dask.io.outputs import archives
+from qfl_dask.io.outputs import ledgers
 from tests.support import CLASSES, GRID, texture, write_tiff
 
 NEW = texture("rows", np.random.default_rng(5), 30, 31)
@@ -18,8 +18,8 @@ COMMANDS = ["ingest", "scenes encode model", "predict model"]
 
 @pytest.fixture(autouse=True)
 def model(qfl_command, classifier, own_folder, monkeypatch):
-    monkeypatch.setattr(archives, "_FEWEST_BLOCKS", 10)  # so that a job has several stages
-    monkeypatch.setattr(archives, "_BLOCKS_A_THREAD", 1)
+    monkeypatch.setattr(ledgers, "_FEWEST_BLOCKS", 10)  # so that a job has several stages
+    monkeypatch.setattr(ledgers, "_BLOCKS_A_THREAD", 1)
     classifier.save("model")
 
 

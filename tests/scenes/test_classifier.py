@@ -104,6 +104,19 @@ def test_estimators_work_in_scikit_learns_tools(images):
     assert search.best_estimator_.C_ == 10
 
 
+def test_a_new_seed_reaches_the_parts_that_have_none_of_their_own(features):
+    def seeds(model):
+        params = clone(model).set_params(random_state=5).get_params()
+        return [params[f"{part}__random_state"] for part in ("features", "classifier")]
+
+    assert seeds(qfl.SceneClassifier().set_params(features__n_textures=4, classifier__C=2)) == [
+        5,
+        5,
+    ]
+    assert seeds(qfl.SceneClassifier.from_preset("paper", random_state=2)) == [5, 5]
+    assert seeds(qfl.SceneClassifier(features, qfl.LinearSVM(random_state=3))) == [0, 3]
+
+
 def test_worker_processes_give_what_threads_give(folder, cluster, classifier):
     with distributed.Client(cluster):
         images = qfl.open_images(folder).chunk(y=10)

@@ -109,7 +109,7 @@ def test_named_groups_train_a_model(qfl_command):
     array.to_dataset(name="x").to_zarr("e.zarr", consolidated=False)
     qfl_command("scenes explore e.zarr -o t.csv")
     Path("names.csv").write_text("Group;Name\n1;forest\n2;water\n3;\n4;forest\n")
-    assert "1 outlier(s)" in qfl_command("scenes name t.csv names.csv -o labels.csv").out
+    assert "1 outlier" in qfl_command("scenes name t.csv names.csv -o labels.csv").out
     assert (
         "2 classes from 458 images"
         in qfl_command("scenes train e.zarr -o m --labels labels.csv").out

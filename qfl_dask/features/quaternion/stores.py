@@ -24,15 +24,14 @@ from qfl_dask.io.outputs.archives import (
     BULK,
     NOTES,
     Archive,
-    Ledger,
     Parts,
     Summary,
     at_home,
     home_to_record,
     note_columns,
     stored_notes,
-    work_through,
 )
+from qfl_dask.io.outputs.ledgers import Ledger, work_through
 from qfl_dask.io.outputs.staging import Job, Output, facts_of
 from qfl_dask.io.stores import read_record, reading
 from qfl_dask.jobs.runner import compute_blocks

@@ -38,15 +38,14 @@ from qfl_dask.io.outputs.archives import (
     BULK,
     NOTES,
     Archive,
-    Ledger,
     Parts,
     Summary,
     at_home,
     home_to_record,
     note_columns,
     stored_notes,
-    work_through,
 )
+from qfl_dask.io.outputs.ledgers import Ledger, work_through
 from qfl_dask.io.outputs.staging import Job, Output, Plan, facts_of, writing
 from qfl_dask.io.outputs.writes import write_blocks
 from qfl_dask.io.stores import StoreType, create_variable, new_store, write_small

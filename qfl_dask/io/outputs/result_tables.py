@@ -16,8 +16,9 @@ import pandas as pd
 from qfl_dask.errors import AlreadyFinished, InputError
 from qfl_dask.io.images.collection import public_names
 from qfl_dask.io.images.homes import Home
-from qfl_dask.io.outputs.archives import Archive, Ledger, Summary
+from qfl_dask.io.outputs.archives import Archive, Summary
 from qfl_dask.io.outputs.geopackages import JOURNALS, VERSION, drafted
+from qfl_dask.io.outputs.ledgers import Ledger
 from qfl_dask.io.outputs.receipts import Carrier, Receipt
 from qfl_dask.io.outputs.staging import Job, Output, Plan, facts_of, writing
 from qfl_dask.io.tables import write_csv
