@@ -16,6 +16,14 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(tryfirst=True)  # before pytest selects by marks
+def pytest_collection_modifyitems(items):
+    """Worker processes and real imagery are slow, so their tests run with the integration tests."""
+    for item in items:
+        if {"cluster", "real_data"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.integration)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if not os.environ.get("QFL_TEST_DATA"):
@@ -83,7 +91,7 @@ def qfl_command(monkeypatch, capsys, tmp_path):
     return run
 
 
-@pytest.fixture(params=["threads", "cluster"])
+@pytest.fixture(params=["threads", pytest.param("cluster", marks=pytest.mark.integration)])
 def where(request):
     if request.param == "threads":
         return "--workers 2"
