@@ -2,13 +2,9 @@
 
 import functools
 import hashlib
-import itertools
 import os
 import shutil
 import sys
-import tempfile
-import threading
-import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -28,16 +24,11 @@ PathLike: TypeAlias = "str | os.PathLike[str] | UPath"
 
 Result = TypeVar("Result")
 
-_UNCACHED: dict[str, Any] = {
-    "use_listings_cache": False
-}  # other processes write what this one lists
+# Other processes write what this one lists.
+_UNCACHED: dict[str, Any] = {"use_listings_cache": False}
 _VERSION_FIELDS = ("size", "ETag", "etag", "generation", "mtime", "LastModified", "created")
 _MORE_VERSION_FIELDS = ("Last-Modified", "Content-MD5", "Digest", "last_modified")  # HTTP, Azure
 _EXTRAS = {"s3": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure", "abfss": "azure"}
-# A web server cannot be listed, so these are tried: in place of a file's suffix, and after it.
-_SIDECARS = (".hdr", ".shx", ".dbf", ".prj", ".cpg", ".wld", ".tab", ".dat", ".map", ".id", ".mid")
-_APPENDED_SIDECARS = (".hdr", ".aux.xml", ".msk", ".vat.dbf")
-_downloading = threading.Lock()
 
 
 def is_url(text: str) -> bool:
@@ -61,7 +52,7 @@ def as_paths(source: Any) -> list[str]:
     return []
 
 
-def _storage_options(url: str) -> dict[str, Any]:
+def storage_options_for(url: str) -> dict[str, Any]:
     """fsspec's options for a URL, beyond those that it finds in its own configuration."""
     pays = url.startswith("s3") and os.environ.get("AWS_REQUEST_PAYER") == "requester"  # GDAL's
     return _UNCACHED | ({"requester_pays": True} if pays else {})
@@ -81,7 +72,7 @@ def locate(path: PathLike) -> Location:
     from upath import UPath
 
     try:
-        url: UPath = UPath(text, protocol=None, **_storage_options(text))
+        url: UPath = UPath(text, protocol=None, **storage_options_for(text))
         if "account_name" in url.storage_options:
             from qfl_dask.azure_paths import AccountPath
 
@@ -129,6 +120,7 @@ def beside(table: PathLike, name: str) -> str:
 
 
 def suffix_of(path: PathLike) -> str:
+    """The suffix of a file or folder in lower case, whatever query follows it."""
     return Path(split_query(str(path))[0].rstrip("/")).suffix.lower()
 
 
@@ -198,50 +190,8 @@ def stamp(location: Location) -> int:
     return file_stamp(path) if location.is_file() else digest(path, files_under(location))
 
 
-def with_sidecars(location: Location) -> list[Location]:
-    """A file, and those beside it that share its stem: headers, projections, masks."""
-    if is_web(str(location)):
-        suffix = location.suffix
-        world_files = [f"{suffix[:2]}{suffix[-1]}w", f"{suffix}w"] if suffix else []
-        guesses = {location.with_suffix(x) for x in (*_SIDECARS, *world_files)}
-        guesses |= {location.with_name(location.name + x) for x in _APPENDED_SIDECARS}
-        are_there = side_by_side(lambda guess: guess.exists(), guesses)
-        others = list(itertools.compress(guesses, are_there))
-    else:
-        stem = location.stem + "."
-        others = [x for x in location.parent.iterdir() if x.name.startswith(stem) and x.is_file()]
-    return [location, *sorted((x for x in others if x.name != location.name), key=str)]
-
-
-@functools.lru_cache(maxsize=16)
-def _download(url: str, version: int) -> tempfile.TemporaryDirectory[str]:
-    folder = tempfile.TemporaryDirectory(prefix="qfl-")
-    for file in with_sidecars(locate(url)):
-        copy_file(file, Path(folder.name, file.name))
-    return folder
-
-
-def local_copy(path: PathLike) -> Path:
-    """The file on a local disk. A process downloads a remote one, and its sidecars, once."""
-    note_inputs(path)
-    if isinstance(location := locate(path), Path):
-        return location
-    with _downloading:
-        return Path(_download(str(location), file_stamp(str(location))).name, location.name)
-
-
-def _await_azure_copy(target: Any) -> None:
-    """Azure may copy in the background, and adlfs returns at once. The source is removed next."""
-    from fsspec.asyn import sync
-
-    blob = target.fs.service_client.get_blob_client(*target.path.split("/", 1))
-    while (status := sync(target.fs.loop, blob.get_blob_properties).copy.status) == "pending":
-        time.sleep(0.2)
-    if status != "success":
-        raise OSError(f"Azure could not copy a file to {target}: {status}. Run it again.")
-
-
 def copy_file(source: Any, target: Any) -> None:
+    """Copy a file to an object store, from one, or within one."""
     if isinstance(source, Path):
         target.fs.put_file(str(source), target.path)
     elif isinstance(target, Path):
@@ -249,7 +199,9 @@ def copy_file(source: Any, target: Any) -> None:
     else:
         source.fs.cp_file(source.path, target.path)
         if "abfs" in target.fs.protocol:
-            _await_azure_copy(target)
+            from qfl_dask.azure_paths import await_copy
+
+            await_copy(target)
 
 
 def write_whole(location: Location, content: bytes | memoryview) -> None:
@@ -287,21 +239,3 @@ def remove(location: Location) -> None:
         shutil.rmtree(location, ignore_errors=True)
     else:
         location.unlink(missing_ok=True)
-
-
-def zarr_store(location: Location, read_only: bool = True) -> Any:
-    from zarr.storage import FsspecStore, LocalStore
-
-    if isinstance(location, Path):
-        return LocalStore(location.absolute(), read_only=read_only)
-    if is_web(url := str(location)):
-        from qfl_dask.web import WebFileSystem
-
-        fs = WebFileSystem(**location.storage_options, asynchronous=True)
-        return FsspecStore(fs, read_only, location.path.rstrip("/"))
-    if "abfs" in location.fs.protocol:  # adlfs's own asynchronous form ends in a traceback at exit
-        from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
-
-        wrapped = AsyncFileSystemWrapper(location.fs, asynchronous=True)
-        return FsspecStore(wrapped, read_only, location.path)
-    return FsspecStore.from_url(url, _storage_options(url), read_only=read_only)

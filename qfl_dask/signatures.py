@@ -1,20 +1,21 @@
 """Keeping the signatures and passwords in URLs out of whatever is shown or stored."""
 
+import hashlib
 import logging
 import re
 from collections import deque
 
 _URL = re.compile(r"\b([a-z][a-z\d+]*)://[^\s\"<>]*[^\s\"'<>.,:;)\]}]", re.IGNORECASE)
 _LOGIN = re.compile(r"(?<=://)[^/?]*@")
-_SECRET = re.compile(
-    r"(?i).*(sig|token|auth|secret|pass|pwd|credential|hmac|hash|jwt|session|ticket|policy).*"
-    r"|.*(api|access|account|subscription|rl)[-_]?key.*|key|code|hdnts|md5"
-)
+# These fields change when a file is signed anew. Any other may name the file, as `key` or `id` can.
+_SIGNATURE = re.compile(r"(?i)sig|.*(signature|token|secret|password|api[-_]?key)|jwt|hmac|hdnts")
 # What comes and goes with a signature at AWS, Google Cloud, CloudFront and Azure.
-_OF_SIGNATURE = re.compile(
-    r"(?i)x-(amz|goog|oss)-.*|expir.*|key-?pair-?id|keyname|googleaccessid|response-.*|x-id"
+_BESIDE_SIGNATURE = re.compile(
+    r"(?i)x-(amz|goog|oss)-.*|expir.*|policy|key-?pair-?id|keyname|response-.*|x-id"
+    r"|googleaccessid|(aws|oss)accesskeyid"
     r"|s[vseptri]|srt|sip|spr|ses|sdd|sk[a-z]+|s[au]+oid|scid|rsc[a-z]"
 )
+_HASHED = re.compile(r"\?qfl=[0-9a-f]{16}")
 _LOGGERS = (
     "qfl_dask", "rasterio._base", "rasterio._env", "rasterio._err", "rasterio._io",
     "fsspec.http", "distributed.worker", "distributed.scheduler",
@@ -39,25 +40,31 @@ def _without_login(url: str) -> str:
     return url.replace(login[0], "", 1) if login and (is_web(url) or ":" in login[0]) else url
 
 
-def _without_signature(url: str) -> str:
-    bare, query = split_query(url)
-    fields = [(field.partition("=")[0], field) for field in query[1:].split("&")]
-    if any(_SECRET.fullmatch(name) for name, _ in fields):
-        kept = [
-            x
-            for name, x in fields
-            if not (_SECRET.fullmatch(name) or _OF_SIGNATURE.fullmatch(name))
-        ]
-        query = "?" + "&".join(kept) if kept else ""
-    return _without_login(bare) + query
+def _hashed(query: str) -> str:
+    """A stand-in for a query that is the same under any signature. It is empty if that is all."""
+    if _HASHED.fullmatch(query):
+        return query
+    fields = [field.partition("=") for field in query[1:].split("&") if field]
+    kept = [field for field in fields if not _SIGNATURE.fullmatch(field[0])]
+    if len(kept) < len(fields):
+        kept = [field for field in kept if not _BESIDE_SIGNATURE.fullmatch(field[0])]
+    if not kept:
+        return ""
+    return "?qfl=" + hashlib.blake2b(ascii(kept).encode(), digest_size=8).hexdigest()
+
+
+def _unsigned_url(url: re.Match[str]) -> str:
+    bare, query = split_query(url[0])
+    return _without_login(bare) + _hashed(query)
 
 
 def unsigned(text: str) -> str:
-    """The text with each URL's signature and login taken out, and any other query left in.
+    """The text with each URL's login taken out, and a hash in place of its query.
 
-    This is what identifies a file, in a table or a receipt, however often it is signed anew.
+    This is what identifies a file, in a table or a receipt, however often it is signed anew. No
+    part of a query is kept, since a secret may go by any name.
     """
-    return _URL.sub(lambda url: _without_signature(url[0]), text) if "://" in text else text
+    return _URL.sub(_unsigned_url, text) if "://" in text else text
 
 
 def shown(text: object) -> str:

@@ -11,17 +11,9 @@ from xml.etree import ElementTree
 
 import rasterio
 
+from qfl_dask.io.downloads import local_copy, with_sidecars
 from qfl_dask.io.unreadable import unreadable
-from qfl_dask.locations import (
-    absolute,
-    beside,
-    file_stamp,
-    is_url,
-    local_copy,
-    locate,
-    suffix_of,
-    with_sidecars,
-)
+from qfl_dask.locations import absolute, beside, file_stamp, is_url, locate, suffix_of
 from qfl_dask.signatures import is_web, split_query
 
 Options = dict[str, str]

@@ -1,5 +1,7 @@
 """What every qfl store shares: zarr, with a JSON record that is marked complete last."""
 
+from __future__ import annotations
+
 import json
 import warnings
 import zlib
@@ -7,13 +9,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, Literal, TypeAlias
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import dask.array as da
 import numpy as np
 import xarray as xr
-import zarr
-from zarr.codecs import BloscCodec, Crc32cCodec, ZstdCodec
 
 from qfl_dask.errors import InputError, ReadError
 from qfl_dask.inputs import note_inputs
@@ -31,10 +32,13 @@ from qfl_dask.locations import (
     locate,
     remove,
     side_by_side,
+    storage_options_for,
     write_whole,
-    zarr_store,
 )
 from qfl_dask.signatures import is_web
+
+if TYPE_CHECKING:
+    import zarr  # which a command on GeoTIFFs alone need not wait for
 
 FORMAT_VERSION = 3
 
@@ -74,7 +78,7 @@ def reading(path: object, *also: type[Exception]) -> Iterator[None]:
         raise ReadError(other or f"{path} is damaged: {cause}. Copy or make it again.") from None
 
 
-def _first_file(folder: Location, *names: str) -> "Location | None":
+def _first_file(folder: Location, *names: str) -> Location | None:
     return next((folder / name for name in names if (folder / name).is_file()), None)
 
 
@@ -92,6 +96,7 @@ def record_of(path: Location) -> dict[str, Any]:
 
 
 def store_type_of(path: Location) -> str | None:
+    """The `StoreType` of a store that qfl wrote; None for anything else."""
     return str(record.get("kind")) if (record := record_of(path)) else None
 
 
@@ -113,9 +118,31 @@ def read_record(path: Location, *store_types: StoreType) -> dict[str, Any]:
     return record
 
 
-def open_group(path: Location, mode: Literal["r", "r+"] = "r") -> zarr.Group:
+def zarr_store(location: Location, read_only: bool = True) -> Any:
+    """The store by which zarr reaches a folder or a URL."""
+    from zarr.storage import FsspecStore, LocalStore
+
+    if isinstance(location, Path):
+        return LocalStore(location.absolute(), read_only=read_only)
+    if is_web(url := str(location)):
+        from qfl_dask.web import WebFileSystem
+
+        fs = WebFileSystem(**location.storage_options, asynchronous=True)
+        return FsspecStore(fs, read_only, location.path.rstrip("/"))
+    if "abfs" in location.fs.protocol:  # adlfs's own asynchronous form ends in a traceback at exit
+        from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
+
+        wrapped = AsyncFileSystemWrapper(location.fs, asynchronous=True)
+        return FsspecStore(wrapped, read_only, location.path)
+    return FsspecStore.from_url(url, storage_options_for(url), read_only=read_only)
+
+
+def open_group(path: Location, mode: Literal["r", "r+", "a"] = "r", **options: Any) -> zarr.Group:
+    import zarr
+
     listed = None if is_web(str(path)) else False  # a web server may list nothing
-    return zarr.open_group(zarr_store(path, mode == "r"), mode=mode, use_consolidated=listed)
+    store = zarr_store(path, read_only=mode == "r")
+    return zarr.open_group(store, mode=mode, use_consolidated=listed, **options)
 
 
 def consolidate(path: Location) -> None:
@@ -141,7 +168,7 @@ def new_store(
     record = unfinished_record(store_type)
     if record_of(path).get("plan") != plan:
         remove(path)
-    group = zarr.open_group(zarr_store(path, False), mode="a", zarr_format=zarr_format)
+    group = open_group(path, "a", zarr_format=zarr_format)
     group.attrs["qfl"] = record | {"plan": plan}
     yield group, record
     group.attrs.put({"qfl": record | {"complete": True}})
@@ -149,6 +176,8 @@ def new_store(
 
 def _layout_for_gdal(group: zarr.Group) -> dict[str, Any]:
     """Chunks that old GDAL reads too, named as in format 2. Each codec's checksum shows damage."""
+    from zarr.codecs import ZstdCodec
+
     if group.metadata.zarr_format == 2:
         return {"compressors": [{"id": "zlib", "level": 1}]}
     keys = {"name": "v2", "configuration": {"separator": "."}}
@@ -179,6 +208,9 @@ def write_small(path: Location, dataset: xr.Dataset, for_gdal: bool = False) -> 
 def create_array(
     group: zarr.Group, name: str, like: Any, chunks: tuple[int, ...], **options: Any
 ) -> None:
+    """Create an empty array of the shape and dtype of `like`, unless the group has it."""
+    from zarr.codecs import BloscCodec, Crc32cCodec
+
     if name not in group:
         options.setdefault("compressors", [BloscCodec(cname="lz4"), Crc32cCodec()])
         group.create_array(name, shape=like.shape, dtype=like.dtype, chunks=chunks, **options)
@@ -202,6 +234,7 @@ def create_variable(
 
 
 def read_chunk(path: str, source: Any, where: Any, *_: Any) -> Array:
+    """`source[where]` for an array of the store at `path`, with errors that name that store."""
     if not is_url(path):  # zarr would take an absent folder for an array of fill values
         require_visible(locate(path))
     with reading(path):

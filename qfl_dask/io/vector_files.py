@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 
 from qfl_dask.errors import InputError, ReadError, few
-from qfl_dask.locations import existing, local_copy, suffix_of, with_sidecars
+from qfl_dask.io.downloads import local_copy, with_sidecars
+from qfl_dask.locations import existing, suffix_of
 
 FOLDER = "folder"  # the column that names each feature's KML folder
 PARQUET_SUFFIXES = (".parquet", ".geoparquet", ".pq")

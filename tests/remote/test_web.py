@@ -1,5 +1,6 @@
 import logging
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import rasterio.shutil
 import xarray as xr
 
 import qfl_dask as qfl
+from qfl_dask.io.labels.image_tables import labels_from_table
 from qfl_dask.locations import file_stamp
 from qfl_dask.signatures import shown, unsigned
 from tests.support import (
@@ -37,21 +39,33 @@ def pixels_of(source):
     ("text", "identity"),
     [
         ("https://h/a.tif?sv=1&se=2&skoid=3&sig=x%2F", "https://h/a.tif"),
-        (
-            "https://h/a.tif?X-Amz-Date=1&X-Amz-Signature=x&versionId=7",
-            "https://h/a.tif?versionId=7",
-        ),
+        ("https://h/a.tif?X-Amz-Date=1&X-Amz-Signature=x", "https://h/a.tif"),
+        ("https://h/a.tif?AWSAccessKeyId=k&Signature=x&Expires=1", "https://h/a.tif"),
         ("https://h/a.tif?Expires=1&Signature=x~&Key-Pair-Id=k", "https://h/a.tif"),
-        ("https://me:pw@h/get?id=3&api_key=x", "https://h/get?id=3"),
-        ("https://h/get?id=3&se=north", "https://h/get?id=3&se=north"),
+        ("https://me:pw@h/a.tif?api_key=x", "https://h/a.tif"),
         ("See ('ftp://me:pw@h/a.tif').", "See ('ftp://h/a.tif')."),
         ("abfs://box@account.dfs.core.windows.net/a", "abfs://box@account.dfs.core.windows.net/a"),
         ("what?sig=1.tif", "what?sig=1.tif"),
     ],
 )
-def test_a_url_loses_its_signature_and_keeps_what_names_its_file(text, identity):
-    assert unsigned(text) == identity
-    assert shown(text) == (identity.partition("?")[0] if "://" in text else text)
+def test_a_url_loses_its_signature_and_login(text, identity):
+    assert unsigned(text) == shown(text) == identity
+
+
+def test_any_other_query_is_hidden_and_still_tells_files_apart():
+    queries = ["id=3", "id=4", "key=a.tif", "key=b.tif", "se=north", "id=3&open=SESAME", "SESAME"]
+    names = [unsigned(f"https://h/get?{query}") for query in queries]
+    assert all(re.fullmatch(r"https://h/get\?qfl=[0-9a-f]{16}", name) for name in names)
+    assert len(set(names)) == len(queries)
+    assert list(map(unsigned, names)) == names
+    assert unsigned("https://h/get?se=1&id=3&sig=x") == names[0]
+
+
+def test_a_table_names_images_as_qfl_lists_them_or_under_any_signature(tmp_path):
+    files = np.array([f"https://h/get?id={number}&sig=new" for number in range(3)], object)
+    rows = f"{unsigned(files[0])},rye\nhttps://h/get?id=2&sig=old,oat\n"
+    (tmp_path / "a.csv").write_text(f"file,class\n{rows}")
+    assert labels_from_table(tmp_path / "a.csv", files).tolist() == ["rye", "", "oat"]
 
 
 @pytest.mark.parametrize("rule", ["signed", "login", "flaky"])

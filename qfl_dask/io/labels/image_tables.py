@@ -29,6 +29,7 @@ from qfl_dask.io.tables import (
 from qfl_dask.jobs.notices import notify
 from qfl_dask.kernels import Array
 from qfl_dask.locations import PathLike, absolute, as_paths, beside, suffix_of
+from qfl_dask.signatures import unsigned
 
 # Repeated rows mean tags if they give several classes to this many images, and to this share.
 _LEAST_SEVERAL, _LEAST_SHARE_SEVERAL = 3, 0.1
@@ -66,7 +67,7 @@ class _ImageIndex:
 
     @cached_property
     def by_path(self) -> dict[str, str]:
-        return {absolute(name): name for name in self.rows}
+        return {unsigned(absolute(name)): name for name in self.rows}
 
     def _ending_in(self, ending: str, spelling: int) -> list[str]:
         (recase, shorten), n_parts = _SPELLINGS[spelling], ending.count("/") + 1
@@ -78,7 +79,7 @@ class _ImageIndex:
 
     def find(self, cell: str, table: str) -> list[str]:
         """The images that the cell names in the surest way that names any."""
-        if name := self.by_path.get(absolute(beside(table, cell))):
+        if name := self.by_path.get(unsigned(absolute(beside(table, cell)))):
             return [name]
         if cell in self.rows:
             return [cell]

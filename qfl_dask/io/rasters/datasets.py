@@ -13,6 +13,7 @@ import xarray as xr
 import zarr
 
 from qfl_dask.errors import InputError, few
+from qfl_dask.io.downloads import local_copy
 from qfl_dask.io.rasters.array_files import DIMS, Stored, Wanted, with_reader
 from qfl_dask.io.rasters.conventions import axis_names, is_degrees, long_dims, with_usual_names
 from qfl_dask.io.rasters.lazy_files import READER, Reader, chunk_shape, lazy_array
@@ -20,10 +21,10 @@ from qfl_dask.io.rasters.spectra import GOOD_BAND_NAMES, WAVELENGTH_NAMES
 from qfl_dask.io.rasters.stacking import join_bands
 from qfl_dask.io.rasters.time_axes import IsSeries, has_time, time_dim
 from qfl_dask.io.rasters.values import with_cf_nodata
-from qfl_dask.io.stores import read_chunk, reading
+from qfl_dask.io.stores import read_chunk, reading, zarr_store
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.tables import round_up
-from qfl_dask.locations import Location, absolute, file_stamp, local_copy, stamp, zarr_store
+from qfl_dask.locations import Location, absolute, file_stamp, stamp
 from qfl_dask.signatures import is_web
 
 _NO_BAND = re.compile("scl|qa.*|.*(mask|quality|flags?)|labels?|class(es)?", re.IGNORECASE)

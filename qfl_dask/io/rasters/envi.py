@@ -10,8 +10,9 @@ import numpy as np
 import xarray as xr
 
 from qfl_dask.errors import InputError, ReadError
+from qfl_dask.io.downloads import local_copy, with_sidecars
 from qfl_dask.io.stores import reading
-from qfl_dask.locations import Location, local_copy, with_sidecars
+from qfl_dask.locations import Location
 
 DATA_SUFFIXES = ("", ".img", ".dat", ".bsq", ".bil", ".bip", ".raw", ".bin", ".sli", ".envi")
 

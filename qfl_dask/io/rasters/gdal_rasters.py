@@ -13,6 +13,7 @@ from rasterio.enums import ColorInterp, Interleaving, MaskFlags
 
 from qfl_dask.errors import InputError
 from qfl_dask.io.band_layouts import BandLayout
+from qfl_dask.io.downloads import local_copy
 from qfl_dask.io.gdal import georeference, is_transparency, read_with, url_of
 from qfl_dask.io.rasters import envi
 from qfl_dask.io.rasters.array_files import DIMS, Stored
@@ -24,7 +25,7 @@ from qfl_dask.io.rasters.spectra import NO_NAME, RGB, nanometres
 from qfl_dask.io.rasters.values import IS_MAP, STORED_DTYPE
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.transposition import band_by_band, turns_quickly
-from qfl_dask.locations import absolute, file_stamp, is_url, local_copy, suffix_of
+from qfl_dask.locations import absolute, file_stamp, is_url, suffix_of
 
 CLASS_TAG = "CLASS_"  # and the id: a band tag that holds a class's name
 RECEIPT_TAG = "QFL_JOB"  # on the maps that qfl writes

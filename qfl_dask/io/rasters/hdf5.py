@@ -12,13 +12,14 @@ from affine import Affine
 from rasterio.crs import CRS
 
 from qfl_dask.errors import InputError
+from qfl_dask.io.downloads import local_copy
 from qfl_dask.io.rasters.array_files import BANDS_LAST, Stored, Wanted, describe_bands, open_chosen
 from qfl_dask.io.rasters.datasets import open_netcdf
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.values import with_cf_nodata
 from qfl_dask.io.stores import reading
 from qfl_dask.kernels import Array
-from qfl_dask.locations import file_stamp, local_copy
+from qfl_dask.locations import file_stamp
 
 _NEON_CUBE = "Reflectance/Reflectance_Data"
 _EMIT_LOOKUP = ("location/glt_y", "location/glt_x")

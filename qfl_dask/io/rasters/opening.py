@@ -23,10 +23,10 @@ from qfl_dask.io.rasters.sources import CONTAINER_SUFFIXES as CONTAINER_SUFFIXES
 from qfl_dask.io.rasters.sources import UNNAMED as UNNAMED
 from qfl_dask.io.rasters.sources import VARIABLES, as_planes
 from qfl_dask.io.rasters.time_axes import TIME_NAMES, has_time
-from qfl_dask.io.stores import is_zarr, store_type_of
+from qfl_dask.io.stores import is_zarr, store_type_of, zarr_store
 from qfl_dask.io.tables import is_table
 from qfl_dask.kernels import Array
-from qfl_dask.locations import Location, PathLike, is_path, locate, suffix_of, zarr_store
+from qfl_dask.locations import Location, PathLike, is_path, locate, suffix_of
 
 Raster: TypeAlias = "PathLike | xr.DataArray | xr.Dataset | da.Array | Array"
 

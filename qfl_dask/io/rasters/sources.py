@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from qfl_dask.errors import InputError, ReadError
+from qfl_dask.io.downloads import local_copy
 from qfl_dask.io.rasters import envi, products, values
 from qfl_dask.io.rasters.array_files import DIMS, Wanted, open_matlab, open_npy, with_reader
 from qfl_dask.io.rasters.conventions import with_usual_names
@@ -20,16 +21,7 @@ from qfl_dask.io.stores import is_zarr, read_record, read_variable, store_type_o
 from qfl_dask.io.tables import is_table
 from qfl_dask.io.vector_files import holds_vectors
 from qfl_dask.jobs.tiling import TILE_SIZE
-from qfl_dask.locations import (
-    Location,
-    absolute,
-    existing,
-    is_path,
-    is_url,
-    local_copy,
-    locate,
-    suffix_of,
-)
+from qfl_dask.locations import Location, absolute, existing, is_path, is_url, locate, suffix_of
 from qfl_dask.signatures import shown
 
 # The variable that holds the raster, in each type of store that has one.

@@ -4,6 +4,7 @@ import re
 import zipfile
 
 from qfl_dask.errors import InputError, few
+from qfl_dask.io.downloads import local_copy
 from qfl_dask.io.rasters.products import enmap, planet, sentinel
 from qfl_dask.io.rasters.products.files import ProductFile
 from qfl_dask.io.stores import reading
@@ -12,7 +13,6 @@ from qfl_dask.locations import (
     absolute,
     existing,
     files_under,
-    local_copy,
     locate,
     names_in,
     suffix_of,

@@ -7,8 +7,9 @@ from pathlib import PurePosixPath
 from typing import Any
 from xml.etree import ElementTree
 
+from qfl_dask.io.downloads import local_copy
 from qfl_dask.io.stores import reading
-from qfl_dask.locations import existing, local_copy, locate
+from qfl_dask.locations import existing, locate
 
 
 @dataclass(frozen=True)
