@@ -1,7 +1,7 @@
 """Finding a model's bands among those of new imagery."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,8 +22,18 @@ def band_key(name: str) -> str:
 
 def band_names(array: xr.DataArray) -> list[str] | None:
     """The names of an array's bands, if it has a coordinate of text along them."""
-    texts = (x for x in array.coords.values() if x.dims == ("band",) and x.dtype.kind in "OUT")
+    texts = (x for x in band_coords(array).values() if x.dtype.kind in "OUT")
     return next(([str(name) for name in text.values] for text in texts), None)
+
+
+def name_coordinate(names: Iterable[str]) -> tuple[str, Array]:
+    """These names as the coordinate `band_name`."""
+    return "band", np.array(list(names), object)
+
+
+def band_coords(array: xr.DataArray) -> dict[Hashable, xr.Variable]:
+    """The coordinates that describe an array's bands."""
+    return {name: x for name, x in array.coords.variables.items() if x.dims == ("band",)}
 
 
 def _by_wavelength(ours: Array, theirs: Array, by_name: Array | None) -> Array:
@@ -86,8 +96,8 @@ class BandLayout:
 
     @property
     def coords(self) -> dict[str, tuple[str, Array]]:
-        """The coordinates that tell an array's bands so."""
-        coords = {"band_name": ("band", np.array(self.names, object))} if self.names else {}
+        """The coordinates that give an array's bands these names and wavelengths."""
+        coords = {"band_name": name_coordinate(self.names)} if self.names else {}
         if self.wavelengths:
             coords["wavelength"] = ("band", np.array(self.wavelengths))
         return coords

@@ -28,7 +28,7 @@ _LONGEST_CODE = 2  # in a code this short, such as Ap, the case may mean somethi
 def as_typed(cell: object) -> str:
     """A cell as tidy text. A whole number has no decimals."""
     if isinstance(cell, Real | np.bool_) and float(cell) % 1 == 0:
-        return str(int(float(cell)))
+        return str(int(cell))  # type: ignore[arg-type]
     return " ".join(unicodedata.normalize("NFC", _CONTROLS.sub(" ", str(cell))).split())
 
 

@@ -4,9 +4,15 @@ import colorsys
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any
 
-from qfl_dask.kernels.colours import class_colours
+import numpy as np
+
+from qfl_dask.kernels import Array
+from qfl_dask.kernels.colours import UNCLASSIFIED_COLOUR, class_colours
+
+Rgb = tuple[int, ...]  # 8 bits a channel
 
 COLOUR_COLUMNS = ("colour", "color", "rgb", "hex", "fill", "classcolour", "classcolor")
 
@@ -25,30 +31,32 @@ _USUAL = {
     r"bare|barren|soil|sand|sediment|rock|desert|beach": "#c9a877",
 }
 _LIGHTER = (0, 0.16, -0.12, 0.3, 0.08, -0.06, 0.23)  # for further classes of one usual colour
+_SPARE_COLOURS = 90
+_CHANNEL_WEIGHTS = (3, 4, 2)  # roughly how well the eye tells red, green and blue apart
 
 
 def as_hex(red: float, green: float, blue: float) -> str:
     return f"#{round(red):02x}{round(green):02x}{round(blue):02x}"
 
 
-def as_rgb(colour: str) -> tuple[int, ...]:
+def as_rgb(colour: str) -> Rgb:
     return tuple(bytes.fromhex(colour[1:]))
 
 
 def parse_colour(text: str) -> str | None:
     """A colour as "#rrggbb", from that, "34, 139, 34" or a name such as "navy". Else None."""
-    from matplotlib.colors import CSS4_COLORS
+    from PIL import ImageColor
 
     text = text.strip().lower()
-    text = str(CSS4_COLORS.get(text.replace(" ", ""), text)).lower()
-    if found := re.fullmatch(r"#?([0-9a-f]{6})|#([0-9a-f]{6})[0-9a-f]{2}", text):
-        return "#" + (found[1] or found[2])
-    if re.fullmatch(r"#[0-9a-f]{3}", text):
-        return "#" + "".join(2 * digit for digit in text[1:])
     if re.fullmatch(r"(rgba?)?\(?\d+([,; ]+\d+){2,3}\)?", text):
-        channels = list(map(int, re.findall(r"\d+", text)))[:3]
-        return as_hex(*channels) if max(channels) < 256 else None
-    return None
+        text = "rgb({},{},{})".format(*re.findall(r"\d+", text))
+    elif re.fullmatch("[0-9a-f]{6}", text):
+        text = f"#{text}"
+    try:
+        channels = ImageColor.getrgb(text.replace(" ", ""))[:3]
+    except ValueError:
+        return None
+    return as_hex(*channels) if max(channels) < 256 else None
 
 
 def _usual_colour(name: str) -> str | None:
@@ -57,7 +65,7 @@ def _usual_colour(name: str) -> str | None:
     return next((x for pattern, x in _USUAL.items() if re.search(rf"\b({pattern})", words)), None)
 
 
-def _shade(colour: str, number: int) -> tuple[int, ...]:
+def _shade(colour: str, number: int) -> Rgb:
     hue, lightness, saturation = colorsys.rgb_to_hls(*(x / 255 for x in as_rgb(colour)))
     turn, step = divmod(number, len(_LIGHTER))
     lightness = (lightness + _LIGHTER[step] - 0.1) % 0.85 + 0.1
@@ -65,17 +73,36 @@ def _shade(colour: str, number: int) -> tuple[int, ...]:
     return tuple(round(255 * channel) for channel in shade)
 
 
-def colours_of(ids: Sequence[int], attrs: Mapping[Any, Any]) -> list[tuple[int, ...]]:
+def _far_from(taken: Sequence[Rgb], count: int) -> list[Rgb]:
+    """So many colours of the plain palette, each as unlike those before it as can be."""
+    palette = class_colours(count + _SPARE_COLOURS)
+    points = np.array(palette) * _CHANNEL_WEIGHTS
+
+    def distances_to(colour: Rgb) -> Array:
+        return np.asarray(np.square(points - np.multiply(colour, _CHANNEL_WEIGHTS)).sum(axis=1))
+
+    nearest = reduce(np.minimum, map(distances_to, taken), distances_to(UNCLASSIFIED_COLOUR))
+    chosen = []
+    for _ in range(count):
+        chosen.append(palette[nearest.argmax()])
+        nearest = np.minimum(nearest, distances_to(chosen[-1]))
+    return chosen
+
+
+def colours_of(ids: Sequence[int], attrs: Mapping[Any, Any]) -> list[Rgb]:
     """8-bit RGB for these classes of a map, from its `class_colours` and `class_names`."""
     names, given = (
         {int(number): x for number, x in attrs.get(key, {}).items()}
         for key in ("class_names", "class_colours")
     )
-    colours, uses = class_colours(len(ids)), Counter[str]()
-    for index, number in enumerate(ids):
+    known, uses = dict[int, Rgb](), Counter[str]()
+    for number in ids:
         if number in given:
-            colours[index] = as_rgb(given[number])
+            known[number] = as_rgb(given[number])
         elif usual := _usual_colour(names.get(number, "")):
-            colours[index] = _shade(usual, uses[usual])
+            known[number] = _shade(usual, uses[usual])
             uses[usual] += 1
-    return colours
+    if not known:
+        return class_colours(len(ids))
+    others = iter(_far_from(list(known.values()), len(ids) - len(known)))
+    return [known.get(number) or next(others) for number in ids]

@@ -1,16 +1,14 @@
 """A raster at the pixel size of a model."""
 
-import math
 from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
 import xarray as xr
-from affine import Affine
 
 from qfl_dask.io.pixel_sizes import PixelSize, usual_size
 from qfl_dask.io.rasters.grids import Grid
-from qfl_dask.io.rasters.regridding import regrid
+from qfl_dask.io.rasters.regridding import regridded
 from qfl_dask.io.rasters.values import as_floats
 from qfl_dask.jobs.notices import notify
 
@@ -29,10 +27,10 @@ def pixel_size_of(cube: xr.DataArray, at: Sequence[float] | None = None) -> Pixe
 
 def _has_size(grid: Grid, wanted: PixelSize) -> bool:
     """Whether pixels are of about this size anywhere. Across a continent, their size varies."""
-    places = product(
+    probes = product(
         *(np.linspace(0.5, x - 0.5, _PROBES_A_SIDE) for x in (grid.height, grid.width))
     )
-    sizes = list(filter(None, (PixelSize.at(grid.crs, grid.transform, *at) for at in places)))
+    sizes = list(filter(None, (PixelSize.at(grid.crs, grid.transform, *at) for at in probes)))
     nearest = np.clip(wanted, np.min(sizes, axis=0), np.max(sizes, axis=0)) if sizes else wanted
     return not PixelSize(*nearest).zoom_to(wanted)
 
@@ -62,15 +60,7 @@ def at_pixel_size(
         "may cost accuracy.",
         topic=(cube.data.name, wanted),
     )
-    across, down = map(_step, zoom)
-    height, width = (math.ceil(x - 1e-6) for x in (grid.height / down, grid.width / across))
-    target = Grid(grid.crs, grid.transform @ Affine.scale(across, down), height, width)
-    floats = as_floats(cube)
-    data = regrid(floats.data, grid, target, "average", np.nan, (source, source))
-    of_bands = {name: x.variable for name, x in cube.coords.items() if x.dims == ("band",)}
-    resampled = target.attach(xr.DataArray(data, of_bands, cube.dims, cube.name, floats.attrs))
-    resampled.encoding |= floats.encoding
-    return resampled
+    return regridded(as_floats(cube), grid, grid.scaled(*map(_step, zoom)), source)
 
 
 def at_one_pixel_size(cubes: Sequence[xr.DataArray]) -> list[xr.DataArray]:

@@ -75,7 +75,7 @@ def reading(path: object, *also: type[Exception]) -> Iterator[None]:
         cause = f"{e} is missing" if isinstance(e, KeyError) else str(e).rstrip(".")
         is_of_file = isinstance(e, OSError | ValueError) and not isinstance(e, InputError)
         other = other_cause(str(path), cause) if is_of_file else None
-        raise ReadError(other or f"{path} is damaged: {cause}. Copy or make it again.") from None
+        raise other or ReadError(f"{path} is damaged: {cause}. Copy or make it again.") from None
 
 
 def _first_file(folder: Location, *names: str) -> Location | None:
@@ -143,6 +143,20 @@ def open_group(path: Location, mode: Literal["r", "r+", "a"] = "r", **options: A
     listed = None if is_web(str(path)) else False  # a web server may list nothing
     store = zarr_store(path, read_only=mode == "r")
     return zarr.open_group(store, mode=mode, use_consolidated=listed, **options)
+
+
+def open_node(path: Location) -> Any:
+    """The zarr group or the bare zarr array at a path, whoever wrote it."""
+    import zarr
+
+    with reading(path):
+        return zarr.open(zarr_store(path), mode="r")
+
+
+def dimension_names(array: Any) -> list[str]:
+    """What a zarr array of either format calls its axes. It is empty unless all have a name."""
+    names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
+    return list(map(str, names)) if names and all(names) else []
 
 
 def consolidate(path: Location) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from qfl_dask.errors import InputError, few
-from qfl_dask.io.vector_files import read_attributes, read_sheets
+from qfl_dask.io.vector_files import distinct_texts, read_attributes, read_sheets
 from qfl_dask.locations import Location, PathLike, existing, suffix_of
 
 CLASS_COLUMNS = ("class", "label", "category", "classname", "classid")
@@ -42,19 +42,24 @@ def find_column(columns: Iterable[str], names: Iterable[str]) -> str | None:
     return None
 
 
-def class_column(columns: Sequence[str], field: str | None, source: str) -> str:
+def class_column(
+    columns: Sequence[str] | Mapping[str, pd.Series], field: str | None, source: str
+) -> str:
     """The column that holds the class: `field`, or one with a usual name, or the only one."""
     names = CLASS_COLUMNS if field is None else (field, plain_name(field))
     if found := find_column(columns, names):
         return found
     if field is None and len(columns) == 1:
-        return columns[0]
+        return next(iter(columns))
     if not columns:
         raise InputError(f"{source} has no column that could hold a class.")
-    raise InputError(
+    lines = [
         f"{source} has the columns {few(columns, 30)}{f', and no {field}' if field else ''}. "
         "Name the one that holds the class with `field`."
-    )
+    ]
+    if isinstance(columns, Mapping):
+        lines += [f"  {x}: {few(distinct_texts(columns[x]), 6):.90}" for x in islice(columns, 30)]
+    raise InputError("\n".join(lines))
 
 
 def field_among(columns: Sequence[str], field: str | None) -> str | None:

@@ -6,7 +6,7 @@ from typing import Any
 from qfl_dask.errors import ReadError
 from qfl_dask.locations import PathLike, is_url, locate, why_absent
 
-_HDF4 = b"\x0e\x03\x13\x01"
+HDF4_SIGNATURE = b"\x0e\x03\x13\x01"
 # How the files that GDAL always reads begin. It fails to recognise one only if it is cut short.
 _KNOWN_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"\x89PNG", b"\xff\xd8\xff")
 
@@ -20,6 +20,10 @@ _NOT_THE_FILE = re.compile(
 )
 
 
+class UnknownFormat(ReadError):
+    """A file is in no format that its reader knows. Another kind of reader may know it."""
+
+
 def _start_of(location: Any) -> bytes:
     if is_url(str(location)):
         return bytes(location.fs.cat_file(location.path, 0, 4)[:4])
@@ -27,8 +31,8 @@ def _start_of(location: Any) -> bytes:
         return bytes(file.read(4))
 
 
-def other_cause(path: PathLike, detail: str, expected: str = "in a format") -> str | None:
-    """Why a file cannot be read, given a library's words for it; None if the file is damaged."""
+def other_cause(path: PathLike, detail: str, expected: str = "in a format") -> ReadError | None:
+    """The error for a file that cannot be read, given a library's words; None if it is damaged."""
     location = locate(path)
     try:
         if not location.is_file() and location.is_dir():  # a store
@@ -37,21 +41,23 @@ def other_cause(path: PathLike, detail: str, expected: str = "in a format") -> s
     except FileNotFoundError:
         if (location / "zarr.json").exists() or (location / ".zgroup").exists():  # on the web
             advice = f"{path} is a store that its server does not list. Download it first."
-            return advice if "://" in detail else None
-        return why_absent(location)
+            return ReadError(advice) if "://" in detail else None
+        return ReadError(why_absent(location))
     except OSError as error:
-        return f"{path} cannot be opened: {error.strerror or error}."
-    if start == _HDF4:
-        return (
+        return ReadError(f"{path} cannot be opened: {error.strerror or error}.")
+    if start == HDF4_SIGNATURE:
+        return ReadError(
             f"{path} is HDF4, which qfl does not read. Convert its bands to GeoTIFF with "
             "gdal_translate, in a GDAL that has the HDF4 driver, such as that of QGIS."
         )
     if _NOT_THE_FILE.search(detail):
-        return f"{path} cannot be read: {detail}."
+        return ReadError(f"{path} cannot be read: {detail}.")
     if _NOT_SUPPORTED.search(detail):
-        return f"{path} is stored in a way that qfl does not read ({detail}). Save it as GeoTIFF."
+        return ReadError(
+            f"{path} is stored in a way that qfl does not read ({detail}). Save it as GeoTIFF."
+        )
     if _NOT_RECOGNISED.search(detail) and start and not start.startswith(_KNOWN_STARTS):
-        return (
+        return UnknownFormat(
             f"{path} cannot be read: it is not {expected} that qfl reads. "
             "If another program opens it, save it from there as GeoTIFF."
         )
@@ -63,7 +69,7 @@ def unreadable(path: PathLike, detail: str, expected: str = "a raster") -> ReadE
     detail = detail.strip().rstrip(".")
     if locate(path).is_dir() and not locate(path).is_file():
         return ReadError(f"{path} is a folder, and not {expected}.")
-    if cause := other_cause(path, detail, expected):
-        return ReadError(cause)
+    if error := other_cause(path, detail, expected):
+        return error
     broken = "truncated or damaged" + (", or its transfer failed" if is_url(str(path)) else "")
     return ReadError(f"{path} cannot be read: it is {broken} ({detail}). Copy or make it again.")

@@ -20,6 +20,7 @@ FOLDER = "folder"  # the column that names each feature's KML folder
 PARQUET_SUFFIXES = (".parquet", ".geoparquet", ".pq")
 
 _DESCRIBED = ("features", "geometry_type", "crs", "total_bounds", "fields")
+_FEATURES_SEEN, _VALUES_SHOWN = 100_000, 12
 _SIDECARS = (".dbf", ".shx", ".mid")  # which GDAL would open as their data set a second time
 _URL_MARKS = re.compile("[!;?]")  # pyogrio takes a path with these for a URL
 
@@ -105,12 +106,24 @@ def why_not_vectors(path: str) -> str:
     return "it has no layer of shapes"
 
 
+def distinct_texts(cells: pd.Series) -> list[str]:
+    """A column's distinct values as text, commonest first, and without blanks."""
+    return [text for text in cells.dropna().astype(str).value_counts().index if text]
+
+
+def _described(layer: _Layer) -> dict[str, Any]:
+    import pyogrio
+
+    options = {"read_geometry": False, "max_features": _FEATURES_SEEN}
+    table = pyogrio.read_dataframe(layer.dataset, layer.name, **options)
+    about = {key: np.asarray(layer.about[key]).tolist() for key in _DESCRIBED}
+    return about | {"values": {x: distinct_texts(table[x])[:_VALUES_SHOWN] for x in table}}
+
+
 def describe_vectors(path: str) -> dict[str, Any]:
+    """For each layer of a file: its size, place and fields, and the commonest values of each."""
     with _for_gdal(path) as dataset:
-        return {
-            layer.name: {key: np.asarray(layer.about[key]).tolist() for key in _DESCRIBED}
-            for layer in _layers(dataset)
-        }
+        return {layer.name: _described(layer) for layer in _layers(dataset)}
 
 
 def layer_metadata(path: str) -> dict[str, str]:

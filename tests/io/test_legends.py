@@ -70,7 +70,14 @@ def test_colours_follow_the_labels_and_else_the_names():
     water, pine, oak, given, other = colours_of(list(names), attrs)
     assert [np.argmax(x) for x in (water, pine, oak)] == [2, 1, 1]
     assert (pine != oak, given) == (True, (255, 0, 1))
-    assert other == colours_of(list(names), {})[4]
+    assert other not in (water, pine, oak, given)
+
+
+def test_other_classes_keep_clear_of_the_colours_that_names_take():
+    names = {1: "alfalfa", 2: "oats", 3: "rye", 4: "buildings", 5: "woods", 6: "grass", 7: "water"}
+    colours = np.array(colours_of(list(names), {"class_names": names}))
+    distances = np.linalg.norm(colours[:3, None] - colours, axis=2)
+    assert np.sort(distances, axis=1)[:, 1].min() > 80
 
 
 @pytest.mark.parametrize("text", ["#000080", "000080", "Navy", "0, 0, 128", "rgb(0 0 128)"])

@@ -156,3 +156,21 @@ def test_emits_mask_hides_cloud_and_not_water(tmp_path):
     np.testing.assert_array_equal(
         hidden_by(mask, mask_band="Water flag", mask_values=[1]), ROWS > 30
     )
+
+
+@pytest.mark.parametrize("naming", [{"mask_band": 3}, {"mask": "3"}])
+def test_a_band_of_the_raster_itself_can_be_its_mask(tmp_path, naming):
+    pixels = np.dstack([CUBE[..., :2], 90 * WEDGE]).astype("i2")
+    files = [write_tiff(tmp_path / f"{i}.tif", pixels[..., [i]], **GRID) for i in range(3)]
+    whole, rule = write_tiff(tmp_path / "a.tif", pixels, **GRID), naming | {"mask_values": [90]}
+    expected = np.where(WEDGE, np.nan, PLANES[:2])
+    for source in whole, files:
+        np.testing.assert_array_equal(qfl.open_raster(source, **rule), expected)
+    series = qfl.open_rasters([whole] * 2, dates=["2021-01-01", "2021-02-01"], **rule).only()
+    np.testing.assert_array_equal(series, [expected] * 2)
+
+
+def test_a_mask_that_names_nothing_is_refused(tmp_path):
+    files = [write_tiff(tmp_path / f"B0{i}.tif", CUBE[..., [i]], **GRID) for i in (2, 3)]
+    with pytest.raises(qfl.InputError, match=r"has no band SCL\. Its bands are B02, B03"):
+        qfl.open_raster(files, mask="SCL", mask_values=[9])

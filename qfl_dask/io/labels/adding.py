@@ -1,8 +1,7 @@
-"""Several layers of labels on one raster, as one. Where two classes meet, neither holds."""
+"""Several layers of labels on one raster, as one. Where they disagree, none holds."""
 
-import operator
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,18 +17,20 @@ from qfl_dask.io.labels.layers import (
     NO_SHAPE,
     QUANTITIES,
     REACHED,
-    UNLABELLED,
     USES,
     ZERO,
     ClassList,
-    blocks_to_read,
     common_quantities,
+    is_labelled,
+    no_label,
     shapes_of,
+    tiles_reached,
+    unzipped,
 )
 from qfl_dask.io.labels.numbering import in_one_legend
 from qfl_dask.jobs.blocks import Blocks
 from qfl_dask.jobs.tiling import Tiling
-from qfl_dask.jobs.windows import Windows, block_edges
+from qfl_dask.jobs.windows import Windows
 from qfl_dask.kernels import Array
 
 
@@ -42,57 +43,56 @@ class Piece(NamedTuple):
 
 
 class _Cutter(NamedTuple):
-    classes: Windows
+    """A piece, ready to be cut into the blocks of the sum."""
+
+    labels: Windows
     shapes: Windows | None
     top: int
     left: int
     n_earlier: int  # the shapes of the pieces before this one
 
 
-def _paste(size: tuple[int, int], *parts: Any) -> tuple[Array, Array]:
-    """A block's classes and shapes. Each part is classes, shapes, corner and `n_earlier`."""
-    if not parts:
-        return np.broadcast_to(UNLABELLED, size), np.broadcast_to(np.int32(NO_SHAPE), size)
-    all_classes, all_shapes = np.full(size, UNLABELLED), np.zeros(size, np.int32)
-    for classes, shapes, top, left, n_earlier in parts:
-        window = np.s_[top : top + classes.shape[0], left : left + classes.shape[1]]
-        ours, our_shapes = all_classes[window], all_shapes[window]
-        shapes = np.broadcast_to(NO_SHAPE if shapes is None else shapes, classes.shape)
-        has_class, is_free = classes != UNLABELLED, ours == UNLABELLED
-        is_disputed = (has_class & ~is_free & (ours != classes)) | (our_shapes == DISPUTED)
-        is_disputed |= ~has_class & (shapes == DISPUTED)
-        is_new = has_class & is_free
-        ours[is_new] = classes[is_new]
+class _Patch(NamedTuple):
+    """The part of a piece that lies in one block, from this row and column of the block."""
+
+    labels: Array
+    shapes: Array | None
+    top: int
+    left: int
+    n_earlier: int
+
+
+def _paste(size: tuple[int, int], blank: Any, *patches: _Patch) -> tuple[Array, Array]:
+    """A block's labels and shapes. `blank` is the value of an unlabelled pixel."""
+    if not patches:
+        return np.broadcast_to(blank, size), np.broadcast_to(np.int32(NO_SHAPE), size)
+    all_labels, all_shapes = np.full(size, blank), np.zeros(size, np.int32)
+    for labels, shapes, top, left, n_earlier in patches:
+        window = np.s_[top : top + labels.shape[0], left : left + labels.shape[1]]
+        ours, our_shapes = all_labels[window], all_shapes[window]
+        shapes = np.broadcast_to(NO_SHAPE if shapes is None else shapes, labels.shape)
+        has_label, is_free = is_labelled(labels), ~is_labelled(ours)
+        is_disputed = (has_label & ~is_free & (ours != labels)) | (our_shapes == DISPUTED)
+        is_disputed |= ~has_label & (shapes == DISPUTED)
+        is_new = has_label & is_free
+        ours[is_new] = labels[is_new]
         our_shapes[is_new] = np.where(shapes > NO_SHAPE, shapes + n_earlier, NO_SHAPE)[is_new]
-        our_shapes[is_free & ~has_class & (shapes == ZERO)] = ZERO
-        ours[is_disputed], our_shapes[is_disputed] = UNLABELLED, DISPUTED
-    return all_classes, all_shapes
+        our_shapes[is_free & ~has_label & (shapes == ZERO)] = ZERO
+        ours[is_disputed], our_shapes[is_disputed] = blank, DISPUTED
+    return all_labels, all_shapes
 
 
-def _as_tuple(*items: Any) -> tuple[Any, ...]:
-    return items
-
-
-def _paste_task(cutters: dict[Any, list[_Cutter]], tiling: Tiling, row: int, column: int) -> Task:
+def _paste_task(
+    cutters: dict[Any, list[_Cutter]], tiling: Tiling, blank: Any, row: int, column: int
+) -> Task:
     (top, bottom), (left, right) = tiling.at(row, column)[1:]
-    parts = []
+    patches = []
     for piece in cutters.get((row, column), ()):
         spans = (top - piece.top, bottom - piece.top), (left - piece.left, right - piece.left)
-        arrays = piece.classes.task(*spans), piece.shapes and piece.shapes.task(*spans)
+        arrays = piece.labels.task(*spans), piece.shapes and piece.shapes.task(*spans)
         corner = max(piece.top - top, 0), max(piece.left - left, 0)
-        parts.append(Task(None, _as_tuple, *arrays, *corner, piece.n_earlier))
-    return Task(None, _paste, (bottom - top, right - left), *parts)
-
-
-def _blocks_under(piece: Piece) -> Iterator[tuple[int, int]]:
-    """The blocks of the sum in which a piece may have labels."""
-    edges = list(map(block_edges, piece.layer.data.chunks))
-    for index in blocks_to_read(piece.layer):
-        rows, columns = (
-            range((start + x[i]) // BLOCK_SIZE, (start + x[i + 1] - 1) // BLOCK_SIZE + 1)
-            for start, x, i in zip((piece.top, piece.left), edges, index, strict=True)
-        )
-        yield from ((row, column) for row in rows for column in columns)
+        patches.append(Task(None, _Patch, *arrays, *corner, piece.n_earlier))
+    return Task(None, _paste, (bottom - top, right - left), blank, *patches)
 
 
 def _joined_attrs(layers: Sequence[xr.DataArray]) -> dict[str, Any]:
@@ -126,28 +126,20 @@ def added(pieces: Sequence[Piece], height: int, width: int) -> xr.DataArray:
         shapes = shapes_of(layer)
         needs += [layer.data] if shapes is None else [layer.data, shapes]
         windows = Windows(layer.data), None if shapes is None else Windows(shapes)
-        for index in set(_blocks_under(Piece(layer, top, left))):
+        for index in tiles_reached(layer, BLOCK_SIZE, top, left):
             cutters[index].append(_Cutter(*windows, top, left, n_earlier))
         n_earlier += layer.attrs.get("n_shapes", 0)
     tiling = Tiling(height, width, BLOCK_SIZE)
     token = tokenize([x.name for x in needs], [x[1:] for x in pieces], height, width)
-    both = Blocks(f"added-{token}", tiling.shape, partial(_paste_task, cutters, tiling), needs)
-
-    def part(which: int, dtype: Any) -> Any:
-        task = partial(_item_task, both, which)
-        return Blocks(f"added-{which}-{token}", tiling.shape, task, [both]).as_array(
-            tiling.chunks, dtype
-        )
-
-    coords = {"shape": (("y", "x"), part(1, np.int32))}
-    result = xr.DataArray(part(0, np.int64), coords, ("y", "x"), attrs=_joined_attrs(layers))
+    dtype = layers[0].dtype
+    task = partial(_paste_task, cutters, tiling, no_label(dtype))
+    both = Blocks(f"added-{token}", tiling.shape, task, needs)
+    labels, shapes = unzipped(both, [dtype, np.int32], tiling.chunks)
+    coords = {"shape": (("y", "x"), shapes)}
+    result = xr.DataArray(labels, coords, ("y", "x"), attrs=_joined_attrs(layers))
     result.encoding = {
         "source": few((layer.encoding["source"] for layer in layers), 3),
         USES: {k: x for layer in layers for k, x in layer.encoding.get(USES, {}).items()},
         REACHED: {result.data.name: sorted(cutters)},
     }
     return result
-
-
-def _item_task(both: Blocks, which: int, row: int, column: int) -> Task:
-    return Task(None, operator.getitem, both.ref(row, column), which)

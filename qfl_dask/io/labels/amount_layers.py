@@ -1,4 +1,4 @@
-"""Layers of labels that are amounts.
+"""The amounts of every quantity in some labels, as one layer.
 
 Such a layer has one class, 0, wherever all its amounts are known, so that it is sampled as any
 other. The amounts are its coordinates `amount0` and so on, named in `attrs["quantities"]`.
@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from qfl_dask.errors import InputError
-from qfl_dask.io.labels.amount_values import HoldsClasses, WantedAmount, decoded, require_few
+from qfl_dask.io.labels.amount_fields import HoldsClasses, WantedAmount, require_few
 from qfl_dask.io.labels.fractions import classes_in, finer_stand_in, fractions_of
 from qfl_dask.io.labels.layers import (
     NOT_CLASSES_HINT,
@@ -24,7 +24,6 @@ from qfl_dask.io.labels.layers import (
     ClassList,
     blocks_to_read,
     common_quantities,
-    pixelwise,
     shapes_of,
 )
 from qfl_dask.io.labels.numbering import in_one_legend
@@ -94,7 +93,8 @@ def paired_amounts(
 ) -> Pairs:
     """The cubes that labels reach, each with its layer of amounts.
 
-    `pair` takes cubes and the options of labels, and pairs them with layers of classes.
+    `pair` takes cubes and the options of labels, and pairs each cube with one layer: of classes,
+    or of the one quantity that the option `amount` asks for.
     """
     try:
         each = [pair(cubes, amount=WantedAmount(0, fractions), **options)]
@@ -105,8 +105,7 @@ def paired_amounts(
     names, pairs = common_quantities([layer for _, layer in each[0]]), []
     each += [pair(cubes, amount=WantedAmount(i, False), **options) for i in range(1, len(names))]
     for number, (cube, first) in enumerate(each[0]):
-        meta = np.empty((0, 0), np.float64)
-        planes = [x[number][1].data.map_blocks(pixelwise, decoded, meta=meta) for x in each]
+        planes = [pairs_of_one[number][1].data for pairs_of_one in each]
         layer = _layer(cube, first, planes, shapes_of(first), blocks_to_read(first))
         pairs.append((cube, layer.assign_attrs({QUANTITIES: names})))
     return pairs

@@ -1,10 +1,10 @@
-"""Labelled shapes onto a raster's grid.
+"""Rasterising labelled shapes whose coordinates are pixels.
 
 A pixel belongs to a polygon that holds its centre. A polygon that holds none counts as a point.
 """
 
-from functools import cached_property, partial
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
@@ -14,25 +14,17 @@ from dask.base import tokenize
 from dask.task_spec import Task
 from rasterio.features import rasterize
 
-from qfl_dask.errors import Elsewhere, InputError
 from qfl_dask.io.gdal import environment
-from qfl_dask.io.labels.amount_values import averaged_by_pixel
 from qfl_dask.io.labels.layers import (
     DISPUTED,
     NO_SHAPE,
-    OFF_THE_RASTER,
-    QUANTITIES,
     REACHED,
     UNLABELLED,
-    USES,
-    Use,
+    no_label,
     pixelwise,
 )
-from qfl_dask.io.labels.periods import OUT_OF_PERIOD
-from qfl_dask.io.labels.placing import holds_a_centre, in_crs, pixel_centres, shapes_near
-from qfl_dask.io.labels.shapes import Shapes
+from qfl_dask.io.labels.placing import holds_a_centre, pixel_centres
 from qfl_dask.io.rasters.grids import Grid
-from qfl_dask.io.rasters.series import series_of
 from qfl_dask.jobs.blocks import Blocks
 from qfl_dask.jobs.tiling import TILE_SIZE, Tile, Tiling
 from qfl_dask.jobs.windows import block_edges
@@ -76,32 +68,47 @@ def _blocks_reached(tree: shapely.STRtree, chunks: Any) -> list[tuple[int, int]]
     return [divmod(at, len(x) - 1) for at in np.unique(tree.query(boxes.ravel())[0]).tolist()]
 
 
-def _look_up(numbers: Array, keys: Array, classes: Array) -> Array:
-    """Each pixel's class, from its shape's number. `keys` are the numbers, ascending."""
-    found = np.full(numbers.shape, UNLABELLED)
+def _look_up(numbers: Array, keys: Array, labels: Array) -> Array:
+    """Each pixel's label, from its shape's number. `keys` are the numbers, ascending."""
+    found = np.full(numbers.shape, no_label(labels.dtype))
     has_shape = numbers > NO_SHAPE
-    found[has_shape] = classes[np.searchsorted(keys, numbers[has_shape])]
+    found[has_shape] = labels[np.searchsorted(keys, numbers[has_shape])]
     return found
 
 
-def _burnt(pixels: Array, numbers: Array, classes: Array, height: int, width: int) -> xr.DataArray:
+def burnt(pixels: Array, numbers: Array, labels: Array, height: int, width: int) -> xr.DataArray:
+    """The lazy layer of some shapes in pixels, each with a number from 1 and a label."""
     tiling, tree = Tiling(height, width, BLOCK_SIZE), shapely.STRtree(pixels)
-    name = f"burn-{tokenize(shapely.to_wkb(pixels).tolist(), numbers, classes, height, width)}"
+    token = tokenize(b"".join(shapely.to_wkb(pixels)), numbers, labels, height, width)
+    classes = np.unique(labels, return_inverse=True)[1]  # equal amounts agree, as a class does
     task = partial(_burn_task, tree, numbers, classes, tiling)
-    shapes = Blocks(name, tiling.shape, task).as_array(tiling.chunks, np.int32)
+    shapes = Blocks(f"burn-{token}", tiling.shape, task).as_array(tiling.chunks, np.int32)
     keys, firsts = np.unique(numbers, return_index=True)
-    look_up = partial(_look_up, keys=keys, classes=classes[firsts])
-    ids = shapes.map_blocks(pixelwise, look_up, meta=np.empty((0, 0), np.int64))
-    layer = xr.DataArray(ids, {"shape": (("y", "x"), shapes)}, ("y", "x"))
-    layer.encoding[REACHED] = {ids.name: _blocks_reached(tree, ids.chunks)}
+    look_up = partial(_look_up, keys=keys, labels=labels[firsts])
+    meta = np.empty((0, 0), labels.dtype)
+    plane = shapes.map_blocks(pixelwise, look_up, name=f"burnt-labels-{token}", meta=meta)
+    layer = xr.DataArray(plane, {"shape": (("y", "x"), shapes)}, ("y", "x"))
+    layer.encoding[REACHED] = {plane.name: _blocks_reached(tree, plane.chunks)}
     return layer
 
 
-def _as_burnt(pixels: Array, classes: Array, grid: Grid) -> tuple[Array, Array, Array]:
-    """Shapes in pixels, with points and small polygons moved to the centre of their pixel.
+def means_by_pixel(pixels: Array, amounts: Array) -> Array:
+    """The amounts of some shapes, where points at one place all take their mean."""
+    is_point, amounts = shapely.get_dimensions(pixels) == 0, amounts.copy()
+    spots = np.unique(shapely.get_coordinates(pixels[is_point]), axis=0, return_inverse=True)[1]
+    means = np.bincount(spots, amounts[is_point]) / np.bincount(spots)
+    amounts[is_point] = means[spots]
+    return amounts
 
-    Also returns which are on the raster, and which small ones yield to another class's polygon.
-    """
+
+class Snapped(NamedTuple):
+    pixels: Array  # the shapes
+    is_used: Array
+    is_crowded: Array  # small polygons in a pixel whose centre a polygon of another label holds
+
+
+def snapped(pixels: Array, labels: Array, grid: Grid) -> Snapped:
+    """Shapes in pixels, with points and small polygons moved to the centre of their pixel."""
     dimensions, pixels = shapely.get_dimensions(pixels), pixels.copy()
     is_small = dimensions == 2
     is_small[is_small] = ~holds_a_centre(pixels[is_small])
@@ -115,102 +122,5 @@ def _as_burnt(pixels: Array, classes: Array, grid: Grid) -> tuple[Array, Array, 
     small, large = np.flatnonzero(is_small & is_on), np.flatnonzero(is_large)
     holders, held = shapely.STRtree(pixels[small]).query(pixels[large], "contains")
     is_crowded = np.zeros(len(pixels), bool)
-    is_crowded[small[held[classes[large[holders]] != classes[small[held]]]]] = True
-    return pixels, is_on & ~is_crowded, is_crowded
-
-
-class ShapeLabels:
-    """Shapes, indexed so that each raster costs only as much as the shapes that are on it."""
-
-    def __init__(self, shapes: Shapes) -> None:
-        self.shapes, self.name = shapes, shapes.source
-        self.is_blank = not len(shapes.geometries)
-        self.trees: dict[tuple[str, bool], shapely.STRtree] = {}
-        self.attrs = shapes.listed.attrs | {
-            "classes": np.unique(shapes.classes).tolist(),
-            "has_polygons": bool(shapely.get_dimensions(shapes.geometries).any()),  # or lines
-            "n_shapes": len(shapes.geometries),
-        }
-        if shapes.quantities:
-            self.attrs[QUANTITIES] = shapes.quantities
-
-    @cached_property
-    def bounds(self) -> Array:
-        return np.asarray(shapely.total_bounds(self.shapes.geometries))
-
-    def _near(self, grid: Grid, is_swapped: bool = False) -> tuple[Array, Array]:
-        if (key := (str(grid.crs), is_swapped)) not in self.trees:
-            geometries = self.shapes.geometries
-            geometries = shapely.transform(geometries, np.fliplr) if is_swapped else geometries
-            crs = self.shapes.crs if grid.crs else None
-            self.trees[key] = shapely.STRtree(in_crs(geometries, crs, grid.crs))
-        return shapes_near(self.trees[key], grid)
-
-    def _mismatch(self, cube: xr.DataArray) -> str:
-        left, bottom, right, top = self.bounds
-        theirs = Grid.of(cube) or "{}×{} pixels with no georeference".format(*cube.shape[1:])
-        return (
-            f"{self.name} covers ({left:.8g}, {top:.8g}) to ({right:.8g}, {bottom:.8g}) in "
-            f"{self.shapes.crs or 'no CRS'}, but {cube.encoding['source']} covers {theirs}."
-        )
-
-    def _elsewhere(self, cube: xr.DataArray, grid: Grid) -> Elsewhere:
-        if self.shapes.units == "pixels":
-            return Elsewhere(self._mismatch(cube))
-        if len(self._near(grid, is_swapped=True)[0]):
-            axes = (
-                "x and y" if not grid.crs or self.bounds.max() > 360 else "longitude and latitude"
-            )
-            return Elsewhere(
-                f"{self.name} has {axes} swapped, it seems: only the other way round are its "
-                f"labels on {cube.encoding['source']}. Swap the two columns, or the coordinates."
-            )
-        hint = "If their CRS is another, name it with `crs` of `open_labels`."
-        return Elsewhere(f"{self._mismatch(cube)} {hint}")
-
-    def _grid_for(self, cube: xr.DataArray) -> Grid:
-        """The grid that takes the shapes' coordinates to the cube's pixels."""
-        grid, shapes = Grid.of(cube), self.shapes
-        has_crs = bool(grid and grid.crs)
-        if shapes.crs and not has_crs and not self.is_blank:
-            raise InputError(f"{self._mismatch(cube)} Give the raster its CRS.")
-        if has_crs and not shapes.crs and shapes.units == "crs" and not self.is_blank:
-            hint = "Name the labels' CRS with `crs` of `open_labels`."
-            raise InputError(f"{self._mismatch(cube)} {hint}")
-        if grid is None or shapes.units == "pixels":
-            return Grid(None, Affine.identity(), *cube.shape[1:])
-        return grid
-
-    def on(self, cube: xr.DataArray) -> xr.DataArray:
-        """The layer of these labels on a cube's grid. It is `Elsewhere` if none is on it."""
-        shapes, grid = self.shapes, self._grid_for(cube)
-        near, pixels = self._near(grid)
-        attrs, elsewhere = self.attrs, OFF_THE_RASTER
-        if shapes.periods and (series := series_of(cube)):
-            if not (holds := shapes.periods.hold_for(series.dates)).any():
-                raise Elsewhere(
-                    f"No label in {self.name} holds for the dates of {series.source}, from "
-                    f"{series.dates[0]} to {series.dates[-1]}. Check their periods."
-                )
-            near, pixels, elsewhere = near[holds[near]], pixels[holds[near]], OUT_OF_PERIOD
-            if "classes" in attrs:
-                attrs = attrs | {"classes": np.unique(shapes.classes[holds]).tolist()}
-        pixels, is_used, is_crowded = _as_burnt(pixels, shapes.classes[near], grid)
-        if not is_used.any() and not self.is_blank:
-            raise self._elsewhere(cube, grid)
-        used, pixels = near[is_used], pixels[is_used]
-        classes = shapes.classes[used]
-        if shapes.quantities:
-            classes = averaged_by_pixel(pixels, classes)
-        layer = _burnt(pixels, used + 1, classes, grid.height, grid.width)
-        n_usable = int(shapes.features[-1]) + 1 if len(shapes.features) else 0
-        features = shapes.features[used], shapes.features[near[is_crowded]]
-        use = Use("feature(s)", shapes.unusable, n_usable, *features, elsewhere)
-        layer.attrs = attrs | {"features_left_out": Use.left_out([use])}
-        if not self.attrs["has_polygons"]:  # then each point is listed, as two may share a pixel
-            x, y = np.floor(shapely.get_coordinates(pixels)).astype(np.int64).T
-            layer.attrs["points"] = np.column_stack([y, x, shapes.classes[used]])
-            if shapes.samples is not None:
-                layer.attrs["point_samples"] = shapes.samples[used]
-        layer.encoding |= {"source": self.name, USES: {self.name: use}}
-        return layer
+    is_crowded[small[held[labels[large[holders]] != labels[small[held]]]]] = True
+    return Snapped(pixels, is_on & ~is_crowded, is_crowded)

@@ -108,7 +108,7 @@ def _class_column(columns: Columns, field: str | None, source: str, default: str
         for title in titles if len(titles) == 2 else ():  # a code beside its name
             if _companions(columns, title, _plain(columns[title])):
                 return title
-    return class_column(list(columns), field, source)
+    return class_column(columns, field, source)
 
 
 def _require_legend_in(chosen: set[str], columns: Columns, keys: set[str], source: str) -> None:

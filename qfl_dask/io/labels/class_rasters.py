@@ -12,10 +12,9 @@ from dask.task_spec import List, Task, TaskRef
 from qfl_dask.errors import InputError, few
 from qfl_dask.io.classes import UNCLASSIFIED, spelling_key
 from qfl_dask.io.labels.colour_masks import colour_classes
+from qfl_dask.io.labels.label_rasters import LabelRaster
 from qfl_dask.io.labels.layers import AMOUNTS_HINT, NO_SHAPE, UNLABELLED, ZERO, ClassList, pixelwise
-from qfl_dask.io.rasters.grids import Grid
-from qfl_dask.io.rasters.regridding import regrid
-from qfl_dask.io.rasters.reshaping import only_band, with_band_axis, without_pixels
+from qfl_dask.io.rasters.reshaping import only_band
 from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.jobs.blocks import Blocks, Stage, blocks_of
 from qfl_dask.jobs.runner import compute_blocks
@@ -101,34 +100,32 @@ def _number_of(unlabelled: int | str | None, names: dict[int, str], source: str)
     return numbers[spelling_key(unlabelled)]
 
 
-class RasterLabels:
-    """A raster of classes or of colours, which can be brought to any grid.
+class ClassRaster(LabelRaster):
+    """A raster of classes or of colours. On another grid, each pixel takes the nearest label.
 
     Zero is a class if the legend names it, or if something else marks the unlabelled pixels.
     """
 
-    is_blank = False
+    pooling = "nearest"
 
     def __init__(self, planes: xr.DataArray, unlabelled: int | str | None, is_file: bool) -> None:
-        self.name, self.is_file = planes.encoding["source"], is_file
         if len(planes) in (3, 4):
             planes = colour_classes(planes, unlabelled)
             unlabelled = None if ClassList.of(planes).by_name else unlabelled
         if len(planes) != 1:
             raise InputError(
-                f"{self.name} has {len(planes)} bands, but labels are one band of classes, or "
-                f"three of colours. {AMOUNTS_HINT}"
+                f"{planes.encoding['source']} has {len(planes)} bands, but labels are one band of "
+                f"classes, or three of colours. {AMOUNTS_HINT}"
             )
-        self.layout = without_pixels(planes).isel(band=0, drop=True)
-        self.plane, self.declared = only_band(planes.data), nodata_of(planes)
-        self.grid, self.listed = Grid.of(self.layout), ClassList.of(planes)
+        super().__init__(planes, is_file)
+        self.band, self.declared, self.listed = planes.data, nodata_of(planes), ClassList.of(planes)
         names = self.listed.names
         unlabelled = _number_of(unlabelled, names, self.name)
         self.was_opened = self.declared == UNLABELLED and unlabelled is None
         self.markers = [marker for marker in (self.declared, unlabelled) if marker is not None]
         is_zero_named = names.get(0, "").casefold() not in _NO_CLASS_NAMES
         is_settled = unlabelled is not None or self.declared in (0, UNLABELLED) or is_zero_named
-        self.zero_is_class = is_settled or _any_marked(self.plane, self.markers)
+        self.zero_is_class = is_settled or _any_marked(only_band(self.band), self.markers)
 
     def marks_any(self) -> bool:
         """Whether something other than 0 marks pixels as unlabelled. This may read the raster."""
@@ -136,64 +133,23 @@ class RasterLabels:
             return self.zero_is_class
         return bool(np.any(compute_blocks(blocks_of(self.zero_is_class), "Reading labels")))
 
-    def _ids(self) -> da.Array:
+    def _labels(self) -> da.Array:
         if self.was_opened:
-            return self.plane
+            return self.band
         doubts = [k for k, name in self.listed.names.items() if name.casefold() == UNCLASSIFIED]
         arguments = self.zero_is_class, self.markers + doubts, self.declared, self.name
-        ids: da.Array = self.plane.map_blocks(_class_ids, *arguments, meta=np.empty((0, 0), "i8"))
+        ids: da.Array = self.band.map_blocks(_class_ids, *arguments, meta=np.empty((0, 0, 0), "i8"))
         return ids
 
-    def _layer(self, ids: da.Array, is_regridded: bool) -> xr.DataArray:
+    def _layer(self, labels: da.Array, is_regridded: bool) -> xr.DataArray:
         if self.was_opened and not is_regridded:
-            return self.layout.copy(deep=False, data=ids)
-        coords: dict[Any, Any] = {} if is_regridded else dict(self.layout.coords.variables)
-        if self.zero_is_class is not True:
-            coords["shape"] = (
-                ("y", "x"),
-                ids.map_blocks(pixelwise, _zeros, meta=ids._meta.astype("i4")),
-            )
-            ids = ids.map_blocks(pixelwise, _without_zeros, meta=ids._meta)
-        attrs: dict[str, Any] = {"class_names": {}} | self.listed.attrs
-        if "crs" in self.layout.attrs and not is_regridded:
-            attrs["crs"] = self.layout.attrs["crs"]
-        layer = xr.DataArray(ids, coords, ("y", "x"), attrs=attrs)
-        layer.encoding["source"] = self.name
+            return self.layout.copy(deep=False, data=labels)
+        if self.zero_is_class is True:
+            layer = self._plain_layer(labels, is_regridded)
+        else:
+            classes = labels.map_blocks(pixelwise, _without_zeros, meta=labels._meta)
+            causes = labels.map_blocks(pixelwise, _zeros, meta=np.empty((0, 0), np.int32))
+            layer = self._plain_layer(classes, is_regridded)
+            layer.coords["shape"] = ("y", "x"), causes
+        layer.attrs |= {"class_names": {}} | self.listed.attrs
         return layer
-
-    def require_crs(self, target: Grid, theirs: str) -> None:
-        assert self.grid is not None
-        if not self.grid.crs or not target.crs:
-            raise InputError(
-                f"{self.name} covers {self.grid}, but {theirs} covers {target}. Give both a CRS, "
-                "or put the labels on its grid."
-            )
-
-    def on_grid(self, target: Grid, theirs: str) -> xr.DataArray:
-        """The layer on another grid, which `theirs` has. Each pixel takes the nearest label."""
-        assert self.grid is not None
-        self.require_crs(target, theirs)
-        planes = with_band_axis(xr.DataArray(self._ids(), dims=("y", "x"))).data
-        ids = regrid(planes, self.grid, target, "nearest", UNLABELLED, (self.name, theirs))
-        return self._layer(only_band(ids), is_regridded=True)
-
-    def on(self, cube: xr.DataArray | None) -> xr.DataArray:
-        """The layer on a cube's grid, or on its own."""
-        if cube is None:
-            return self._layer(self._ids(), is_regridded=False)
-        target, theirs = Grid.of(cube), cube.encoding["source"]
-        if self.grid and target and not target.matches(self.grid):
-            return self.on_grid(target, theirs)
-        if self.is_file and not self.grid and target and target.crs and target.transform.e > 0:
-            raise InputError(
-                f"{theirs} is stored from south to north, and {self.name} has no "
-                "georeference to say which way up it is. Give it one."
-            )
-        if self.plane.shape != cube.shape[1:]:
-            raise InputError(
-                "{} has {}×{} pixels, but {} has {}×{} in {} bands. Put the labels on its grid, or "
-                "set `band_axis` if its axes are mistaken.".format(
-                    self.name, *self.plane.shape, theirs, *cube.shape[1:], len(cube)
-                )
-            )
-        return self.on(None)

@@ -1,7 +1,6 @@
-"""The share of each class in each pixel, from classes that are drawn finer than the pixels."""
+"""The fraction of each class in each pixel, from classes that are drawn finer than the pixels."""
 
-import operator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -11,7 +10,7 @@ from affine import Affine
 from dask.base import tokenize
 from dask.task_spec import Task, TaskRef
 
-from qfl_dask.io.labels.amount_values import HoldsClasses
+from qfl_dask.io.labels.amount_fields import HoldsClasses
 from qfl_dask.io.labels.layers import (
     NO_SHAPE,
     PARTLY,
@@ -19,12 +18,14 @@ from qfl_dask.io.labels.layers import (
     ZERO,
     blocks_to_read,
     shapes_of,
+    tiles_reached,
+    unzipped,
 )
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.jobs.blocks import Blocks
 from qfl_dask.jobs.runner import compute_tasks
 from qfl_dask.jobs.tiling import Tiling
-from qfl_dask.jobs.windows import Windows, block_edges
+from qfl_dask.jobs.windows import Windows
 from qfl_dask.kernels import Array
 
 _ZOOM, _MOST_ZOOM = 16, 64  # the cells along a pixel's side in which classes are counted
@@ -46,9 +47,7 @@ def _zoom(cube: xr.DataArray, found: HoldsClasses) -> int:
 def finer_stand_in(cube: xr.DataArray, found: HoldsClasses) -> xr.DataArray:
     """A blank raster of the cube's ground, with the cells in which classes are counted."""
     zoom, grid = _zoom(cube, found), Grid.of(cube) or Grid(None, Affine.identity(), *cube.shape[1:])
-    fine = Grid(
-        grid.crs, grid.transform @ Affine.scale(1 / zoom), *(zoom * x for x in cube.shape[1:])
-    )
+    fine = grid.scaled(1 / zoom, 1 / zoom)
     blank = xr.DataArray(np.broadcast_to(0, (1, fine.height, fine.width)), dims=cube.dims)
     blank = fine.attach(blank.chunk(-1)) if Grid.of(cube) or not found.shape else blank
     blank.encoding["source"] = cube.encoding["source"]
@@ -67,8 +66,10 @@ def _distinct(block: Array) -> list[int]:
     return list(pd.unique(block.ravel() if any(block.strides) else block[:1, 0]).tolist())
 
 
-def _pooled(numbers: Array, zoom: int, classes: Array, shapes: Array | None) -> tuple[Array, Array]:
-    """A block's fractions (class, y, x), and why the pixels that have none lack them."""
+def _pooled(
+    numbers: Array, zoom: int, classes: Array, shapes: Array | None = None
+) -> tuple[Array, ...]:
+    """A block's plane of fractions for each class, and then why any pixels lack them."""
 
     def counted(is_counted: Array) -> Array:
         rows = is_counted.reshape(-1, zoom, is_counted.shape[1]).sum(axis=1, dtype=np.uint16)
@@ -80,11 +81,11 @@ def _pooled(numbers: Array, zoom: int, classes: Array, shapes: Array | None) -> 
     causes = np.where(~is_known & (totals > 0), PARTLY, NO_SHAPE).astype(np.int32)
     if shapes is not None:
         causes[~is_known & (counted(shapes == ZERO) > 0)] = ZERO
-    return np.where(is_known, counts / totals.clip(1), np.nan), causes
+    return *np.where(is_known, counts / totals.clip(1), np.nan), causes
 
 
-def _blank(shape: tuple[int, int, int]) -> tuple[Array, Array]:
-    return np.broadcast_to(np.nan, shape), np.broadcast_to(np.int32(NO_SHAPE), shape[1:])
+def _blank(n_classes: int, *size: int) -> tuple[Array, ...]:
+    return *[np.broadcast_to(np.nan, size)] * n_classes, np.broadcast_to(np.int32(NO_SHAPE), size)
 
 
 class Fractions(NamedTuple):
@@ -93,37 +94,22 @@ class Fractions(NamedTuple):
     reached: list[tuple[int, int]]  # the blocks that may hold any
 
 
-def _plane_of(block: tuple[Array, Array], index: int) -> Array:
-    return np.asarray(block[0][index])
-
-
 def fractions_of(layer: xr.DataArray, numbers: list[int], height: int, width: int) -> Fractions:
-    """The lazy share of each of these classes, on a grid whose pixels the layer's cells nest in."""
+    """The lazy fraction of each of these classes, on a grid whose pixels nest the layer's cells."""
     zoom, shapes = len(layer) // height, shapes_of(layer)
     tiling = Tiling(height, width, max(_FINE_SIDE // zoom, 1))
-    edges, side, reached = list(map(block_edges, layer.data.chunks)), zoom * tiling.size, set()
-    for index in blocks_to_read(layer):
-        spans = zip(edges, index, strict=True)
-        rows, columns = (range(x[i] // side, (x[i + 1] - 1) // side + 1) for x, i in spans)
-        reached |= {(row, column) for row in rows for column in columns}
-    windows = Windows(layer.data), None if shapes is None else Windows(shapes)
+    reached = tiles_reached(layer, zoom * tiling.size)
+    arrays = [layer.data] if shapes is None else [layer.data, shapes]
+    windows = list(map(Windows, arrays))
 
     def task(row: int, column: int) -> Task:
         spans = tiling.at(row, column)[1:]
         if (row, column) not in reached:
-            return Task(None, _blank, (len(numbers), *(stop - start for start, stop in spans)))
+            return Task(None, _blank, len(numbers), *(stop - start for start, stop in spans))
         fine = [(zoom * start, zoom * stop) for start, stop in spans]
-        return Task(None, _pooled, np.array(numbers), zoom, *(x and x.task(*fine) for x in windows))
+        return Task(None, _pooled, np.array(numbers), zoom, *(x.task(*fine) for x in windows))
 
     name = f"fractions-{tokenize(layer.data.name, numbers, zoom)}"
-    both = Blocks(name, tiling.shape, task, [layer.data, *([] if shapes is None else [shapes])])
-
-    def part(title: object, pick: Any, index: int, dtype: type) -> da.Array:
-        def picking(*at: int) -> Task:
-            return Task(None, pick, both.ref(*at), index)
-
-        blocks = Blocks(f"{title}-{name}", tiling.shape, picking, [both])
-        return blocks.as_array(tiling.chunks, dtype)
-
-    planes = [part(index, _plane_of, index, np.float64) for index in range(len(numbers))]
-    return Fractions(planes, part("causes", operator.getitem, 1, np.int32), sorted(reached))
+    dtypes = [np.float64] * len(numbers) + [np.int32]
+    *planes, causes = unzipped(Blocks(name, tiling.shape, task, arrays), dtypes, tiling.chunks)
+    return Fractions(planes, causes, sorted(reached))

@@ -1,19 +1,26 @@
 """What a layer of labels holds beside its classes, and the count of the labels that it lacks.
 
-A layer is lazy int64 (y, x). Its coordinate `shape`, if it has one, numbers the polygon or point at
-each pixel from 1, or says why the pixel has no class.
+A layer is lazy (y, x): int64 classes with `UNLABELLED`, or float64 amounts with NaN. Its coordinate
+`shape`, if it has one, numbers the polygon or point at each pixel from 1, or says why the pixel has
+no label.
 """
 
+import itertools
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import dask.array as da
 import numpy as np
 import xarray as xr
+from dask.task_spec import Task
 
 from qfl_dask.errors import InputError, few
+from qfl_dask.jobs.blocks import Blocks
+from qfl_dask.jobs.windows import block_edges
 from qfl_dask.kernels import Array
 
 UNLABELLED = np.iinfo(np.int64).min
@@ -33,6 +40,16 @@ QUANTITIES, OF_CLASSES = "quantities", "fractions_of_classes"  # attributes of a
 
 NOT_CLASSES_HINT = "If its numbers are amounts, give `fractions=False`."
 AMOUNTS_HINT = "To map amounts, give `quantity=True` (in Python, use PixelRegressor)."
+
+
+def no_label(dtype: np.dtype) -> Any:
+    """The value of an unlabelled pixel, among classes or amounts of this dtype."""
+    return np.float64(np.nan) if dtype.kind == "f" else np.int64(UNLABELLED)
+
+
+def is_labelled(labels: Array) -> Array:
+    """Where classes or amounts are known."""
+    return np.asarray(np.isfinite(labels) if labels.dtype.kind == "f" else labels != UNLABELLED)
 
 
 @dataclass(frozen=True)
@@ -116,6 +133,35 @@ def blocks_to_read(layer: xr.DataArray) -> list[tuple[int, ...]]:
     """The blocks that may hold a label: all, unless the array is still just as it was opened."""
     reached = layer.encoding.get(REACHED, {}).get(layer.data.name)
     return list(np.ndindex(layer.data.numblocks) if reached is None else reached)
+
+
+def tiles_reached(
+    layer: xr.DataArray, side: int, top: int = 0, left: int = 0
+) -> set[tuple[int, int]]:
+    """The row and column of each square tile that may hold a label, if the layer starts there."""
+    edges = list(map(block_edges, layer.data.chunks))
+    reached: set[tuple[int, int]] = set()
+    for index in blocks_to_read(layer):
+        rows, columns = (
+            range((start + along[i]) // side, (start + along[i + 1] - 1) // side + 1)
+            for start, along, i in zip((top, left), edges, index, strict=True)
+        )
+        reached.update(itertools.product(rows, columns))
+    return reached
+
+
+def _item_task(tuples: Blocks, position: int, *index: int) -> Task:
+    return Task(None, operator.getitem, tuples.ref(*index), position)
+
+
+def unzipped(tuples: Blocks, dtypes: Sequence[Any], chunks: Any) -> list[da.Array]:
+    """From blocks that are each a tuple of planes, a lazy array for each place in the tuple."""
+    arrays = []
+    for position, dtype in enumerate(dtypes):
+        task = partial(_item_task, tuples, position)
+        blocks = Blocks(f"part{position}-{tuples.name}", tuples.shape, task, [tuples])
+        arrays.append(blocks.as_array(chunks, dtype))
+    return arrays
 
 
 def pixelwise(block: Array, operation: Any) -> Array:

@@ -14,13 +14,13 @@ from qfl_dask.errors import Elsewhere, InputError
 from qfl_dask.inputs import guards_inputs
 from qfl_dask.io.labels.adding import Piece, added
 from qfl_dask.io.labels.amount_layers import amounts_of, paired_amounts
-from qfl_dask.io.labels.burning import ShapeLabels
-from qfl_dask.io.labels.class_rasters import RasterLabels
+from qfl_dask.io.labels.label_rasters import LabelRaster
 from qfl_dask.io.labels.layers import UNLABELLED
 from qfl_dask.io.labels.numbering import in_one_legend
 from qfl_dask.io.labels.periods import seasons_of
+from qfl_dask.io.labels.shape_labels import ShapeLabels
 from qfl_dask.io.labels.shapes import LabelOptions
-from qfl_dask.io.labels.sources import Source, open_source
+from qfl_dask.io.labels.sources import open_source
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.opening import Raster, identity_of, is_raster, open_stored
 from qfl_dask.io.rasters.raster_lists import RasterList, open_rasters
@@ -127,11 +127,11 @@ def open_labels(
     if like is not None:
         return _paired([open_stored(like)], [source], False, **reading)[0][1]
     first, *others = _by_key(source).values()
-    opened: Source = open_source(first, LabelOptions(**reading))
-    if others or not isinstance(opened, RasterLabels):
+    opened = open_source(first, LabelOptions(**reading))
+    if others or not isinstance(opened, LabelRaster):
         what = "is one of several" if others else "holds shapes or tiles"
         raise InputError(f"{opened.name} {what}, which need a raster to lie on. Pass `like`.")
-    return _finished(opened.on(None), None)
+    return _finished(opened.on_own_grid(), None)
 
 
 @guards_inputs()

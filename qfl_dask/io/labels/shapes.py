@@ -11,10 +11,10 @@ from dask.base import tokenize
 from rasterio.crs import CRS
 
 from qfl_dask.errors import InputError
-from qfl_dask.io.labels.amount_values import WantedAmount, feature_amounts
+from qfl_dask.io.labels.amount_fields import WantedAmount, feature_amounts
 from qfl_dask.io.labels.class_fields import feature_classes
 from qfl_dask.io.labels.coordinates import HEADINGS, Located, locate_rows
-from qfl_dask.io.labels.layers import UNLABELLED, ClassList
+from qfl_dask.io.labels.layers import ClassList, is_labelled
 from qfl_dask.io.labels.periods import Periods
 from qfl_dask.io.tables import field_among, find_column, is_table, read_table
 from qfl_dask.io.vector_files import FOLDER, read_layer
@@ -38,18 +38,18 @@ class LabelOptions:
 
 @dataclass(frozen=True)
 class Shapes:
-    """The parts of those features of one source that have both a geometry and a class."""
+    """The parts of those features of one source that have both a geometry and a label."""
 
     source: str
     geometries: Array  # polygons, lines and points, each in one piece
     features: Array  # the index of each one's feature, among the usable ones
-    classes: Array
+    labels: Array  # classes, or the amounts of one quantity
     samples: Array | None  # the text in a column `sample`, as `qfl sample` writes one
     listed: ClassList
     crs: Any  # None if the source does not say
     units: str  # as in `Located`
     unusable: dict[str, int]  # the other features, by cause
-    quantities: list[str]  # if there are any, `classes` holds the encoded amounts of one
+    quantities: list[str]  # the names of all, if the labels are amounts
     periods: Periods | None = None
 
 
@@ -113,13 +113,13 @@ def read_shapes(
     listed, quantities = ClassList(), list[str]()
     if options.amount:
         reading = options.field, options.unlabelled, options.amount
-        classes, quantities = feature_amounts(columns, name, *reading)
+        labels, quantities = feature_amounts(columns, name, *reading)
     else:
-        classes, listed = feature_classes(
+        labels, listed = feature_classes(
             columns, name, field, options.unlabelled, options.legend, _default_field(table)
         )
     has_geometry = shapely.get_num_coordinates(located.geometries) > 0
-    usable = has_geometry & (classes != UNLABELLED)
+    usable = has_geometry & is_labelled(labels)
     unusable = {
         "without a geometry": int(np.sum(~has_geometry)),
         "without a class": int(np.sum(has_geometry & ~usable)),
@@ -128,17 +128,17 @@ def read_shapes(
     samples = None
     if title := find_column(columns, ["sample"]):
         samples = columns[title].fillna("").astype(str).to_numpy(object)[usable][features]
-    placing = crs or located.crs, located.units
     rows = np.flatnonzero(usable)[features]
     periods = Periods.of(columns, rows, name)
     return Shapes(
         name,
         parts,
         features,
-        classes[rows],
+        labels[rows],
         samples,
         listed,
-        *placing,
+        crs or located.crs,
+        located.units,
         unusable,
         quantities,
         periods,

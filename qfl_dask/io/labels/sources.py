@@ -14,22 +14,24 @@ from rasterio.crs import CRS
 
 from qfl_dask.errors import Elsewhere, InputError, ReadError
 from qfl_dask.io.labels.adding import Piece, added
-from qfl_dask.io.labels.amount_values import RasterAmounts
-from qfl_dask.io.labels.burning import ShapeLabels
-from qfl_dask.io.labels.class_rasters import RasterLabels
+from qfl_dask.io.labels.amount_rasters import AmountRaster
+from qfl_dask.io.labels.class_rasters import ClassRaster
 from qfl_dask.io.labels.coordinates import HEADINGS
+from qfl_dask.io.labels.label_rasters import LabelRaster
 from qfl_dask.io.labels.layers import USES, Use
+from qfl_dask.io.labels.shape_labels import ShapeLabels
 from qfl_dask.io.labels.shapes import LabelOptions, read_shapes
 from qfl_dask.io.rasters.array_files import Wanted
+from qfl_dask.io.rasters.folders import RASTER_SUFFIXES, is_folder, rasters_in
 from qfl_dask.io.rasters.grids import Grid, transformer
 from qfl_dask.io.rasters.opening import open_planes
-from qfl_dask.io.rasters.raster_lists import RASTER_SUFFIXES, is_folder, rasters_in
 from qfl_dask.io.tables import has_header, is_table
+from qfl_dask.io.unreadable import UnknownFormat
 from qfl_dask.io.vector_files import datasets_among, holds_vectors, why_not_vectors
 from qfl_dask.locations import existing, is_path, locate, names_in, suffix_of
 from qfl_dask.signatures import shown
 
-Source: TypeAlias = "ShapeLabels | RasterLabels | TileLabels"
+Source: TypeAlias = "ShapeLabels | LabelRaster | TileLabels"
 
 _DEGREES = CRS.from_epsg(4326)
 _ROLES = re.compile(r"[\W_]*(?<![a-z])(image|img|label|mask|gt)s?(?![a-z])")
@@ -39,7 +41,7 @@ def _holds_shapes(path: str) -> bool:
     return is_table(path) or (suffix_of(path) not in RASTER_SUFFIXES and holds_vectors(path))
 
 
-def _open_file(source: Any, options: LabelOptions) -> "ShapeLabels | RasterLabels":
+def _open_file(source: Any, options: LabelOptions) -> ShapeLabels | LabelRaster:
     if isinstance(source, pd.DataFrame):
         return ShapeLabels(read_shapes(source, options))
     if is_path(source) and _holds_shapes(str(source)):
@@ -47,9 +49,7 @@ def _open_file(source: Any, options: LabelOptions) -> "ShapeLabels | RasterLabel
     try:
         is_picture = getattr(source, "ndim", 2) == 3 and not isinstance(source, xr.DataArray)
         planes = open_planes(source, Wanted(3 if is_picture else 2, options.variable))
-    except ReadError as error:
-        if "that qfl reads" not in str(error):  # it is a raster, and the message says what is wrong
-            raise
+    except UnknownFormat:
         if has_header(str(source), HEADINGS):
             return ShapeLabels(read_shapes(str(source), options, is_text=True))
         raise ReadError(
@@ -59,8 +59,8 @@ def _open_file(source: Any, options: LabelOptions) -> "ShapeLabels | RasterLabel
         ) from None
     planes = planes.rio.write_crs(options.crs) if options.crs else planes
     if options.amount:
-        return RasterAmounts(planes, options.unlabelled, is_path(source), options.amount)
-    return RasterLabels(planes, options.unlabelled, is_path(source))
+        return AmountRaster(planes, options.unlabelled, is_path(source), options.amount)
+    return ClassRaster(planes, options.unlabelled, is_path(source))
 
 
 def _tile_name(path: str) -> str:
@@ -69,9 +69,9 @@ def _tile_name(path: str) -> str:
     return _ROLES.sub("", stem.rpartition(".")[0] or stem).strip("_- ")
 
 
-def _footprint(tile: "ShapeLabels | RasterLabels") -> Any:
+def _footprint(tile: ShapeLabels | LabelRaster) -> Any:
     """A box in degrees around a file's labels, or None if they have no CRS."""
-    if isinstance(tile, RasterLabels):
+    if isinstance(tile, LabelRaster):
         return shapely.box(*tile.grid.bounds(_DEGREES)) if tile.grid and tile.grid.crs else None
     if tile.is_blank or not tile.shapes.crs:
         return None
@@ -91,7 +91,7 @@ class TileLabels:
         if not (files := rasters_in(location) or list(filter(_holds_shapes, others))):
             raise InputError(f"{folder} holds no labels: no rasters, vector files or tables.")
         self.tiles = [_open_file(file, replace(options, is_one_of_several=True)) for file in files]
-        rasters = [x for x in self.tiles if isinstance(x, RasterLabels) and not x.listed.by_name]
+        rasters = [x for x in self.tiles if isinstance(x, ClassRaster) and not x.listed.by_name]
         unsettled = [tile for tile in rasters if tile.zero_is_class is not True]
         zero_is_class = any(tile.marks_any() for tile in unsettled)  # 0 means the same in all
         for tile in unsettled:
@@ -116,7 +116,7 @@ class TileLabels:
 
     def _pieces(self, number: int, cube: xr.DataArray) -> list[Piece]:
         tile, target = self.tiles[number], Grid.of(cube)
-        if not (isinstance(tile, RasterLabels) and tile.grid and tile.grid.crs and target):
+        if not (isinstance(tile, LabelRaster) and tile.grid and tile.grid.crs and target):
             return [Piece(tile.on(cube))]
         parts = (overlap.spans for overlap in target.overlaps(tile.grid.bounds(target.crs)))
         return [
@@ -124,14 +124,19 @@ class TileLabels:
             for y, x in parts
         ]
 
+    def _reaching(self, numbers: list[int], cube: xr.DataArray) -> dict[int, list[Piece]]:
+        """The pieces of those of these files that lie on a cube."""
+        found = {}
+        for number in numbers:
+            with suppress(Elsewhere):
+                if pieces := self._pieces(number, cube):
+                    found[number] = pieces
+        return found
+
     def on(self, cube: xr.DataArray) -> xr.DataArray:
         """The layer of these labels on a cube's grid. It is `Elsewhere` if none is on it."""
-        found: dict[int, list[Piece]] = {}
         namesakes = self.by_name.get(_tile_name(cube.encoding["source"]), [])
-        for numbers in namesakes, self._near(Grid.of(cube)):
-            for number in () if found else numbers:
-                with suppress(Elsewhere):
-                    found |= {number: pieces} if (pieces := self._pieces(number, cube)) else {}
+        found = self._reaching(namesakes, cube) or self._reaching(self._near(Grid.of(cube)), cube)
         if not found:
             raise Elsewhere(
                 f"No file in {self.name} lies on {cube.encoding['source']}, or has its name."

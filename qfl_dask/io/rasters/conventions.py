@@ -9,7 +9,7 @@ import xarray as xr
 from affine import Affine
 
 from qfl_dask.errors import InputError
-from qfl_dask.io.band_layouts import band_names
+from qfl_dask.io.band_layouts import band_names, name_coordinate
 from qfl_dask.io.rasters.array_files import Wanted
 from qfl_dask.io.rasters.spectra import GOOD_BAND_NAMES, NO_NAME, WAVELENGTH_NAMES, nanometres
 
@@ -133,7 +133,7 @@ def _with_described_bands(array: xr.DataArray) -> xr.DataArray:
     chosen = [names[number - 1] for number in numbers]
     if any(NO_NAME.fullmatch(name or "") for name in chosen):
         return array
-    return array.assign_coords(band_name=("band", np.array(chosen, object)))
+    return array.assign_coords(band_name=name_coordinate(chosen))
 
 
 def with_usual_names(array: xr.DataArray, source: str, wanted: Wanted) -> xr.DataArray:

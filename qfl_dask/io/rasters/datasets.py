@@ -10,18 +10,17 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-import zarr
 
 from qfl_dask.errors import InputError, few
 from qfl_dask.io.downloads import local_copy
 from qfl_dask.io.rasters.array_files import DIMS, Stored, Wanted, with_reader
 from qfl_dask.io.rasters.conventions import axis_names, is_degrees, long_dims, with_usual_names
-from qfl_dask.io.rasters.lazy_files import READER, Reader, chunk_shape, lazy_array
+from qfl_dask.io.rasters.lazy_files import READER, Reader, chunk_shape, lazy_array, small_chunks
 from qfl_dask.io.rasters.spectra import GOOD_BAND_NAMES, WAVELENGTH_NAMES
 from qfl_dask.io.rasters.stacking import join_bands
 from qfl_dask.io.rasters.time_axes import IsSeries, has_time, time_dim
 from qfl_dask.io.rasters.values import with_cf_nodata
-from qfl_dask.io.stores import read_chunk, reading, zarr_store
+from qfl_dask.io.stores import dimension_names, open_node, read_chunk, reading
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.tables import round_up
 from qfl_dask.locations import Location, absolute, file_stamp, stamp
@@ -154,7 +153,8 @@ def _series_chunks(source: str, wanted: Wanted, array: xr.DataArray, block: Any)
         [next((sizes[dim] for dim in axes if axes[dim] == axis), 1) for axis in DIMS]
         for sizes in (array.sizes, least)
     )
-    of_date = chunk_shape(source, shape, cube_block, array.dtype.itemsize)
+    with small_chunks():
+        of_date = chunk_shape(source, shape, cube_block, array.dtype.itemsize)
     n_dates = max(_SERIES_CHUNK_BYTES // (math.prod(of_date) * array.dtype.itemsize), 1)
     sizes = {dim: of_date[DIMS.index(axis)] for dim, axis in axes.items()}
     sizes[time] = round_up(n_dates, least[time])
@@ -203,9 +203,9 @@ def open_netcdf(path: str, wanted: Wanted) -> xr.DataArray:
 
 def open_zarr_dataset(path: Location, **options: Any) -> xr.Dataset | Any:
     """Open a zarr group as a dataset without Dask, or a bare zarr array as it is."""
+    if hasattr(node := open_node(path), "shape"):
+        return node
     with reading(path):
-        if isinstance(node := zarr.open(zarr_store(path), mode="r"), zarr.Array):
-            return node
         # A web server lists nothing. Elsewhere, consolidated metadata may be out of date.
         is_listed = is_web(str(path)) and node.metadata.consolidated_metadata is not None
         return xr.open_zarr(node.store, chunks=None, consolidated=is_listed, **_DECODING | options)
@@ -222,8 +222,7 @@ def open_foreign_zarr(path: Location, wanted: Wanted) -> xr.DataArray:
         # A store lists its arrays in whatever order they arrive.
         ordered = node.drop_vars(list(node)).assign({x: node[x] for x in sorted(node, key=str)})
         return cube_of(ordered, source, wanted, make_lazy)
-    names = getattr(node.metadata, "dimension_names", None) or node.attrs.get("_ARRAY_DIMENSIONS")
-    dims = names if names and all(names) else wanted.dims(source, node.shape)
+    dims = dimension_names(node) or wanted.dims(source, node.shape)
     array = xr.DataArray(np.broadcast_to(np.zeros((), node.dtype), node.shape), dims=dims)
     array.attrs, array.encoding = dict(node.attrs), {"chunks": node.chunks}
     return _lazily(source, wanted, array, partial(read_chunk, source, node), version)

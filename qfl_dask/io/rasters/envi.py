@@ -14,7 +14,7 @@ from qfl_dask.io.downloads import local_copy, with_sidecars
 from qfl_dask.io.stores import reading
 from qfl_dask.locations import Location
 
-DATA_SUFFIXES = ("", ".img", ".dat", ".bsq", ".bil", ".bip", ".raw", ".bin", ".sli", ".envi")
+DATA_SUFFIXES = ("", ".img", ".dat", ".bsq", ".bil", ".bip", ".raw", ".bin", ".envi")
 
 # GDAL takes an empty value for zero, misses an indented key, and reads braces in a comment.
 _UNTIDY = re.compile(
@@ -23,7 +23,7 @@ _UNTIDY = re.compile(
 
 
 def data_file(header: Location) -> Location:
-    files = [x for x in with_sidecars(header) if x.suffix.lower() in DATA_SUFFIXES]
+    files = [x for x in with_sidecars(header) if x.suffix.lower() in (*DATA_SUFFIXES, ".sli")]
     if header.with_suffix("").is_file():
         return header.with_suffix("")
     if len(files) != 1:

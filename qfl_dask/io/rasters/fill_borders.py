@@ -169,7 +169,11 @@ def _group_without_border(parts: list[xr.DataArray]) -> list[xr.DataArray]:
     if not fills:
         return parts
     source = parts[0].encoding["source"]
-    notify(f"{source} has a border of {few(fills)} in every band. It is nodata.", "fill border")
+    notify(
+        f"{source} has a border of {few(fills)} in every band. It is nodata. To keep it as data, "
+        "give `nodata=nan`.",
+        "fill border",
+    )
     stored = reshaping.concatenate([part.data for part in parts])
     name = f"borderless-{tokenize(stored.name, fills)}"
     shared = Blocks(f"ground-{name}", (1,), {0: ground}.__getitem__)  # in a graph once

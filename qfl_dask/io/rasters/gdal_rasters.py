@@ -12,7 +12,7 @@ import xarray as xr
 from rasterio.enums import ColorInterp, Interleaving, MaskFlags
 
 from qfl_dask.errors import InputError
-from qfl_dask.io.band_layouts import BandLayout
+from qfl_dask.io.band_layouts import BandLayout, name_coordinate
 from qfl_dask.io.downloads import local_copy
 from qfl_dask.io.gdal import georeference, is_transparency, read_with, url_of
 from qfl_dask.io.rasters import envi
@@ -171,7 +171,7 @@ def _describe_bands(cube: xr.DataArray, dataset: Any, bands: list[int]) -> None:
     if (wavelengths := _wavelengths(dataset, bands)) is not None:
         cube.coords["wavelength"] = ("band", wavelengths)
     if names := band_layout(dataset, bands).names:
-        cube.coords["band_name"] = ("band", np.array(names, object))
+        cube.coords["band_name"] = name_coordinate(names)
     if not all(good := [dataset.tags(band).get("bbl") not in ("0", "0.0") for band in bands]):
         cube.coords["good"] = ("band", good)
     tagged = {key.removeprefix(CLASS_TAG): name for key, name in dataset.tags(1).items()}

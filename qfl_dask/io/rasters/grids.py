@@ -1,6 +1,7 @@
 """Where a raster's pixels lie on the ground."""
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -102,6 +103,11 @@ class Grid:
         return self.height * self.width
 
     @property
+    def pixel_area(self) -> float:
+        """In the units of the CRS, and rounded, so that grids of one resolution compare equal."""
+        return float(f"{abs(self.transform.determinant):.4g}")
+
+    @property
     def identity(self) -> tuple[Any, ...]:
         return self.crs and self.crs.to_wkt(), tuple(self.transform[:6]), self.height, self.width
 
@@ -117,6 +123,11 @@ class Grid:
     def window(self, rows: Span, columns: Span) -> "Grid":
         part = self._box[slice(*rows), slice(*columns)]
         return Grid(self.crs, part.transform, part.height, part.width)
+
+    def scaled(self, across: float, down: float) -> "Grid":
+        """A grid that covers the same ground, with pixels so many times as wide and as high."""
+        height, width = (math.ceil(x - 1e-6) for x in (self.height / down, self.width / across))
+        return Grid(self.crs, self.transform @ Affine.scale(across, down), height, width)
 
     def bounds(self, crs: Any = None) -> Sequence[float]:
         """Left, bottom, right and top, in this CRS or another. Longitudes may run past 180."""

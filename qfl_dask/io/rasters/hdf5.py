@@ -12,6 +12,7 @@ from affine import Affine
 from rasterio.crs import CRS
 
 from qfl_dask.errors import InputError
+from qfl_dask.io.band_layouts import name_coordinate
 from qfl_dask.io.downloads import local_copy
 from qfl_dask.io.rasters.array_files import BANDS_LAST, Stored, Wanted, describe_bands, open_chosen
 from qfl_dask.io.rasters.datasets import open_netcdf
@@ -104,7 +105,7 @@ def _open_emit(path: str, file: Any, arrays: dict[str, Stored], wanted: Wanted) 
     if name == "mask":
         flags = [_scalar(x) for x in file.get("sensor_band_parameters/mask_bands", _EMIT_FLAGS)]
         if len(flags) == swath.shape[2]:
-            cube.coords["band_name"] = ("band", np.array(list(map(str, flags)), object))
+            cube.coords["band_name"] = name_coordinate(map(str, flags))
     crs = CRS.from_wkt(_scalar(file.attrs["spatial_ref"]))
     grid = Grid(crs, Affine.from_gdal(*file.attrs["geotransform"]), *lookup[0].shape)
     return grid.attach(_with_attributes(cube.assign_attrs(nodata=fill), file[name]))

@@ -16,7 +16,7 @@ from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.regridding import regrid
 from qfl_dask.io.rasters.spectra import select_bands
 from qfl_dask.io.rasters.stacking import require_same_size
-from qfl_dask.io.rasters.values import as_floats, can_hold, nodata_of
+from qfl_dask.io.rasters.values import nodata_of, with_room_for_nodata
 from qfl_dask.kernels import Array
 
 _EMIT_OBSCURED = re.compile(r"(cloud|cirrus|spacecraft|dilated cloud) flag")
@@ -86,13 +86,13 @@ class Mask:
     def of(
         cls,
         raster: xr.DataArray,
-        bands: int | str | Sequence[int | str] | None,
+        bands: Sequence[int | str] | None,
         values: Sequence[int],
         bits: Sequence[int],
     ) -> Self:
         """Hide where one of these bands has one of these values or bits, or has no data."""
         if bands is not None:
-            raster = select_bands(raster, np.atleast_1d(np.array(bands, object)).tolist())
+            raster = select_bands(raster, bands)
         elif len(raster) > 1:
             return cls(raster, _hidden_by_product(raster, values, bits))
         return cls(raster, _hidden(raster, values, bits))
@@ -105,7 +105,7 @@ class Mask:
             hidden = regrid(hidden, source, target, "max", 2, names)
         else:
             require_same_size(self.raster, cube)
-        cube = cube if can_hold(cube.dtype, nodata_of(cube)) else as_floats(cube)
+        cube = with_room_for_nodata(cube)
         hidden = reshaping.chunked_like(hidden, cube.data)
         fill: Any = np.array(nodata_of(cube)).astype(cube.dtype)
         return cube.copy(deep=False, data=da.where(hidden != 0, fill, cube.data))

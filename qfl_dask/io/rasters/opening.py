@@ -1,32 +1,39 @@
 """Cubes from any source."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import dask.array as da
+import numpy as np
 import xarray as xr
-import zarr
 from dask.base import tokenize
 
 from qfl_dask.errors import InputError
 from qfl_dask.inputs import guards_inputs
-from qfl_dask.io.images.stl10 import stl10_file
-from qfl_dask.io.rasters import products, stac, values
+from qfl_dask.io.band_layouts import band_coords
+from qfl_dask.io.rasters import values
 from qfl_dask.io.rasters.array_files import BandAxis, Wanted
+from qfl_dask.io.rasters.folders import is_raster as is_raster
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.lazy_files import READER, small_chunks
+from qfl_dask.io.rasters.manifests import (
+    RasterFiles,
+    is_series_manifest,
+    only_raster,
+    read_manifest,
+)
+from qfl_dask.io.rasters.options import RasterOptions
 from qfl_dask.io.rasters.scenes import open_scene
 from qfl_dask.io.rasters.scenes import with_margin as with_margin
 from qfl_dask.io.rasters.series import series_of
 from qfl_dask.io.rasters.series_opening import DatedScenes, dated_scenes, open_series
-from qfl_dask.io.rasters.sources import CONTAINER_SUFFIXES as CONTAINER_SUFFIXES
 from qfl_dask.io.rasters.sources import UNNAMED as UNNAMED
-from qfl_dask.io.rasters.sources import VARIABLES, as_planes
-from qfl_dask.io.rasters.time_axes import TIME_NAMES, has_time
-from qfl_dask.io.stores import is_zarr, store_type_of, zarr_store
-from qfl_dask.io.tables import is_table
+from qfl_dask.io.rasters.sources import as_planes
+from qfl_dask.io.rasters.time_axes import IsSeries
 from qfl_dask.kernels import Array
-from qfl_dask.locations import Location, PathLike, is_path, locate, suffix_of
+from qfl_dask.locations import PathLike, is_path
 
 Raster: TypeAlias = "PathLike | xr.DataArray | xr.Dataset | da.Array | Array"
 
@@ -38,28 +45,11 @@ def open_planes(source: Any, wanted: Wanted) -> xr.DataArray:
     return values.with_scale_applied(planes)
 
 
-def _has_time_axis(array: Any) -> bool:
-    names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
-    return any(TIME_NAMES.fullmatch(str(name)) for name in names or ())
-
-
-def is_raster(path: Location) -> bool:
-    """Whether a path holds one raster, rather than a collection of images or a table."""
-    if kind := store_type_of(path):
-        return kind in VARIABLES
-    if is_zarr(path):
-        node = zarr.open(zarr_store(path), mode="r")
-        arrays = [node] if isinstance(node, zarr.Array) else node.array_values()
-        return all(array.ndim < 4 or _has_time_axis(array) for array in arrays)
-    is_file = path.is_file() and not stl10_file(path) and not is_table(path)
-    return is_file or products.is_product(path) or (path.is_dir() and (path / "hdr.adf").is_file())
-
-
 def identity_of(cube: xr.DataArray) -> str:
     """A token for a cube from `open_raster`. It changes if the files or the options do."""
     cube = values.as_stored(cube)
     grid = Grid.of(cube)
-    bands = {name: x.values.tolist() for name, x in cube.coords.items() if x.dims == ("band",)}
+    bands = {name: x.values.tolist() for name, x in band_coords(cube).items()}
     return tokenize(cube.data.name, grid and grid.identity, bands, str(values.nodata_of(cube)))
 
 
@@ -102,10 +92,11 @@ def open_raster(
     nodata, scale, offset : for a source that does not declare its own. A pixel model remembers
         them, and applies them again to a raster that is opened without any.
     resolution : the side of a pixel, in the units of the CRS. By default, the finest band's.
-    mask : a raster on any grid, or a layer, asset or variable of the source. Pixels become nodata
-        where it has one of `mask_values`, or one of `mask_bits` set. Planet's UDM2 and EMIT's mask
-        need neither.
+    mask : a raster on any grid, or a layer, asset, variable or band of the source. Pixels become
+        nodata where it has one of `mask_values`, or one of `mask_bits` set. Planet's UDM2 and
+        EMIT's mask need neither.
     mask_band : the band or bands to read in a mask that has several, by name or number from 1.
+        Without `mask`, they are the source's own, and are left out unless `bands` names them.
     bounds : left, bottom, right and top of the area to keep, in the raster's CRS. A pixel model
         also reads the ground around it, unless the cube has since been computed or changed.
     rgb : the bands that pictures show as red, green and blue; or one, in grey.
@@ -113,56 +104,54 @@ def open_raster(
         is of a raster in `source`, or else of a band in rasters that each hold one variable.
     period : the first and the last date to keep of a series.
     """
+    options = RasterOptions(
+        variable, band_axis, bands, band_names, nodata, scale, offset, resolution,
+        mask, mask_values, mask_bits, mask_band, bounds, rgb, dates, period,
+    )  # fmt: skip
     if isinstance(source, list | tuple) and not source:
         raise InputError("Name at least one raster.")
-    reading: dict[str, Any] = {
-        "variable": variable, "band_axis": band_axis, "bands": bands, "band_names": band_names,
-        "nodata": nodata, "scale": scale, "offset": offset, "resolution": resolution,
-        "mask": mask, "mask_values": mask_values, "mask_bits": mask_bits, "mask_band": mask_band,
-        "bounds": bounds, "rgb": rgb,
-    }  # fmt: skip
-    given = {k: x for k, x in reading.items() if x is not None and not _is_empty(k, x)}
-    if (series := series_of(source)) and not given and dates is period is None:
+    if (series := series_of(source)) and options.are_defaults:
         return series.array
-    if is_path(source) and is_table(str(source)):
-        from qfl_dask.io.rasters import raster_lists  # late, as it opens rasters with this function
+    if is_path(source) and is_series_manifest(str(source)):
+        return open_listed(only_raster(read_manifest(str(source))), options)
+    return _open(source, options)
 
-        if raster_lists.is_series_manifest(str(source)):
-            return raster_lists.open_rasters(
-                str(source), dates=dates, period=period, **given
-            ).only()
+
+def _open(source: Any, options: RasterOptions) -> xr.DataArray:
+    first = source[0] if isinstance(source, list | tuple) else source
+    if options.dates is None and options.period is None and not series_of(first):
+        with suppress(IsSeries):
+            return open_scene(source, options)
     with small_chunks():
-        is_series = dates is not None or _may_be_series(source)
-        scenes = dated_scenes(source, Wanted(3, variable, band_axis), dates) if is_series else None
+        scenes = dated_scenes(source, options.wanted, options.dates)
     if scenes:
-        return open_dates(scenes, period=period, **given)
-    if period is not None:
+        return _open_dates(scenes, options)
+    if options.period is not None:
         raise InputError("`period` is for a time series, and this raster has no dates.")
-    return open_scene(source, **given)
+    return open_scene(source, options)
 
 
-def _is_empty(name: str, value: Any) -> bool:
-    return name in ("mask_values", "mask_bits") and not len(value)
-
-
-def _may_be_series(source: Any) -> bool:
-    """Whether a source is of a kind that can hold its own dates."""
-    if isinstance(source, list | tuple):
-        return len(source) == 1 and _may_be_series(source[0])
-    if not is_path(source):
-        return has_time(source) or bool(series_of(source))
-    return suffix_of(source) in (*CONTAINER_SUFFIXES, *stac.SUFFIXES) or is_zarr(locate(source))
-
-
-def open_dates(scenes: DatedScenes, **reading: Any) -> xr.DataArray:
-    """These scenes as `open_raster` gives them: a series, or a raster if they have one date."""
-    series = open_series(scenes, **reading)
+def _open_dates(scenes: DatedScenes, options: RasterOptions) -> xr.DataArray:
+    series = open_series(scenes, options)
     return series.array if len(series.dates) > 1 else values.shown_with_nan(series.cubes[0])
 
 
 @guards_inputs()
+def open_listed(raster: RasterFiles, options: RasterOptions) -> xr.DataArray:
+    """A raster or a series of a list, as `open_raster` gives it. Its own mask comes first."""
+    options = replace(options, mask=raster.mask or options.mask)
+    if not raster.scenes:
+        return _open(raster.files, options)
+    if options.dates is not None:
+        raise InputError("The manifest gives every scene its date, so leave out `dates`.")
+    files, dates, masks = zip(*((x.files, x.date, x.mask) for x in raster.scenes), strict=True)
+    scenes = DatedScenes(raster.name, files, np.array(dates, "datetime64[D]"), masks)
+    return _open_dates(scenes, options)
+
+
+@guards_inputs()
 def open_stored(source: "Raster | Sequence[Raster]", **reading: Any) -> xr.DataArray:
-    """As `open_raster`, but integers stay integers, and `attrs["nodata"]` marks their nodata.
+    """Open a raster as `open_raster` does, but keep integers, with their nodata in the attributes.
 
     A time series comes as its (band, y, x) composite, from which `series_of` gives it back.
     """

@@ -6,15 +6,17 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from affine import Affine
+import xarray as xr
 from dask.base import tokenize
 from dask.task_spec import Task
 from rasterio.enums import Resampling
 from rasterio.warp import reproject
 
 from qfl_dask.errors import Elsewhere, InputError
+from qfl_dask.io.band_layouts import band_coords
 from qfl_dask.io.gdal import environment
 from qfl_dask.io.rasters.grids import Grid
+from qfl_dask.io.rasters.values import nodata_of, with_room_for_nodata
 from qfl_dask.jobs.blocks import Blocks
 from qfl_dask.jobs.tiling import TILE_SIZE, Tiling
 from qfl_dask.jobs.windows import Windows
@@ -86,6 +88,7 @@ def _pixels_beneath(source: Grid, target: Grid) -> float:
 
 
 def is_finer(source: Grid, target: Grid) -> bool:
+    """Whether the source has clearly more pixels than the target on the same ground."""
     return _pixels_beneath(source, target) > 1.5
 
 
@@ -106,10 +109,19 @@ def regrid(
     return blocks.as_array(((len(planes),), *tiling.chunks), planes.dtype)
 
 
+def regridded(cube: xr.DataArray, source: Grid, target: Grid, target_name: str) -> xr.DataArray:
+    """A cube on another grid: finer pixels are averaged, and coarser ones repeated."""
+    cube = with_room_for_nodata(cube)
+    names = cube.encoding["source"], target_name
+    data = regrid(cube.data, source, target, "average", nodata_of(cube), names)
+    moved = target.attach(xr.DataArray(data, band_coords(cube), cube.dims, cube.name, cube.attrs))
+    moved.encoding = cube.encoding | moved.encoding
+    return moved
+
+
 def at_resolution(grid: Grid, resolution: float, source: str) -> Grid:
     """The same ground, with square pixels of this side in the units of the CRS."""
     across, down = (resolution / math.hypot(*step) for step in grid.transform.column_vectors[:2])
     if across > grid.width or down > grid.height:
         raise InputError(f"A pixel of {resolution:g} is larger than {source}, which covers {grid}.")
-    height, width = (int(np.ceil(x - 1e-6)) for x in (grid.height / down, grid.width / across))
-    return Grid(grid.crs, grid.transform @ Affine.scale(across, down), height, width)
+    return grid.scaled(across, down)

@@ -20,6 +20,18 @@ from qfl_dask.jobs.tiling import Span
 from qfl_dask.jobs.windows import Windows, block_edges
 
 
+def grown(spans: Sequence[Span], margin: int, shape: Sequence[int]) -> list[Span]:
+    """A window with a margin around it, as far as an array of this shape reaches."""
+    each = zip(spans, shape, strict=True)
+    return [(max(start - margin, 0), min(stop + margin, length)) for (start, stop), length in each]
+
+
+def within(spans: Sequence[Span], outer: Sequence[Span]) -> list[Span]:
+    """Where a window lies in a larger one."""
+    each = zip(spans, outer, strict=True)
+    return [(start - first, stop - first) for (start, stop), (first, _) in each]
+
+
 def _window_task(windows: Windows, edges: list[list[int]], *index: int) -> Task:
     return windows.task(*((along[i], along[i + 1]) for along, i in zip(edges, index, strict=True)))
 

@@ -1,89 +1,83 @@
 """A raster of one date, from its files, with its bands, scale, mask and bounds."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from qfl_dask.errors import InputError
+from qfl_dask.io.band_layouts import band_coords
 from qfl_dask.io.rasters import products, spectra, stac, stacking, values
-from qfl_dask.io.rasters.array_files import BandAxis, Wanted
+from qfl_dask.io.rasters.array_files import Wanted
 from qfl_dask.io.rasters.fill_borders import without_border
 from qfl_dask.io.rasters.lazy_files import READER, require_within_limits
 from qfl_dask.io.rasters.masks import Mask
+from qfl_dask.io.rasters.options import RasterOptions, is_layer_name
 from qfl_dask.io.rasters.products import ProductFile
+from qfl_dask.io.rasters.reshaping import grown, within
 from qfl_dask.io.rasters.series import series_of
-from qfl_dask.io.rasters.sources import as_planes, named
+from qfl_dask.io.rasters.sources import CONTAINER_SUFFIXES, as_planes, named
+from qfl_dask.io.stores import is_zarr
 from qfl_dask.jobs.tiling import Span
 from qfl_dask.locations import is_path, locate, suffix_of
 
 _CROPPED_FROM = "cropped_from"  # in the encoding
 
 
-def open_scene(
-    source: Any,
-    *,
-    variable: str | None = None,
-    band_axis: BandAxis | None = None,
-    bands: Sequence[int | str] | None = None,
-    band_names: Sequence[str] | None = None,
-    nodata: float | None = None,
-    scale: float | None = None,
-    offset: float | None = None,
-    resolution: float | None = None,
-    mask: Any = None,
-    mask_values: Sequence[int] = (),
-    mask_bits: Sequence[int] = (),
-    mask_band: int | str | Sequence[int | str] | None = None,
-    bounds: Sequence[float] | None = None,
-    rgb: Sequence[int | str] | None = None,
-) -> xr.DataArray:
-    """Lazy (band, y, x), as `open_raster` gives it for a source that has one date."""
-    wanted = Wanted(3, variable, band_axis)
+class _Parts(NamedTuple):
+    """The files or assets of a scene, each on its own grid."""
+
+    name: str  # of the scene, for messages
+    cubes: list[xr.DataArray]
+    file_names: list[str]  # if there are several, and all are files
+
+
+class _Crop(NamedTuple):
+    """What `bounds` cut a cube from."""
+
+    whole: xr.DataArray
+    mask: Mask | None
+    spans: Sequence[Span]
+
+
+def _file_parts(sources: list[Any], options: RasterOptions) -> _Parts:
+    files = [file for source in sources for file in _files_of(source)]
+    cubes = [as_planes(file, options.wanted) for file in files]
+    name = str(sources[0]) if is_path(sources[0]) else cubes[0].encoding["source"]
+    if len(sources) > 1:
+        name += " (with the other bands)"
+    if len(files) == 1 or not all(is_path(x) or isinstance(x, ProductFile) for x in files):
+        return _Parts(name, cubes, [])
+    return _Parts(name, cubes, [(locate(x) if is_path(x) else x).name for x in files])
+
+
+def open_scene(source: Any, options: RasterOptions) -> xr.DataArray:
+    """Lazy (band, y, x), as `open_raster` gives it. A time series raises `IsSeries`."""
+    options.require_mask()
     is_listed = isinstance(source, list | tuple) and not isinstance(source[0], list | tuple)
     sources: list[Any] = list(source) if is_listed else [source]
-    first = sources[0]
-    if len(sources) == 1 and is_path(first) and suffix_of(first) in stac.SUFFIXES:
-        first = stac.only_item(str(first))
-    if isinstance(first, stac.Item):
-        parts, bands = stac.open_assets(first, bands), None
-        if isinstance(mask, str) and not suffix_of(mask):
-            flags = stacking.stack(stac.open_assets(first, [mask]), None)
-            mask = named(flags, f"{mask} of {first}")
+    if len(sources) == 1 and stac.is_stac_file(sources[0]):
+        sources = [stac.only_item(str(sources[0]))]
+    if isinstance(sources[0], stac.Item):
+        parts = _Parts(str(sources[0]), stac.open_assets(sources[0], options.bands), [])
+        options = replace(options, bands=None)
     else:
-        sources = [file for given in sources for file in _files_of(given)]
-        parts = [as_planes(part, wanted) for part in sources]
-        if isinstance(mask, str) and not suffix_of(mask) and not locate(mask).exists():
-            mask = _layer_of(first, mask)
-    is_named = is_path(first) or isinstance(first, stac.Item)
-    name = str(first) if is_named else parts[0].encoding["source"]
-    if is_listed and len(source) > 1:
-        name += " and the other bands"
-    if products.is_for_raw_numbers(scale, offset):
-        parts = list(map(products.without_product_scale, parts))
-    cube = named(_joined(parts, nodata, resolution), name)
-    if len(sources) > 1 and all(is_path(x) or isinstance(x, ProductFile) for x in sources):
-        files = (x if isinstance(x, ProductFile) else ProductFile(str(x)) for x in sources)
-        cube = products.described_by_files(cube, [file.name for file in files])
-    if bands is not None:
-        cube = spectra.select_bands(cube, bands)
-    if band_names is not None:
-        cube = spectra.with_band_names(cube, band_names)
-    if rgb is not None:
-        cube = spectra.with_rgb(cube, rgb)
-    if (scale, offset) != (None, None):
-        cube = _rescaled(cube, 1.0 if scale is None else float(scale), float(offset or 0))
-    masking = None
-    if mask is not None:
-        masking = Mask.of(as_planes(mask, Wanted(2)), mask_band, mask_values, mask_bits)
-    elif len(mask_values) or len(mask_bits) or mask_band is not None:
-        raise InputError("Mask values and bits need a mask. Name it with `mask`.")
-    whole = named(cube, name)
-    spans = None if bounds is None else stacking.spans_within(whole, bounds)
-    part = _part(whole, masking, spans)
+        parts = _file_parts(sources, options)
+    cube, mask = _joined(parts, options), None
+    if (mask_bands := _own_mask_bands(sources[0], options)) is not None:
+        flags = parts.cubes[0] if len(parts.cubes) == 1 else cube  # a file's, without its scale
+        mask = Mask.of(flags, mask_bands, options.mask_values, options.mask_bits)
+        if options.bands is None:
+            cube = spectra.without_bands(cube, mask_bands)
+    elif options.mask is not None:
+        flags = _open_mask(sources[0], options.mask)
+        mask = Mask.of(flags, options.mask_bands, options.mask_values, options.mask_bits)
+    whole = named(_as_asked(cube, options), parts.name)
+    spans = None if options.bounds is None else stacking.spans_within(whole, options.bounds)
+    part = _part(whole, mask, spans)
     if spans:
-        part.encoding[_CROPPED_FROM] = {part.data.name: (whole, masking, spans)}
+        part.encoding[_CROPPED_FROM] = {part.data.name: _Crop(whole, mask, spans)}
     return values.shown_with_nan(part)
 
 
@@ -93,30 +87,65 @@ def _files_of(source: Any) -> list[Any]:
     return products.product_files(source) if is_product else [source]
 
 
-def _layer_of(source: Any, name: str) -> xr.DataArray:
-    """A layer of a product, or a variable of a file or dataset."""
+def _has_layers(source: Any) -> bool:
+    """Whether a source can hold other rasters beside its bands."""
+    if not is_path(source):
+        return isinstance(source, stac.Item | xr.Dataset)
+    is_container = suffix_of(source) in CONTAINER_SUFFIXES or is_zarr(locate(source))
+    return is_container or products.is_product(source)
+
+
+def _own_mask_bands(source: Any, options: RasterOptions) -> list[int | str] | None:
+    """The bands of the raster itself that are its mask, if any are."""
+    if is_layer_name(options.mask) and not _has_layers(source):
+        return [options.mask]
+    return options.mask_bands if options.mask is None else None
+
+
+def _open_mask(source: Any, mask: Any) -> xr.DataArray:
+    """A raster of its own; or the source's STAC asset, product layer or variable of that name."""
+    if not is_layer_name(mask):
+        return as_planes(mask, Wanted(2))
+    if isinstance(source, stac.Item):
+        return named(stacking.stack(stac.open_assets(source, [mask]), None), f"{mask} of {source}")
     if is_path(source) and products.is_product(source):
-        return as_planes(products.layer_file(source, name), Wanted(2))
-    return as_planes(source, Wanted(2, name))
+        return as_planes(products.layer_file(source, mask), Wanted(2))
+    return as_planes(source, Wanted(2, mask))
 
 
-def _joined(
-    parts: list[xr.DataArray], nodata: float | None, resolution: float | None
-) -> xr.DataArray:
+def _joined(parts: _Parts, options: RasterOptions) -> xr.DataArray:
     """One cube from the files of a scene, each with its nodata and its scale."""
+    cubes, nodata = parts.cubes, options.nodata
+    if products.is_for_raw_numbers(options.scale, options.offset):
+        cubes = list(map(products.without_product_scale, cubes))
     if nodata is None:
-        parts = without_border(parts)
+        cubes = without_border(cubes)
     else:
-        parts = [values.with_nodata(part, nodata) for part in parts]
-    parts = [values.with_scale_applied(part) for part in parts]
-    cube = parts[0] if len(parts) == 1 and resolution is None else stacking.stack(parts, resolution)
-    cube.encoding.pop(READER, None)
-    cube.encoding.setdefault(values.STORED_DTYPE, cube.dtype.name)
+        cubes = [values.with_nodata(cube, nodata) for cube in cubes]
+    cubes = list(map(values.with_scale_applied, cubes))
+    is_whole = len(cubes) == 1 and options.resolution is None
+    joined = named(cubes[0] if is_whole else stacking.stack(cubes, options.resolution), parts.name)
+    joined.encoding.pop(READER, None)
+    joined.encoding.setdefault(values.STORED_DTYPE, joined.dtype.name)
     noted = spectra.RAW_SENTINEL, spectra.PRODUCT_SCALE, spectra.FILL_BORDER
-    cube.attrs |= {name: part.attrs[name] for part in parts for name in noted if name in part.attrs}
+    joined.attrs |= {key: cube.attrs[key] for cube in cubes for key in noted if key in cube.attrs}
     if nodata is not None and not np.isnan(nodata):
-        cube.attrs[spectra.GIVEN_NODATA] = float(nodata)
-    return cube
+        joined.attrs[spectra.GIVEN_NODATA] = float(nodata)
+    return products.described_by_files(joined, parts.file_names) if parts.file_names else joined
+
+
+def _as_asked(cube: xr.DataArray, options: RasterOptions) -> xr.DataArray:
+    """The cube with the caller's choice of bands, names for them, and scale."""
+    if options.bands is not None:
+        cube = spectra.select_bands(cube, options.bands)
+    if options.band_names is not None:
+        cube = spectra.with_band_names(cube, options.band_names)
+    if options.rgb is not None:
+        cube = spectra.with_rgb(cube, options.rgb)
+    if options.scale is None and options.offset is None:
+        return cube
+    scale = 1 if options.scale is None else options.scale
+    return _rescaled(cube, float(scale), float(options.offset or 0))
 
 
 def _rescaled(cube: xr.DataArray, scale: float, offset: float) -> xr.DataArray:
@@ -129,13 +158,13 @@ def _rescaled(cube: xr.DataArray, scale: float, offset: float) -> xr.DataArray:
     return cube
 
 
-def _part(whole: xr.DataArray, masking: Mask | None, spans: Sequence[Span] | None) -> xr.DataArray:
+def _part(whole: xr.DataArray, mask: Mask | None, spans: Sequence[Span] | None) -> xr.DataArray:
     """A cube within these rows and columns, and with its mask applied."""
     name = whole.encoding["source"]
     cube = whole if spans is None else named(stacking.cropped(whole, spans), name)
     require_within_limits(name, *cube.shape)
     stacking.require_pixels_within_limit(name, *cube.shape[1:])
-    return named(masking.over(cube), name) if masking else cube
+    return named(mask.over(cube), name) if mask else cube
 
 
 def with_margin(cube: xr.DataArray, margin: int) -> tuple[xr.DataArray, Sequence[Span] | None]:
@@ -144,17 +173,12 @@ def with_margin(cube: xr.DataArray, margin: int) -> tuple[xr.DataArray, Sequence
     Any other cube, or one that has been changed since, comes back as it is, with None.
     """
     cube = values.as_stored(cube)
-    whole, masking, spans = cube.encoding.get(_CROPPED_FROM, {}).get(cube.data.name, [None] * 3)
-    if (series := series_of(cube)) and series.cropped_from:
-        whole, spans = series.cropped_from[0].like, series.cropped_from[1]
-    if whole is None or not margin:
-        return cube, None
-    wide = [
-        (max(start - margin, 0), min(stop + margin, length))
-        for (start, stop), length in zip(spans, whole.shape[1:], strict=True)
-    ]
-    inner = [(a - first, b - first) for (a, b), (first, _) in zip(spans, wide, strict=True)]
-    if series and series.cropped_from:
-        return series.cropped_from[0].cropped(wide).composite, inner
-    of_bands = {name: x.variable for name, x in cube.coords.items() if x.dims == ("band",)}
-    return _part(whole, masking, wide).assign_coords(of_bands).assign_attrs(cube.attrs), inner
+    if margin and (series := series_of(cube)) and series.cropped_from:
+        whole, spans = series.cropped_from
+        wide = grown(spans, margin, whole.like.shape[1:])
+        return whole.cropped(wide).composite, within(spans, wide)
+    if margin and (crop := cube.encoding.get(_CROPPED_FROM, {}).get(cube.data.name)):
+        wide = grown(crop.spans, margin, crop.whole.shape[1:])
+        widened = _part(crop.whole, crop.mask, wide).assign_coords(band_coords(cube))
+        return widened.assign_attrs(cube.attrs), within(crop.spans, wide)
+    return cube, None

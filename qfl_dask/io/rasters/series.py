@@ -4,7 +4,6 @@ Users see it as (time, band, y, x). Inside the package it travels as a (band, y,
 has its grid and its bands and can be drawn, and from which `series_of` gives the dates again.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,16 +12,11 @@ from typing import Any, Self
 import dask.array as da
 import numpy as np
 import xarray as xr
-from affine import Affine
 from dask.base import tokenize
 from dask.task_spec import Task, TaskRef
 
-from qfl_dask.errors import InputError, few
-from qfl_dask.io.band_layouts import BandLayout
+from qfl_dask.errors import InputError
 from qfl_dask.io.rasters import reshaping, stacking, values
-from qfl_dask.io.rasters.grids import Grid
-from qfl_dask.io.rasters.regridding import regrid
-from qfl_dask.io.rasters.spectra import BAND_FILES, BAND_SOURCES, RAW_SENTINEL
 from qfl_dask.jobs.blocks import Blocks
 from qfl_dask.jobs.tiling import Span
 from qfl_dask.kernels import Array
@@ -49,7 +43,7 @@ def _median(nodata: Any, *blocks: Array) -> Array:
     return np.asarray((low + high) / 2)
 
 
-def _median_of(scenes: Sequence[da.Array], nodata: Any, token: str) -> da.Array:
+def median_of(scenes: Sequence[da.Array], nodata: Any, token: str) -> da.Array:
     """Each pixel's median over the scenes that show it clear, or NaN."""
 
     def task(*index: int) -> Task:
@@ -95,11 +89,7 @@ class Series:
     def cropped(self, spans: Sequence[Span]) -> Self:
         """These rows and columns. The result remembers the ground around it."""
         scenes = [reshaping.crop(x, (0, len(x)), *spans) for x in self.scenes]
-        like = reshaping.without_pixels(self.like)[:, slice(*spans[0]), slice(*spans[1])]
-        like = like.copy(deep=False, data=scenes[0])
-        if grid := Grid.of(self.like):
-            like = grid.window(*spans).attach(like)
-        like.encoding = like.encoding | self.like.encoding
+        like = stacking.cropped(self.like, spans)
         return replace(self, like=like, scenes=scenes, cropped_from=(self, spans))
 
     def _standing_for_it(self, array: xr.DataArray) -> xr.DataArray:
@@ -111,7 +101,7 @@ class Series:
         """Lazy (band, y, x): the median of up to twelve dates, evenly spread."""
         picks = np.unique(np.linspace(0, len(self.scenes) - 1, _MOST_IN_COMPOSITE).round())
         scenes = [self.scenes[int(number)] for number in picks]
-        median = _median_of(scenes, values.nodata_of(self.like), self.token)
+        median = median_of(scenes, values.nodata_of(self.like), self.token)
         return self._standing_for_it(values.with_marker(self.like, median, np.nan))
 
     @cached_property
@@ -151,91 +141,3 @@ def require_one_date(cube: xr.DataArray, user: str) -> None:
             f"{series.source} is a time series of {len(series.dates)} dates, and {user} takes a "
             "raster of one. Choose a date with `period`, or give that date's files."
         )
-
-
-def _with_bands_of(first: xr.DataArray, cube: xr.DataArray) -> xr.DataArray:
-    """A date's scene with the first date's bands, in their order."""
-    ours, source = BandLayout.of(first), cube.encoding["source"]
-    if {first.attrs.get(RAW_SENTINEL), cube.attrs.get(RAW_SENTINEL)} == {"before", "after"}:
-        raise InputError(
-            f"{first.encoding['source']} and {source} lie either side of January 2022, when "
-            "Sentinel-2 gained an offset. Keep each one's MTD_MSIL*.xml with its bands."
-        )
-    if len(cube) != len(first):
-        names = (f" ({few(x)})" if (x := BandLayout.of(c).names) else "" for c in (cube, first))
-        raise InputError(
-            f"{source} has {len(cube)} band(s){next(names)}, but {first.encoding['source']} has "
-            f"{len(first)}{next(names)}. All dates need the same bands: choose those with `bands`."
-        )
-    owner = f"{first.encoding['source']} has"
-    order = ours.indices_in(BandLayout.of(cube), range(len(first)), source, owner).tolist()
-    if order == list(range(len(cube))):
-        return cube
-    return cube.copy(deep=False, data=reshaping.take_bands(cube.data, order))
-
-
-def _common_grid(grids: Sequence[Grid], source: str) -> Grid:
-    """A grid that covers them all, with the finest pixels of those in the commonest CRS."""
-    crs = Counter(str(grid.crs) for grid in grids).most_common(1)[0][0]
-    finest = min(
-        (grid for grid in grids if str(grid.crs) == crs),
-        key=lambda grid: float(f"{abs(grid.transform.determinant):.4g}"),
-    )
-    corners = []
-    for grid in (grid for grid in set(grids) if not finest.matches(grid)):
-        bounds = grid.bounds(finest.crs)
-        corners += [~finest.transform @ (x, y) for x in bounds[::2] for y in bounds[1::2]]
-    if not corners:
-        return finest
-    pixels = np.round([(0, 0), (finest.width, finest.height), *corners])
-    if not np.isfinite(pixels).all():
-        raise InputError(f"The scenes of {source} lie too far apart for one CRS.")
-    (left, top), (width, height) = pixels.min(axis=0), np.ptp(pixels, axis=0).astype(int).tolist()
-    stacking.require_pixels_within_limit(source, height, width)
-    return Grid(finest.crs, finest.transform @ Affine.translation(left, top), height, width)
-
-
-def _on_grid(cube: xr.DataArray, grid: Grid, target: Grid) -> xr.DataArray:
-    if target.matches(grid):
-        return cube
-    cube = cube if values.can_hold(cube.dtype, values.nodata_of(cube)) else values.as_floats(cube)
-    names = cube.encoding["source"], "the series"
-    data = regrid(cube.data, grid, target, "average", values.nodata_of(cube), names)
-    coords = {name: x.variable for name, x in cube.coords.items() if x.dims == ("band",)}
-    moved = target.attach(xr.DataArray(data, coords, cube.dims, attrs=cube.attrs))
-    moved.encoding = cube.encoding | moved.encoding
-    return moved
-
-
-def _on_one_grid(cubes: list[xr.DataArray], source: str) -> list[xr.DataArray]:
-    grids = [grid for grid in map(Grid.of, cubes) if grid]
-    if len(grids) < len(cubes):
-        for cube in cubes:
-            stacking.require_same_size(cube, cubes[0])
-        return cubes
-    target = _common_grid(grids, source)
-    return [_on_grid(cube, grid, target) for cube, grid in zip(cubes, grids, strict=True)]
-
-
-def join_dates(cubes: Sequence[xr.DataArray], dates: Array, source: str) -> Series:
-    """A series from stored scenes in any order and on any grids. Those of one day are merged."""
-    order = np.argsort(dates, kind="stable")
-    cubes = [_with_bands_of(cubes[order[0]], cubes[number]) for number in order]
-    cubes, dates = _on_one_grid(cubes, source), dates[order]
-    days, firsts = np.unique(dates, return_index=True)
-    if len({(x.dtype, str(values.nodata_of(x))) for x in cubes}) > 1 or len(days) < len(dates):
-        cubes = [values.as_floats(cube) for cube in cubes]
-    dtype = np.result_type(*(cube.dtype for cube in cubes))
-    chunks = Counter(cube.data.chunks[1:] for cube in cubes).most_common(1)[0][0]
-    planes = [reshaping.rechunk(cube.data.astype(dtype), (-1, *chunks)) for cube in cubes]
-    scenes = []
-    for start, stop in zip(firsts, [*firsts[1:], len(planes)], strict=True):
-        own = planes[start:stop]
-        token = tokenize(sorted(x.name for x in own))
-        scenes.append(own[0] if len(own) == 1 else _median_of(own, None, token))
-    like = cubes[0].copy(deep=False, data=scenes[0])
-    like = like.drop_vars([name for name, x in like.coords.items() if x.dtype.kind == "M"])
-    like.attrs.pop(BAND_FILES, None)  # which are named for their date
-    like.encoding = {k: x for k, x in like.encoding.items() if k != BAND_SOURCES}
-    like.encoding["source"] = source
-    return Series(like, scenes, days)

@@ -1,26 +1,29 @@
 """A time series from any source. Each date is opened as any raster is, and then they are joined."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from qfl_dask.errors import InputError, few
-from qfl_dask.io.band_layouts import band_key, band_names
+from qfl_dask.io.band_layouts import band_coords
 from qfl_dask.io.dates import as_dates, as_period
 from qfl_dask.io.rasters import stac, stacking
 from qfl_dask.io.rasters.array_files import DIMS, Wanted
 from qfl_dask.io.rasters.lazy_files import small_chunks
+from qfl_dask.io.rasters.options import RasterOptions, is_layer_name
 from qfl_dask.io.rasters.scenes import open_scene
-from qfl_dask.io.rasters.series import Series, join_dates, series_of
-from qfl_dask.io.rasters.sources import UNNAMED, as_planes, named
+from qfl_dask.io.rasters.series import Series, series_of
+from qfl_dask.io.rasters.series_joining import join_dates
+from qfl_dask.io.rasters.sources import UNNAMED, as_planes
 from qfl_dask.io.rasters.spectra import CHOSEN_BANDS, select_bands
 from qfl_dask.io.rasters.time_axes import Dated, IsSeries, dates_along, on_each_date, time_dim
 from qfl_dask.io.rasters.values import as_stored
 from qfl_dask.io.stores import reading as reading_file
 from qfl_dask.kernels import Array
-from qfl_dask.locations import existing, is_path, locate, suffix_of
+from qfl_dask.locations import existing, is_path, locate
 from qfl_dask.signatures import shown
 
 MAX_SCENES = 5000
@@ -32,12 +35,13 @@ class DatedScenes(NamedTuple):
     name: str
     sources: Sequence[Any]  # each is what `open_scene` takes
     dates: Array
-    masks: Sequence[Any] | None = None  # one for each, where the source lists them
+    masks: Sequence[str | None] = ()  # one for each, where the source lists them
 
 
 def _name_of(source: Any) -> str:
     if isinstance(source, list | tuple):
-        return _name_of(source[0]) + " and the other files" * (len(source) > 1)
+        first = _name_of(source[0])
+        return f"{first} (with the other files)" if len(source) > 1 else first
     name = source if is_path(source) else getattr(source, "encoding", {}).get("source", UNNAMED)
     return shown(str(name))
 
@@ -69,8 +73,8 @@ def _of_bands(variables: Sequence[Any], wanted: Wanted, dates: Array) -> DatedSc
                 f"{cube.encoding['source']} has {len(cube)} band(s). Give a date for each raster, "
                 "or for each band."
             )
-    stack = open_scene(cubes)
-    stack = stack.drop_vars([name for name, x in stack.coords.items() if x.dims == ("band",)])
+    stack = open_scene(cubes, RasterOptions())
+    stack = stack.drop_vars(band_coords(stack))
     names = np.array([locate(x).stem for x in variables if is_path(x)], object)
     scenes = []
     for number in range(len(dates)):
@@ -91,7 +95,7 @@ def dated_scenes(source: Any, wanted: Wanted, dates: Any = None) -> DatedScenes 
     if len(sources) == 1:
         if (series := series_of(first)) and days is None:
             return DatedScenes(name, series.cubes, series.dates)
-        if is_path(first) and suffix_of(first) in stac.SUFFIXES:
+        if stac.is_stac_file(first):
             items = stac.read_items(str(first))
             found = as_dates([item.date for item in items], name)
             return DatedScenes(name, items, found) if len(items) > 1 else None
@@ -110,8 +114,7 @@ def _masks_for(scenes: DatedScenes, mask: Any) -> Sequence[Any]:
         if len(mask) != len(scenes.dates):
             raise InputError(f"Give `mask` once, or once for each of {len(scenes.dates)} scenes.")
         return mask
-    is_layer = isinstance(mask, str) and not suffix_of(mask) and not locate(mask).exists()
-    if mask is None or is_layer:
+    if mask is None or is_layer_name(mask):
         return [mask] * len(scenes.dates)
     if (masks := dated_scenes(mask, Wanted(3))) is None:
         cube = as_planes(mask, Wanted(3))
@@ -126,30 +129,16 @@ def _masks_for(scenes: DatedScenes, mask: Any) -> Sequence[Any]:
     return [by_date[date] for date in scenes.dates]
 
 
-def _open_date(source: Any, mask: Any, name: str, reading: Mapping[str, Any]) -> xr.DataArray:
-    if mask is None:
-        reading = {k: x for k, x in reading.items() if not k.startswith("mask")}
+def _open_date(source: Any, name: str, options: RasterOptions) -> xr.DataArray:
     if isinstance(source, xr.DataArray | xr.Dataset):
         source = source.copy()
         source.encoding["source"] = name
-    if isinstance(source, xr.DataArray) and isinstance(mask, str) and not suffix_of(mask):
-        source = as_planes(source, Wanted(3))  # as from stackstac, the mask is one of its bands
-        others = [x for x in band_names(source) or () if band_key(x) != band_key(mask)]
-        reading = {**reading, "bands": reading.get("bands") or others}
-        mask = named(select_bands(source, [mask]), f"{mask} of {name}")
-    return as_stored(open_scene(source, mask=mask, **reading))
+    return as_stored(open_scene(source, options))
 
 
-def open_series(
-    scenes: DatedScenes,
-    *,
-    mask: Any = None,
-    period: Any = None,
-    bounds: Sequence[float] | None = None,
-    **reading: Any,
-) -> Series:
-    """Open each scene with these arguments of `open_raster`, and join them."""
-    name, sources, dates, masks = scenes
+def _numbers_within(scenes: DatedScenes, period: Any) -> list[int]:
+    """The indices of the scenes that lie in a period, or of all if that is None."""
+    name, sources, dates, _ = scenes
     if len(dates) != len(sources):
         raise InputError(f"`dates` lists {len(dates)} dates, but {name} has {len(sources)}.")
     if len(sources) > MAX_SCENES:
@@ -162,12 +151,22 @@ def open_series(
             f"{name} runs from {dates.min()} to {dates.max()}, and has no date in the `period` "
             f"from {first} to {last}."
         )
+    return list(kept)
+
+
+def open_series(scenes: DatedScenes, options: RasterOptions) -> Series:
+    """Open each scene, and join them on one grid."""
+    kept = _numbers_within(scenes, options.period)
+    cubes, has_masks = [], any(scenes.masks)
     with small_chunks():
-        given = _masks_for(scenes, mask)
-        masks = [own or other for own, other in zip(masks, given, strict=True)] if masks else given
-        is_masking = any(np.size(x) for k, x in reading.items() if "mask" in k and x is not None)
-        if is_masking and all(x is None for x in masks):
-            raise InputError("Mask values and bits need a mask. Name it with `mask`.")
-        cubes = [_open_date(sources[i], masks[i], f"{name} on {dates[i]}", reading) for i in kept]
-    series = join_dates(cubes, dates[kept], name)
-    return series if bounds is None else series.cropped(stacking.spans_within(series.like, bounds))
+        given = _masks_for(scenes, options.mask)
+        for number in kept:
+            mask = (scenes.masks and scenes.masks[number]) or given[number]
+            name = f"{scenes.name} on {scenes.dates[number]}"
+            own = replace(options, mask=mask, bounds=None)  # the scenes may be in several CRSs
+            own = own.unmasked() if has_masks and mask is None else own
+            cubes.append(_open_date(scenes.sources[number], name, own))
+    series = join_dates(cubes, scenes.dates[kept], scenes.name)
+    if options.bounds is None:
+        return series
+    return series.cropped(stacking.spans_within(series.like, options.bounds))

@@ -19,6 +19,7 @@ from qfl_dask.io.rasters.reshaping import with_band_axis
 from qfl_dask.io.rasters.time_axes import IsSeries, has_time
 from qfl_dask.io.stores import is_zarr, read_record, read_variable, store_type_of
 from qfl_dask.io.tables import is_table
+from qfl_dask.io.unreadable import HDF4_SIGNATURE
 from qfl_dask.io.vector_files import holds_vectors
 from qfl_dask.jobs.tiling import TILE_SIZE
 from qfl_dask.locations import Location, absolute, existing, is_path, is_url, locate, suffix_of
@@ -30,8 +31,6 @@ VARIABLES: dict[Any, str] = {"cube": "cube", "map": "map", "pixel features": "fe
 UNNAMED = "The cube"  # the source of an array that came from no file
 
 CONTAINER_SUFFIXES = (".mat", ".nc", ".nc4", ".cdf", ".h5", ".hdf5", ".he5", ".hdf", ".h4", ".hdf4")
-
-_HDF4_SIGNATURE = b"\x0e\x03\x13\x01"
 
 
 def _open_with_gdal(file: ProductFile) -> xr.DataArray:
@@ -47,7 +46,7 @@ def _open_with_gdal(file: ProductFile) -> xr.DataArray:
 def _open_container(path: str, wanted: Wanted) -> xr.DataArray:
     with local_copy(path).open("rb") as file:
         start = file.read(10)
-    if start.startswith(_HDF4_SIGNATURE):  # which some builds of GDAL read
+    if start.startswith(HDF4_SIGNATURE):  # which some builds of GDAL read
         return open_gdal_raster(path)
     if start.startswith(b"CDF"):
         return open_netcdf(path, wanted)

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from qfl_dask.errors import InputError, few
-from qfl_dask.io.band_layouts import band_key, band_names
+from qfl_dask.io.band_layouts import band_coords, band_key, band_names, name_coordinate
 from qfl_dask.io.rasters.reshaping import take_bands
 from qfl_dask.kernels import Array
 
@@ -35,12 +35,12 @@ def band_sources(cube: xr.DataArray) -> list[str]:
 
 
 def nanometres(wavelengths: Any) -> Array:
+    """Wavelengths in nanometres, from those or from micrometres."""
     values = np.ravel(wavelengths).astype(float)
     return values * 1000 if values.max() < 100 else values
 
 
-def select_bands(cube: xr.DataArray, wanted: Sequence[int | str]) -> xr.DataArray:
-    """Keep these bands, each given by its name or by its number from 1."""
+def _indices_of(cube: xr.DataArray, wanted: Sequence[int | str]) -> list[int]:
     if not len(wanted):
         raise InputError("`bands` must name at least one band.")
     names = band_names(cube) or []
@@ -51,7 +51,12 @@ def select_bands(cube: xr.DataArray, wanted: Sequence[int | str]) -> xr.DataArra
             f"{cube.encoding['source']} has no band {few(unknown)}. Its bands are "
             f"{few(names) or f'1 to {len(cube)}'}."
         )
-    chosen = [indices[band_key(str(band))] for band in wanted]
+    return [indices[band_key(str(band))] for band in wanted]
+
+
+def select_bands(cube: xr.DataArray, wanted: Sequence[int | str]) -> xr.DataArray:
+    """Keep these bands, each given by its name or by its number from 1."""
+    chosen = _indices_of(cube, wanted)
     layout = xr.Dataset(coords=cube.coords).isel(band=chosen, missing_dims="ignore")
     attrs = cube.attrs | {CHOSEN_BANDS: [len(cube), *chosen]}
     attrs.pop(RGB, None)
@@ -61,18 +66,24 @@ def select_bands(cube: xr.DataArray, wanted: Sequence[int | str]) -> xr.DataArra
     return result
 
 
+def without_bands(cube: xr.DataArray, unwanted: Sequence[int | str]) -> xr.DataArray:
+    """Keep all but these bands, each given by its name or by its number from 1."""
+    dropped = _indices_of(cube, unwanted)
+    return select_bands(cube, [band + 1 for band in range(len(cube)) if band not in dropped])
+
+
 def with_rgb(cube: xr.DataArray, wanted: Sequence[int | str]) -> xr.DataArray:
     """The cube with a note of the bands that pictures show: red, green and blue, or one in grey."""
     if len(wanted) not in (1, 3):
         raise InputError(f"A picture shows one band or three, not {len(wanted)}.")
-    chosen = select_bands(cube, wanted).attrs[CHOSEN_BANDS][1:]
+    chosen = _indices_of(cube, wanted)
     return cube.assign_attrs({RGB: [len(cube), *chosen * (3 // len(chosen))]})
 
 
 def with_band_names(cube: xr.DataArray, names: Sequence[str]) -> xr.DataArray:
     if len(names) != len(cube):
         raise InputError(f"{cube.encoding['source']} has {len(cube)} band(s), not {len(names)}.")
-    texts = [k for k, x in cube.coords.items() if x.dims == ("band",) and x.dtype.kind in "OUT"]
-    cube = cube.drop_vars(texts).assign_coords(band_name=("band", np.array(names, object)))
+    texts = [k for k, x in band_coords(cube).items() if x.dtype.kind in "OUT"]
+    cube = cube.drop_vars(texts).assign_coords(band_name=name_coordinate(names))
     cube.attrs = {key: value for key, value in cube.attrs.items() if key != RGB}
     return cube

@@ -22,13 +22,12 @@ from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.products import ProductFile, landsat, sentinel
 from qfl_dask.io.rasters.products.file_names import wavelength_in
 from qfl_dask.io.rasters.spectra import PRODUCT_SCALE, nanometres
+from qfl_dask.io.rasters.time_axes import IsSeries
 from qfl_dask.io.rasters.values import nodata_of, with_nodata
 from qfl_dask.io.stores import reading
 from qfl_dask.jobs.tiling import TILE_SIZE
-from qfl_dask.locations import absolute, beside, existing, file_stamp, suffix_of
+from qfl_dask.locations import absolute, beside, existing, file_stamp, is_path, suffix_of
 from qfl_dask.signatures import shown
-
-SUFFIXES = (".json",)
 
 _PACKING = ("data_type", "nodata", "scale", "offset")
 _SPECTRAL = {"center_wavelength", "common_name"}  # either marks a band as spectral
@@ -57,6 +56,10 @@ class Item:
         return time.astimezone(UTC) + timedelta(hours=longitude / 15)
 
 
+def is_stac_file(source: object) -> bool:
+    return is_path(source) and suffix_of(str(source)) == ".json"
+
+
 def read_items(path: str) -> list[Item]:
     """The item in a file, or all those of an item collection."""
     try:
@@ -79,8 +82,9 @@ def read_items(path: str) -> list[Item]:
 
 
 def only_item(path: str) -> Item:
+    """The item in a file that must have just one."""
     if len(items := read_items(path)) > 1:
-        raise InputError(f"{path} has {len(items)} STAC items, and one is needed here.")
+        raise IsSeries(f"{path} has {len(items)} STAC items, and one is needed here.")
     return items[0]
 
 

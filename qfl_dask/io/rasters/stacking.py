@@ -1,4 +1,4 @@
-"""One cube from several files: bands on one grid, a mask, and an area of interest."""
+"""One cube from several, with all the bands on one grid; and the part of it within some bounds."""
 
 from collections.abc import Sequence
 
@@ -6,12 +6,12 @@ import numpy as np
 import xarray as xr
 
 from qfl_dask.errors import InputError, require_positive
-from qfl_dask.io.band_layouts import band_key, band_names
+from qfl_dask.io.band_layouts import band_key, band_names, name_coordinate
 from qfl_dask.io.rasters import reshaping
 from qfl_dask.io.rasters.array_files import DIMS
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.lazy_files import require_within_limits
-from qfl_dask.io.rasters.regridding import at_resolution, regrid
+from qfl_dask.io.rasters.regridding import at_resolution, regridded
 from qfl_dask.io.rasters.spectra import BAND_SOURCES, band_sources
 from qfl_dask.io.rasters.values import (
     STORED_DTYPE,
@@ -42,7 +42,7 @@ def join_bands(parts: Sequence[xr.DataArray], names: list[str] | None) -> xr.Dat
         joined.coords["good"] = ("band", np.hstack(flags))
     names = names or [name for cube in cubes for name in band_names(cube) or ()]
     if len(set(map(band_key, names))) == len(joined):
-        joined.coords["band_name"] = ("band", np.array(names, object))
+        joined.coords["band_name"] = name_coordinate(names)
     joined.encoding[STORED_DTYPE] = np.result_type(*map(stored_dtype, cubes)).name
     crs = cubes[0].rio.crs
     return joined.rio.write_crs(crs) if crs else joined
@@ -64,17 +64,11 @@ def _onto(part: xr.DataArray, target: Grid | None, reference: xr.DataArray) -> x
         return target.attach(part) if target else part
     if target.matches(grid):
         return part
-    names = part.encoding["source"], reference.encoding["source"]
-    data = regrid(as_floats(part).data, grid, target, "average", np.nan, names)
-    coords = {name: x.variable for name, x in part.coords.items() if x.dims == ("band",)}
-    moved = target.attach(xr.DataArray(data, coords, DIMS, attrs={"nodata": np.nan}))
-    moved.encoding[STORED_DTYPE] = stored_dtype(part).name
-    return moved
+    return regridded(as_floats(part), grid, target, reference.encoding["source"])
 
 
 def _pixel_area(cube: xr.DataArray) -> float:
-    grid = Grid.of(cube)
-    return float(f"{abs(grid.transform.determinant):.4g}") if grid else np.inf
+    return grid.pixel_area if (grid := Grid.of(cube)) else np.inf
 
 
 def stack(parts: Sequence[xr.DataArray], resolution: float | None) -> xr.DataArray:

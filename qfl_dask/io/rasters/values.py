@@ -143,9 +143,15 @@ def with_scale_applied(cube: xr.DataArray) -> xr.DataArray:
 
 
 def can_hold(dtype: np.dtype, value: Any) -> bool:
+    """Whether numbers of this dtype can be this value, which may be None."""
     if value is None or dtype.kind not in "iu":
         return value is not None and dtype.kind == "f"
     return bool(value % 1 == 0 and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max)
+
+
+def with_room_for_nodata(cube: xr.DataArray) -> xr.DataArray:
+    """The cube itself if it has a value that marks nodata, and else as floats."""
+    return cube if can_hold(cube.dtype, nodata_of(cube)) else as_floats(cube)
 
 
 def _replaced(block: Array, value: float, marker: float) -> Array:

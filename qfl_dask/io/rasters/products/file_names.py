@@ -4,10 +4,9 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-import numpy as np
 import xarray as xr
 
-from qfl_dask.io.band_layouts import band_key, band_names
+from qfl_dask.io.band_layouts import band_key, band_names, name_coordinate
 from qfl_dask.io.rasters.products import sentinel
 from qfl_dask.io.rasters.spectra import BAND_FILES
 
@@ -69,7 +68,7 @@ def described_by_files(cube: xr.DataArray, file_names: Sequence[str]) -> xr.Data
     is_numbered = bool(own) and all(re.fullmatch(r"b\d+a?", key) for key in own)
     if is_numbered and own != list(map(band_key, names)):  # the files were numbered as they came
         return cube
-    cube = cube.assign_coords(band_name=("band", np.array(names, object)))
+    cube = cube.assign_coords(band_name=name_coordinate(names))
     if "wavelength" not in cube.coords and all(centres := list(map(wavelength_in, stems))):
         cube = cube.assign_coords(wavelength=("band", centres))
     return cube

@@ -2,10 +2,9 @@
 
 import re
 
-import numpy as np
 import xarray as xr
 
-from qfl_dask.io.band_layouts import band_names
+from qfl_dask.io.band_layouts import band_names, name_coordinate
 from qfl_dask.io.rasters.products.files import ProductFile
 from qfl_dask.io.rasters.products.scales import with_product_scale
 from qfl_dask.io.rasters.spectra import RGB
@@ -34,7 +33,7 @@ def _named(cube: xr.DataArray, names: list[str]) -> xr.DataArray:
     """The cube with these band names, unless it has its own or another number of bands."""
     if band_names(cube) or len(cube) != len(names):
         return cube
-    return cube.assign_coords(band_name=("band", np.array(names, object)))
+    return cube.assign_coords(band_name=name_coordinate(names))
 
 
 def _coefficients(file: ProductFile, name: re.Match[str]) -> list[float]:
