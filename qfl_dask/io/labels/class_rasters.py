@@ -118,7 +118,8 @@ class ClassRaster(LabelRaster):
                 f"classes, or three of colours. {AMOUNTS_HINT}"
             )
         super().__init__(planes, is_file)
-        self.band, self.declared, self.listed = planes.data, nodata_of(planes), ClassList.of(planes)
+        self.band: da.Array = planes.data
+        self.declared, self.listed = nodata_of(planes), ClassList.of(planes)
         names = self.listed.names
         unlabelled = _number_of(unlabelled, names, self.name)
         self.was_opened = self.declared == UNLABELLED and unlabelled is None
