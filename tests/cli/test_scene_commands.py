@@ -104,6 +104,7 @@ def test_a_mistake_gets_a_short_message(qfl_command, own_folder, classifier, com
         qfl_command(command)
 
 
+@pytest.mark.integration
 def test_worker_processes_report_a_mistake_without_a_traceback(own_folder, tmp_path):
     (own_folder / "rows" / "rows7.tif").write_text("not an image")
     command = ["scenes", "learn", "images", "-o", "out", "--processes", "--workers", "2"]
