@@ -1,17 +1,36 @@
+import multiprocessing
 import os
 import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 
 import qfl_dask as qfl
+from tests.faults import doomed as child
 from tests.support import GRID, S3_SETTINGS, fields, small_recipe, texture, write_tiff
 
 HERE = Path(__file__).parent
+
+
+class Ended(NamedTuple):
+    returncode: int
+    stderr: str
+    files: list[str]  # that the run put in place
+    blocks: list[str]  # those of them that hold blocks of its job
+
+
+@pytest.fixture(scope="session")
+def small_job(tmp_path_factory):
+    """A folder with `cube.tif`, of three tiles, and the model `pixels`."""
+    root, (cube, _, labels) = tmp_path_factory.mktemp("job"), fields(40, 600, 3)
+    small_recipe(n_estimators=2).fit(cube[:, :50], labels[:, :50]).save(root / "pixels")
+    write_tiff(root / "cube.tif", cube, **GRID)
+    return root
 
 
 @pytest.fixture(scope="session")
@@ -36,18 +55,25 @@ def here(job_inputs, tmp_path, qfl_command):
 
 
 @pytest.fixture
-def doomed(here):
-    """Run a command in its own process. Gives its exit status, and the files it put in place."""
+def doomed(qfl_command):
+    """Run a command in its own process."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([child.__name__])
 
-    def run(command, fatal="SIGKILL", at=0, **options):
-        log = Path("renames.log")
-        words = [sys.executable, HERE / "doomed.py", log, fatal, str(at), *command.split()]
-        result = subprocess.run(words, capture_output=True, text=True, **options)
-        assert "Traceback" not in result.stderr, result.stderr
-        result.files = log.read_text().splitlines()
-        result.blocks = [x for x in result.files if re.search(r"\.npz$|/(map|cube)/(c/|\d)", x)]
+    def run(command, fatal="SIGKILL", at=0, env=None, largest_file=None):
+        log, (errors, sender) = Path("renames.log"), context.Pipe(duplex=False)
+        arguments = command, fatal, at, os.environ | (env or {}), largest_file, log, sender
+        process = context.Process(target=child.run, args=arguments)
+        process.start()
+        sender.close()
+        with errors, open(errors.fileno(), closefd=False) as pipe:
+            stderr = pipe.read()
+        process.join()
+        assert "Traceback" not in stderr, stderr
+        files = log.read_text().splitlines()
         log.unlink()
-        return result
+        blocks = [x for x in files if re.search(r"\.npz$|/(map|cube)/(c/|\d)", x)]
+        return Ended(process.exitcode, stderr, files, blocks)
 
     return run
 

@@ -1,5 +1,4 @@
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -14,6 +13,8 @@ import pytest
 
 import qfl_dask as qfl
 from tests.support import GRID, contents_of, fields, write_tiff
+
+pytestmark = pytest.mark.integration
 
 MAP = "predict pixels cube.tif -o out.tif"
 JOBS = [
@@ -40,7 +41,7 @@ def take_away(output):
 
 
 @pytest.mark.parametrize("command", JOBS)
-def test_a_killed_client_resumes_and_redoes_only_what_was_in_flight(doomed, command):
+def test_a_killed_client_resumes_and_redoes_only_what_was_in_flight(here, doomed, command):
     command, output = f"{command} --workers 2", output_of(command)
     undisturbed, expected = doomed(command), take_away(output)
     n_steps, written = len(undisturbed.files), []
@@ -56,7 +57,7 @@ def test_a_killed_client_resumes_and_redoes_only_what_was_in_flight(doomed, comm
 
 
 @pytest.mark.parametrize("command", [JOBS[0], JOBS[3], JOBS[4]])
-def test_a_kill_while_replacing_loses_neither_result(doomed, qfl_command, command):
+def test_a_kill_while_replacing_loses_neither_result(here, doomed, qfl_command, command):
     output, changed = output_of(command), Path("cube.tif" if "cube" in command else "images/a.tif")
     qfl_command(command)
     old = contents_of(output)
@@ -77,7 +78,7 @@ def test_a_kill_while_replacing_loses_neither_result(doomed, qfl_command, comman
 
 
 @pytest.mark.parametrize("fatal", ["SIGINT", "SIGTERM"])
-def test_ctrl_c_leaves_no_output_and_keeps_the_work(doomed, fatal):
+def test_ctrl_c_leaves_no_output_and_keeps_the_work(here, doomed, fatal):
     stopped = doomed(MAP, fatal, at=12)
     assert stopped.returncode == 130
     assert not Path("out.tif").exists()
@@ -108,33 +109,29 @@ def test_ctrl_c_at_a_terminal_stops_worker_processes_quietly(here, inputs):
 
 
 @pytest.mark.parametrize(("command", "limit"), [(MAP, 1000), (JOBS[2], 10_000), (JOBS[3], 1500)])
-def test_a_full_disk_is_an_error_and_leaves_no_output(doomed, qfl_command, command, limit):
+def test_a_full_disk_is_an_error_and_leaves_no_output(here, doomed, qfl_command, command, limit):
     qfl_command(command)
     expected = take_away(output_of(command))
-    full = doomed(
-        command, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit,) * 2)
-    )
+    full = doomed(command, largest_file=limit)
     assert full.returncode == 1
     assert not output_of(command).exists()
     qfl_command(command)
     assert contents_of(output_of(command)) == expected
 
 
-def test_a_disk_that_fills_while_the_geotiff_is_put_together(doomed, qfl_command):
+def test_a_disk_that_fills_while_the_geotiff_is_put_together(here, doomed, qfl_command):
     n_steps, size = len(doomed(MAP).files), Path("out.tif").stat().st_size
     expected = take_away(Path("out.tif"))
     doomed(MAP, at=n_steps - 1)  # before it notes that the file is whole
     for limit in size // 9, size - 10:
-        full = doomed(
-            MAP, preexec_fn=lambda n=limit: resource.setrlimit(resource.RLIMIT_FSIZE, (n, n))
-        )
+        full = doomed(MAP, largest_file=limit)
         assert "out.tif could not be written" in full.stderr
         assert not Path("out.tif").exists()
     assert not doomed(MAP).blocks
     assert contents_of(Path("out.tif")) == expected
 
 
-def test_a_resume_with_anything_else_is_refused(doomed, qfl_command, monkeypatch):
+def test_a_resume_with_anything_else_is_refused(here, doomed, qfl_command, monkeypatch):
     doomed(MAP, at=20)
     with pytest.raises(SystemExit, match="half made, with another model"):
         qfl_command(MAP.replace("pixels", "other"))

@@ -14,6 +14,8 @@ from qfl_dask.jobs.progress import reporting_to
 from qfl_dask.locations import files_under, locate, names_in, remove
 from tests.support import GRID, fields, ground_box, write_shapes, write_tiff
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture
 def bucket(s3_server, here):

@@ -24,7 +24,7 @@ with staged(sys.argv[1], None, True) as target:
 """
 
 
-@pytest.fixture(params=["disk", "s3"])
+@pytest.fixture(params=["disk", pytest.param("s3", marks=pytest.mark.integration)])
 def out(request, tmp_path, monkeypatch):
     """An output in a folder of its own."""
     monkeypatch.setattr(claims, "_POLL_SECONDS", 0.02)
@@ -66,6 +66,7 @@ def test_threads_take_turns_and_leave_no_litter(out):
     assert (out.read_text(), names_in(out.parent)) == ("8", ["out"])
 
 
+@pytest.mark.integration
 def test_a_paused_run_keeps_its_claim_and_a_killed_one_loses_it(out, monkeypatch, waiting, caplog):
     with start_holder(out) as holder, ThreadPoolExecutor() as pool:
         try:
@@ -123,8 +124,8 @@ def test_a_run_that_lost_its_claim_publishes_and_deletes_nothing(out):
 
 
 @pytest.mark.parametrize("name", ["map.tif", "map.zarr"])
-def test_of_two_identical_runs_one_writes_and_the_other_finds_it_finished(job_inputs, out, name):
-    inputs, path = (job_inputs / "other", job_inputs / "cube.tif"), out.with_name(name)
+def test_of_two_identical_runs_one_writes_and_the_other_finds_it_finished(small_job, out, name):
+    inputs, path = (small_job / "pixels", small_job / "cube.tif"), out.with_name(name)
     with ThreadPoolExecutor() as pool:
         runs = list(pool.map(lambda _: qfl.predict(*inputs, path), range(2)))
     assert sorted((len(run.written), len(run.finished)) for run in runs) == [(0, 1), (1, 0)]

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -106,10 +107,27 @@ def test_the_work_folder_never_has_the_only_copy_of_a_store(tmp_path, monkeypatc
         assert list(folder.iterdir()) == [store]
 
 
-def test_a_finished_run_clears_the_scratch_of_killed_ones(doomed, qfl_command):
+@pytest.mark.integration
+def test_a_finished_run_clears_the_scratch_of_killed_ones(here, doomed, qfl_command):
     command = "predict pixels cube.tif -o out.tif"
     for scratch in "first", "second":
         doomed(f"{command} --scratch {scratch}", at=8)
         assert contents_of(Path(scratch))
     qfl.write_map(small_map(1), "out.tif", overwrite=True)
     assert not [*Path("first").iterdir(), *Path("second").iterdir(), *Path().glob(".out*")]
+
+
+def test_a_killed_map_resumes_with_the_blocks_that_it_had(small_job, doomed):
+    command = f"predict {small_job}/pixels {small_job}/cube.tif --workers 1 -o"
+    whole = doomed(f"{command} whole.tif")
+    killed = doomed(f"{command} map.tif", at=whole.files.index(whole.blocks[-1]) + 1)
+    assert (killed.returncode, Path("map.tif").exists()) == (-signal.SIGKILL, False)
+    assert len(doomed(f"{command} map.tif").blocks) == 1 < len(whole.blocks)
+    np.testing.assert_array_equal(qfl.open_raster("map.tif"), qfl.open_raster("whole.tif"))
+
+
+@pytest.mark.parametrize("command", ["predict {0}/pixels {0}/cube.tif", "ingest {0}/cube.tif"])
+def test_a_job_on_the_cpu_refuses_cuda(qfl_command, small_job, monkeypatch, command):
+    monkeypatch.setattr("qfl_dask.cli.computing.require_gpu", lambda: None)
+    with pytest.raises(SystemExit, match=r"on the CPU alone\. Leave out --device cuda"):
+        qfl_command(command.format(small_job), "-o out.zarr --device cuda")

@@ -13,6 +13,8 @@ import xarray as xr
 import qfl_dask as qfl
 from tests.support import fields, write_tiff
 
+pytestmark = pytest.mark.integration
+
 # Each process has its own working folder, and so sees other files at this path.
 HERE = "/proc/self/cwd"
 
@@ -24,12 +26,10 @@ def client(cluster, here):
         yield connected
 
 
-def test_the_scheduler_may_come_from_the_environment(doomed):
+def test_the_scheduler_may_come_from_the_environment(here, doomed):
     command, env = "predict scenes images -o labels.csv", {"DASK_SCHEDULER_ADDRESS": "nowhere://x"}
-    assert (
-        "No Dask scheduler answers at nowhere://x" in doomed(command, env=os.environ | env).stderr
-    )
-    assert doomed(f"{command} --workers 1", env=os.environ | env).returncode == 0
+    assert "No Dask scheduler answers at nowhere://x" in doomed(command, env=env).stderr
+    assert doomed(f"{command} --workers 1", env=env).returncode == 0
 
 
 @pytest.mark.parametrize(
@@ -98,12 +98,3 @@ def test_a_job_waits_for_a_scheduler_that_starts_late(qfl_command, here, monkeyp
         flags = f"--scheduler tcp://127.0.0.1:{port} --scheduler-timeout 600"
         qfl_command("ingest cube.tif -o cube.zarr", flags)
     assert qfl.open_raster("cube.zarr").shape == (3, 520, 600)
-
-
-@pytest.mark.parametrize(
-    "command", ["predict pixels cube.tif -o m.tif", "ingest cube.tif -o c.zarr"]
-)
-def test_a_job_on_the_cpu_refuses_cuda(qfl_command, here, monkeypatch, command):
-    monkeypatch.setattr("qfl_dask.cli.computing.require_gpu", lambda: None)
-    with pytest.raises(SystemExit, match=r"on the CPU alone\. Leave out --device cuda"):
-        qfl_command(command, "--device cuda")

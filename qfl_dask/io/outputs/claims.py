@@ -27,6 +27,11 @@ _BEATS_A_LEASE, _POLL_SECONDS = 10, 0.5
 _DEAD, _PAUSED = ("dead", "zombie"), ("stopped", "tracing-stop")
 
 
+def _read(file: Location) -> bytes:
+    """In one request: on an object store, an open file fails if it is rewritten meanwhile."""
+    return file.read_bytes() if isinstance(file, Path) else bytes(file.fs.cat_file(file.path))
+
+
 def _machine() -> str:
     """A name shared by processes that see the same process ids; containers each have their own."""
     with suppress(OSError):
@@ -59,7 +64,7 @@ class Claim:
         """Whether a whole lease has passed, on this run's clock, with no new heartbeat."""
         beat = b""
         with suppress(FileNotFoundError):
-            beat = rival.with_suffix(".beat").read_bytes()
+            beat = _read(rival.with_suffix(".beat"))
         if is_paused or rival.name not in self._heard or self._heard[rival.name][0] != beat:
             self._heard[rival.name] = beat, monotonic()
         return monotonic() - self._heard[rival.name][1] > LEASE_SECONDS
@@ -71,7 +76,7 @@ class Claim:
                 holder = {"host": "an unknown host", "pid": 0, "machine": None}
                 try:
                     with suppress(ValueError):  # a power cut may leave it empty
-                        holder = json.loads((self.folder / name).read_bytes())
+                        holder = json.loads(_read(self.folder / name))
                 except FileNotFoundError:
                     continue
                 status = _process_status(holder)
