@@ -9,10 +9,10 @@ import pandas as pd
 import xarray as xr
 from dask.task_spec import Task
 
-from qfl_dask.errors import InputError, few
+from qfl_dask.errors import InputError
+from qfl_dask.evaluation.class_matching import matched, shared_names
 from qfl_dask.evaluation.metrics import confusion_matrix, summarise
 from qfl_dask.evaluation.stratified import Strata, adjusted
-from qfl_dask.io.classes import has_class_names, spelling_key
 from qfl_dask.io.labels.layers import DISPUTED, PIXEL_CAUSES
 from qfl_dask.io.legends import Legend
 from qfl_dask.jobs.runner import compute_tasks
@@ -22,88 +22,12 @@ from qfl_dask.maps.counting import class_areas, without_overlaps
 from qfl_dask.maps.sampling import recognise
 from qfl_dask.pixels.label_sample import Pixels, read_every_label
 
-_OWN_NUMBERS = 2**62  # from here on, for the labels' classes that a map lacks
 _SAME_GROUND = 0.02  # a sample checks a map whose area is within this share of its own
 
 
 class Assessment(NamedTuple):
     figures: dict[str, Any]  # as JSON
     tested: pd.DataFrame  # a row a label: `map`, `y`, `x`, `shape`, and its `truth` and `answer`
-
-
-def in_map_numbers(
-    classes: Array, labels: xr.DataArray, names: dict[int, str], source: str
-) -> Array:
-    """Classes with names are matched by name, and others by number.
-
-    A name that the map lacks is added to `names`, with a number of its own.
-    """
-    theirs, has_names = labels.attrs.get("class_names", {}), has_class_names(names)
-    if labels.attrs.get("numbered_by_name") and not (labels.attrs.get("has_codes") or has_names):
-        raise InputError(
-            f"{labels.encoding['source']} names its classes, but {source} only numbers "
-            "them. Give `field` a column of those numbers."
-        )
-    distinct, indices = np.unique(classes, return_inverse=True)
-    if not has_names or theirs.keys().isdisjoint(distinct.tolist()):
-        return classes
-    numbers = {str(x): x for x in names} | {spelling_key(name): x for x, name in names.items()}
-    if numbers.keys().isdisjoint(map(spelling_key, theirs.values())):
-        raise InputError(
-            f"{source} has the classes {few(names.values())}, but the labels have "
-            f"{few(theirs.values())}."
-        )
-
-    def number_of(name: str) -> int:
-        number = numbers.setdefault(spelling_key(name), max(_OWN_NUMBERS, *names) + 1)
-        names.setdefault(number, name)
-        return number
-
-    return np.array([number_of(theirs[x]) if x in theirs else x for x in distinct.tolist()])[
-        indices
-    ]
-
-
-def _through_legend(
-    classes: Array, labels: xr.DataArray, names: dict[int, str], source: str, legend: Legend | None
-) -> Array:
-    """As `in_map_numbers`, but classes that a legend lists first get its code or its name."""
-    if legend is None:
-        return in_map_numbers(classes, labels, names, source)
-    theirs, rows = labels.attrs.get("class_names", {}), {spelling_key(x.of): x for x in legend.rows}
-    by_name = {spelling_key(name): code for code, name in names.items()}
-    distinct, indices = np.unique(classes, return_inverse=True)
-    numbers, is_listed = distinct.copy(), np.zeros(len(distinct), bool)
-    for index, number in enumerate(distinct.tolist()):
-        row = rows.get(spelling_key(theirs.get(number, ""))) or rows.get(str(number))
-        if row and (row.code is not None or row.name):
-            if (code := by_name.get(spelling_key(row.name), row.code)) is None:
-                raise InputError(
-                    f"{source} has no class {row.name}. Is {legend.source} its legend?"
-                )
-            numbers[index], is_listed[index] = code, True
-    if not is_listed.all():
-        numbers[~is_listed] = in_map_numbers(distinct[~is_listed], labels, names, source)
-    return np.asarray(numbers[indices])
-
-
-def _one_legend(maps: Sequence[ClassMap]) -> dict[int, str]:
-    """The names of the classes of maps that are assessed together, which must agree."""
-    names: dict[int, str] = {}
-    for mapped in maps:
-        if mapped.areas.unit != maps[0].areas.unit:
-            raise InputError(f"Only one of {maps[0].source} and {mapped.source} has a CRS.")
-        known = {code: spelling_key(name) for code, name in names.items()}
-        taken = set(known.values())
-        for code, name in mapped.names.items():
-            key = spelling_key(name)
-            if known[code] != key if code in known else key in taken:
-                raise InputError(
-                    f"{mapped.source} gives {name} the code {code}, unlike the maps before it. "
-                    "Maps that are assessed together need one legend."
-                )
-        names |= mapped.names
-    return names
 
 
 def _are_as_opened(points: Array, pixels: Pixels) -> bool:
@@ -160,10 +84,11 @@ def _answered(
     for number, (mapped, labels) in enumerate(examples):
         table = tables[number]
         y, x, source = table["y"].to_numpy(), table["x"].to_numpy(), labels.encoding["source"]
-        table["truth"] = _through_legend(
-            table["truth"].to_numpy(), labels, names, mapped.source, legend
-        )
-        table["map"], table["answer"] = number, _codes_at(mapped, y, x)
+        answers = _codes_at(mapped, y, x)
+        truth = matched(table["truth"].to_numpy(), labels, mapped, answers, names, legend)
+        names |= truth.names
+        table["map"], table["answer"] = number, answers
+        table["truth"], table["is_recoded"] = truth.classes, truth.is_recoded
         table["has_data"] = table["answer"] != mapped.nodata
         if source in sources and alone[number] is not mapped:
             is_own = _codes_at(alone[number], y, x) != alone[number].nodata
@@ -207,7 +132,7 @@ def assess(
     Labels on nodata are left out, and 'unclassified' is a miss.
     """
     maps, layers = [*(x for x, _ in examples), *others], [labels for _, labels in examples]
-    source, names = layers[0].encoding["source"], _one_legend(maps)
+    source, names = layers[0].encoding["source"], shared_names(maps)
     if is_probability_sample and any(labels.attrs.get("has_polygons") for labels in layers):
         raise InputError("The pixels of a polygon are no probability sample. Give points.")
     alone = without_overlaps(maps)
@@ -222,6 +147,8 @@ def assess(
     figures |= {"n_labelled": len(tested), "area_unit": maps[0].areas.unit}
     figures["areas"] = dict(zip(map(str, classes), sizes.tolist(), strict=True))
     figures["left_out"] = dict(left_out)
+    if tested["is_recoded"].any():
+        figures["labels_recoded"] = True
     try:
         sample = _from_own_sample(table, sizes.sum(), source)
     except InputError as error:

@@ -60,9 +60,8 @@ class Strata:
         )
         means = sums / counts.clip(1)
         variances = (squares - means * sums).clip(0) / (counts - 1).clip(1) / counts.clip(1)
-        return float(self.areas @ means), Z_95 * (
-            self.areas**2 @ (self.unsampled * variances)
-        ) ** 0.5
+        variance = self.areas**2 @ (self.unsampled * variances)
+        return float(self.areas @ means), float(Z_95 * variance**0.5)
 
     def area(self, is_counted: Array) -> dict[str, float]:
         estimate, margin = self.total(is_counted)
@@ -70,15 +69,21 @@ class Strata:
         margin = max((margin**2 + self.stray_margin**2 / 2) ** 0.5, self.stray_margin)
         return {"estimate": estimate, "margin": margin + self.unknown}
 
-    def share(self, is_counted: Array, is_among: Array) -> dict[str, float] | None:
-        """What share of some ground is of a kind, or None if no point lies on that ground."""
+    def share(
+        self, is_counted: Array, is_among: Array, unseen: float = 0
+    ) -> dict[str, float] | None:
+        """What share of some ground is of a kind, or None if no point lies on that ground.
+
+        `unseen` is how much more of that ground there may be, where no point has found it.
+        """
         if not (whole := self.total(is_among)[0]):
             return None
         estimate = self.total(is_counted & is_among)[0] / whole
-        return {
-            "estimate": estimate,
-            "margin": self.total(is_among * (is_counted - estimate))[1] / whole,
-        }
+        margin = self.total(is_among * (is_counted - estimate))[1] / whole
+        if len(np.unique(is_counted[is_among])) == 1 and self.unsampled.any():
+            # Points that all agree have no variance, and yet give no certainty. This is Wilson's.
+            margin = Z_95**2 / (np.count_nonzero(is_among) + Z_95**2)
+        return {"estimate": estimate, "margin": max(margin, estimate * unseen / (whole + unseen))}
 
 
 def adjusted(strata: Strata, truth: Array, mapped: Array, classes: Array) -> dict[str, Any]:
@@ -94,5 +99,8 @@ def adjusted(strata: Strata, truth: Array, mapped: Array, classes: Array) -> dic
         "overall_accuracy": strata.share(is_right, mapped >= 0),
         "areas": areas,
         "class_precision": {name: strata.share(is_right, mapped == index) for index, name in each},
-        "class_recall": {name: strata.share(is_right, truth == index) for index, name in each},
+        "class_recall": {
+            name: strata.share(is_right, truth == index, strata.stray_margin)
+            for index, name in each
+        },
     }

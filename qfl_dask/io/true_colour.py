@@ -9,6 +9,7 @@ from qfl_dask.kernels import Array
 
 _COLOURS = {"red": 650, "green": 550, "blue": 470}  # in nanometres
 _FALSE_COLOUR = (0.245, 0.13, 0.08)  # of a long spectrum: near infrared, red and green in AVIRIS
+_SENTINEL_COUNTS, _MOST_MULTISPECTRAL = (12, 13), 20  # bands
 
 
 def _colour_names(names: set[str]) -> Sequence[str]:
@@ -33,9 +34,19 @@ def true_colour_bands(layout: BandLayout, good: Array) -> list[int] | None:
     return nearest if len(set(nearest)) == 3 else None
 
 
-def bands_by_position(good: Array) -> list[int]:
-    """Three of the `good` indices to stand for red, green and blue, where nothing tells them."""
-    if len(good) < 3:
+def bands_by_position(good: Array, holds_bytes: bool = True) -> list[int]:
+    """Three of the `good` indices to stand for red, green and blue, where nothing tells them.
+
+    Three bands, or four of bytes, are a photograph's, which start with red. A satellite's bands
+    are in order of wavelength, and start with blue or, in a whole Sentinel-2 image, one before it.
+    """
+    count = len(good)
+    if count < 3:
         return [0, 0, 0]
-    places = np.multiply(_FALSE_COLOUR, len(good)).astype(int) if len(good) > 20 else np.arange(3)
+    if count == 3 or (count == 4 and holds_bytes):
+        places = [0, 1, 2]
+    elif count <= _MOST_MULTISPECTRAL:
+        places = [3, 2, 1] if count in _SENTINEL_COUNTS else [2, 1, 0]
+    else:
+        places = [int(share * count) for share in _FALSE_COLOUR]
     return list(good[places].tolist())

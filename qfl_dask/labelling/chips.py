@@ -1,27 +1,19 @@
 """What a labelling page shows of a pixel: a close view and a wider one."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import pandas as pd
 import xarray as xr
-from dask.task_spec import Task
 
 from qfl_dask.errors import InputError
-from qfl_dask.features.cube import Cube
-from qfl_dask.features.stack import plain_band_names
-from qfl_dask.features.validity import valid_pixels
+from qfl_dask.io.band_layouts import band_names
 from qfl_dask.io.rasters.grids import Grid, transformer
-from qfl_dask.jobs.runner import compute_tasks
-from qfl_dask.jobs.tiling import Tile
 from qfl_dask.kernels import Array
 from qfl_dask.labelling.page import View
-from qfl_dask.reports.views import shown_bands
+from qfl_dask.reports.pages import data_url
+from qfl_dask.reports.views import chips, shown_bands
 
 _CLOSE, _WIDE = 15, 100  # pixels on each side of the marked one
-_STRETCH = 0.01, 0.99  # quantiles
-_GAMMA = 0.7  # most ground is dark beside roofs and cloud
-_NO_DATA = 0.13, 0.16, 0.2  # the grey of the page
+_NO_DATA = 34, 41, 51  # the grey of the page
 
 
 def _places(imagery: xr.DataArray, table: pd.DataFrame) -> Array:
@@ -43,50 +35,18 @@ def _places(imagery: xr.DataArray, table: pd.DataFrame) -> Array:
     return np.asarray(places, int)
 
 
-def _centred(window: Array, nodata: float | None, place: Array, reach: int) -> Array:
-    """float32 (y, x, 3) with the place in its middle, and NaN at nodata and past the edges."""
-    values = np.where(valid_pixels(window, nodata), window, np.nan)
-    square = np.full((2 * reach + 1, 2 * reach + 1, 3), np.nan, np.float32)
-    top, left = np.maximum(reach - place, 0)
-    square[top:, left:][: window.shape[1], : window.shape[2]] = np.moveaxis(values, 0, 2)
-    return square
-
-
-def _stretched(windows: list[Array], is_photograph: bool) -> Iterator[Array]:
-    """The windows from 0 to 1. They share one stretch, so that their colours can be compared."""
-    sample = np.vstack([window[::8, ::8].reshape(-1, 3) for window in windows])
-    sample = sample[~np.isnan(sample).any(axis=1)]
-    low, high, gamma = 0, 255, 1.0
-    if len(sample) and not is_photograph:
-        (low, high), gamma = np.quantile(sample, _STRETCH, axis=0), _GAMMA
-    for window in windows:
-        levels = (window - low) / np.where(high > low, high - low, 1)
-        yield np.where(np.isnan(window), _NO_DATA, levels.clip(0, 1) ** gamma)
-
-
 def pixel_views(imagery: xr.DataArray, table: pd.DataFrame) -> list[list[View]]:
     """For each row of a sheet, a close and a wider view of a (band, y, x) raster around it."""
-    bands = shown_bands(imagery)
-    cube = Cube.of(imagery, np.array(bands))
     reach = int(np.clip(max(imagery.shape[1:]) // 2, 2 * _CLOSE, _WIDE))
-
-    def read(place: Array) -> Task:
-        y, x = place.tolist()
-        window = cube.read(Tile(0, (y, y + 1), (x, x + 1)), reach)
-        return Task(None, _centred, window, cube.nodata, place, reach)
-
-    tasks = list(map(read, _places(imagery, table)))
-    windows = compute_tasks(tasks, [cube.data], "Reading chips")
-    is_photograph = imagery.dtype == np.uint8 and len(imagery) == 3
-    names = ", ".join(dict.fromkeys(np.array(plain_band_names(imagery))[bands]))
+    every_name = band_names(imagery) or range(1, len(imagery) + 1)
+    names = ", ".join(dict.fromkeys(str(every_name[band]) for band in shown_bands(imagery)))
     middle = slice(reach - _CLOSE, reach + _CLOSE + 1)
-    views = []
-    for wide in _stretched(windows, is_photograph):
+
+    def views_of(wide: Array) -> list[View]:
         close = wide[middle, middle]
-        views.append(
-            [
-                View.of(close, f"Close up. Bands: {names}", marked=1 / len(close)),
-                View.of(wide, f"{len(wide)} pixels across", marked=len(close) / len(wide)),
-            ]
-        )
-    return views
+        return [
+            View(data_url(close), f"Close up. Bands: {names}", marked=1 / len(close)),
+            View(data_url(wide), f"{len(wide)} pixels across", marked=len(close) / len(wide)),
+        ]
+
+    return list(map(views_of, chips(imagery, _places(imagery, table), reach, _NO_DATA)))

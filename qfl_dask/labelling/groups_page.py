@@ -6,28 +6,16 @@ import numpy as np
 import pandas as pd
 
 from qfl_dask.kernels import Array
-from qfl_dask.labelling.page import View
+from qfl_dask.reports.pages import data_url, render
 from qfl_dask.reports.plates import titled
-from qfl_dask.reports.views import short_name, thumbnail
+from qfl_dask.reports.thumbnails import short_name, thumbnails
 from qfl_dask.scenes.descriptors import Descriptors
 from qfl_dask.signatures import unsigned
-from qfl_dask.version import __version__
 
 _MOST_OF_GROUPS, _MOST_A_GROUP = 1000, 10  # thumbnails
 _MOST_OUTLIERS, _MOST_SETS, _MOST_A_SET = 60, 40, 4
 _MOST_LABELS = 50_000  # that the page can save
 _SIDE = 128
-
-
-def _data_url(path: str) -> str:
-    """A small picture of an image file, or nothing if it cannot be read."""
-    from PIL import Image
-
-    if (pixels := thumbnail(path)) is None:
-        return ""
-    image = Image.fromarray(np.round(255 * pixels).astype(np.uint8))
-    image.thumbnail((_SIDE, _SIDE))
-    return View.of(np.asarray(image) / 255, "").url
 
 
 def _spread(rows: Array, count: int) -> Array:
@@ -52,8 +40,6 @@ def _groups(table: pd.DataFrame) -> list[dict[str, Any]]:
 
 def groups_page(table: pd.DataFrame, store: Descriptors) -> str:
     """One HTML file for the table that `explore` made of a store."""
-    import jinja2
-
     groups, outliers = _groups(table), table[table["outlier"]]
     n_sets = table["duplicate_set"].nunique()
     numbers = _spread(np.arange(1, n_sets + 1), _MOST_SETS)
@@ -65,7 +51,8 @@ def groups_page(table: pd.DataFrame, store: Descriptors) -> str:
 
     shown = np.unique(np.concatenate([worst, *(x["rows"] for x in groups + sets)])).astype(int)
     files = np.array(list(map(str, table["file"].iloc[shown])), object)
-    urls = map(_data_url, store.paths(files))
+    views = thumbnails(store.paths(files).tolist(), _SIDE)
+    urls = ["" if view is None else data_url(view) for view in views]
     pictures = {
         row: {"name": short_name(file), "url": url, "score": table["outlier_score"].iloc[row]}
         for row, file, url in zip(shown.tolist(), files, urls, strict=True)
@@ -78,9 +65,8 @@ def groups_page(table: pd.DataFrame, store: Descriptors) -> str:
     }
     if n_missing := int(table["group"].isna().sum()):
         headline["Not encoded"] = n_missing
-    loader = jinja2.PackageLoader(__package__, ".")
-    template = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
-    return template.get_template("groups.html").render(
+    return render(
+        "labelling/groups.html",
         title=titled("Groups, outliers and near-duplicates", store.source),
         headline=headline,
         groups=groups,
@@ -90,5 +76,4 @@ def groups_page(table: pd.DataFrame, store: Descriptors) -> str:
         sets=sets,
         n_sets=n_sets,
         pictures=pictures,
-        version=__version__,
     )

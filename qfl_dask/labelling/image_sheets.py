@@ -6,34 +6,25 @@ import numpy as np
 import pandas as pd
 
 from qfl_dask.errors import InputError
-from qfl_dask.io.images.collection import ImageCollection
 from qfl_dask.io.images.decoding import read_image
-from qfl_dask.io.images.file_collection import FileCollection
 from qfl_dask.kernels import Array
 from qfl_dask.labelling.page import View
 from qfl_dask.labelling.sheets import in_degrees
-from qfl_dask.reports.views import thumbnail
-from qfl_dask.scenes.descriptors import Descriptors, ImageRows
-
-
-def _source(images: ImageRows, row: int) -> ImageCollection | str:
-    """The path of one image or, if it is not a file, a collection of it alone."""
-    one = images.take(np.array([row]))
-    if isinstance(one, Descriptors):
-        return str(one.paths(one.files)[0])
-    return one.paths[0] if isinstance(one, FileCollection) else one
+from qfl_dask.reports.pages import data_url
+from qfl_dask.reports.thumbnails import image_at, thumbnails
+from qfl_dask.scenes.descriptors import ImageRows
 
 
 def image_views(images: ImageRows, rows: Array) -> list[list[View]]:
     """A picture of each of these images."""
     views = []
-    for row in rows:
-        if (pixels := thumbnail(_source(images, row))) is None:
+    for row, pixels in zip(rows, thumbnails([image_at(images, x) for x in rows]), strict=True):
+        if pixels is None:
             raise InputError(
                 f"A page shows the images, but {images.files[row]} of {images.source} cannot be "
                 "read. Give the images themselves, or write a .csv."
             )
-        views.append([View.of(pixels, "")])
+        views.append([View(data_url(pixels))])
     return views
 
 
@@ -41,7 +32,7 @@ def with_centres(table: pd.DataFrame, images: ImageRows, rows: Array) -> pd.Data
     """The sheet with `x` and `y` in degrees: the middle of each image that has a georeference."""
     centres = np.full((len(rows), 2), np.nan)
     for centre, row in zip(centres, rows, strict=True):
-        if isinstance(path := _source(images, row), str):
+        if isinstance(path := image_at(images, row), str):
             with suppress(InputError):  # embeddings need have no file
                 crs, corners = read_image(path, None, True).footprint
                 x, y = np.reshape(corners, (4, 2)).mean(axis=0)

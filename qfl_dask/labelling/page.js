@@ -136,26 +136,12 @@ function addClass() {
   answer(known ? known[0] : typed);
 }
 
-// An apostrophe keeps a spreadsheet from running text as a formula. qfl takes it off again.
-function csvCell(value) {
-  if (typeof value !== "string") return value ?? "";
-  return `"${value.replace(/^(?=\s*[=+\-@])/, "'").replaceAll('"', '""')}"`;
-}
-
-function csv() {
+function save() {
   const rows = state.answers.map((given, row) => [
     ...sheet.rows[row].with(sheet.columns.indexOf("class"), given === CANNOT_TELL ? null : given),
     given === CANNOT_TELL ? sheet.cannotTell : null,
   ]);
-  return [[...sheet.columns, "note"], ...rows].map((row) => row.map(csvCell) + "\n").join("");
-}
-
-// A sandbox drops a download in silence, so the text is shown too.
-function save() {
-  const file = new Blob([csv()], { type: "text/csv;charset=utf-8" });
-  const link = { href: URL.createObjectURL(file), download: sheet.fileName };
-  Object.assign(document.createElement("a"), link).click();
-  find("textarea").value = csv();
+  find("textarea").value = downloadCsv(sheet.fileName, [[...sheet.columns, "note"], ...rows]);
   find(".summary").textContent = `${sheet.fileName} has ${nLabelled()} label(s).`;
   find(".copy").textContent = "Copy";
   find(".saved").hidden = false;

@@ -74,20 +74,24 @@ def choose(candidates: Candidates, count: int) -> Array:
 
 def reasons(candidates: Candidates, chosen: Array, names: Sequence[object]) -> list[str]:
     """Why each chosen row is worth a label, in words. `names` are those of the classes."""
+    are_pixels = candidates.places is not None
     features = candidates.features - candidates.features.mean(axis=0)
     distances = squared_distances_to(features[chosen], features)
     is_alike = distances <= 2 * _WIDTH**2 * np.vecdot(features, features).mean()
     sentences = []
     for row, share in zip(chosen, is_alike.mean(axis=1), strict=True):
         own = candidates.probabilities[row]
-        first, second = np.argsort(-own, kind="stable")[:2]
-        likeliest = f"{names[first]} ({own[first]:.0%})"
+        best = np.argsort(-own, kind="stable")[:2]
+        # An image's probabilities are for this choice alone, and are not those that it is given.
+        first, second = (f"{names[x]} ({own[x]:.0%})" if are_pixels else names[x] for x in best)
         if candidates.novelty[row] > 1:
-            cause = "Unlike all the labels so far"
-        elif own[first] < _SURE:
-            cause = f"Uncertain between {likeliest} and {names[second]} ({own[second]:.0%})"
+            sentence = "Unlike all the labels so far."
+        elif own.max() < _SURE:
+            sentence = f"Uncertain between {first} and {second}."
         else:
-            cause = f"Probably {likeliest}, but among the least certain"
-        extent = f"{share:.0%}" if share >= 0.01 else "under 1%"
-        sentences.append(f"{cause}. It resembles {extent} of what has no label.")
+            sentence = f"Probably {first}, but among the least certain."
+        if share >= 0.01:
+            what = "pixels" if are_pixels else "images"
+            sentence += f" It looks like {share:.0%} of the unlabelled {what}."
+        sentences.append(sentence)
     return sentences

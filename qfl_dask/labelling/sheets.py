@@ -11,8 +11,8 @@ from affine import Affine
 
 from qfl_dask.errors import InputError
 from qfl_dask.io.classes import NO_CLASS
-from qfl_dask.io.outputs.geopackages import JOURNALS, VERSION, drafted
-from qfl_dask.io.outputs.staging import Output, Plan, writing
+from qfl_dask.io.outputs.geopackages import geopackage_plan, write_points
+from qfl_dask.io.outputs.staging import Output, writing
 from qfl_dask.io.rasters.grids import Grid, transformer
 from qfl_dask.io.tables import write_csv
 from qfl_dask.kernels import Array
@@ -71,16 +71,14 @@ def _write_points(table: pd.DataFrame, target: Location) -> None:
     points = geopandas.points_from_xy(table["x"], table["y"])
     points[table["x"].isna().to_numpy()] = None
     frame = geopandas.GeoDataFrame(table, geometry=points, crs=table.attrs.get("crs"))
-    with drafted(target) as draft:
-        frame.to_file(draft, index=False, layer=target.stem, geometry_type="Point", VERSION=VERSION)
+    write_points(frame, target, target.stem)
 
 
 @contextmanager
 def staged_sheet(path: PathLike, overwrite: bool) -> Iterator[Location]:
     """The local file to write a sheet to. It moves to `path` if all goes well."""
     output = Output.at(path, overwrite)
-    journals = [output.path.name + ending for ending in JOURNALS]
-    with writing(output, Plan(None, companions=lambda: journals)) as job:
+    with writing(output, geopackage_plan(output.path)) as job:
         yield job.target
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from qfl_dask.errors import MAX_SEED, InputError, require_integer
+from qfl_dask.errors import MAX_SEED, InputError, counted, require_integer
 from qfl_dask.inputs import guards_inputs
 from qfl_dask.io.classes import NO_CLASS
 from qfl_dask.io.labels.opening import open_labels
@@ -117,7 +117,7 @@ def _for_archive(model: Any, inputs: Any, request: _Request) -> _Sheet:
     is_passed_over = files.isin(_passed_over(request.labels, ["file"])["file"]).to_numpy()
     sample = image_candidates(model, images, labels, is_passed_over, request.seed)
     if problems := sample.problems:
-        notify(f"{len(problems):,} unreadable image(s) were passed over. {problems[0]}")
+        notify(f"Passed over {counted(len(problems), 'unreadable image')}. {problems[0]}")
     chosen = choose(sample.candidates, request.count)
     rows, why = sample.rows[chosen], reasons(sample.candidates, chosen, sample.classes)
     table = pd.DataFrame({"file": files[rows], "class": NO_CLASS, "why": why})

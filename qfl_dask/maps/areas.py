@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from qfl_dask.errors import InputError, few
+from qfl_dask.errors import InputError, counted, few
 from qfl_dask.inputs import guards_inputs
 from qfl_dask.io.outputs.staging import staged
 from qfl_dask.io.rasters.opening import Raster
@@ -72,7 +72,9 @@ def _with_zone_names(table: pd.DataFrame, zones: "Zones", notes: list[str]) -> p
         notes.append(f"Left out: {table['hectares'][is_outside].sum():,.2f} ha in no zone.")
     if empty := sorted(set(range(len(zones.names))) - set(table["zone"])):
         listed = few(zones.names[number] for number in empty)
-        notes.append(f"{len(empty):,} zone(s) hold the centre of no pixel with data: {listed}.")
+        notes.append(
+            f"No pixel with data has its centre in {counted(len(empty), 'zone')}: {listed}."
+        )
     table = table[~is_outside].reset_index(drop=True)
     return table.assign(zone=[zones.names[number] for number in table["zone"].tolist()])
 
@@ -102,7 +104,8 @@ def areas(
     against : an earlier map, on any grid. It adds the columns `from_class` and `from_code`.
     overwrite : replace the file if it exists.
     """
-    opened, before = open_maps(maps), None if against is None else ClassMap.of(against)
+    opened = list(map(ClassMap.of, open_maps(maps)))
+    before = None if against is None else ClassMap.of(against)
     everyone = [*opened, before] if before else opened
     for mapped in everyone:
         _require_placed(mapped)

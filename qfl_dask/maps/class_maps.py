@@ -49,6 +49,26 @@ def _as_integers(block: Array, nodata: float | None, source: str) -> Array:
     return numbers
 
 
+def open_map(given: Any) -> xr.DataArray:
+    """A map as (band, y, x): from a file, an array, or what `classify` or `estimate` gives."""
+    if isinstance(given, xr.Dataset) and "map" in given:
+        given = given["map"]
+    # A file's border of zeros is a class unless the file says otherwise.
+    return open_stored(given, nodata=np.nan if is_path(given) else None)
+
+
+def quantities_of(raster: xr.DataArray) -> list[str]:
+    """The names of the amounts in an opened map, if it has any."""
+    title = [raster.attrs["long_name"]] if "long_name" in raster.attrs else []
+    return list(band_names(raster) or raster.attrs.get("band_names") or title)
+
+
+def holds_amounts(raster: xr.DataArray) -> bool:
+    """Whether an opened map is one that a regressor made."""
+    is_ours = IS_MAP in raster.encoding or "band_names" in raster.attrs
+    return raster.dtype.kind == "f" and is_ours and bool(quantities_of(raster))
+
+
 @dataclass(frozen=True, eq=False)
 class ClassMap:
     """One band of class numbers."""
@@ -61,13 +81,9 @@ class ClassMap:
     @classmethod
     def of(cls, classes: Raster) -> Self:
         """From a file, an array, or what `classify` gives."""
-        is_result = isinstance(classes, xr.Dataset) and "map" in classes
-        given: Any = classes["map"] if is_result else classes  # type: ignore[index]
-        # A file's border of zeros is a class unless the file says otherwise.
-        raster = open_stored(given, nodata=np.nan if is_path(given) else None)
+        raster = open_map(classes)
         source, nodata = raster.encoding["source"], nodata_of(raster)
-        is_named = band_names(raster) or "long_name" in raster.attrs
-        if raster.dtype.kind == "f" and is_named and IS_MAP in raster.encoding:
+        if holds_amounts(raster):
             raise InputError(f"{source} is a map of amounts, and this needs a map of classes.")
         if len(raster) != 1:
             raise InputError(f"{source} has {len(raster)} bands, but a map is one band of classes.")
@@ -151,8 +167,8 @@ class ClassMap:
         return blocks.as_array(self.tiling.chunks, self.plane.dtype)
 
 
-def open_maps(maps: "Raster | Sequence[Raster]") -> list[ClassMap]:
-    """One map or several: files, a glob, a folder or arrays.
+def open_maps(maps: "Raster | Sequence[Raster]") -> list[xr.DataArray]:
+    """Open one map or several: files, a glob, a folder or arrays.
 
     Among several files, the layers that `predict` writes beside a map are passed over.
     """
@@ -163,4 +179,4 @@ def open_maps(maps: "Raster | Sequence[Raster]") -> list[ClassMap]:
         files = {file: locate(file) for file in raster_files(paths)}
         layers = {str(x) for path in files.values() for x in layer_files(path, _OTHER_LAYERS)}
         listed = [file for file, path in files.items() if str(path) not in layers]
-    return list(map(ClassMap.of, listed))
+    return list(map(open_map, listed))

@@ -28,7 +28,10 @@ MOST_POINTS, MOST_STRATA = 100_000, 255
 ENOUGH_A_CLASS = 50  # as Olofsson and others (2014) advise
 
 _PREFIX = "qfl point "
-_TAG = re.compile(_PREFIX + r"(\d{1,6}) of (\d{1,9}(?: [1-9]\d{0,5}/[1-9]\d{0,11}/[\d.e+-]+)+)")
+_KEEP = "; keep this column: "
+_TAG = re.compile(
+    _PREFIX + r"(\d{1,6})" + _KEEP + r"(\d{1,9}(?: [1-9]\d{0,5}/[1-9]\d{0,11}/[\d.e+-]+)+)"
+)
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ class Design:
         """The text of each point."""
         each = zip(self.counts, self.pixels, self.areas, strict=True)
         design = " ".join(f"{count}/{pixels}/{area:.12g}" for count, pixels, area in each)
-        return [f"{_PREFIX}{i + 1} of {self.seed} {design}" for i in range(self.counts.sum())]
+        return [f"{_PREFIX}{i + 1}{_KEEP}{self.seed} {design}" for i in range(self.counts.sum())]
 
     @classmethod
     def _parse(cls, text: str) -> Self:

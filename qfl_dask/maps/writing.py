@@ -10,12 +10,16 @@ import xarray as xr
 from qfl_dask.errors import MAX_CLASSES, InputError
 from qfl_dask.inputs import guards_inputs
 from qfl_dask.io.classes import UNCLASSIFIED
-from qfl_dask.io.outputs.geopackages import JOURNALS, VERSION, add_style, drafted
+from qfl_dask.io.outputs.geopackages import (
+    VERSION,
+    add_style,
+    drafted,
+    geopackage_plan,
+    receipt_metadata,
+)
 from qfl_dask.io.outputs.maps import MAP_SUFFIXES, Origin, write_map_from
-from qfl_dask.io.outputs.receipts import Carrier, Receipt
 from qfl_dask.io.outputs.staging import Job, Output, writing
 from qfl_dask.io.stores import ZarrFormat
-from qfl_dask.io.vector_files import layer_metadata
 from qfl_dask.jobs.progress import progress_bar
 from qfl_dask.locations import PathLike, is_path, suffix_of
 from qfl_dask.maps.class_maps import ClassMap, not_a_map
@@ -24,8 +28,6 @@ from qfl_dask.maps.polygons import Polygons, polygons_of
 
 POLYGONS = ".gpkg"
 
-_RECEIPT = "QFL_JOB"
-_GEOPACKAGE = Carrier(lambda file: layer_metadata(str(file))[_RECEIPT])
 _BYTES_AT_A_TIME = 32 << 20
 
 
@@ -61,7 +63,7 @@ def _write_polygons(mapped: ClassMap, job: Job) -> dict[int, float]:
             fields = {"class": part.classes, "name": names[indices], "area": part.areas}
             if mapped.areas.unit == SQUARE_METRES:
                 fields["hectares"] = part.areas / HECTARE
-            receipt = None if number else {_RECEIPT: str(Receipt(job.facts))}
+            receipt = None if number else receipt_metadata(job.facts)
             columns = list(fields.values()), list(fields)
             write(draft, part.wkb, *columns, append=number > 0, layer_metadata=receipt, **options)
             update(int(100 * sum(totals.values()) / whole), 100)
@@ -84,13 +86,10 @@ def write_result(
     if suffix != POLYGONS:
         raise InputError(f"{output.path} must end in .tif or .zarr, or in .gpkg for polygons.")
     mapped = ClassMap.for_passes(result)
-    plan = replace(
-        origin.plan("map"),
-        store_type=None,
-        # Polygons get edited by hand, which no receipt shows. So `overwrite` always replaces them.
-        receipt=lambda path: None if output.overwrite else _GEOPACKAGE.checked(path),
-        companions=lambda: [output.path.name + journal for journal in JOURNALS],
-    )
+    plan = geopackage_plan(output.path, origin.facts)
+    plan = replace(plan, resumes="blocks", is_input_same=origin.is_input_same)
+    if output.overwrite:  # polygons get edited by hand, which no receipt shows
+        plan = replace(plan, receipt=lambda path: None)
     with writing(output, plan) as job:
         areas = _write_polygons(mapped, job)
     if (doubt := mapped.raster.attrs.get(UNCLASSIFIED)) is None:

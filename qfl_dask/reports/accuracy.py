@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from qfl_dask.errors import counted
 from qfl_dask.evaluation.metrics import MEASURES
 from qfl_dask.io.classes import UNCLASSIFIED
 from qfl_dask.io.labels.layers import ZEROS
@@ -31,6 +32,23 @@ def headline(result: Mapping[str, Any]) -> dict[str, str]:
     return figures | {"Kappa": f"{result['kappa']['mean']:.3f}", "Labels tested": f"{n_tests:,}"}
 
 
+def true_classes(result: Mapping[str, Any]) -> list[str]:
+    """The classes that ground can be of: all but `unclassified`, unless labels have that name."""
+    each = zip(map(str, result["classes"]), result["confusion_matrix"], strict=True)
+    return [name for name, counts in each if name != UNCLASSIFIED or any(counts)]
+
+
+def matrix_parts(result: Mapping[str, Any]) -> Iterator[Part]:
+    """The confusion matrix as text, unless it is too wide."""
+    classes, counts = list(map(str, result["classes"])), result["confusion_matrix"]
+    if len(classes) <= _MOST_IN_A_MATRIX:
+        true = true_classes(result)
+        header = ["True \\ predicted"]
+        header += [f"({i + 1})" if name in true else name for i, name in enumerate(classes)]
+        rows = ([f"({i + 1}) {x}", *counts[i]] for i, x in enumerate(classes) if x in true)
+        yield Table("Confusion matrix", [header, *rows], is_drawn=True)
+
+
 def accuracy_parts(result: Mapping[str, Any]) -> Iterator[Part]:
     baselines = result.get("baselines", {})
     columns = {"Value": result} | {x: baselines[x] for x in ["random forest"] if x in baselines}
@@ -42,21 +60,20 @@ def accuracy_parts(result: Mapping[str, Any]) -> Iterator[Part]:
         totals.append(row + [""] * (len(columns) - 1))
     yield Table("Accuracy", [["Measure", *map(str.capitalize, columns)], *totals])
 
-    classes, counts = list(map(str, result["classes"])), result["confusion_matrix"]
     measures = [(x, f"class_{y}") for x in columns.values() for y in ("precision", "recall")]
-    each = ([name, *(percent(x[y].get(name)) for x, y in measures)] for name in classes)
-    header = ["Class", "Precision", "Recall", "Forest's precision", "Forest's recall"]
+    each = (
+        [name, *(percent(x[y].get(name)) for x, y in measures)] for name in true_classes(result)
+    )
+    header = ["Class", "Precision", "Recall", "Baseline precision", "Baseline recall"]
     yield Table("Each class", [header[: 1 + len(measures)], *each])
     yield (
-        "Precision is the share of a class's predictions that are right. Recall is the share of "
-        "its labels that are found, and average accuracy is the mean recall."
+        "Precision, or user's accuracy, is the share of a class's predictions that are right. "
+        "Recall, or producer's accuracy, is the share of its labels that are found. Average "
+        "accuracy is the mean recall."
     )
-    if len(classes) <= _MOST_IN_A_MATRIX:
-        header = ["True, and predicted as", *(f"({i + 1})" for i in range(len(classes)))]
-        rows = ([f"({i + 1}) {name}", *counts[i]] for i, name in enumerate(classes))
-        yield Table("Confusion matrix", [header, *rows], is_drawn=True)
+    yield from matrix_parts(result)
     if untested := [str(name) for name in result["not_assessed"] if name != UNCLASSIFIED]:
-        yield f"Not assessed, with nothing to test: {'; '.join(untested)}"
+        yield f"Not assessed, as no label of theirs was tested: {'; '.join(untested)}."
     if found := result.get("calibration"):
         yield (
             f"The mean confidence is {found['mean_confidence']:.1%}, against an accuracy of "
@@ -66,9 +83,12 @@ def accuracy_parts(result: Mapping[str, Any]) -> Iterator[Part]:
 
 
 def split_part(result: Mapping[str, Any]) -> str:
+    """Which labelled pixels were tested, and how they were held out."""
+    split = "by scene" if result["split"] == "scenes" else result["split"]
+    repeats = f"; {counted(result['repeats'], 'repeat')}" if result["repeats"] > 1 else ""
     return (
-        "{n_labelled:,} labelled pixels, of which {n_tested:,} were tested. A {split} split: "
-        "{protocol}; {repeats} repeat(s).".format(**result)
+        f"{result['n_labelled']:,} labelled pixels, of which {result['n_tested']:,} were tested. "
+        f"The split is {split}: {result['protocol']}{repeats}."
     )
 
 
@@ -80,8 +100,3 @@ def left_out_parts(left_out: Mapping[str, int]) -> list[str]:
 def unlike_part(share: float, has_amounts: bool = False) -> str:
     outcome = "get no amount" if has_amounts else "be unclassified"
     return f"About {share:.1%} of the scene is unlike all the labels, and will {outcome}."
-
-
-def unlabelled_parts(count: int) -> list[str]:
-    sentence = f"{count:,} other image(s) have no label or no features, and are left out."
-    return [sentence] if count else []

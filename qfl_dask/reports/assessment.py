@@ -1,13 +1,13 @@
 """Assessing finished maps into a report."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, TypeAlias
 
 import pandas as pd
 import xarray as xr
 
-from qfl_dask.errors import InputError
-from qfl_dask.evaluation.assessment import assess as assess_maps
+from qfl_dask.errors import InputError, refuse_for_amounts
 from qfl_dask.evaluation.tables import read_answers
 from qfl_dask.inputs import guards_inputs
 from qfl_dask.io.labels.opening import Labels, as_examples, examples_identity
@@ -15,82 +15,24 @@ from qfl_dask.io.legends import Legend
 from qfl_dask.io.outputs.staging import facts_of
 from qfl_dask.io.rasters.opening import Raster, identity_of
 from qfl_dask.locations import PathLike, as_paths
-from qfl_dask.maps.class_maps import ClassMap, open_maps
-from qfl_dask.maps.ground import HECTARE, SQUARE_METRES
-from qfl_dask.maps.sampling import ENOUGH_A_CLASS
-from qfl_dask.reports import accuracy
-from qfl_dask.reports.mistakes import Checked, Evaluated, deliver_with_mistakes, mistakes_layer
-from qfl_dask.reports.plates import confusion_plate, titled
-from qfl_dask.reports.report import Part, Plate, Plates, Report, Table
+from qfl_dask.maps.class_maps import ClassMap, holds_amounts, open_maps
+from qfl_dask.reports.delivery import deliver
+from qfl_dask.reports.map_accuracy import map_report
+from qfl_dask.reports.mistakes import deliver_with_mistakes
+from qfl_dask.reports.report import Report
 from qfl_dask.reports.tags import assess_table
 
-
-def _area(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+Findings: TypeAlias = tuple["PathLike | None", "PathLike | None", bool]  # as `deliver` takes them
 
 
-def _share(found: Mapping[str, float] | None) -> str:
-    return "{estimate:.1%} ± {margin:.1%}".format(**found) if found else "-"
+def _assess_amounts(
+    maps: list[xr.DataArray], labels: Any, findings: Findings, **label_options: Any
+) -> Report:
+    from qfl_dask.reports.amounts import amount_map_report
 
-
-def _area_parts(result: Mapping[str, Any]) -> Iterator[Part]:
-    scale, unit = (
-        (HECTARE, "ha") if result["area_unit"] == SQUARE_METRES else (1, result["area_unit"])
-    )
-    rows = [[name, _area(area / scale)] for name, area in result["areas"].items()]
-    header = ["Class", f"Mapped area, {unit}"]
-    if adjusted := result.get("adjusted"):
-        header += ["Error-adjusted", "Precision by area", "Recall by area"]
-        for row in rows:
-            row.append(" ± ".join(_area(x / scale) for x in adjusted["areas"][row[0]].values()))
-            row += [_share(adjusted[name][row[0]]) for name in ("class_precision", "class_recall")]
-    yield Table("Areas", [header, *rows])
-    if why := result.get("not_adjusted"):
-        yield f"There are no error-adjusted areas. {why}"
-    if not adjusted:
-        return
-    yield (
-        f"Weighted by area, {_share(adjusted['overall_accuracy'])} of the map is right. Each ± is "
-        "a 95% interval. The other tables count points, and a stratified sample biases them."
-    )
-    if any(0 < sum(x) < ENOUGH_A_CLASS for x in zip(*result["confusion_matrix"], strict=True)):
-        yield f"Some mapped classes have under {ENOUGH_A_CLASS} points, so their ± may be low."
-
-
-def _evaluated(
-    examples: Sequence[tuple[ClassMap, xr.DataArray]],
-    others: Sequence[ClassMap],
-    is_random: bool,
-    legend: Legend | None,
-) -> Evaluated:
-    (result, tested), first = assess_maps(examples, others, is_random, legend), examples[0][0]
-    n_maps = len(examples) + len(others)
-    parts = [
-        f"{result['n_labelled']:,} labelled pixels or points"
-        + f" on {n_maps:,} maps" * (n_maps > 1)
-        + ".",
-        *accuracy.accuracy_parts(result),
-        *_area_parts(result),
-        *accuracy.left_out_parts(result["left_out"]),
-    ]
-
-    def draw() -> Plates:
-        from qfl_dask.reports import pictures
-
-        caption = "White is nodata." + f" This is the first of {n_maps:,} maps." * (n_maps > 1)
-        yield "Map", Plate(pictures.maps(first.raster), caption)
-        yield confusion_plate(result)
-
-    def mistakes() -> Any:
-        columns = [tested[name].to_numpy() for name in ("map", "y", "x", "truth", "answer")]
-        checked = Checked(*columns)._replace(shapes=tested["shape"].to_numpy())
-        return mistakes_layer(checked, [mapped.raster for mapped, _ in examples])
-
-    title = titled("Accuracy and areas of a map", first.source if n_maps == 1 else "")
-    headline = accuracy.headline(result)
-    if adjusted := result.get("adjusted"):
-        headline = {"Right, by area": _share(adjusted["overall_accuracy"])} | headline
-    return Evaluated(Report(title, result, parts, draw, headline), mistakes)
+    found = as_examples(maps, labels, keeps_grids=True, quantity=True, **label_options)
+    facts = partial(facts_of, input=examples_identity(found))
+    return deliver(partial(amount_map_report, found), facts, *findings)
 
 
 @guards_inputs("json_file", "report", "mistakes")
@@ -101,6 +43,7 @@ def assess(
     field: str | None = None,
     legend: "PathLike | pd.DataFrame | None" = None,
     probability_sample: bool = False,
+    quantity: bool = False,
     json_file: "PathLike | None" = None,
     report: "PathLike | None" = None,
     mistakes: "PathLike | None" = None,
@@ -115,39 +58,38 @@ def assess(
         table of images that `predict` wrote, and then `labels` are tables of classes or tags.
     labels : as for `PixelClassifier.fit`. Points from `sample` give error-adjusted areas.
     field, label_options : arguments of `open_labels`.
-    legend : the one that the map was made with, if the labels have the model's own classes.
+    legend : a table that recodes or merges the labels' classes into the map's. A map that `predict`
+        made with a legend needs none.
     probability_sample : other points were drawn at random, so areas can be error-adjusted.
+    quantity : the map holds amounts, and gets an RMSE, a bias and an R². A map that a
+        `PixelRegressor` made needs no telling.
     json_file, report : also write the figures, or a page. If those are there from the same inputs,
         nothing is run again.
     mistakes : also write a GeoPackage with a point for each label that the map gets wrong.
     """
+    findings = json_file, report, overwrite
+    for_classes = {"legend": legend, "probability_sample": probability_sample, "mistakes": mistakes}
     if len(paths := as_paths(classes)) == 1 and (answers := read_answers(paths[0])) is not None:
-        for_maps = {"legend": legend, "probability_sample": probability_sample or None}
-        for name, value in (for_maps | {"mistakes": mistakes} | label_options).items():
-            if value is not None:
+        for name, value in (for_classes | {"quantity": quantity} | label_options).items():
+            if value is not None and value is not False:
                 raise InputError(f"`{name}` is for maps, and {paths[0]} is a table of images.")
-        findings = json_file, report, overwrite
         return assess_table(answers, paths[0], as_paths(labels), field, *findings)
-    maps, table = open_maps(classes), None if legend is None else Legend.read(legend)
-    found = as_examples(
-        [x.raster for x in maps], labels, keeps_grids=True, field=field, **label_options
-    )
+    rasters = open_maps(classes)
+    if quantity or holds_amounts(rasters[0]):
+        refuse_for_amounts(**for_classes)
+        return _assess_amounts(rasters, labels, findings, field=field, **label_options)
+
+    maps, table = list(map(ClassMap.of, rasters)), None if legend is None else Legend.read(legend)
+    found = as_examples(rasters, labels, keeps_grids=True, field=field, **label_options)
     reached = {identity_of(cube): opened for cube, opened in found}
-    identities = [identity_of(mapped.raster) for mapped in maps]
-    examples = [
-        (x, reached[key]) for x, key in zip(maps, identities, strict=True) if key in reached
-    ]
-    others = [x for x, key in zip(maps, identities, strict=True) if key not in reached]
+    identities = list(map(identity_of, rasters))
+    each = list(zip(maps, identities, strict=True))
+    examples = [(mapped, reached[key]) for mapped, key in each if key in reached]
+    others = [mapped for mapped, key in each if key not in reached]
 
     def facts() -> Any:
         inputs = examples_identity(found), identities, [mapped.names for mapped in maps]
         return facts_of(input=inputs, setting=(probability_sample, table and table.rows))
 
-    return deliver_with_mistakes(
-        lambda: _evaluated(examples, others, probability_sample, table),
-        facts,
-        json_file,
-        report,
-        overwrite,
-        mistakes,
-    )
+    run = partial(map_report, examples, others, probability_sample, table)
+    return deliver_with_mistakes(run, facts, *findings, mistakes)

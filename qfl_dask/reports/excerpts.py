@@ -1,25 +1,12 @@
-"""The parts of a raster that are worth a picture."""
+"""The part of a raster that is worth a picture."""
 
 import numpy as np
 import xarray as xr
 
 from qfl_dask.io.labels.layers import UNLABELLED
 from qfl_dask.io.rasters.series import series_of
-from qfl_dask.kernels import Array
 from qfl_dask.pixels.labelled import TrainingSet
-from qfl_dask.reports.views import MOST_PIXELS_A_SIDE, colour_view
-
-_REACH = 15
-
-
-def around(cube: xr.DataArray, y: int, x: int) -> Array:
-    """A view with this pixel at its centre, and white past the raster's edge."""
-    spans = [slice(max(at - _REACH, 0), at + _REACH + 1) for at in (y, x)]
-    margins = [
-        (max(_REACH - at, 0), max(at + _REACH + 1 - length, 0))
-        for at, length in zip((y, x), cube.shape[1:], strict=True)
-    ]
-    return np.pad(colour_view(cube[:, *spans]), [*margins, (0, 0)], constant_values=1)
+from qfl_dask.reports.views import MOST_PIXELS_A_SIDE
 
 
 def most_labelled(labelled: TrainingSet) -> tuple[xr.DataArray, xr.DataArray, str]:

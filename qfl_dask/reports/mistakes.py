@@ -10,22 +10,19 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from qfl_dask.errors import AlreadyFinished
-from qfl_dask.io.outputs.geopackages import JOURNALS, VERSION, drafted
-from qfl_dask.io.outputs.receipts import Carrier, Facts, Receipt
-from qfl_dask.io.outputs.staging import Output, Plan, writing
+from qfl_dask.errors import AlreadyFinished, counted
+from qfl_dask.io.outputs.geopackages import geopackage_plan, write_points
+from qfl_dask.io.outputs.receipts import Facts
+from qfl_dask.io.outputs.staging import Output, writing
 from qfl_dask.io.rasters.grids import Grid
-from qfl_dask.io.vector_files import layer_metadata
 from qfl_dask.kernels import Array
-from qfl_dask.locations import Location, PathLike
+from qfl_dask.locations import PathLike
 from qfl_dask.reports.delivery import deliver, require_suffix
 from qfl_dask.reports.report import Report
 
 MOST_MISTAKES = 100_000
 
 _SURE, _MOST_OF_A_SHAPE, _LEAST_SHAPE = 0.9, 0.8, 4
-_RECEIPT = "QFL_JOB"
-_GEOPACKAGE = Carrier(lambda file: layer_metadata(str(file))[_RECEIPT])
 
 
 class Checked(NamedTuple):
@@ -94,17 +91,11 @@ def mistakes_layer(checked: Checked, rasters: Sequence[xr.DataArray]) -> Any:
     return layer
 
 
-def _write(layer: Any, target: Location, receipt: str) -> None:
-    with drafted(target) as draft:
-        metadata = {_RECEIPT: receipt}
-        options = {"geometry_type": "Point", "layer_metadata": metadata, "VERSION": VERSION}
-        layer.to_file(draft, layer="mistakes", **options)
-
-
 def _sentence(layer: Any, path: PathLike) -> str:
     total, suspect = layer.attrs["n_mistakes"], int(layer["label_looks_wrong"].sum())
-    count = f"{total:,}" if total == len(layer) else f"the {len(layer):,} most suspect of {total:,}"
-    return f"Wrote {path}: {count} mistake(s). At {suspect:,} of them the label looks wrong."
+    which = "" if total == len(layer) else f"the {len(layer):,} most suspect of "
+    wrote = f"Wrote {path}: {which}{counted(total, 'mistake')}."
+    return f"{wrote} At {suspect:,} of them the label looks wrong."
 
 
 def deliver_with_mistakes(
@@ -121,12 +112,11 @@ def deliver_with_mistakes(
         if mistakes:
             require_suffix(str(mistakes), ".gpkg", "`mistakes`")
             output, known = Output.at(mistakes, overwrite), None if overwrite else facts()
-            journals = [output.path.name + suffix for suffix in JOURNALS]
-            plan = Plan(None, known, receipt=_GEOPACKAGE.checked, companions=lambda: journals)
             with suppress(AlreadyFinished):
-                job = stack.enter_context(writing(output, plan))
+                job = stack.enter_context(writing(output, geopackage_plan(output.path, known)))
         result = deliver(lambda: run().report, facts, json_file, report, overwrite)
         if not (job and mistakes):
             return result
-        _write(layer := run().mistakes(), job.target, str(Receipt(facts())))
+        layer = run().mistakes()
+        write_points(layer, job.target, "mistakes", facts())
     return replace(run().report, parts=[*run().report.parts, _sentence(layer, mistakes)])

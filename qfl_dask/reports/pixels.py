@@ -5,9 +5,10 @@ from functools import partial
 from typing import Any, Literal
 
 import numpy as np
+import xarray as xr
 from sklearn.base import clone
 
-from qfl_dask.errors import InputError, refuse_for_amounts
+from qfl_dask.errors import InputError, counted, refuse_for_amounts
 from qfl_dask.evaluation.metrics import Answers
 from qfl_dask.evaluation.pixels import evaluate_table
 from qfl_dask.evaluation.splits import Protocol
@@ -25,11 +26,15 @@ from qfl_dask.pixels.table import feature_table
 from qfl_dask.reports import accuracy, excerpts
 from qfl_dask.reports.amounts import amounts_report
 from qfl_dask.reports.delivery import deliver
+from qfl_dask.reports.drawings import Panel, Sheet
+from qfl_dask.reports.map_panels import class_panels, confidence_panels
 from qfl_dask.reports.mistakes import Checked, Evaluated, deliver_with_mistakes, mistakes_layer
 from qfl_dask.reports.plates import MISTAKES, confusion_plate, titled, verdict
 from qfl_dask.reports.report import Part, Plate, Plates, Report, Table
+from qfl_dask.reports.views import chips
 
 _FEW_POLYGONS = 3
+_CHIP_REACH = 15  # pixels to each side of a mistake
 _LEAST_A_CLASS = 1000  # fewer than in training, so that the classes keep their weight in the result
 
 
@@ -60,6 +65,9 @@ def _pixel_parts(result: Mapping[str, Any]) -> Iterator[Part]:
         )
         if scarce := [name for name, count in polygons.items() if count < _FEW_POLYGONS]:
             yield f"Rough figures, from under {_FEW_POLYGONS} polygons: class {'; '.join(scarce)}."
+    if result["not_assessed"] and result["split"] != "random":
+        unit = "scene or season" if result["split"] == "scenes" else "polygon or block"
+        yield f"A class that lies in only one {unit} cannot be both trained on and tested."
     if result["split"] == "random":
         yield (
             "A random split tests pixels beside the training ones. It says how well labelled "
@@ -67,15 +75,15 @@ def _pixel_parts(result: Mapping[str, Any]) -> Iterator[Part]:
         )
     for name, count in result["training_pixels"].items():
         if count < (result["per_class"] or 0):
-            yield f"Class {name} is small, and trained on {count} pixel(s)."
+            yield f"Class {name} is small, and trained on {counted(count, 'pixel')}."
     yield from accuracy.accuracy_parts(result)
     yield (
-        "The random forest reads the bands alone, on the same split. Position only is the class of "
-        "the nearest training pixel, with no imagery."
+        "The baseline is a random forest that reads the bands alone, on the same split. Position "
+        "only is the class of the nearest training pixel, with no imagery."
     )
     yield from _importance_parts(result["importance"])
     yield accuracy.unlike_part(result["unlike_share"])
-    if "diversity" in result:
+    if "diversity" in result and "parallel" in result["baselines"]:  # the paper's protocol
         yield (
             f"The mean member accuracy is {result['mean_member_accuracy']['mean']:.2%}. "
             f"Their coincident failure diversity is {result['diversity']['mean']:.2f}, where 1 "
@@ -95,42 +103,45 @@ def _checked(
     return Checked(pixels.raster, pixels.y, pixels.x, *answered, pixels.shapes)
 
 
+def _mistakes_sheet(
+    mistakes: Sequence[Mapping[str, Any]], rasters: Sequence[xr.DataArray]
+) -> Sheet:
+    """The ground around each of an evaluation's most confident mistakes."""
+    views: dict[int, Array] = {}
+    for scene in {mistake["scene"] for mistake in mistakes}:
+        places = {i: (x["row"], x["column"]) for i, x in enumerate(mistakes) if x["scene"] == scene}
+        around = chips(rasters[scene], np.array(list(places.values())), _CHIP_REACH)
+        views.update(zip(places, around, strict=True))
+    panels = []
+    for number, mistake in enumerate(mistakes):
+        place = "{x:.8g}, {y:.8g}" if "x" in mistake else "Row {row}, column {column}"
+        panels.append(Panel(f"{verdict(mistake)}\n{place.format(**mistake)}", views[number]))
+    return Sheet(panels, is_marked=True)
+
+
 def _pixel_report(examples: Examples, model: PixelClassifier, protocol: Protocol) -> Evaluated:
     kinds, estimator = model.checked_parts()
-    training = read_training_set(
-        examples, model.seed, max(_LEAST_A_CLASS, 2 * (protocol.per_class or 0))
-    )
-    table = feature_table(training := model.screened(training), kinds, estimator=estimator)
+    least = max(_LEAST_A_CLASS, 2 * (protocol.per_class or 0))
+    training = model.screened(read_training_set(examples, model.seed, least))
+    table = feature_table(training, kinds, estimator=estimator)
     result, answers = evaluate_table(training, table, estimator, protocol, model.seed)
 
-    def chip(mistake: Mapping[str, Any]) -> tuple[Any, list[str]]:
-        raster = training.rasters[mistake["scene"]]
-        view = excerpts.around(raster, mistake["row"], mistake["column"])
-        place = "{x:.8g}, {y:.8g}" if "x" in mistake else "Row {row}, column {column}"
-        return view, [*verdict(mistake), place.format(**mistake)]
-
     def draw() -> Plates:
-        from qfl_dask.reports import pictures
-
         cube, truth, where = excerpts.most_labelled(training)
-        model.fit_table(
-            training, table.take(rows := model.drawn_rows(training, protocol.per_class))
-        )
-        mapped = model.classify(cube).drop_vars("probability", errors="ignore").compute()
+        rows = model.drawn_rows(training, protocol.per_class)
+        layers = model.fit_table(training, table.take(rows)).classify(cube)
+        mapped = layers.drop_vars(["probability", "novelty"], errors="ignore").compute()
         caption = (
             f"{where}, from a model of {len(rows):,} labelled pixels. Its fit to those says "
             "nothing of its accuracy: the figures above are from labels that were held out."
         )
-        yield "Map", Plate(pictures.maps(mapped, cube, truth), caption)
+        yield "Map", Plate(class_panels(mapped, cube, truth), caption)
         if "confidence" in mapped:
-            yield (
-                "Confidence",
-                Plate(pictures.confidence(mapped), "The winning class's probability."),
-            )
+            yield "Confidence", Plate(confidence_panels(mapped), "The winning class's probability.")
         yield confusion_plate(result)
-        if wrong := list(map(chip, result["mistakes"])):
+        if result["mistakes"]:
             caption = "One held-out pixel for each pair of classes. The labels may be at fault."
-            yield MISTAKES, Plate(pictures.sheet(wrong, marked=True), caption)
+            yield MISTAKES, Plate(_mistakes_sheet(result["mistakes"], training.rasters), caption)
 
     title = titled("Accuracy of mapping", training.cubes[0].source)
     report = Report(title, result, list(_pixel_parts(result)), draw, accuracy.headline(result))

@@ -1,22 +1,22 @@
-"""What every report of accuracy shows. matplotlib is imported only if a picture is drawn."""
+"""What every report of accuracy shows."""
 
 from collections.abc import Mapping
 from typing import Any
 
+from qfl_dask.reports.drawings import Matrix
 from qfl_dask.reports.report import Plate
 
 MISTAKES = "The most confident mistakes"
 
 
 def confusion_plate(result: Mapping[str, Any]) -> tuple[str, Plate]:
-    from qfl_dask.reports import pictures
-
-    caption = "Counts of tested labels, over all repeats. Those on the diagonal are right."
-    return "Confusion matrix", Plate(pictures.confusion(result), caption)
+    caption = "Counts of tested labels, summed over any repeats. Those on the diagonal are right."
+    return "Confusion matrix", Plate(Matrix.of(result), caption)
 
 
-def verdict(mistake: Mapping[str, Any]) -> list[str]:
-    return [f"Is {mistake['truth']}", "Called {predicted}, {confidence:.0%}".format(**mistake)]
+def verdict(mistake: Mapping[str, Any]) -> str:
+    """Two lines on a mistake: its label, and the answer that it got."""
+    return "Is {truth}\nCalled {predicted}, {confidence:.0%}".format(**mistake)
 
 
 def titled(subject: str, source: str) -> str:

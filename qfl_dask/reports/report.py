@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 from qfl_dask.errors import InputError
 from qfl_dask.io.outputs.staging import staged
 from qfl_dask.locations import PathLike, suffix_of
+from qfl_dask.reports.drawings import Drawing
+from qfl_dask.reports.pages import render
 from qfl_dask.signatures import unsigned
-from qfl_dask.version import __version__
 
 if TYPE_CHECKING:
-    from qfl_dask.reports.pictures import Picture
+    from qfl_dask.reports.figures import Picture
 
 
 class Table(NamedTuple):
@@ -31,8 +32,27 @@ class Table(NamedTuple):
 
 
 class Plate(NamedTuple):
-    picture: "Picture"
+    """A picture in a report, with its caption."""
+
+    content: "Drawing | Picture"
     caption: str
+
+    @property
+    def layout(self) -> str | None:
+        """The name of the macro that lays out a drawing in a page. None for a figure."""
+        return type(self.content).__name__ if isinstance(self.content, Drawing) else None
+
+    @property
+    def picture(self) -> "Picture":
+        """The content as a matplotlib figure."""
+        from qfl_dask.reports.figures import figure_of
+
+        return figure_of(self.content) if isinstance(self.content, Drawing) else self.content
+
+    @property
+    def svg(self) -> str:
+        """The figure as an element of a page. matplotlib escapes its text."""
+        return "<svg" + self.picture.rendered("svg").decode().partition("<svg")[2]
 
 
 Part: TypeAlias = str | Table
@@ -71,18 +91,8 @@ class Report(Mapping[str, Any]):
         return dict(self.draw())
 
     def page(self, whole: bool = True, job: str = "") -> str:
-        import jinja2
-        from markupsafe import Markup
-
-        def svg(picture: "Picture") -> Markup:  # matplotlib has escaped its text
-            return Markup("<svg" + picture.rendered("svg").decode().partition("<svg")[2])
-
-        loader = jinja2.PackageLoader(__package__, ".")
-        template = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
-        page = template.get_template("page.html").render(
-            report=self, whole=whole, job=job, svg=svg, version=__version__
-        )
-        return unsigned(page)
+        """The report as HTML: a `whole` document, or a part of one. `job` is its receipt."""
+        return unsigned(render("reports/page.html", report=self, whole=whole, job=job))
 
     def _repr_html_(self) -> str:
         return self.page(whole=False)

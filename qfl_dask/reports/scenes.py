@@ -1,22 +1,20 @@
 """Evaluating a scene classifier into a report."""
 
-from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import numpy.typing as npt
 
-from qfl_dask.errors import InputError
+from qfl_dask.errors import InputError, counted
 from qfl_dask.evaluation.scenes import evaluate_splits
 from qfl_dask.inputs import guards_inputs
-from qfl_dask.io.images.collection import ImageCollection
 from qfl_dask.io.images.opening import Images
 from qfl_dask.locations import PathLike, as_paths
 from qfl_dask.reports.delivery import deliver
+from qfl_dask.reports.drawings import Panel, Sheet
 from qfl_dask.reports.plates import MISTAKES, titled, verdict
 from qfl_dask.reports.report import Plate, Plates, Report
 from qfl_dask.reports.tags import image_report
-from qfl_dask.reports.views import short_name, thumbnail
+from qfl_dask.reports.thumbnails import image_at, short_name, thumbnails
 from qfl_dask.scenes.classifier import SceneClassifier
 from qfl_dask.scenes.descriptors import ImageRows, as_image_rows, labels_of
 
@@ -25,15 +23,14 @@ def unlabelled_parts(n_unlabelled: int, n_used: int) -> list[str]:
     """What became of the images whose labels training was not given."""
     if n_used:
         return [f"Training also used {n_used:,} unlabelled images, whose classes it was not told."]
-    sentence = f"{n_unlabelled:,} other image(s) have no label or no features, and are left out."
+    sentence = f"Left out: {counted(n_unlabelled, 'image')} with no label or no features."
     return [sentence] if n_unlabelled else []
 
 
 def _report(images: ImageRows, result: dict[str, Any]) -> Report:
     what = "The features were" if "method" in result["settings"] else "The codebook was"
-    before = "{repeats} split(s) of {n_train:,} training and {n_test:,} test images.".format(
-        **result
-    )
+    sizes = "{n_train:,} training and {n_test:,} test images".format(**result)
+    before = f"{counted(result['repeats'], 'split')} of {sizes}. {what} {result['codebook']}."
     parts = unlabelled_parts(result["n_unlabelled"], result["unlabelled_used"])
     if result["unclassified"]:
         parts.append(
@@ -41,20 +38,15 @@ def _report(images: ImageRows, result: dict[str, Any]) -> Report:
             "predicting would leave them unclassified. Above, they keep their answers."
         )
 
-    def view(mistake: Mapping[str, Any]) -> Any:
-        if isinstance(images, ImageCollection):
-            return thumbnail(images.take(np.array([mistake["row"]])))
-        return thumbnail(images.paths(np.array([mistake["file"]]))[0])
-
     def draw() -> Plates:
-        from qfl_dask.reports import pictures
-
-        mistakes = result.get("mistakes", [])
-        if wrong := [(view(x), [*verdict(x), short_name(x["file"])]) for x in mistakes]:
-            yield MISTAKES, Plate(pictures.sheet(wrong), "Some may be mistakes in the labels.")
+        if mistakes := result.get("mistakes"):
+            titles = [f"{verdict(x)}\n{short_name(x['file'])}" for x in mistakes]
+            views = thumbnails([image_at(images, x["row"]) for x in mistakes])
+            panels = list(map(Panel, titles, views))
+            yield MISTAKES, Plate(Sheet(panels), "Some may be mistakes in the labels.")
 
     title = titled("Accuracy of image labels", images.source)
-    return image_report(title, result, f"{before} {what} {result['codebook']}.", parts, draw)
+    return image_report(title, result, before, parts, draw)
 
 
 @guards_inputs("json_file", "report")

@@ -15,6 +15,11 @@ from qfl_dask.reports.report import Report
 from qfl_dask.reproduce import pixels, scenes
 
 _PARTS = ("tables", "sweeps")
+_FOLDERS = {
+    "ucmerced": "the 21 class folders of UC Merced",
+    "stl10": "the binary files of STL-10, such as train_X.bin",
+    "salinas": "Salinas.mat and Salinas_gt.mat",
+}
 
 
 @guards_inputs("json_file", "report")
@@ -51,7 +56,7 @@ def reproduce_paper(
     if repeats is not None:
         require_integer("repeats", repeats, 1, 1000)
     if folder is None and data_set != "indian-pines":
-        raise InputError(f"Name the folder that holds {data_set}.")
+        raise InputError(f"Name the folder with {_FOLDERS[data_set]}. qfl downloads nothing.")
     source, parts = None if folder is None else str(folder), [only] if only else list(_PARTS)
     sizes: dict[str, Any] = {"n_words": n_words, "n_patches": n_patches}
     sizes = {name: size for name, size in sizes.items() if size is not None}

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qfl_dask.choices import ProfileName
-from qfl_dask.errors import InputError, few
+from qfl_dask.errors import InputError, counted, few
 from qfl_dask.evaluation.metrics import MEASURES
 from qfl_dask.evaluation.pixels import Trial, measures_of, run_trials
 from qfl_dask.evaluation.splits import Protocol
@@ -153,17 +153,17 @@ def reproduce_pixels(
     }
 
     def draw() -> Plates:
-        from qfl_dask.reports import pictures
+        from qfl_dask.reports import figures
 
         for letter, (field, lines) in zip("abc", curves.items(), strict=False):
-            picture = pictures.curves(lines, _SWEEPS[field][0])
+            picture = figures.curves(lines, _SWEEPS[field][0])
             yield f"Figure 2({letter})", Plate(picture, "Bars are one standard deviation.")
 
     by_position = baselines["position only"]
     parts: list[Part] = [
         f"{len(training.bands.used)} bands, {len(training.pixels):,} labelled pixels in "
-        f"{len(classes)} classes, {repeats} draw(s), and the {profile} profile. Position alone, "
-        f"with no imagery, gets {by_position['overall_accuracy']['mean']:.2%}.",
+        f"{len(classes)} classes, {counted(repeats, 'draw')}, and the {profile} profile. "
+        f"Position alone, with no imagery, gets {by_position['overall_accuracy']['mean']:.2%}.",
         published.KEY if len(classes) == _N_CLASSES else f"{published.KEY} {published.NOT_ALIKE}",
         *([*_tables(data_set, methods), _WHY_PARALLEL_IS_LOW] if "tables" in only else ()),
         *(_sweep_table(_SWEEPS[field][0], lines) for field, lines in curves.items()),

@@ -65,4 +65,4 @@ def beside(ours: Mapping[str, Any] | None, theirs: str | None) -> str:
 NOT_ALIKE = (
     "These are NOT the paper's data or settings, so its figures cannot be compared with ours."
 )
-KEY = "Figures are in percent, with the deviation between repeats, and the paper's in [brackets]."
+KEY = "Figures are in percent, ± any deviation between repeats. The paper's are in [brackets]."

@@ -10,7 +10,7 @@ import numpy as np
 from dask.task_spec import Task
 from sklearn.base import clone
 
-from qfl_dask.errors import InputError
+from qfl_dask.errors import InputError, counted
 from qfl_dask.estimators.linear_svm import LinearSVM
 from qfl_dask.evaluation.metrics import spread
 from qfl_dask.evaluation.scenes import stratified_splits, train_and_test, whole_table
@@ -27,6 +27,8 @@ from qfl_dask.jobs.progress import section
 from qfl_dask.jobs.runner import compute_tasks, persist_array
 from qfl_dask.jobs.scheduling import as_one_task
 from qfl_dask.kernels import Array
+from qfl_dask.reports.codebook_panels import basis_panels
+from qfl_dask.reports.drawings import Panels
 from qfl_dask.reports.report import Part, Plate, Plates, Report, Table
 from qfl_dask.reproduce import published
 from qfl_dask.scenes.labels import Labelled, find_labelled
@@ -154,17 +156,18 @@ def reproduce_scenes(
         among[str(n or basis)] = spread(np.array(values))
 
     def draw() -> Plates:
-        from qfl_dask.reports import pictures
+        from qfl_dask.reports import figures
 
-        yield "Figure 1", Plate(pictures.basis(codebooks[0]), "The QPCA basis of 5×5 patches.")
+        basis = Panels(basis_panels(codebooks[0]))
+        yield "Figure 1", Plate(basis, "The QPCA basis of 5×5 patches.")
         if found["reduced"]:
             title = "Figure 2" if data_set == "ucmerced" else "Figure 3"
-            picture = pictures.curves(found["reduced"], "Real dimensions of a patch")
+            picture = figures.curves(found["reduced"], "Real dimensions of a patch")
             yield title, Plate(picture, "Bars are one standard deviation.")
 
     sizes = len(images), len(labelled.classes), base.n_words, base.n_patches
     about = "{:,} labelled images in {} classes; {:,} words from {:,} patches; ".format(*sizes)
-    about += f"{len(done) // len(points)} split(s)."
+    about += f"{counted(len(done) // len(points), 'split')}."
     paper = QuaternionFeatures()
     if sizes != (*_SIZES[data_set], paper.n_words, paper.n_patches):
         about += f" {published.NOT_ALIKE}"

@@ -162,3 +162,35 @@ def test_labels_are_merged_by_the_legend_that_the_map_was_made_with(qfl_command,
     Path("legend.csv").write_text(f"class,code,name\n{classes[1]},2,\n{classes[2]},,wood\n")
     found = qfl.assess("map.tif", "points.gpkg", legend="legend.csv")
     assert found["confusion_matrix"] == [[1, 0, 0], [0, 2, 0], [0, 0, 0]]
+
+
+def test_points_that_all_agree_give_no_certainty():
+    answers = np.repeat([0, 1], [2, 20])
+    strata = Strata.of_classes(answers, np.array([1.0, 99]), np.arange(2))
+    found = adjusted(strata, answers, answers, np.arange(2))["class_precision"]
+    # Wilson's intervals for 2 of 2 and for 20 of 20 start at 34.2% and 83.9%.
+    assert [1 - x["margin"] for x in found.values()] == pytest.approx([0.342, 0.839], abs=1e-3)
+
+
+def test_a_map_of_amounts_is_scored_where_it_has_one(tmp_path):
+    amounts = np.array([[[1.5], [2.5], [np.nan], [6], [9]]], "f4")
+    theirs = write_tiff(tmp_path / "theirs.tif", amounts, **GRID)
+    qfl.write_map(
+        qfl.open_raster(theirs)[0].assign_attrs(band_names=["agb"]), tmp_path / "ours.tif"
+    )
+    points = shapely.points([GRID["transform"] @ (x + 0.5, 0.5) for x in range(4)])
+    plots = write_shapes(tmp_path / "plots.gpkg", points, agb=[0.5, 3.5, 1, 2])
+    found = qfl.assess(tmp_path / "ours.tif", plots, field="agb")
+    measures = [found[name]["mean"] for name in ("rmse", "bias", "r2")]
+    assert measures == pytest.approx([6**0.5, 4 / 3, 1 - 6 / 1.5])
+    assert found["left_out"] == {"pixel(s) where the map has no amount": 1}
+    assert dict(qfl.assess(theirs, plots, field="agb", quantity=True)) == dict(found)
+    with pytest.raises(qfl.InputError, match="mistakes"):
+        qfl.assess(tmp_path / "ours.tif", plots, mistakes=tmp_path / "wrong.gpkg")
+
+
+def test_several_amounts_are_matched_by_name(tmp_path):
+    mapped = qfl.open_raster(np.full((9, 9, 2), [0.25, 0.75]), band_names=["soil", "tree"])
+    truth = qfl.open_raster(np.full((9, 9, 2), [0.5, 0.25]), band_names=["Tree", "soil"])
+    found = qfl.assess(mapped, truth, quantity=True)["quantities"]
+    assert {name: x["bias"]["mean"] for name, x in found.items()} == {"Tree": 0.25, "soil": 0}

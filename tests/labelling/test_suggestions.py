@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import geopandas as gpd
@@ -48,8 +49,8 @@ def test_of_equal_doubts_that_which_is_further_from_the_labels_comes_first():
 def test_a_sure_answer_far_from_all_labels_is_doubted_and_the_reasons_say_so():
     candidates, _ = clusters([850, 50, 100], [0.99, 0.4, 0.99], [0.2, 0.2, 2])
     assert reasons(candidates, choose(candidates, 2), ["hay", "corn"]) == [
-        "Unlike all the labels so far. It resembles 10% of what has no label.",
-        "Uncertain between corn (60%) and hay (40%). It resembles 5% of what has no label.",
+        "Unlike all the labels so far. It looks like 10% of the unlabelled images.",
+        "Uncertain between corn and hay. It looks like 5% of the unlabelled images.",
     ]
 
 
@@ -164,7 +165,7 @@ def test_images_and_their_store_give_the_same_unlabelled_picks(
     (own_folder / "rows/broken.tif").write_text("no image")
     classifier.features_.transform_to("images", "features.zarr")
     printed = qfl_command("suggest a.qfl images --labels known.csv -o next.csv").out
-    assert "3 image(s) to label. No others" in printed
+    assert re.search(r"3 image\S+ to label. No others", printed)
     assert "broken.tif" in caplog.text
     picked = pd.read_csv("next.csv")
     assert sorted(picked["file"]) == names[21:]

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import geopandas as gpd
@@ -95,7 +96,9 @@ def test_assess_knows_a_half_filled_sample_in_any_order(qfl_command, mapped, nam
     shares = (labelled["class"] == "wood").groupby(MAP[labelled["row"], labelled["col"]]).mean()
     expected = sum(share * PIXEL * np.sum(code == MAP) for code, share in shares.items())
     assert found["areas"]["wood"]["estimate"] == pytest.approx(expected)
-    assert "150 feature(s) without a class" in printed
+    assert re.search(r"Left out: 150 .* without a class", printed)
+    assert f"Overall accuracy: {found['overall_accuracy']['estimate']:.1%} ±" in printed
+    assert "Kappa" not in printed  # which would count a stratified sample as a simple one
 
 
 def test_a_sample_checks_another_map_of_the_same_ground_by_its_own_strata(tmp_path, mapped):

@@ -7,7 +7,7 @@ import rasterio
 import xarray as xr
 
 import qfl_dask as qfl
-from qfl_dask.reports import excerpts, views
+from qfl_dask.reports import views
 from tests.support import GRID, fields, ground_box, small_recipe, write_shapes, write_tiff
 
 CUBE, TRUTH, LABELS = fields()
@@ -26,7 +26,7 @@ def test_a_pixel_report_has_the_map_and_finds_the_wrong_labels(qfl_command, scen
     qfl_command(EVALUATE, "--report r.html --json r.json", where)
     page, result = Path("r.html").read_text("utf-8"), json.loads(Path("r.json").read_text())
     for title in "Map", "Confidence", "Confusion matrix", "The most confident mistakes":
-        assert f"<h2>{title}</h2>\n<figure><svg" in page
+        assert f"<h2>{title}</h2>\n<figure><div" in page
     assert f"{result['overall_accuracy']['mean']:.1%}" in page
     assert str(Path.cwd()) not in page
     [planted] = [x for x in result["mistakes"] if (x["truth"], x["predicted"]) == (300, 3)]
@@ -53,8 +53,8 @@ def test_a_maps_picture_has_the_colours_of_its_geotiff(tmp_path):
     expected = np.array([palette[x][:3] for x in numbers.ravel()]).reshape(*numbers.shape, 3)
     for source in mapped, tmp_path / "map.tif":
         picture = qfl.pictures.maps(source, CUBE, LABELS)
-        np.testing.assert_allclose(picture.axes[1].images[0].get_array() * 255, expected)
-        assert (picture.axes[2].images[0].get_array()[LABELS == 0] == 1).all()
+        np.testing.assert_allclose(picture.axes[1].images[0].get_array(), expected)
+        assert (picture.axes[2].images[0].get_array()[LABELS == 0] == 255).all()
         assert [text.get_text() for text in picture.legends[0].texts] == ["3", "7", "300"]
 
 
@@ -72,7 +72,9 @@ def test_the_basis_is_drawn_in_its_two_parts(features):
     scalar, vector = (axes.images[0].get_array() for axes in qfl.pictures.basis(features).axes)
     first = features.codebook_.components[0].reshape(5, 5, 4)
     for shown, part in (scalar, first[..., [0, 0, 0]]), (vector, first[..., 1:]):
-        np.testing.assert_allclose(shown[1:6, 1:6], 0.5 + 0.5 * part / np.abs(part).max())
+        np.testing.assert_allclose(
+            shown[1:6, 1:6] / 255, 0.5 + 0.5 * part / np.abs(part).max(), atol=0.002
+        )
     with pytest.raises(qfl.InputError, match="has no codebook"):
         qfl.pictures.words(qfl.QuaternionFeatures())
 
@@ -82,8 +84,8 @@ def test_true_colour_is_found_by_wavelength_and_nodata_is_white():
     cube = xr.DataArray(np.moveaxis(CUBE[..., :5], 2, 0).copy(), wavelengths, ("band", "y", "x"))
     assert views.shown_bands(cube) == [3, 2, 1]
     cube[:, 0, 0] = cube.attrs["nodata"] = -9999
-    assert (views.colour_view(cube)[0, 0] == 1).all()
-    assert (excerpts.around(cube, 0, 0)[:16, :16] == 1).all()
+    assert (views.colour_view(cube.chunk())[0, 0] == 255).all()
+    assert (views.chips(cube.chunk(), np.array([[0, 0]]), 15)[0][:16, :16] == 255).all()
 
 
 def test_fitted_models_show_a_summary_in_which_names_stay_text(images, features):

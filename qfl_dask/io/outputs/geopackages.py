@@ -6,14 +6,32 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
 
+from qfl_dask.io.outputs.plans import Plan
+from qfl_dask.io.outputs.receipts import Carrier, Facts, Receipt
+from qfl_dask.io.vector_files import layer_metadata
 from qfl_dask.locations import Location
 
 JOURNALS = ("-wal", "-shm", "-journal")  # SQLite would apply an old one to a new GeoPackage
 VERSION = "1.2"  # for pyogrio to write. GDAL before 3.7 warns of each later one that it opens
+
+_RECEIPT = "QFL_JOB"
+_CARRIER = Carrier(lambda file: layer_metadata(str(file))[_RECEIPT])
+
+
+def receipt_metadata(facts: Facts | None) -> dict[str, str]:
+    """The metadata by which a GeoPackage's first layer says what it was made from."""
+    return {_RECEIPT: str(Receipt(facts))}
+
+
+def geopackage_plan(path: Location, facts: Facts | None = None) -> Plan:
+    """The plan for writing a GeoPackage. With `facts`, it must get their `receipt_metadata`."""
+    journals = [path.name + suffix for suffix in JOURNALS]
+    return Plan(None, facts, receipt=_CARRIER.checked, companions=lambda: journals)
 
 
 @contextmanager
@@ -32,6 +50,14 @@ def drafted(target: Location) -> Iterator[str]:
         except (DataSourceError, DataLayerError) as error:
             raise OSError(f"{target.name} could not be written: {error}") from None
         shutil.move(draft, str(target))
+
+
+def write_points(frame: Any, target: Location, layer: str, facts: Facts | None = None) -> None:
+    """Write a GeoDataFrame of points as the only layer of a local GeoPackage."""
+    options = {"geometry_type": "Point", "VERSION": VERSION}
+    metadata = receipt_metadata(facts) if facts else None
+    with drafted(target) as draft:
+        frame.to_file(draft, index=False, layer=layer, layer_metadata=metadata, **options)
 
 
 def _style(field: str, legend: Iterable[tuple[int, str, tuple[int, ...]]]) -> str:

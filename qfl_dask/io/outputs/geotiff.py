@@ -28,6 +28,9 @@ from qfl_dask.kernels import Array
 from qfl_dask.kernels.colours import UNCLASSIFIED_COLOUR
 from qfl_dask.locations import Location
 
+# A map that was made with a legend has JSON here: each class's old code, old name and new code.
+RECODING = "recoding"
+
 _CACHE_BYTES, _MANY_PIXELS = 32 << 20, 1 << 22
 # The columns of an attribute table, each with GDAL's numbers for its type and its use.
 _COLUMNS = ("Value", 0, 5), ("Class", 2, 2), ("Red", 0, 6), ("Green", 0, 7), ("Blue", 0, 8)
@@ -69,6 +72,8 @@ def _colours(layer: xr.DataArray) -> dict[int, tuple[int, ...]]:
 def _add_legend(file: Any, layer: xr.DataArray) -> None:
     names = layer.attrs.get("class_names", {})
     file.update_tags(1, **{f"{CLASS_TAG}{number}": name for number, name in names.items()})
+    if RECODING in layer.attrs:
+        file.update_tags(1, RECODING=layer.attrs[RECODING])
     if layer.dtype in ("uint8", "uint16") and (colours := _colours(layer)):
         file.write_colormap(1, colours)
     for band, name in enumerate(layer.attrs.get("band_names", ()), 1):

@@ -12,7 +12,7 @@ import xarray as xr
 from qfl_dask.errors import InputError
 from qfl_dask.io.classes import UNCLASSIFIED
 from qfl_dask.io.outputs.gdal_zarr import finish_for_gdal, flag_meanings
-from qfl_dask.io.outputs.geotiff import TIFF, write_cog
+from qfl_dask.io.outputs.geotiff import RECODING, TIFF, write_cog
 from qfl_dask.io.outputs.receipts import Facts, Receipt
 from qfl_dask.io.outputs.staging import Job, Output, Plan, facts_of, writing
 from qfl_dask.io.outputs.writes import count_values, write_blocks
@@ -77,7 +77,7 @@ def _chunks(layer: xr.DataArray, layers: Layers, largest: int = TILE_SIZE) -> tu
 
 def _stored(layer: xr.DataArray, name: str) -> xr.DataArray:
     """A layer with the attributes that the CF conventions ask for."""
-    attrs: dict[str, Any] = {x: layer.attrs[x] for x in [GIVEN_SCALE] if x in layer.attrs}
+    attrs: dict[str, Any] = {x: layer.attrs[x] for x in (GIVEN_SCALE, RECODING) if x in layer.attrs}
     if layer.ndim == 2 and (titles := layer.attrs.get("band_names")):
         attrs["long_name"] = titles[0]
     if (nodata := nodata_of(layer)) is not None and not np.isnan(nodata):

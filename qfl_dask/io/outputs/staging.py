@@ -6,19 +6,25 @@ what the work is for, so a later run either takes it over or clears it away.
 
 import json
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from qfl_dask.errors import AlreadyFinished, InputError, ReadError
-from qfl_dask.inputs import first_input, unnoted
+from qfl_dask.inputs import unnoted
 from qfl_dask.io.outputs.claims import Claim
+from qfl_dask.io.outputs.plans import Job, Output, Plan
 from qfl_dask.io.outputs.publishing import publish_files, publish_store, successor_of
-from qfl_dask.io.outputs.receipts import STORE, Facts, Receipt, seal
-from qfl_dask.io.outputs.receipts import facts_of as facts_of
-from qfl_dask.io.stores import StoreType, is_zarr, record_of, store_type_of
+from qfl_dask.io.outputs.receipts import STORE, Facts, facts_of, seal
+from qfl_dask.io.outputs.replacing import (
+    check_finished,
+    check_half_made,
+    is_finished,
+    require_no_input,
+)
+from qfl_dask.io.stores import StoreType, store_type_of
 from qfl_dask.jobs.scratch import Scratch
 from qfl_dask.locations import (
     Location,
@@ -26,7 +32,6 @@ from qfl_dask.locations import (
     absolute,
     copy_file,
     digest,
-    files_under,
     locate,
     make_folder,
     names_in,
@@ -36,66 +41,9 @@ from qfl_dask.locations import (
 )
 from qfl_dask.version import __version__
 
+__all__ = ["RECORDS", "Job", "Output", "Plan", "facts_of", "require_no_input", "staged", "writing"]
+
 RECORDS = "records"  # the section of scratch that holds an archive's finished rows
-
-
-@dataclass(frozen=True)
-class Output:
-    """Where a result goes, whether it may replace or update one, and where work is kept."""
-
-    path: Location
-    overwrite: bool = False
-    update: bool = False
-    scratch: "Location | None" = None
-
-    @classmethod
-    def at(
-        cls,
-        path: PathLike,
-        overwrite: bool,
-        update: bool = False,
-        scratch: "PathLike | None" = None,
-    ) -> "Output":
-        return cls(locate(path), overwrite, update, locate(scratch) if scratch else None)
-
-    def __post_init__(self) -> None:
-        if isinstance(self.path, Path) and self.path.is_symlink():  # its companions are there too
-            object.__setattr__(self, "path", self.path.resolve())
-
-
-@dataclass(frozen=True)
-class Plan:
-    """What a job makes, and how to tell whether an existing output is that already."""
-
-    store_type: StoreType | None  # None for a file
-    facts: Facts | None = None  # without them, a job is never resumed or found finished
-    resumes: Literal["never", "blocks", "rows"] = "never"  # rows: whatever the input is by then
-    receipt: Callable[[Location], Receipt | None] = STORE.checked
-    changes: Callable[[], str | None] = lambda: None  # what the facts cannot tell
-    is_input_same: Callable[[], bool] = lambda: True  # asked when the work is done
-    companions: Callable[[], Sequence[str]] = list  # files beside it, to replace or else remove
-
-
-@dataclass(frozen=True)
-class Job:
-    """Where a run writes, while it holds the claim on its output."""
-
-    target: Location  # a file's is local, and its companions go beside it
-    scratch: Scratch
-    claim: Claim
-    facts: Facts | None
-    previous: "Location | None"  # the output that is being updated
-    may_drop: bool  # whatever the previous output has, and the input no longer
-
-
-def require_no_input(*outputs: Location) -> None:
-    """Refuse to replace a file that this call reads, or a store that holds one."""
-    for output in filter(lambda output: output.exists(), outputs):
-        inside = files_under(output) if output.is_dir() else ()
-        if found := first_input([output, *(output / name for name in inside)]):
-            raise InputError(f"{found} is also an input, so it stays. Choose another name.")
-        if store := first_input(x for x in output.absolute().parents[:2] if is_zarr(x)):
-            raise InputError(f"{output} is part of the input {store}. Choose another name.")
 
 
 @dataclass
@@ -107,10 +55,6 @@ class _Note:
     scratch: str | None = None  # if that is outside the folder
     written: list[str] = field(default_factory=list)  # files that are whole, and on their way
     companions: Sequence[str] = ()
-
-
-def _differences(ours: Facts, theirs: Facts) -> list[str]:
-    return [name for name in ours if ours[name] != theirs.get(name)]
 
 
 class _Staging:
@@ -130,16 +74,8 @@ class _Staging:
                 self.note.identity.pop("input", None)
 
     def existing(self) -> int | None:
-        """The stamp of the result that is there. What is not ours to replace is an error."""
-        path, store_type = self.output.path, self.plan.store_type
-        if not path.exists() or (store_type and path.is_dir() and not any(path.iterdir())):
-            return None
-        if store_type_of(path) != store_type or path.is_dir() != bool(store_type):
-            what = f"a qfl {store_type} store" if store_type else "a file"
-            raise InputError(f"{path} exists and is not {what}, so it stays. Choose another name.")
-        return (
-            stamp(self.final) if not store_type or record_of(path).get("complete") is True else None
-        )
+        """The stamp of the finished output that is there, if any."""
+        return stamp(self.final) if is_finished(self.output.path, self.plan.store_type) else None
 
     def earlier_work(self) -> dict[Location, _Note]:
         """The folders that killed runs left. Whatever else they left is removed."""
@@ -186,42 +122,11 @@ class _Staging:
 
     def check_output(self, earlier: Iterable[_Note]) -> bool:
         """Refuse to replace what may not be. Returns whether the output is to be updated."""
-        output, plan, path = self.output, self.plan, self.output.path
         self.note.old = self.existing()
-        if self.note.old is None or (self.was_absent and not plan.facts):
+        if self.note.old is None or (self.was_absent and not self.plan.facts):
             return False
-        receipt = plan.receipt(path) if plan.facts else None
-        made_from = receipt.facts if receipt else None
-        differences = _differences(plan.facts or {}, made_from or {})
-        if made_from and not differences and not (change := plan.changes()):
-            raise AlreadyFinished(path)
-        can_update = bool(made_from) and set(differences) <= {"input"}
         allowed = [x.old for x in earlier if x.identity and x.identity == self.note.identity]
-        if output.overwrite or self.note.old in allowed or (output.update and can_update):
-            return can_update and output.update
-        if can_update and plan.resumes != "never":
-            change = "was made from other input" if differences else change
-            raise InputError(
-                f"{path} exists, and {change}. Pass `update=True`, or `overwrite=True`."
-            )
-        cause = f", and was made with another {' and '.join(differences)}" if made_from else ""
-        if output.update and not made_from:
-            cause = ", and is not as qfl left it"
-        raise InputError(
-            f"{path} exists{cause}. Choose another name, or replace it with `overwrite=True`."
-        )
-
-    def require_replaceable(self, theirs: Facts) -> None:
-        """Refuse to discard another job's half-made output, unless told to."""
-        differences = _differences(self.note.identity or {}, theirs) or ["job"]
-        if self.output.overwrite or (self.output.update and differences == ["input"]):
-            return
-        why = (
-            f"with another {' and '.join(differences)}. Finish it as it was begun, or start afresh"
-        )
-        if differences == ["input"]:
-            why = "and its input has changed since. Start afresh with `update=True`, or"
-        raise InputError(f"{self.output.path} is half made, {why} with `overwrite=True`.")
+        return check_finished(self.output, self.plan, self.note.old in allowed)
 
     def take_over(self, earlier: dict[Location, _Note]) -> None:
         """Continue the work of this same job, and clear away that of any other."""
@@ -239,7 +144,7 @@ class _Staging:
                 )
                 continue
             if note.identity and note.identity != self.note.identity:
-                self.require_replaceable(note.identity)
+                check_half_made(self.output, self.note.identity or {}, note.identity)
             self.discard(folder, note)
         if not self.is_resumed:
             self.discard_successor()
