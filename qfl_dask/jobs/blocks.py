@@ -12,6 +12,7 @@ import numpy as np
 from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 
+from qfl_dask.jobs.closures import Pickled
 from qfl_dask.jobs.workers import require_version
 from qfl_dask.version import __version__
 
@@ -53,6 +54,9 @@ class Blocks:
     def __len__(self) -> int:
         return math.prod(self.shape)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"task_for": Pickled(self.task_for, (Blocks, da.Array, np.ndarray))}
+
     def indices(self) -> Iterator[Index]:
         return itertools.product(*map(range, self.shape))
 
@@ -64,9 +68,9 @@ class Blocks:
         key, made = (self.name, *index), self.task_for(*index)
         if type(made) is Task:
             return Task(key, made.func, *made.args, **made.kwargs)
-        return (
-            Task(key, _same, made) if isinstance(made, TaskRef | GraphNode) else DataNode(key, made)
-        )
+        if isinstance(made, TaskRef | GraphNode):
+            return Task(key, _same, made)
+        return DataNode(key, made)
 
     @cached_property
     def dask(self) -> HighLevelGraph:

@@ -71,7 +71,7 @@ class TaskSource:
         return self.graph_for([first]).keys() & self.graph_for([last]).keys()
 
     def with_suffix(self, graph: Graph, suffix: str, kept: Collection[Any]) -> Graph:
-        """The same graph, with a suffix on the name of each task that is not among the `kept`."""
+        """Copy a graph, with a suffix on the name of each task that is not among the `kept`."""
         new: dict[Any, Any] = {
             key: (f"{key[0]}-{suffix}", *key[1:]) if isinstance(key, tuple) else f"{key}-{suffix}"
             for key, node in graph.items()
@@ -97,7 +97,7 @@ def _evaluate(graph: Graph, key: Any, inputs: list[Any], gate: Any, *values: Any
 
 
 def read_again(array: da.Array, name: str, gate_for: Any, needs: Needs) -> da.Array:
-    """The same array, with each chunk read afresh once the result of `gate_for(*index)` is there.
+    """Copy an array so that each chunk is read afresh, once `gate_for(*index)` has its result.
 
     A chunk that two steps share would otherwise wait in memory from the first to the second.
     """

@@ -16,14 +16,14 @@ _ROW_OF_TILES_BYTES, _SMALL_BYTES = 32 << 20, 64 << 20
 
 
 def in_memory_if_small(arrays: Sequence[xr.DataArray]) -> list[xr.DataArray]:
-    """The same arrays. If they are small they are read now, so that no later step reads again."""
+    """Read lazy arrays now if they are small, so that no later step reads them again."""
     if sum(array.nbytes for array in arrays) > _SMALL_BYTES:
         return list(arrays)
     return [array.copy(deep=False, data=persist_array(array.data, "Reading")) for array in arrays]
 
 
 def in_tiles(planes: da.Array) -> da.Array:
-    """The same (band, y, x). If it comes in wide strips, a stage first cuts those up.
+    """Rechunk a (band, y, x) array that comes in wide strips, by a stage that cuts them up.
 
     A tile would otherwise need its 256 rows of the whole raster in memory.
     """

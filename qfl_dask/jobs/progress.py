@@ -13,6 +13,7 @@ _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 @contextmanager
 def reporting_to(listener: Listener | None) -> Iterator[None]:
+    """Inside, progress bars go to this listener, or nowhere if it is None."""
     token = _listener.set(listener)
     try:
         yield

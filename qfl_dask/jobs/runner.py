@@ -98,9 +98,8 @@ def _run_stage(source: TaskSource, stage: Stage, scratch: Scratch | None) -> Non
         source.replace(Blocks(stage.name, stage.shape, lambda *at: Task(None, store.read, at)))
         source.reads_scratch = True
     else:
-        source.layers[stage.name] = [
-            dict(_results(source, stage, list(stage.indices()), stage.title))
-        ]
+        in_memory = dict(_results(source, stage, list(stage.indices()), stage.title))
+        source.layers[stage.name] = [in_memory]
 
 
 def run_job(stages: Sequence[Stage], scratch: Scratch) -> None:
@@ -133,6 +132,6 @@ def compute_tasks(tasks: Sequence[Any], needs: Needs, title: str) -> list[Any]:
 
 
 def persist_array(array: da.Array, title: str) -> da.Array:
-    """The same array, computed and left in the memory of whatever computed it."""
+    """Compute a Dask array, and leave its chunks in the memory of whatever computed them."""
     blocks = dataclasses.replace(blocks_of(array), name=f"persisted-{array.name}")
     return da.Array(_in_memory(blocks, title), blocks.name, array.chunks, meta=array)

@@ -4,7 +4,6 @@ import functools
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
@@ -66,11 +65,6 @@ def on_local_threads(calls: Sequence[Callable[[], Any]]) -> list[Any]:
     return list(get(graph, list(graph)))
 
 
-def checked_cluster() -> AbstractContextManager[None]:
-    """Inside, a cluster that lacks this package, or whose workers die, gives a clear error."""
-    return on_cluster(client) if (client := current_client()) else nullcontext()
-
-
 def _run_locally(graph: Graph, keys: list[Any], advance: Callable[[], None]) -> Iterable[Any]:
     wanted = set(keys)
 
@@ -84,13 +78,12 @@ def _run_locally(graph: Graph, keys: list[Any], advance: Callable[[], None]) -> 
 
 
 def _run_on_cluster(
-    batches: Iterable[tuple[Graph, list[Any]]], advance: Callable[[], None]
+    client: Any, batches: Iterable[tuple[Graph, list[Any]]], advance: Callable[[], None]
 ) -> Iterator[tuple[Any, Any]]:
     """The next batch is sent while one runs, so that no worker waits for it."""
     import distributed
 
-    client, running = current_client(), distributed.as_completed(loop=current_client().loop)
-
+    running = distributed.as_completed(loop=client.loop)
     pending: dict[Any, Any] = {}
 
     def until(left: int) -> Iterator[tuple[Any, Any]]:
@@ -121,9 +114,9 @@ def run_batches(
 
     `advance` is called as each is done. The first failure is raised at once.
     """
-    with checked_cluster():
-        if current_client():
-            yield from _run_on_cluster(batches, advance)
-        else:
-            for graph, keys in batches:
-                yield from _run_locally(graph, keys, advance)
+    if client := current_client():
+        with on_cluster(client):
+            yield from _run_on_cluster(client, batches, advance)
+    else:
+        for graph, keys in batches:
+            yield from _run_locally(graph, keys, advance)

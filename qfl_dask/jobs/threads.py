@@ -22,7 +22,7 @@ _lock, _limits, _holders = threading.Lock(), ExitStack(), 0
 
 @functools.lru_cache(maxsize=1)
 def _libraries(n_modules: int) -> Any:
-    """Finding them takes milliseconds, and only an import can add one."""
+    """The loaded BLAS libraries. Finding them is slow, and only an import can add one."""
     return ThreadpoolController().select(user_api="blas")
 
 
@@ -44,6 +44,8 @@ def _limited() -> Iterator[None]:
 
 
 def one_blas_thread(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """A decorator that holds BLAS to one thread while the function runs."""
+
     @functools.wraps(function)
     def limited(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         with _limited():

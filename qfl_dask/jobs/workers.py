@@ -14,7 +14,7 @@ _checked: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
 
 
 class ClusterError(OSError):
-    """No fault of the input, so a job keeps the work that it has done."""
+    """A fault of the cluster and not of the input, so a job keeps the work that it has done."""
 
 
 def _mismatch(who: str, theirs: str | None, ours: str) -> ClusterError:
@@ -26,7 +26,7 @@ def _mismatch(who: str, theirs: str | None, ours: str) -> ClusterError:
 
 
 def require_version(clients: str) -> None:
-    """In a task, for a worker that joined after the client looked."""
+    """Refuse to run a task for a client of another version. A worker may join at any time."""
     if clients != __version__:
         raise _mismatch(f"The worker on {socket.gethostname()}", __version__, clients)
 
@@ -52,6 +52,7 @@ def _require_package(client: Any) -> None:
 
 @contextmanager
 def on_cluster(client: Any) -> Iterator[None]:
+    """Inside, a cluster that lacks this package, or whose workers die, gives a clear error."""
     from distributed import KilledWorker
 
     _require_package(client)
@@ -69,6 +70,7 @@ def on_cluster(client: Any) -> Iterator[None]:
 
 
 def is_worker() -> bool:
+    """Whether this thread runs a task on a worker of a Dask cluster."""
     if distributed := sys.modules.get("distributed"):
         with suppress(ValueError):
             return bool(distributed.get_worker())
@@ -76,7 +78,7 @@ def is_worker() -> bool:
 
 
 def require_visible(location: Any) -> None:
-    """On a worker, for a path that the client has given it."""
+    """On a worker, refuse a path that the client gave it and that does not exist there."""
     if is_worker() and not location.exists():
         raise ReadError(
             f"The worker on {socket.gethostname()} cannot see {location}: it does not exist there. "

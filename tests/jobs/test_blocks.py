@@ -1,12 +1,15 @@
+import pickle
 from contextlib import contextmanager
 
 import dask.array as da
 import distributed
 import numpy as np
 import pytest
+from dask.task_spec import Task
 from hypothesis import given
 from hypothesis import strategies as st
 
+from qfl_dask.jobs.blocks import Blocks, blocks_of
 from qfl_dask.jobs.progress import reporting_to, section
 from qfl_dask.jobs.reductions import moments
 from qfl_dask.jobs.runner import compute_blocks, persist_array
@@ -33,7 +36,7 @@ def test_moments_keep_float64_precision_far_from_zero(rows, columns):
     np.testing.assert_allclose(found.covariance, np.cov(table.T, bias=True), atol=1e-9)
 
 
-@pytest.mark.parametrize("on_cluster", [False, True])
+@pytest.mark.parametrize("on_cluster", [False, pytest.param(True, marks=pytest.mark.integration)])
 def test_progress_rises_to_the_total(on_cluster, request):
     updates = []
 
@@ -47,3 +50,20 @@ def test_progress_rises_to_the_total(on_cluster, request):
     with reporting_to(listener), section("Outer"):
         np.testing.assert_array_equal(persist_array(da.arange(4, chunks=1), "inner"), range(4))
     assert updates == [("Outer: inner", share) for share in (0.25, 0.5, 0.75, 1)]
+
+
+def test_plain_pickle_takes_a_lazy_array_and_stores_its_input_once():
+    pixels = np.random.default_rng(0).integers(0, 9, (2, 100, 100))
+    array = da.from_array(pixels, chunks=(2, 50, 100))
+    for _ in range(3):
+        chunks = blocks_of(array)
+        doubled = Blocks(
+            f"twice-{array.name}",
+            chunks.shape,
+            lambda *at, chunks=chunks: Task(None, np.multiply, chunks.ref(*at), 2),
+            [chunks],
+        )
+        array = doubled.as_array(array.chunks, int)
+    content = pickle.dumps(array)
+    np.testing.assert_array_equal(pickle.loads(content), 8 * pixels)
+    assert len(content) < 1.2 * pixels.nbytes

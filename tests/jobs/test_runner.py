@@ -53,7 +53,7 @@ def test_a_job_is_a_list_of_stages_that_resumes_from_the_blocks_that_exist(scrat
     assert all(calls["add", i] == 1 for (i,) in done)
 
 
-@pytest.mark.parametrize("on_cluster", [False, True])
+@pytest.mark.parametrize("on_cluster", [False, pytest.param(True, marks=pytest.mark.integration)])
 def test_stages_give_the_same_blocks_in_a_job_and_as_a_plain_array(on_cluster, request):
     if on_cluster:
         request.addfinalizer(distributed.Client(request.getfixturevalue("cluster")).close)
