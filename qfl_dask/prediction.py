@@ -11,7 +11,7 @@ import xarray as xr
 from qfl_dask.errors import AlreadyFinished, InputError, require_choice
 from qfl_dask.inputs import guards_inputs, note_inputs
 from qfl_dask.io.legends import Legend
-from qfl_dask.io.outputs.maps import MAP_SUFFIXES, Origin
+from qfl_dask.io.outputs.maps import MAP_SUFFIXES, Origin, layer_files
 from qfl_dask.io.outputs.staging import Output, require_no_input
 from qfl_dask.io.rasters.gdal_rasters import files_behind
 from qfl_dask.io.rasters.opening import Raster, open_stored
@@ -57,6 +57,7 @@ class Prediction:
     unclassified : for each map that it wrote, the share of the pixels with data that got no class,
         or no amount.
     quantities : the amounts that the maps hold, if the model is a `PixelRegressor`.
+    layers : for each GeoTIFF map that it wrote, the files of its other layers, such as confidence.
     """
 
     written: dict[Location, tuple[int, ...]] = field(default_factory=dict)
@@ -65,6 +66,7 @@ class Prediction:
     table: "Summary | None" = None
     unclassified: dict[Location, float] = field(default_factory=dict)
     quantities: list[str] = field(default_factory=list)
+    layers: dict[Location, list[Location]] = field(default_factory=dict)
 
 
 def _map_paths(rasters: RasterList, path: Location, map_format: str) -> list[Location]:
@@ -72,7 +74,8 @@ def _map_paths(rasters: RasterList, path: Location, map_format: str) -> list[Loc
         if len(rasters) > 1:
             raise InputError(
                 f"{len(rasters)} rasters need a folder for their maps, not {path}. If they are "
-                "tiles of one area, `mosaic=True` makes one map."
+                "tiles of one area, `mosaic=True` makes one map. If they are the bands of one "
+                "scene, give `stack=True`."
             )
         return [path]
     if suffix_of(path)[1:].isalpha() and not path.is_dir():
@@ -94,9 +97,13 @@ class _Mapper:
     def _write(self, cube: xr.DataArray, output: Output, origin: Origin) -> None:
         mapped = self.job.classify(cube)
         try:
-            if (share := self.job.write(mapped, output, origin)) is not None:
+            share = self.job.write(mapped, output, origin)
+            if share is not None:
                 self.done.unclassified[output.path] = share
             self.done.written[output.path] = mapped["map"].shape[-2:]
+            if suffix_of(output.path) in (".tif", ".tiff"):
+                others = (str(name) for name in mapped if name != "map")
+                self.done.layers[output.path] = layer_files(output.path, others)
         except AlreadyFinished:
             self.done.finished.append(output.path)
 
@@ -104,7 +111,8 @@ class _Mapper:
         def reopen() -> xr.DataArray:
             return open_stored(open_mosaic(rasters))
 
-        origin = Origin.of(_files_of(rasters), cube := reopen(), reopen, **self.job.facts)
+        cube = reopen()
+        origin = Origin.of(_files_of(rasters), cube, reopen, **self.job.facts)
         self._write(cube, output, origin)
         return self.done
 
@@ -146,13 +154,38 @@ class _Mapper:
         run_each(map_one, len(rasters), "Mapping rasters")
         if len(problems) == len(rasters):
             raise InputError(problems[0])
-        return Prediction(
-            dict(sorted(self.done.written.items(), key=str)),
-            sorted(self.done.finished, key=str),
-            [problems[number] for number in sorted(problems)],
-            unclassified=self.done.unclassified,
-            quantities=self.done.quantities,
+        return replace(
+            self.done,
+            written=dict(sorted(self.done.written.items(), key=str)),
+            finished=sorted(self.done.finished, key=str),
+            problems=[problems[number] for number in sorted(problems)],
         )
+
+
+def _fitted_model(model: Any, trusted: Sequence[str]) -> Any:
+    """The model itself, loaded if it is a path. Anything but a fitted model of qfl is refused."""
+    if is_path(model):
+        read_record(locate(model), "scene model", "pixel model")
+        return load(model, trusted=trusted)
+    if hasattr(model, "target_") or (hasattr(model, "classify") and hasattr(model, "classes_")):
+        return model
+    raise InputError(
+        f"`model` must be a fitted classifier or regressor of qfl, not {type(model).__name__}."
+    )
+
+
+def _require_table(path: PathLike, sources: object, for_maps: Mapping[str, object]) -> None:
+    """Refuse to label images unless they are files, `path` is a table, and `for_maps` are None."""
+    from qfl_dask.io.outputs.result_tables import TABLE_SUFFIXES  # late, as maps do without
+
+    if not sources or suffix_of(path) not in TABLE_SUFFIXES:
+        raise InputError(
+            f"{path} must end in .csv, .gpkg or .parquet, and the inputs be files: the labels "
+            "of images are a table. To map a raster with this model, give `window`."
+        )
+    for name, value in for_maps.items():
+        if value is not None:
+            raise InputError(f"`{name}` is for maps, but without `window` this is a table.")
 
 
 @guards_inputs("path")
@@ -214,48 +247,32 @@ def predict(
         make_folder(locate(path))  # a folder with a dot in its name
     output, sources = Output.at(path, overwrite, update, scratch), as_paths(inputs)
     require_no_input(output.path)
-    if is_path(model):
-        read_record(locate(model), "scene model", "pixel model")
-        model = load(model, trusted=trusted)
-    if not hasattr(model, "target_") and not (
-        hasattr(model, "classify") and hasattr(model, "classes_")
-    ):
-        raise InputError(
-            f"`model` must be a fitted classifier or regressor of qfl, not {type(model).__name__}."
-        )
-    pixel_options: dict[str, Any] = {"match_radiometry": True} if match_radiometry else {}
-    pixel_options |= {} if max_novelty == 1 else {"max_novelty": max_novelty}
-    if not hasattr(model, "classify_windows"):
-        if window is not None or step is not None:
-            raise InputError("This model maps each pixel, so it takes no `window` or `step`.")
-        if device == "cuda":
-            raise InputError("A pixel model computes on the CPU alone. Leave out `device=cuda`.")
-    elif match_radiometry:
+    model = _fitted_model(model, trusted)
+    is_of_scenes = hasattr(model, "classify_windows")
+    if is_of_scenes and match_radiometry:
         raise InputError("`match_radiometry` is for pixel models.")
-    elif device != "auto":
+    if not is_of_scenes and (window is not None or step is not None):
+        raise InputError("This model maps each pixel, so it takes no `window` or `step`.")
+    if not is_of_scenes and device == "cuda":
+        raise InputError("A pixel model computes on the CPU alone. Leave out `device=cuda`.")
+    if is_of_scenes and device != "auto":
         model = copy.copy(model).set_params(device=device)
 
-    if hasattr(model, "classify_windows") and window is None:
-        from qfl_dask.io.outputs.result_tables import TABLE_SUFFIXES  # late, as maps do without
-
-        if step is not None or layers or not sources or suffix_of(path) not in TABLE_SUFFIXES:
-            raise InputError(
-                f"{path} must end in .csv, .gpkg or .parquet, and the inputs be files: the labels "
-                "of images are a table. To map a raster with this model, give `window`."
-            )
-        for name, value in (
-            ("legend", legend),
-            ("min_pixels", min_pixels),
-            ("mosaic", mosaic or None),
-        ):
-            if value is not None:
-                raise InputError(f"`{name}` is for maps, but without `window` this is a table.")
+    if is_of_scenes and window is None:
+        for_maps: dict[str, object] = {"step": step, "layers": layers or None, "legend": legend}
+        for_maps |= {"min_pixels": min_pixels, "mosaic": mosaic or None}
+        _require_table(path, sources, for_maps)
         columns = {"min_confidence": min_confidence, "probabilities": probabilities}
         columns |= {"max_novelty": max_novelty, "novelty": novelty}
         table = model.predict_to(sources, **columns, **vars(output))
         if table.n_new is None:
-            return Prediction({}, [output.path], table.problems, table)
-        return Prediction({output.path: (table.n_rows,)}, [], table.problems, table)
+            return Prediction(finished=[output.path], problems=table.problems, table=table)
+        return Prediction({output.path: (table.n_rows,)}, problems=table.problems, table=table)
+
+    # Only those that differ from the defaults, as a map's receipt holds them.
+    pixel_options: dict[str, Any] = {"match_radiometry": True} if match_radiometry else {}
+    if max_novelty != 1:
+        pixel_options["max_novelty"] = max_novelty
     results = Results(
         confidence,
         probabilities,
