@@ -48,6 +48,14 @@ class TilePlanes:
     needs_whole_tiles: bool = False  # else `task_for` takes any rectangle within a tile
 
 
+def joined(function: Callable[..., Any], planes: Sequence[TilePlanes], *first: Any) -> TilePlanes:
+    """For any tile, `function(*first, *its planes)`."""
+    return TilePlanes(
+        lambda tile: Task(None, function, *first, *(some.task_for(tile) for some in planes)),
+        [needed for some in planes for needed in some.needs],
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Cube:
     """The bands in use of one raster. This is what `FeatureKind.learn` is given."""

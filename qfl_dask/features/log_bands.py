@@ -13,6 +13,17 @@ from qfl_dask.kernels import Array
 _DARKEST, _KNEE = 0.002, 0.25  # a quantile; and the share of the way from there to the median
 
 
+def signed_log(values: Array, origins: Array, gains: Array) -> Array:
+    """log(1 + |h|) with the sign of h, where h is `gains` × the height above `origins`."""
+    heights = values - origins
+    heights *= gains
+    is_below = heights < 0
+    np.abs(heights, out=heights)
+    heights += 1
+    np.log(heights, out=heights)
+    return np.asarray(np.negative(heights, out=heights, where=is_below))
+
+
 @dataclass(frozen=True)
 class LogBands(FeatureKind):
     """Each band as the logarithm of its height above the scene's darkest ground.
@@ -40,8 +51,4 @@ class LogBands(FeatureKind):
     def planes(self, block: Array) -> Array:
         assert self.origins is not None
         assert self.gains is not None
-        heights = block - self.origins[:, None, None]
-        heights *= self.gains[:, None, None]
-        sizes = np.abs(heights)
-        sizes += 1
-        return np.asarray(np.copysign(np.log(sizes, out=sizes), heights, out=sizes))
+        return signed_log(block, self.origins[:, None, None], self.gains[:, None, None])

@@ -10,8 +10,7 @@ from qfl_dask.errors import InputError, require_integer, require_positive
 from qfl_dask.features.components import LEVELS_PER_DEVIATION, LocalKind
 from qfl_dask.features.cube import Cube
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.edge_smoothing import N_TEXTURES, REACH, SCALES, smoothed_scales
-from qfl_dask.kernels.links import STRENGTHS
+from qfl_dask.kernels.edge_smoothing import N_TEXTURES, REACH, SCALES, STRENGTHS, smoothed_scales
 from qfl_dask.kernels.patch_basis import noise_adjusted_components
 
 _SCALE_NAMES = "fine", "middle", "coarse"

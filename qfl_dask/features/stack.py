@@ -12,7 +12,8 @@ from dask.task_spec import Task
 from scipy import sparse
 
 from qfl_dask.features.broad_bands import BroadBands
-from qfl_dask.features.cube import Cube, TilePlanes, coords_of
+from qfl_dask.features.components import ComponentKind
+from qfl_dask.features.cube import Cube, TilePlanes, coords_of, joined
 from qfl_dask.features.kinds import BandMixture, FeatureKind, Spectrum
 from qfl_dask.features.validity import is_data, valid_pixels
 from qfl_dask.io.band_layouts import band_names
@@ -33,15 +34,6 @@ def _distinct(names: Sequence[str]) -> list[str]:
     return numbered
 
 
-def all_valid(nodata: float | None, bands: Array, spatial: Sequence[Array]) -> Array:
-    """The pixels that have data in every band, and a finite value in every spatial plane."""
-    valid = valid_pixels(bands, nodata if bands.strides[-1] else None)
-    for planes in spatial:
-        with np.errstate(all="ignore"):  # one NaN or extreme value carries through the sum
-            valid &= planes.dtype.kind != "f" or is_data(planes.sum(axis=0), None)
-    return valid
-
-
 def mixed(mixing: sparse.csr_array, *planes: Array) -> Array:
     """float32 (features, pixels), from the bands and the spatial planes as (planes, pixels)."""
     stacked = np.concatenate(planes, dtype=np.result_type(*planes, np.float32))
@@ -50,13 +42,6 @@ def mixed(mixing: sparse.csr_array, *planes: Array) -> Array:
 
 def _blank_bands(n_bands: int, tile: Tile) -> Array:
     return np.broadcast_to(np.uint8(0), (n_bands, np.ptp(tile.y), np.ptp(tile.x)))
-
-
-def _features(mixing: sparse.csr_array, nodata: float | None, *planes: Array) -> Array:
-    valid = all_valid(nodata, planes[0], planes[1:])
-    features = mixed(mixing, *(some.reshape(len(some), -1) for some in planes))
-    features[:, ~valid.ravel()] = np.nan
-    return features.reshape(-1, *valid.shape)
 
 
 class FeatureStack:
@@ -115,6 +100,29 @@ class FeatureStack:
         """float32 (pixels, features) from (pixels, planes)."""
         return np.asarray(planes @ self.mixing.T.astype(planes.dtype), np.float32)
 
+    @property
+    def _reads_bands(self) -> bool:
+        """False if no feature is a mixture of bands, and the broad bands can show the nodata."""
+        return not self.broad_bands or len(self.spatial) < len(self.kinds)
+
+    def valid_pixels(self, nodata: float | None, planes: Sequence[Array]) -> Array:
+        """Where a tile has data in every band and every feature, from all of `tile_planes`."""
+        bands, *spatial = planes
+        valid = valid_pixels(bands, nodata) if self._reads_bands else np.ones(bands.shape[1:], bool)
+        for kind, some in zip(self.spatial, spatial, strict=True):
+            if kind is self.broad_bands:
+                valid &= ~np.isnan(some[0])
+            elif not isinstance(kind, ComponentKind):  # whose planes are always finite
+                with np.errstate(all="ignore"):  # one NaN or extreme value carries through the sum
+                    valid &= is_data(some.sum(axis=0), None)
+        return valid
+
+    def _tile_features(self, nodata: float | None, *planes: Array) -> Array:
+        valid = self.valid_pixels(nodata, planes)
+        features = mixed(self.mixing, *(some.reshape(len(some), -1) for some in planes))
+        features[:, ~valid.ravel()] = np.nan
+        return features.reshape(-1, *valid.shape)
+
     def parts(self, planes: Sequence[Array]) -> list[Array]:
         """Each kind's (features, pixels), from all of `tile_planes` as (planes, pixels)."""
         bands, spatial = planes[0], iter(planes[1:])
@@ -127,13 +135,15 @@ class FeatureStack:
             for kind, matrix in zip(self.kinds, self._mixtures, strict=True)
         ]
 
-    def planes_of(self, columns: Array) -> list[tuple[int, Array]]:
-        """Where some spatial features are: which of `tile_planes`, and which planes of it."""
+    def planes_of(self, columns: Array) -> list[tuple[int, slice]]:
+        """Where some spatial features are, as runs: which of `tile_planes`, and its planes."""
         owners, numbers = self.owners[self.groups], np.cumsum([x is None for x in self._mixtures])
-        return [
-            (int(numbers[kind]), columns[owners[columns] == kind] - np.argmax(owners == kind))
-            for kind in np.unique(owners[columns])
-        ]
+        breaks = (np.diff(columns) != 1) | (np.diff(owners[columns]) != 0)
+        runs = []
+        for run in filter(len, np.split(columns, np.flatnonzero(breaks) + 1)):
+            first = run[0] - np.argmax(owners == owners[run[0]])
+            runs.append((int(numbers[owners[run[0]]]), slice(first, first + len(run))))
+        return runs
 
     def tile_planes(self, cube: Cube, columns: Any = slice(None)) -> list[TilePlanes]:
         """How to make the bands of any tile, and then the planes of each spatial kind.
@@ -145,19 +155,14 @@ class FeatureStack:
             if not isinstance(kind, BandMixture):
                 own = used[self.owners[used] == number] - np.argmax(self.owners == number)
                 spatial.append(kind.for_groups(set(own.tolist())).tile_planes(cube))
-        if self.broad_bands and len(spatial) == len(self.kinds):
-            # No feature is a mixture of bands, and the broad bands show nodata. So none is read.
+        if not self._reads_bands:
             blank = partial(_blank_bands, len(cube.bands))
             return [TilePlanes(lambda tile: Task(None, blank, tile), []), *spatial]
         return [cube.spectra_after(spatial), *spatial]
 
     def transform(self, raster: xr.DataArray, cube: Cube) -> xr.DataArray:
         """Lazy (feature, y, x) for a cube, with the coordinates of its raster."""
-        planes, mixing, nodata = self.tile_planes(cube), self.mixing, cube.nodata
-        features = TilePlanes(
-            lambda x: Task(None, _features, mixing, nodata, *(p.task_for(x) for p in planes)),
-            [needed for some in planes for needed in some.needs],
-        )
+        features = joined(partial(self._tile_features, cube.nodata), self.tile_planes(cube))
         kinds = [kind.to_data("kind").checksum() for kind in self.kinds]
         name = f"features-{tokenize(cube.token, kinds)}"
         data = cube.lazy(name, features, len(self.names), np.float32)

@@ -13,7 +13,7 @@ from qfl_dask.features.cube import Cube, TilePlanes, gather
 from qfl_dask.kernels import Array, pixel_words
 from qfl_dask.kernels.clustering import kmeans
 from qfl_dask.kernels.edge_smoothing import REACH, WIDE_SCALES, smooth
-from qfl_dask.kernels.links import N_GUIDES, edge_links, plain_links, step_weights
+from qfl_dask.kernels.links import N_GUIDES, edge_links, plain_links
 from qfl_dask.kernels.morphology import NODATA, TOP
 from qfl_dask.kernels.morphology.levels import project_levels
 from qfl_dask.kernels.patch_basis import noise_adjusted_components, principal_components
@@ -110,13 +110,13 @@ class QuaternionTexture(BroadBands):
         channels, guides = np.split(
             _mixed(levels, np.vstack([self.channels, self.guides])), [len(self.channels)]
         )
-        gains = np.ones(len(guides), np.float32)
-        links, _ = edge_links(np.ascontiguousarray(guides), gains)
+        links, _ = edge_links(guides, np.ones(len(guides), np.float32))
         matches = pixel_words.patch_matches(channels, self.filters, self.variance_floor)
         out = np.empty((2 * self.n_words, *levels[0][core].shape), np.float32)
         scales = WIDE_SCALES if self.has_coarse else WIDE_SCALES[:1]
         out[len(scales) * self.n_words :] = 0
-        return smooth(matches, step_weights(links), scales, core, out=out)
+        smooth(matches, links, scales, core, out)
+        return out
 
 
 @dataclass(frozen=True)
@@ -162,6 +162,7 @@ class SpectralWords(BroadBands):
 
     def of_levels(self, levels: Array, core: tuple[slice, slice]) -> Array:
         shares = pixel_words.memberships(_mixed(levels, self.metric), self.words, self.softness)
-        weights = step_weights(plain_links(levels[0] != NODATA), [1] * len(_POOLING))
-        pooled = smooth(shares, weights, [_POOLING], core)
+        links = plain_links(levels[0] != NODATA, len(_POOLING))
+        pooled = np.empty((self.n_words, *levels[0][core].shape), np.float32)
+        smooth(shares, links, [_POOLING], core, pooled, strengths=[1] * len(_POOLING))
         return np.sqrt(pooled, out=pooled)

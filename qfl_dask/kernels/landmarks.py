@@ -3,25 +3,24 @@
 Unlike BLAS, this rounds a pixel the same way whatever pixels come with it.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.instruction_sets import TARGET
 from qfl_dask.kernels.jit import kernel
 from qfl_dask.kernels.neighbours import squared_distances_to
-from qfl_dask.kernels.products import TILE, tile_product
-from qfl_dask.kernels.tables import aligned_empty, aligned_zeros, round_up, zero_padded
+from qfl_dask.kernels.panels import PANEL, centred_panels, panel_start, times_panel
+from qfl_dask.kernels.products import TILE
+from qfl_dask.kernels.tables import aligned_empty, round_up, zero_padded
 from qfl_dask.kernels.vectors import load, maximum, minimum, multiply_add, splat, square_root, store
 
 # Added to each squared distance. It rounds off the kernel's tip, where float32 is too coarse.
 SOFTENING = 0.002
 
-_PANEL = TARGET.panel
 _SOFTENING = np.float32(SOFTENING)
-_times_panel = tile_product(_PANEL)
+
+centred_table = centred_panels
 
 
 def softened_distances(points: Array, others: Array) -> Array:
@@ -77,76 +76,60 @@ class Compiled(NamedTuple):
     lengths: Array  # of the landmarks, squared and softened
     coefficients: Array
     intercepts: Array
+    zeros: Array  # one for each row of the rotation
     sizes: tuple[int, int, int]  # the numbers of components, landmarks and scores
 
     @classmethod
     def of(cls, model: LandmarkModel) -> "Compiled":
-        lengths = np.sum(model.landmarks**2, axis=1, keepdims=True) + _SOFTENING
-        tables = model.rotation, -2 * model.landmarks, lengths, model.coefficients
-        rotation, directions, lengths, coefficients = map(_in_tiles, tables)
+        tables = model.rotation, -2 * model.landmarks, model.coefficients
+        rotation, directions, coefficients = map(_in_tiles, tables)
+        lengths = np.full(len(directions), np.inf, np.float32)  # so that no padding is the nearest
+        lengths[: len(model.landmarks)] = np.sum(model.landmarks**2, axis=1) + _SOFTENING
         intercepts = _in_tiles(model.intercepts[:, None])[:, 0]
+        zeros = np.zeros(len(rotation), np.float32)
         sizes = len(model.rotation), len(model.landmarks), len(model.intercepts)
         return cls(
-            model.columns, rotation, directions, lengths[:, 0], coefficients, intercepts, sizes
+            model.columns, rotation, directions, lengths, coefficients, intercepts, zeros, sizes
         )
 
 
 @kernel
-def _apply(
-    model: Compiled,
-    table: Array,
-    inputs: Array,
-    components: Array,
-    distances: Array,
-    out: Array,
-) -> None:
+def _apply(model: Compiled, panels: Array, work: Array, out: Array) -> None:
     n_components, n_landmarks, n_scores = model.sizes
-    zeros = np.zeros(len(model.rotation), np.float32)
-    terms = distances[:, : n_landmarks * _PANEL] if n_landmarks else components[:, :]
-    for at in range(0, out.shape[1], _PANEL):
+    inputs = work[:1, : len(model.columns) * PANEL]
+    components, distances = work[1:2, : n_components * PANEL], work[2:, : n_landmarks * PANEL]
+    terms = distances if n_landmarks else components
+    for panel in range(len(panels)):
+        at = panel_start(panel, out.shape[1])
         for i in range(len(model.columns)):
-            store(inputs, 0, i * _PANEL, load(table, np.int64(model.columns[i]), at, _PANEL))
-        length = splat(np.float32(0), _PANEL)
+            store(inputs, 0, i * PANEL, load(panels, panel, model.columns[i] * PANEL, PANEL))
+        length, nearest = splat(np.float32(0), PANEL), splat(np.float32(np.inf), PANEL)
         for first in range(0, n_components, TILE):
-            tile = _times_panel(zeros, model.rotation, first, inputs, 0)
-            for i in range(min(TILE, n_components - first)):
-                store(components, 0, (first + i) * _PANEL, tile[i])
+            tile = times_panel(model.zeros, model.rotation, first, inputs, 0)
+            for i in range(TILE):
+                store(components, 0, (first + i) * PANEL, tile[i])
                 length = multiply_add(tile[i], tile[i], length)
         for first in range(0, n_landmarks, TILE):
-            a, b, c, d, e, f = _times_panel(model.lengths, model.directions, first, components, 0)
-            for i, square in enumerate((a, b, c, d, e, f)):
-                distance = square_root(maximum(square + length, _SOFTENING))
-                store(distances, 0, (first + i) * _PANEL, distance)
-        nearest = splat(np.float32(np.inf), _PANEL)
-        for i in range(n_landmarks):
-            nearest = minimum(nearest, load(distances, 0, i * _PANEL, _PANEL))
-        store(out, n_scores, at, nearest)
+            tile = times_panel(model.lengths, model.directions, first, components, 0)
+            for i in range(TILE):
+                square = maximum(tile[i] + length, _SOFTENING)
+                nearest = minimum(nearest, square)
+                if n_scores:
+                    store(distances, 0, (first + i) * PANEL, square_root(square))
+        store(out, n_scores, at, square_root(nearest))
         for first in range(0, n_scores, TILE):
-            tile = _times_panel(model.intercepts, model.coefficients, first, terms, 0)
-            for i in range(min(TILE, n_scores - first)):
-                store(out, first + i, at, tile[i])
+            tile = times_panel(model.intercepts, model.coefficients, first, terms, 0)
+            for i in range(TILE):
+                if first + i < n_scores:
+                    store(out, first + i, at, tile[i])
 
 
-def centred_table(parts: Sequence[Array], centre: Array) -> Array:
-    """The input of `apply`, from parts of (columns, rows) in any dtypes, end to end."""
-    n_rows, first = parts[0].shape[1], 0
-    if sum(map(len, parts)) != len(centre):
-        raise ValueError(f"the model needs {len(centre)} columns")
-    # An odd number of cache lines, so that the columns do not compete for the same cache sets.
-    table = aligned_empty(len(centre), round_up(n_rows, 128) + 16)
-    table[:, n_rows:] = 0
-    for part in parts:
-        own = slice(first, first := first + len(part))
-        precise = centre[own, None].astype(np.result_type(part, np.float32))
-        np.subtract(part, precise, out=table[own, :n_rows])
-    return table
+def apply(model: Compiled, panels: Array, n_rows: int) -> tuple[Array, Array]:
+    """Scores (scores, rows), and each row's distance from its nearest landmark.
 
-
-def apply(model: Compiled, table: Array, n_rows: int) -> tuple[Array, Array]:
-    """Scores (scores, rows), and the distance of each row from its nearest landmark."""
-    n_components, _, n_scores = model.sizes
-    depths = len(model.columns), n_components, len(model.directions)
-    out = np.empty((n_scores + 1, round_up(n_rows, _PANEL)), np.float32)
-    inputs, components, distances = (aligned_zeros(1, depth * _PANEL) for depth in depths)
-    _apply(model, table, inputs, components, distances, out)
+    The rows come as `centred_panels`.
+    """
+    depth = max(len(model.columns), len(model.rotation), len(model.directions))
+    out = np.empty((model.sizes[2] + 1, max(n_rows, PANEL)), np.float32)
+    _apply(model, panels, aligned_empty(3, depth * PANEL), out)
     return out[:-1, :n_rows], out[-1, :n_rows]

@@ -4,11 +4,11 @@ import numpy as np
 
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.equivariant.learning import posed_kmeans
-from qfl_dask.kernels.instruction_sets import TARGET
 from qfl_dask.kernels.jit import kernel, step
 from qfl_dask.kernels.morphology import NODATA, TOP
+from qfl_dask.kernels.panels import PANEL, centred_panels, panel_start, times_panel
 from qfl_dask.kernels.patch_basis import quaternion_pca
-from qfl_dask.kernels.products import TILE, tile_product
+from qfl_dask.kernels.products import TILE
 from qfl_dask.kernels.tables import aligned_zeros, round_up, zero_padded
 from qfl_dask.kernels.vectors import (
     Vector,
@@ -25,10 +25,8 @@ from qfl_dask.kernels.vectors import (
 _RADIUS = 3
 PATCH = np.argwhere(np.hypot(*np.mgrid[-3:4, -3:4]) < _RADIUS + 0.5) - _RADIUS  # a disc's offsets
 
-_PANEL = TARGET.panel
-_ZERO, _ONE, _MIDDLE = np.float32(0), np.float32(1), np.float32(TOP // 2)
+_ZERO, _ONE = np.float32(0), np.float32(1)
 _RIDGE = 0.3  # of the whitening, in mean eigenvalues
-_times_patches = tile_product(_PANEL)
 
 
 def learn_filters(patches: Array, count: int) -> tuple[Array, float]:
@@ -59,18 +57,18 @@ def _fill_patches(
     values: Array, at: int, offsets: Array, floor: np.float32, patches: Array
 ) -> Vector:
     """Each value less the patch's centre, or 0 at nodata. Returns the factor that normalises."""
-    variance, share = splat(_ZERO, _PANEL), np.float32(1 / len(offsets))
+    variance, share = splat(_ZERO, PANEL), np.float32(1 / len(offsets))
     for channel in range(len(values)):
-        centre, total = load(values, channel, at, _PANEL), splat(_ZERO, _PANEL)
+        centre, total = load(values, channel, at, PANEL), splat(_ZERO, PANEL)
         squares = total
         for i in range(len(offsets)):
-            value = load(values, channel, at + offsets[i], _PANEL)
+            value = load(values, channel, at + offsets[i], PANEL)
             change = where_greater(value, _ZERO, value - centre, _ZERO)
-            store(patches, 0, (channel * len(offsets) + i) * _PANEL, change)
+            store(patches, 0, (channel * len(offsets) + i) * PANEL, change)
             total, squares = total + change, multiply_add(change, change, squares)
         variance = variance + (squares - total * total * share) * share
     variance = maximum(variance / np.float32(len(values)), _ZERO)
-    return splat(_ONE, _PANEL) / square_root(variance + floor)
+    return splat(_ONE, PANEL) / square_root(variance + floor)
 
 
 @kernel
@@ -80,61 +78,61 @@ def _match(
     offsets: Array,
     floor: np.float32,
     filters: Array,
+    zeros: Array,
     patches: Array,
     out: Array,
 ) -> None:
-    zeros = np.zeros(len(filters), np.float32)
     for y in range(out.shape[1]):
-        for x in range(0, out.shape[2], _PANEL):
+        for x in range(0, out.shape[2], PANEL):
             at = (y + _RADIUS) * stride + x + _RADIUS
             scale = _fill_patches(values, at, offsets, floor, patches)
             for first in range(0, len(filters), TILE):
-                tile = _times_patches(zeros, filters, first, patches, 0)
-                for i in range(min(TILE, len(out) - first)):
-                    store(out[first + i], y, x, magnitude(tile[i] * scale))
+                tile = times_panel(zeros, filters, first, patches, 0)
+                for i in range(TILE):
+                    if first + i < len(out):
+                        store(out[first + i], y, x, magnitude(tile[i] * scale))
 
 
 def patch_matches(levels: Array, filters: Array, floor: float) -> Array:
     """float32 (words, y, x and some spare): the size of each filter's response to each patch."""
     n_channels, height, width = levels.shape
-    stride = round_up(width, _PANEL) + 2 * _RADIUS
+    stride = round_up(width, PANEL) + 2 * _RADIUS
     values = np.zeros((n_channels, height + 2 * _RADIUS, stride), np.float32)
     values[:, _RADIUS:, _RADIUS:][:, :height, :width] = levels
-    out = np.empty((len(filters), height, round_up(width, _PANEL)), np.float32)
+    out = np.empty((len(filters), height, round_up(width, PANEL)), np.float32)
     padded = zero_padded(filters, round_up(len(filters), TILE), filters.shape[1])
-    patches = aligned_zeros(1, filters.shape[1] * _PANEL)
-    offsets = PATCH @ [stride, 1]
-    _match(values.reshape(n_channels, -1), stride, offsets, np.float32(floor), padded, patches, out)
+    patches = aligned_zeros(1, filters.shape[1] * PANEL)
+    offsets, zeros = PATCH @ [stride, 1], np.zeros(len(padded), np.float32)
+    flat = values.reshape(n_channels, -1)
+    _match(flat, stride, offsets, np.float32(floor), padded, zeros, patches, out)
     return out
 
 
 @kernel
-def _memberships(levels: Array, words: Array, softness: np.float32, out: Array) -> None:
-    n_axes, height, width = levels.shape
-    total = np.empty(width, np.float32)
-    for y in range(height):
-        total[:] = 0
+def _memberships(
+    panels: Array, words: Array, softness: np.float32, nearness: Array, out: Array
+) -> None:
+    for panel in range(len(panels)):
+        total = splat(_ZERO, PANEL)
         for word in range(len(words)):
-            row = out[word, y]
-            row[:] = softness
-            for axis in range(n_axes):
-                values, centre = levels[axis, y], words[word, axis] + _MIDDLE
-                for x in range(width):
-                    row[x] += (values[x] - centre) * (values[x] - centre)
-            for x in range(width):
-                nearness = softness / row[x]
-                row[x] = nearness * nearness * nearness
-                total[x] += row[x]
-        for x in range(width):
-            total[x] = _ONE / total[x]
+            square = splat(softness, PANEL)
+            for axis in range(words.shape[1]):
+                gap = load(panels, panel, axis * PANEL, PANEL) - words[word, axis]
+                square = multiply_add(gap, gap, square)
+            inverse = splat(softness, PANEL) / square
+            cube = inverse * inverse * inverse
+            store(nearness, word, 0, cube)
+            total = total + cube
+        factor, at = splat(_ONE, PANEL) / total, panel_start(panel, out.shape[1])
         for word in range(len(words)):
-            row = out[word, y]
-            for x in range(width):
-                row[x] *= total[x]
+            store(out, word, at, load(nearness, word, 0, PANEL) * factor)
 
 
 def memberships(levels: Array, words: Array, softness: float) -> Array:
     """float32 (words, y, x) that sum to 1, in proportion to (squared distance + softness)⁻³."""
-    out = np.empty((len(words), *levels.shape[1:]), np.float32)
-    _memberships(np.ascontiguousarray(levels), words.astype(np.float32), np.float32(softness), out)
-    return out
+    n_pixels = levels[0].size
+    panels = centred_panels([levels.reshape(-1, n_pixels)], np.full(len(levels), TOP // 2))
+    out = np.empty((len(words), max(n_pixels, PANEL)), np.float32)
+    nearness = aligned_zeros(len(words), PANEL)
+    _memberships(panels, words.astype(np.float32), np.float32(softness), nearness, out)
+    return out[:, :n_pixels].reshape(-1, *levels.shape[1:])

@@ -1,22 +1,20 @@
 """A fitted estimator across a raster, tile by tile: from planes to scores and novelty."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.base import tokenize
-from dask.task_spec import Task
 
 from qfl_dask.estimators.blending import Blend
 from qfl_dask.estimators.stacking import Committee
-from qfl_dask.features.cube import Cube, TilePlanes
-from qfl_dask.features.stack import FeatureStack, all_valid, mixed
+from qfl_dask.features.cube import Cube, joined
+from qfl_dask.features.stack import FeatureStack, mixed
 from qfl_dask.jobs.blocks import Constant, Stage
 from qfl_dask.jobs.threads import one_blas_thread
-from qfl_dask.jobs.tiling import Tile
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.amounts import Bounds
 from qfl_dask.kernels.forest import Forest
@@ -126,7 +124,7 @@ class TileMapper:
         return np.concatenate([novelty_columns(self.stack), *of_members])
 
     @cached_property
-    def _novelty_planes(self) -> list[tuple[int, Array]]:
+    def _novelty_planes(self) -> list[tuple[int, slice]]:
         return self.stack.planes_of(novelty_columns(self.stack))
 
     def _measure_novelty(self, nodata: float | None, planes: list[Array], out: Array) -> None:
@@ -141,7 +139,7 @@ class TileMapper:
 
     def __call__(self, nodata: float | None, *planes: Array) -> Array:
         """float32 (score, y, x) with NaN at nodata, and then a plane of novelty if it has that."""
-        valid = all_valid(nodata, planes[0], planes[1:])
+        valid = self.stack.valid_pixels(nodata, planes)
         out = np.empty((self.n_scores + bool(self.novelty), *valid.shape), np.float32)
         # A few rows at a time stay in the cache, but another's estimator is slow to start.
         step = len(valid) if isinstance(self.voter, TableVoter) else _ROWS_AT_A_TIME
@@ -165,12 +163,7 @@ def map_cube(cube: Cube, check: Stage, mapper: TileMapper, model: str) -> da.Arr
     """The mapper's result for every tile, lazily. `model` is the model's fingerprint."""
     planes = mapper.stack.tile_planes(cube, mapper.columns)
     shared = Constant.of(f"pixel-model-{model}", mapper)
-
-    def task(tile: Tile) -> Task:
-        tasks = (some.task_for(tile) for some in planes)
-        return Task(None, _map_tile, shared.ref(), check.ref(0), cube.nodata, *tasks)
-
-    needs = [shared, check, *(needed for some in planes for needed in some.needs)]
+    results = joined(_map_tile, planes, shared.ref(), check.ref(0), cube.nodata)
+    results = replace(results, needs=[shared, check, *results.needs])
     name = f"probabilities-{tokenize(model, cube.token, check.name)}"
-    n_planes = mapper.n_scores + bool(mapper.novelty)
-    return cube.lazy(name, TilePlanes(task, needs), n_planes, np.float32)
+    return cube.lazy(name, results, mapper.n_scores + bool(mapper.novelty), np.float32)

@@ -13,6 +13,7 @@ from qfl_dask.features.broad_bands import BroadBands
 from qfl_dask.features.components import LEVELS_PER_DEVIATION
 from qfl_dask.features.cube import Cube
 from qfl_dask.features.kinds import FeatureKind
+from qfl_dask.features.log_bands import signed_log
 from qfl_dask.features.stack import FeatureStack
 from qfl_dask.io.model_store import ModelData
 from qfl_dask.kernels import Array
@@ -44,8 +45,7 @@ class SpectralScale:
 
     def of_planes(self, broad: Array) -> Array:
         """From and to float32 (broad bands, pixels)."""
-        heights = (broad - self.origins[:, None]) * (_STRETCH / self.units[:, None])
-        return np.asarray(np.copysign(np.log(np.abs(heights) + 1), heights))
+        return signed_log(broad, self.origins[:, None], _STRETCH / self.units[:, None])
 
     def of_spectra(self, spectra: Array) -> Array:
         """(pixels, broad bands) from (pixels, bands)."""

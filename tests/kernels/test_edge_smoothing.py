@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from qfl_dask.kernels.edge_smoothing import SCALES, smoothed_scales
-from qfl_dask.kernels.links import STRENGTHS
+from qfl_dask.kernels.edge_smoothing import SCALES, STRENGTHS, smoothed_scales
 
 WHOLE = slice(0, 40), slice(0, 50)
 NOISE = np.random.default_rng(0).normal(size=(2, 40, 50)).round(2)

@@ -6,6 +6,7 @@ from qfl_dask.kernels import landmarks
 from qfl_dask.kernels.band_limits import fences_of, within
 from qfl_dask.kernels.clustering import kmeans
 from qfl_dask.kernels.landmarks import SOFTENING, Compiled, LandmarkModel
+from qfl_dask.kernels.panels import centred_panels
 
 
 @pytest.mark.parametrize(
@@ -26,7 +27,7 @@ def test_scores_follow_their_formula(n_rows, n_components, n_landmarks, n_scores
     terms = (rows - centre)[:, model.columns] @ model.rotation.T
     if n_landmarks:
         terms = np.sqrt(cdist(terms, model.landmarks, "sqeuclidean") + SOFTENING)
-    table = landmarks.centred_table([rows.T[:2], rows.T[2:]], centre)
+    table = centred_panels([rows.T[:2], rows.T[2:]], centre)
     scores, nearest = landmarks.apply(Compiled.of(model), table, n_rows)
     np.testing.assert_allclose(scores.T, terms @ model.coefficients.T + model.intercepts, atol=1e-4)
     np.testing.assert_allclose(nearest, terms.min(axis=1) if n_landmarks else np.inf, atol=1e-4)

@@ -3,42 +3,29 @@
 import numpy as np
 
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.instruction_sets import TARGET
 from qfl_dask.kernels.jit import kernel
 from qfl_dask.kernels.morphology import NODATA, TOP
-from qfl_dask.kernels.products import TILE, tile_product
-from qfl_dask.kernels.strips import AT_A_TIME, STRIP, fill_strips, flattened, put_strip, run_starts
-from qfl_dask.kernels.tables import aligned_zeros, round_up, zero_padded
+from qfl_dask.kernels.panels import PANEL, centred_panels, panel_start, times_panel
+from qfl_dask.kernels.products import TILE
+from qfl_dask.kernels.tables import round_up, zero_padded
 from qfl_dask.kernels.vectors import maximum, minimum, store
 
-_PANEL = TARGET.panel
-_times_strip = tile_product(_PANEL, STRIP)
+_VALUES_AT_A_TIME = 1 << 17  # which stay in the cache
 
 
 @kernel
 def _project(
-    bands: Array,
-    centre: Array,
-    starts: Array,
-    axes: Array,
-    limit: int,
-    strips: Array,
-    levels: Array,
+    panels: Array, axes: Array, middles: Array, limit: int, start: int, stop: int, levels: Array
 ) -> None:
-    middles = np.full(len(axes), TOP // 2 + 0.5, np.float32)
     lowest = np.float32(max(TOP // 2 - limit, NODATA + 1))
     highest = np.float32(min(TOP // 2 + limit, TOP - 1))
-    rounded = np.empty((TILE, STRIP), np.uint16)
-    for strip in range(len(starts)):
-        if strip % AT_A_TIME == 0:
-            fill_strips(bands, centre, starts[strip:], strips, 0)
+    for panel in range(len(panels)):
+        at = start + panel_start(panel, stop - start)
         for first in range(0, len(axes), TILE):
-            for at in range(0, STRIP, _PANEL):
-                tile = _times_strip(middles, axes, first, strips, strip % AT_A_TIME, at)
-                for i, sums in enumerate(tile):
-                    store(rounded, i, at, minimum(maximum(sums, lowest), highest))
-            for i in range(min(TILE, len(levels) - first)):
-                put_strip(rounded[i:], starts[strip], levels, first + i)
+            tile = times_panel(middles, axes, first, panels, panel)
+            for i in range(TILE):
+                if first + i < len(levels):
+                    store(levels, first + i, at, minimum(maximum(tile[i], lowest), highest))
 
 
 def project_levels(
@@ -48,11 +35,16 @@ def project_levels(
 
     Unlike BLAS, this rounds a pixel the same way whatever pixels come with it.
     """
-    bands, centre = flattened(block, centre)
+    bands = block.reshape(len(block), -1)
     padded = zero_padded(axes, round_up(len(axes), TILE), len(bands))
-    levels = np.empty((len(axes), bands.shape[1]), np.uint16)
-    strips = aligned_zeros(AT_A_TIME, len(bands) * STRIP)
-    _project(bands, centre, run_starts(1, valid.size), padded, limit, strips, levels)
+    middles = np.full(len(padded), TOP // 2 + 0.5, np.float32)
+    levels = np.empty((len(axes), max(valid.size, PANEL)), np.uint16)
+    size = round_up(_VALUES_AT_A_TIME // len(bands), PANEL)
+    for first in range(0, valid.size, size):
+        stop = min(first + size, levels.shape[1])
+        start = min(first, stop - PANEL)
+        panels = centred_panels([bands[:, start:stop]], centre)
+        _project(panels, padded, middles, limit, start, stop, levels)
     levels = levels[:, : valid.size].reshape(-1, *valid.shape)
     if not valid.all():
         levels *= valid
