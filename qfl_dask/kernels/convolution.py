@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from qfl_dask.kernels import Array
+from qfl_dask.kernels.instruction_sets import TARGET
 from qfl_dask.kernels.jit import kernel, step
 from qfl_dask.kernels.products import TILE, tile_product
-from qfl_dask.kernels.search import NO_WORD, PANEL
+from qfl_dask.kernels.search import NO_WORD
 from qfl_dask.kernels.shortlist import FilterBank
 from qfl_dask.kernels.tables import aligned_zeros, round_up
 from qfl_dask.kernels.vectors import (
@@ -24,6 +25,8 @@ from qfl_dask.kernels.vectors import (
     store,
     where_greater,
 )
+
+PANEL = TARGET.panel
 
 _ZERO = np.float32(0)
 _times_patches = tile_product(PANEL)

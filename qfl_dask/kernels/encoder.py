@@ -9,12 +9,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.convolution import convolved_words
+from qfl_dask.kernels.convolution import PANEL, convolved_words
 from qfl_dask.kernels.jit import kernel, step
 from qfl_dask.kernels.search import (
     BATCH,
     NO_WORD,
-    PANEL,
     Workspace,
     new_workspace,
     search_batch,

@@ -15,8 +15,10 @@ from qfl_dask.kernels.jit import step
 from qfl_dask.kernels.products import TILE, tile_product
 from qfl_dask.kernels.shortlist import (
     AXES_PANEL,
-    LARGEST_CODE,
+    LARGEST_PATCH_CODE,
     SLOT,
+    SUM_BITS,
+    WORDS_A_PANEL,
     Searcher,
     SearchTables,
 )
@@ -24,9 +26,9 @@ from qfl_dask.kernels.tables import aligned_zeros, round_up
 from qfl_dask.kernels.vectors import (
     LANES,
     Vector,
-    convert,
     count_bits,
     fold_maximum,
+    for_each_sum,
     group_sums,
     lane_maximum,
     lane_sum,
@@ -40,13 +42,14 @@ from qfl_dask.kernels.vectors import (
     rounded,
     splat,
     store,
+    unpacked_sums,
 )
 
 BATCH = 2 * TILE  # patches a step works through, so that their latencies overlap
-PANEL = TARGET.panel
-WORD_OFFSET = TARGET.word_offset
 NO_WORD = -1  # for a patch that holds nodata
 
+_WORD_OFFSET, _SUMS_A_LANE = TARGET.word_offset, TARGET.sums_a_lane
+_ONE_IN_EACH_SUM = sum(1 << bit for bit in range(0, 32, SUM_BITS))
 _SCAN = 64  # slots compared at once
 _ZERO = np.float32(0)
 _LOWEST = np.float32(-np.inf)
@@ -60,6 +63,7 @@ class Workspace(NamedTuple):
     codes: Array  # q
     packed_codes: Array  # the same memory as int32
     code_scales: Array  # s
+    norms: Array  # |u|
     allowances: Array  # where the integer sums start: the rounding error's bound
     zeros: Array
     bounds: Array  # the highest bound in each slot
@@ -71,7 +75,7 @@ class Workspace(NamedTuple):
 def new_workspace(searcher: Searcher) -> Workspace:
     tables = searcher[1]
     length = tables.balance.shape[1]
-    codes = aligned_zeros(BATCH, length, TARGET.code_type)
+    codes = aligned_zeros(BATCH, length * _SUMS_A_LANE, np.int8)
     bounds = aligned_zeros(BATCH, round_up(len(tables.codes) * LANES, _SCAN))
     bounds[:] = -np.inf
     return Workspace(
@@ -80,6 +84,7 @@ def new_workspace(searcher: Searcher) -> Workspace:
         codes=codes,
         packed_codes=codes.view(np.int32),
         code_scales=np.zeros(BATCH, np.float32),
+        norms=np.zeros(BATCH, np.float32),
         allowances=np.zeros(BATCH, np.int32),
         zeros=np.zeros(BATCH, np.float32),
         bounds=bounds,
@@ -89,7 +94,7 @@ def new_workspace(searcher: Searcher) -> Workspace:
     )
 
 
-_times_axes, _times_codes = tile_product(AXES_PANEL), tile_product(PANEL)
+_times_axes, _times_codes = tile_product(AXES_PANEL), tile_product(TARGET.panel)
 
 
 @step
@@ -135,42 +140,46 @@ def _quantise(tables: SearchTables, work: Workspace) -> None:
     length = tables.rank + 1
     for row in range(BATCH):
         energy = sum_of_squares(work.patches, row, tables.n_values)
-        head = largest = splat(_ZERO, LANES)
+        head = squares = largest = splat(_ZERO, LANES)
         for at in range(0, length, LANES):
             summary = load(work.summaries, row, at, LANES)
             projection = summary * load(tables.balance, 0, at, LANES)
             head = multiply_add(projection, projection, head)
+            squares = multiply_add(summary, summary, squares)
             largest = maximum(largest, magnitude(summary))
         # The extra 1e-5 covers the rounding of this difference.
         tail = np.sqrt(max(energy * np.float32(1 + 1e-5) - lane_sum(head), _ZERO))
         tail *= tables.tail_scale
         work.summaries[row, tables.rank] = tail
         peak = max(lane_maximum(largest), tail, np.float32(1e-12))
-        work.code_scales[row] = peak / np.float32(LARGEST_CODE)
+        norm = np.sqrt(lane_sum(squares) + tail * tail)
+        scale = max(peak * np.float32(1 / LARGEST_PATCH_CODE), norm / tables.longest_patch)
+        work.code_scales[row] = scale
+        work.norms[row] = norm
         work.words[row] = 0 if np.isfinite(energy) else NO_WORD
 
     for row in range(BATCH):
         if work.words[row] == NO_WORD:
             continue
         inverse_scale = np.float32(1) / work.code_scales[row]
-        total = squares = errors = splat(_ZERO, LANES)
+        total = errors = splat(_ZERO, LANES)
         for at in range(0, length, LANES):
             scaled = load(work.summaries, row, at, LANES) * inverse_scale
             code = rounded(scaled)
-            store(work.codes, row, at, code)
+            store(work.codes, row, at * _SUMS_A_LANE, for_each_sum(code))
             total = total + code
-            squares = multiply_add(scaled, scaled, squares)
             errors = multiply_add(scaled - code, scaled - code, errors)
         error = tables.largest_norm * np.sqrt(lane_sum(errors))
-        error += tables.largest_error * np.sqrt(lane_sum(squares))
+        error += tables.largest_error * work.norms[row] * inverse_scale
         # Rounded up, with one more unit for the float32 rounding in the scores themselves.
-        work.allowances[row] = int(error) + 2 - WORD_OFFSET * int(lane_sum(total))
+        allowance = int(error) + 2 - _WORD_OFFSET * int(lane_sum(total))
+        work.allowances[row] = allowance % (1 << SUM_BITS) * _ONE_IN_EACH_SUM
 
 
 @step
 def _keep_bounds(sums: Vector, tables: SearchTables, work: Workspace, row: int, panel: int) -> None:
     scale = work.code_scales[row] * tables.code_scales[panel]
-    bounds = multiply_add(convert(sums, scale), scale, load(tables.biases, panel, 0, PANEL))
+    bounds = multiply_add(unpacked_sums(sums), scale, load(tables.biases, panel, 0, WORDS_A_PANEL))
     store(work.bounds, row, panel * LANES, fold_maximum(bounds))
 
 
@@ -185,11 +194,11 @@ def _first_look(tables: SearchTables, work: Workspace) -> None:
 @step
 def _score_slot(tables: SearchTables, work: Workspace, row: int, slot: int) -> None:
     """Score a slot's words exactly, and keep the best. A tie goes to the first in the codebook."""
-    sums = splat(_ZERO, PANEL)
+    sums = splat(_ZERO, WORDS_A_PANEL)
     for at in range(0, tables.n_values, LANES):
-        patch = repeat(load(work.patches, row, at, LANES), PANEL)
-        sums = multiply_add(patch, load(tables.slot_filters, slot, at * SLOT, PANEL), sums)
-    scores = group_sums(sums) + load(tables.slot_biases, slot, 0, SLOT)
+        patch = repeat(load(work.patches, row, at, LANES), WORDS_A_PANEL)
+        sums = multiply_add(patch, load(tables.slot_filters, slot, at * SLOT, WORDS_A_PANEL), sums)
+    scores = group_sums(sums, LANES) + load(tables.slot_biases, slot, 0, SLOT)
     score = lane_maximum(scores)
     word = tables.slot_words[slot, lowest_bit(lanes_at_least(scores, score)) % SLOT]
     best, best_word = work.best_scores[row], work.words[row]

@@ -10,6 +10,8 @@ u = s(q + δq) and v = t(k + δk), gives
 
     v·u  ≤  s·t·(k·q + |k||δq| + |δk||q + δq|).
 
+Some CPUs add up k·q in 16 bits. There the scales s and t also keep |k||q| within that range.
+
 The bound holds for any patch and any axes. They decide only how many words need a second look.
 """
 
@@ -25,15 +27,19 @@ from qfl_dask.kernels.products import TILE
 from qfl_dask.kernels.tables import aligned_zeros, round_up, zero_padded
 from qfl_dask.kernels.vectors import LANES
 
-LARGEST_CODE = 127
-SLOT = TARGET.panel // LANES
+WORDS_A_PANEL = TARGET.panel * TARGET.sums_a_lane
+SLOT = WORDS_A_PANEL // LANES
+SUM_BITS = 32 // TARGET.sums_a_lane
+# A 16-bit sum of two products saturates unless the patch's codes are short.
+LARGEST_PATCH_CODE, _LONGEST_WORD = (127, 1 << 14) if SUM_BITS == 32 else (64, 250)
+_LARGEST_WORD_CODE = 127
 AXES_PANEL = max(TARGET.panel // 2, LANES)  # a summary often fits in half a panel
 _PROBES = 2048
 _BOOKKEEPING = 4000  # for each patch
 _SECOND_LOOK_COST = 300  # in 8-bit multiply-adds, for each value of a patch
 
 
-def _as_panels(columns: Array, width: int = TARGET.panel) -> Array:
+def _as_panels(columns: Array, width: int) -> Array:
     """(depth, n) to (n / width, depth × width): the order in which a tile product reads."""
     panels = columns.reshape(len(columns), -1, width).swapaxes(0, 1)
     table = aligned_zeros(len(panels), panels[0].size, columns.dtype.type)
@@ -98,9 +104,10 @@ class SearchTables(NamedTuple):
     balance: Array  # (1, summary length), zero from `rank` on
     tail_scale: np.float32
     codes: Array  # panels of k, packed in int32
-    code_scales: Array  # (panels,) t
+    code_scales: Array  # (panels,) t, over the unit of `unpacked_sums`
     largest_norm: np.float32  # of k
     largest_error: np.float32  # of δk
+    longest_patch: np.float32  # the largest |u / s| with which no sum overflows
     biases: Array  # (panels, panel)
     slot_filters: Array  # (slots, ...) the filters of a slot's words, interleaved by vector
     slot_biases: Array  # (slots, words in a slot)
@@ -154,22 +161,36 @@ def _balance(summaries: Array, axes: Array, moment: Array) -> Array:
     return np.asarray((patch_energy / word_energy) ** 0.25)
 
 
+def _packed(codes: Array) -> Array:
+    """(words, length) as panels of int32. A lane has a run of codes for each of its sums."""
+    run = SUM_BITS // 8
+    padded = np.pad(codes, [(0, 0), (0, -codes.shape[1] % run)]) + TARGET.word_offset
+    runs = padded.reshape(-1, TARGET.sums_a_lane, TARGET.panel, padded.shape[1] // run, run)
+    lanes = runs.transpose(3, 0, 2, 1, 4).astype(np.int32).astype(np.int8, order="C")
+    return _as_panels(lanes.reshape(len(lanes), -1).view(np.int32), TARGET.panel)
+
+
 def _tables(filters: Array, biases: Array, axes: Array, moment: Array) -> SearchTables:
     n_values, rank = axes.shape
     summaries = _summarise(filters, axes)
     balance = _balance(summaries, axes, moment)
     summaries *= balance
-    order = np.argsort(np.abs(summaries).max(axis=1), kind="stable")
-    order = np.pad(order, (0, -len(order) % TARGET.panel), "wrap")
+    least_scales = np.maximum(
+        np.abs(summaries).max(axis=1) / _LARGEST_WORD_CODE,
+        np.linalg.norm(summaries, axis=1) / _LONGEST_WORD,
+    )
+    order = np.argsort(least_scales, kind="stable")
+    order = np.pad(order, (0, -len(order) % WORDS_A_PANEL), "wrap")
     slot_words = np.sort(order.reshape(-1, SLOT))
     order = slot_words.reshape(-1, LANES, SLOT).swapaxes(1, 2).ravel()
 
-    panels = summaries[order].reshape(-1, TARGET.panel, rank + 1)
-    code_scales = (np.abs(panels).max(axis=(1, 2)) / LARGEST_CODE).clip(1e-12).astype(np.float32)
-    scaled = (panels / code_scales[:, None, None]).reshape(len(order), -1)
+    code_scales = least_scales[order].reshape(-1, WORDS_A_PANEL).max(axis=1)
+    code_scales = code_scales.clip(1e-12).astype(np.float32)
+    scaled = summaries[order] / code_scales.repeat(WORDS_A_PANEL)[:, None]
     codes = np.rint(scaled)
-    packed = np.pad(codes, [(0, 0), (0, -(rank + 1) % TARGET.codes_per_lane)]).astype(np.int32)
-    packed = (packed + TARGET.word_offset).astype(TARGET.code_type, order="C").view(np.int32)
+    norm, error = (np.linalg.norm(x, axis=1).max() for x in (codes, scaled - codes))
+    # A sum, with its allowance, is at most (|k| + |δk|)|u / s| + 2|k||δq| + 2.
+    room = 2 ** (SUM_BITS - 1) - 8 - norm * np.sqrt(rank + 1)
 
     by_vector = np.pad(filters, [(0, 0), (0, -n_values % LANES)]).reshape(len(filters), -1, LANES)
     slot_filters = by_vector[slot_words].swapaxes(1, 2).reshape(len(slot_words), -1)
@@ -181,11 +202,12 @@ def _tables(filters: Array, biases: Array, axes: Array, moment: Array) -> Search
         axes=_as_panels(zero_padded(axes / balance[:rank], n_values, length), AXES_PANEL),
         balance=zero_padded(balance[None, :rank], 1, length),
         tail_scale=np.float32(1 / balance[rank]),
-        codes=_as_panels(packed.T),
-        code_scales=code_scales,
-        largest_norm=np.float32(np.linalg.norm(codes, axis=1).max()),
-        largest_error=np.float32(np.linalg.norm(scaled - codes, axis=1).max()),
-        biases=_as_panels(biases[None, order].astype(np.float32)),
+        codes=_packed(codes),
+        code_scales=code_scales / np.float32(1 << 32 - SUM_BITS),
+        largest_norm=np.float32(norm),
+        largest_error=np.float32(error),
+        longest_patch=np.float32(room / max(norm + error, 1)),
+        biases=_as_panels(biases[None, order].astype(np.float32), WORDS_A_PANEL),
         slot_filters=zero_padded(slot_filters, *slot_filters.shape),
         slot_biases=biases[slot_words].astype(np.float32),
         slot_words=slot_words,
