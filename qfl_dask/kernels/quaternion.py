@@ -32,7 +32,7 @@ def embedding(n_pixels: int, n_bands: int) -> Array:
 
 def as_column(vector: Array) -> Array:
     """A quaternion vector q, (4m,), as a one-column quaternion matrix: q·1, q·i, q·j and q·k."""
-    return np.asarray(np.einsum("eab,mb->mae", _TIMES_UNIT, vector.reshape(-1, 4))).reshape(-1, 4)
+    return np.asarray(vector.reshape(-1, 4) @ _TIMES_UNIT.T.reshape(4, 16)).reshape(-1, 4)
 
 
 def covariance(real_moment: Array) -> Array:

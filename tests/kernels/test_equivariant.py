@@ -1,3 +1,4 @@
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -6,16 +7,15 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage, special
 
 import qfl_dask as qfl
-from qfl_dask.kernels.equivariant import encoder as encoding
-from qfl_dask.kernels.equivariant import symmetry
-from qfl_dask.kernels.equivariant.harmonics import PARTS, Harmonics, add_windows, mix, padded_planes
+from qfl_dask.kernels.equivariant import layers, symmetry
+from qfl_dask.kernels.equivariant.harmonics import PARTS, Harmonics
+from qfl_dask.kernels.equivariant.layers import Windows
 from qfl_dask.kernels.equivariant.learning import Sizes
 from qfl_dask.kernels.equivariant.pooling import logarithms
 from qfl_dask.kernels.equivariant.words import Lattice
 
 random = np.random.default_rng(0)
 IMAGE = ndimage.gaussian_filter(random.normal(100, 40, (81, 97, 3)), (1, 2, 0))
-CORNER = np.zeros(1)
 
 
 def learn(lattice, n_levels=1):
@@ -25,8 +25,9 @@ def learn(lattice, n_levels=1):
 
 
 def describe(encoder, image):
-    sums = encoder.sums(encoder.planes(image), CORNER, CORNER, image.shape[:2])
-    descriptor = encoder.descriptors(*(x[0] for x in sums))[0]
+    planes = encoder.planes(image)
+    sums = encoder.sums([planes], Windows.whole(planes))
+    descriptor = encoder.descriptors(*(x[0, 0] for x in sums))[0]
     return descriptor / (np.linalg.norm(descriptor) or 1)
 
 
@@ -35,9 +36,9 @@ def encoder(request):
     return learn(request.param)
 
 
-def test_the_maps_are_the_plain_formula(encoder):
-    (stride, cell), words = encoder.lattice, encoder.words
-    planes = (IMAGE - encoder.band_centre) @ encoder.band_axes.T
+def plain_harmonics(layers, planes):
+    """(y, x, harmonics) of the maps and of the rings, from (y, x, channel)."""
+    (stride, cell), words = layers.lattice, layers.words
     patches = sliding_window_view(planes, (5, 5), (0, 1))[::stride, ::stride][..., *symmetry.DISC.T]
     means = patches.mean(axis=3)
     texture = (patches - means[..., None]).swapaxes(2, 3).reshape(*means.shape[:2], -1)
@@ -48,25 +49,59 @@ def test_the_maps_are_the_plain_formula(encoder):
     blurred = np.sum(
         sliding_window_view(cells, (3, 3), (0, 1)) * np.outer([1, 2, 1], [1, 2, 1]), (3, 4)
     )
-    planes = encoding.components(IMAGE, encoder.band_centre, encoder.band_axes, encoder.values)
-    found = words.maps(planes, encoder.lattice, 2, len(blurred) - 2)
-    np.testing.assert_allclose(np.moveaxis(found, 0, 2) ** 2, blurred[2:] / 16, atol=1e-3)
+    maps = np.sqrt(blurred / 16) @ layers.map_harmonics.matrix.T
+    channels, side = maps @ layers.map_axes.T - layers.map_centre, 2 * layers.radii[-1] + 1
+    points = sliding_window_view(channels, (side, side), (0, 1))
+    points = points[..., *symmetry.ring_points(layers.radii).T].swapaxes(2, 3)
+    return maps, points.reshape(*points.shape[:2], -1) @ layers.ring_harmonics.matrix.T
+
+
+def plain_blocks(harmonics, values):
+    """From (positions, harmonics)."""
+    parts = (values[:, rows].T for rows in harmonics.rows())
+    rows = (x.reshape(-1, n * len(values)) for x, n in zip(parts, PARTS, strict=True))
+    return [x @ x.T for x in rows]
+
+
+@pytest.mark.parametrize("asymmetry", [0, 0.05])  # the filters of format 2 have some
+def test_the_sums_of_overlapping_windows_are_the_plain_formula(encoder, asymmetry):
+    words, pitch = encoder.layers.words, encoder.layers.lattice.pitch
+    filters = words.filters + asymmetry * random.normal(size=words.filters.shape)
+    changed = replace(encoder.layers, words=words._replace(filters=filters))
+    windows = Windows(np.array([0, 8, 20]), np.array([4, 12, 52]), 50, 44)
+    found = changed.sums([encoder.planes(IMAGE)], windows, [1])
+    planes = (IMAGE - encoder.planes.centre) @ encoder.planes.axes.T
+    bases, plain = (changed.map_harmonics, changed.ring_harmonics), plain_harmonics(changed, planes)
+    for sums, harmonics, values, ring_side in zip(found, bases, plain, (0, 6), strict=True):
+        height, width = (changed.lattice.count(x, ring_side) for x in (50, 44))
+        for down, across in np.ndindex(3, 3):
+            inside = values[windows.tops[down] // pitch :, windows.lefts[across] // pitch :]
+            inside = inside[:height, :width].reshape(height * width, -1)
+            blocks = [x.ravel() for x in plain_blocks(harmonics, inside)]
+            expected = np.hstack([*blocks, inside[:, : harmonics.widths[0]].sum(0), len(inside)])
+            np.testing.assert_allclose(sums[0, down, across], expected, atol=1e-4 * expected.max())
 
 
 def test_the_blocks_are_the_moment_averaged_over_all_sixteen_moves():
-    of_maps = symmetry.word_group(1, 2)
+    of_maps = symmetry.word_generators(1, 2)
     first = Harmonics.of(of_maps).matrix
-    group, points = symmetry.ring_group([2], first @ of_maps @ first.T), symmetry.ring_points([2])
-    harmonics, planes = Harmonics.of(group), padded_planes(18, 9, 41)
-    planes[:] = random.normal(size=planes.shape)
-    rings = np.vstack([planes[:, y : y + 5, x : x + 37] for y, x in points]).reshape(162, -1)
-    expected = harmonics.matrix @ symmetry.averaged(rings @ rings.T, group) @ harmonics.matrix.T
-    sums, whole = np.zeros((1, 1, harmonics.n_sums)), np.array([[0, 99]])
-    add_windows(harmonics, mix(harmonics, planes, points, 0, 5), whole, whole, 1, sums)
-    found = np.zeros_like(expected)
-    for rows, block, n in zip(harmonics.rows(), harmonics.blocks(sums[0, 0]), PARTS, strict=True):
+    turn, flip = generators = symmetry.ring_generators([2], first @ of_maps @ first.T)
+    turns = np.array([np.linalg.matrix_power(turn, n) for n in range(8)])
+    harmonics, rings = Harmonics.of(generators), random.normal(size=(185, 162))
+    moment = symmetry.averaged(rings.T @ rings, np.vstack([turns, turns @ flip]))
+    blocks, found = plain_blocks(harmonics, rings @ harmonics.matrix.T), np.zeros_like(moment)
+    for rows, block, n in zip(harmonics.rows(), blocks, PARTS, strict=True):
         found[rows, rows] = np.kron(block / n, np.eye(n))
-    np.testing.assert_allclose(found, expected, atol=2e-3)
+    np.testing.assert_allclose(found, harmonics.matrix @ moment @ harmonics.matrix.T, atol=2e-3)
+
+
+def test_a_flip_of_any_pose_of_a_patch_is_exactly_another_pose():
+    group = symmetry.patch_group(1)
+    flipped = symmetry.move_index(symmetry.MOVES[8] @ symmetry.MOVES)
+    np.testing.assert_allclose(group[8] @ group, group[flipped], atol=1e-12)
+    np.testing.assert_allclose(
+        group @ group.mT, np.broadcast_to(np.eye(21), group.shape), atol=1e-12
+    )
 
 
 def test_the_logarithms_are_a_function_of_the_eigenvalues():
@@ -93,8 +128,8 @@ def test_flips_and_quarter_turns_change_nothing(encoder):
 
 def test_strips_change_nothing(encoder, monkeypatch):
     expected = describe(encoder, IMAGE)
-    monkeypatch.setattr(encoding, "_POSITIONS_AT_A_TIME", 1)
-    monkeypatch.setattr(encoding, "_FEWEST_ROWS", 3)
+    monkeypatch.setattr(layers, "_POSITIONS_AT_A_TIME", 1)
+    monkeypatch.setattr(layers, "_FEWEST_ROWS", 3)
     np.testing.assert_allclose(describe(encoder, IMAGE), expected, atol=1e-3)
 
 

@@ -1,5 +1,6 @@
 """Learning the compact embedding on the cluster, from a sample of images and views of them."""
 
+import itertools
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,15 +12,16 @@ from qfl_dask.errors import InputError
 from qfl_dask.features.quaternion.compact_embedding import CompactEmbedding
 from qfl_dask.features.quaternion.crops import crops_an_image, for_sampled_crops
 from qfl_dask.features.quaternion.moment_codebook import MomentCodebook
-from qfl_dask.io.images.collection import ImageCollection, ImageParts
+from qfl_dask.io.images.collection import ImageCollection, ImagePart, ImageParts
 from qfl_dask.jobs.blocks import Constant
 from qfl_dask.jobs.runner import compute_tasks
 from qfl_dask.jobs.threads import one_blas_thread
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.equivariant.views import other_views
+from qfl_dask.kernels.equivariant.views import N_VIEWS, other_views
 from qfl_dask.kernels.image_statistics import image_statistics
 
 _N_CROPS, _N_VIEWED = 2048, 768
+_CROPS_AT_A_TIME = 8
 
 
 class _Viewing(NamedTuple):
@@ -34,21 +36,32 @@ class _Described(NamedTuple):
     statistics: Array
 
 
+def _views(
+    crop: ImagePart, planes: Array, codebook: MomentCodebook, viewing: _Viewing
+) -> list[Array]:
+    """Other views of a crop's planes, if it is among those that get any."""
+    random = np.random.default_rng([codebook.settings.random_state, crop.image, *crop.origin])
+    if random.random() >= viewing.share or np.isnan(planes[0, ::4, ::4]).all():
+        return []
+    return other_views(planes, viewing.deviations, codebook.least_size, random)
+
+
 @one_blas_thread
 def _describe(crops: ImageParts, codebook: MomentCodebook, viewing: _Viewing) -> list[_Described]:
     """Each crop that has data. Some are also seen in other views."""
-    encoder, described = codebook.encoder, []
-    for crop in crops:
-        planes = encoder.planes(codebook.usable_pixels(crop))
-        if not (moments := codebook.moments([planes])).any():
-            continue
-        random = np.random.default_rng([codebook.settings.random_state, crop.image, *crop.origin])
-        if random.random() < viewing.share:
-            views = other_views(planes, viewing.deviations, encoder.least_size, random)
-            of_views = np.vstack([codebook.moments([view]) for view in views])
-            has_data = of_views.any(axis=1, keepdims=True)
-            moments = np.vstack([moments, np.where(has_data, of_views, moments)])
-        described.append(_Described(moments, image_statistics(planes)))
+    remaining, described = iter(crops), []
+    while batch := list(itertools.islice(remaining, _CROPS_AT_A_TIME)):
+        images = [codebook.encoder.planes(codebook.usable_pixels(crop)) for crop in batch]
+        views = [_views(*x, codebook, viewing) for x in zip(batch, images, strict=True)]
+        # Kind by kind, so that views of one size are together.
+        by_kind = [x for kind in zip(*filter(None, views), strict=True) for x in kind]
+        of_images, of_views = np.split(codebook.moments([*images, *by_kind]), [len(images)])
+        of_each = iter(of_views.reshape(N_VIEWS, -1, of_images.shape[1]).swapaxes(0, 1))
+        for planes, own, is_viewed in zip(images, of_images, map(bool, views), strict=True):
+            moments = np.vstack([own, next(of_each)]) if is_viewed else own[None]
+            if own.any():
+                moments = np.where(moments.any(axis=1, keepdims=True), moments, own)
+                described.append(_Described(moments, image_statistics(planes)))
     return described
 
 

@@ -1,5 +1,6 @@
 """The default method: quaternion words in every pose, rings on them, and their second moments."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,14 +18,13 @@ from qfl_dask.io.model_store import ModelData
 from qfl_dask.jobs.threads import on_shared_threads, one_blas_thread
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.equivariant import blockwise
-from qfl_dask.kernels.equivariant.encoder import MomentEncoder
+from qfl_dask.kernels.equivariant.encoder import BandReduction, MomentEncoder
 from qfl_dask.kernels.equivariant.harmonics import PARTS, Harmonics
+from qfl_dask.kernels.equivariant.layers import Layers, LayerSums, Windows
 from qfl_dask.kernels.equivariant.symmetry import DISC, N_POSES, PATCH_SIDE, ring_points
 from qfl_dask.kernels.equivariant.words import Lattice, Words
 from qfl_dask.kernels.image_statistics import image_statistics
 from qfl_dask.kernels.value_range import ValueRange
-
-_CORNER = np.zeros(1)
 
 
 def _read_harmonics(data: ModelData, name: str, n_inputs: int) -> Harmonics:
@@ -33,6 +33,40 @@ def _read_harmonics(data: ModelData, name: str, n_inputs: int) -> Harmonics:
     if terms.min() < 0 or terms.max() >= n_inputs or widths.min() < 0 or widths @ PARTS != n_inputs:
         raise ValueError(f"its {name} harmonics are out of range")
     return Harmonics(terms, data.array(f"{name}_weights", np.float32, n_inputs, N_POSES), widths)
+
+
+def _length(data: ModelData, name: str, most: int = 1 << 14) -> int:
+    require_integer(f"the length of {name}", len(data.arrays[name]), 1, most)
+    return len(data.arrays[name])
+
+
+def _read_reduction(data: ModelData, values: ValueRange, bands: int) -> BandReduction:
+    centre = data.array("band_centre", np.float64, bands)
+    axes = data.array("band_axes", np.float64, _length(data, "band_axes", 4), bands)
+    return BandReduction(values, centre, axes)
+
+
+def _read_layers(data: ModelData, n_channels: int) -> Layers:
+    lattice, radii = Lattice(*data.fields["lattice"]), sorted(data.fields["radii"])
+    for length in *lattice, *radii:
+        require_integer("a stride, cell or radius", length, 1, 32)
+    n_filters, n_colours, n_axes = (_length(data, x) for x in ("filters", "colours", "map_axes"))
+    if n_filters % N_POSES:
+        raise ValueError("its texture words lack some poses")
+    words = Words(
+        data.array("filters", np.float32, n_filters, len(DISC) * n_channels),
+        data.array("colours", np.float32, n_colours, n_channels),
+        data.array("colour_biases", np.float32, n_colours),
+    )
+    return Layers(
+        lattice,
+        words,
+        _read_harmonics(data, "map", n_filters + n_colours),
+        radii,
+        data.array("map_centre", np.float32, n_axes),
+        data.array("map_axes", np.float32, n_axes, n_filters + n_colours),
+        _read_harmonics(data, "ring", len(ring_points(radii)) * n_axes),
+    )
 
 
 def _read_axes(data: ModelData, name: str, harmonics: Harmonics) -> list[Array]:
@@ -79,15 +113,15 @@ class MomentCodebook(Codebook):
 
         return Encoder(self.encoder)
 
-    def _sums(self, images: Sequence[Array], *windows: Any) -> Iterable[Any]:
-        if self.device == "cuda":
-            return list(self.on_gpu.sums(images, *windows))
-        return [self.encoder.sums(planes, *windows) for planes in images]
+    def _sums(self, images: Sequence[Array], windows: Windows) -> LayerSums:
+        encoder: MomentEncoder = self.on_gpu if self.device == "cuda" else self.encoder
+        return encoder.sums(images, windows)
 
-    def moments(self, images: Sequence[Array]) -> Array:
-        """(images, features) before any embedding, from planes of one size. No data gives zeros."""
-        layers = zip(*self._sums(images, _CORNER, _CORNER, images[0].shape[1:]), strict=True)
-        return self.encoder.descriptors(*(np.vstack(sums)[:, 0] for sums in layers))
+    def moments(self, images: Iterable[Array]) -> Array:
+        """(images, features) before any embedding, from their planes. No data gives zeros."""
+        runs = (list(run) for _, run in itertools.groupby(images, np.shape))
+        layers = zip(*(self._sums(run, Windows.whole(run[0])) for run in runs), strict=True)
+        return self.encoder.descriptors(*(np.vstack(sums)[:, 0, 0] for sums in layers))
 
     def _embedded(self, moments: Array, images: Iterable[Array]) -> Array:
         if not self.embedding:
@@ -97,7 +131,7 @@ class MomentCodebook(Codebook):
     def window_rows(self, pixels: Array, tops: Array, lefts: Array, side: int) -> Iterator[Array]:
         """The descriptors of each row of square windows, which have these corners."""
         planes = self.encoder.planes(pixels)
-        [(maps, rings)] = self._sums([planes], tops, lefts, (side, side))
+        [maps], [rings] = self._sums([planes], Windows(tops, lefts, side, side))
         for top, *sums in zip(tops, maps, rings, strict=True):
             windows = (planes[:, top : top + side, left : left + side] for left in lefts)
             yield self._embedded(self.encoder.descriptors(*sums), windows)
@@ -123,57 +157,36 @@ class MomentCodebook(Codebook):
 
     def word_patches(self) -> Array:
         """The texture words in their first pose, as (words, y, x, band) patches."""
-        filters, axes = self.encoder.words.filters, self.encoder.band_axes
+        filters, axes = self.encoder.layers.words.filters, self.encoder.planes.axes
         patches = np.zeros((len(filters) // N_POSES, PATCH_SIDE, PATCH_SIDE, self.bands))
         patches[:, *DISC.T] = filters[: len(patches)].reshape(len(patches), len(DISC), -1) @ axes
         return patches
 
     def to_data(self) -> ModelData:
-        encoder = self.encoder
-        names = "band_centre", "band_axes", "map_centre", "map_axes"
-        arrays = {name: getattr(encoder, name) for name in names} | encoder.words._asdict()
+        encoder, layers = self.encoder, self.encoder.layers
+        arrays = {"band_centre": encoder.planes.centre, "band_axes": encoder.planes.axes}
+        arrays |= {"map_centre": layers.map_centre, "map_axes": layers.map_axes}
+        arrays |= layers.words._asdict()
         arrays |= {f"ring_axes{i}": x for i, x in enumerate(encoder.ring_axes)}
         arrays |= {f"map_moment_axes{i}": x for i, x in enumerate(encoder.map_moment_axes or [])}
-        for name, harmonics in ("map", encoder.map_harmonics), ("ring", encoder.ring_harmonics):
+        for name, harmonics in ("map", layers.map_harmonics), ("ring", layers.ring_harmonics):
             arrays |= {f"{name}_{key}": array for key, array in harmonics._asdict().items()}
-        fields = {"method": "moments", "lattice": list(encoder.lattice), "radii": encoder.radii}
+        fields = {"method": "moments", "lattice": list(layers.lattice), "radii": layers.radii}
         data = ModelData(self._common_fields() | fields, arrays)
         return data | self.embedding.to_data() if self.embedding else data
 
     @classmethod
     def from_data(cls, data: ModelData) -> "MomentCodebook":
         settings, layout = moment_parameters(data.fields["settings"]), stored_layout(data)
-        bands, values = layout.count, ValueRange(**data.fields["value_range"])
-        lattice, radii = Lattice(*data.fields["lattice"]), sorted(data.fields["radii"])
-        for length in *lattice, *radii:
-            require_integer("a stride, cell or radius", length, 1, 32)
-        rows = {name: len(array) for name, array in data.arrays.items()}
-        n_channels, n_maps = rows["band_axes"], rows["filters"] + rows["colours"]
-        for name in "filters", "colours", "map_axes":
-            require_integer(f"the length of {name}", rows[name], 1, 1 << 14)
-        require_integer("the length of band_axes", n_channels, 1, 4)
-        of_rings = _read_harmonics(data, "ring", len(ring_points(radii)) * rows["map_axes"])
-        of_maps = _read_harmonics(data, "map", n_maps)
-        encoder = MomentEncoder(
-            values,
-            data.array("band_centre", np.float64, bands),
-            data.array("band_axes", np.float64, n_channels, bands),
-            lattice,
-            Words(
-                data.array("filters", np.float32, rows["filters"], len(DISC) * n_channels),
-                data.array("colours", np.float32, rows["colours"], n_channels),
-                data.array("colour_biases", np.float32, rows["colours"]),
-            ),
-            of_maps,
-            data.array("map_centre", np.float32, rows["map_axes"]),
-            data.array("map_axes", np.float32, rows["map_axes"], n_maps),
-            radii,
-            of_rings,
-            _read_axes(data, "ring_axes", of_rings),
-            settings.n_levels,
-            _read_axes(data, "map_moment_axes", of_maps) if "map_moment_axes0" in rows else None,
-        )
+        values = ValueRange(**data.fields["value_range"])
+        reduction = _read_reduction(data, values, layout.count)
+        layers = _read_layers(data, len(reduction.axes))
+        ring_axes = _read_axes(data, "ring_axes", layers.ring_harmonics)
+        map_axes = None
+        if "map_moment_axes0" in data.arrays:
+            map_axes = _read_axes(data, "map_moment_axes", layers.map_harmonics)
+        encoder = MomentEncoder(reduction, layers, ring_axes, settings.n_levels, map_axes)
         embedding = None
         if "n_features" in vars(settings):
             embedding = CompactEmbedding.from_data(data, encoder.n_features)
-        return cls(bands, layout.names, values, settings, encoder, embedding)
+        return cls(layout.count, layout.names, values, settings, encoder, embedding)

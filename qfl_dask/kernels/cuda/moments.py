@@ -6,7 +6,6 @@ A fused kernel takes planes to pooled texture responses. The layers above it are
 import math
 from collections.abc import Iterator, Sequence
 from itertools import product
-from typing import Any
 
 import numpy as np
 import torch
@@ -25,8 +24,10 @@ from qfl_dask.kernels.cuda.transfers import (
     upload,
 )
 from qfl_dask.kernels.equivariant import words
-from qfl_dask.kernels.equivariant.encoder import MOST_GAPS, MomentEncoder
+from qfl_dask.kernels.equivariant.encoder import MomentEncoder
+from qfl_dask.kernels.equivariant.layers import LayerSums, Windows
 from qfl_dask.kernels.equivariant.symmetry import DISC, ring_points
+from qfl_dask.kernels.equivariant.windows import MOST_GAPS
 
 CELLS, WORDS, POINTS, CHANNELS = 32, 64, 32, 4  # of one product
 
@@ -85,24 +86,26 @@ class Encoder:
     def __init__(self, encoder: MomentEncoder) -> None:
         if torch.backends.cuda.matmul.allow_tf32:
             raise OSError("The default features need float32 products. Turn off PyTorch's TF32.")
-        self.encoder, self.layers = encoder, (encoder.map_harmonics, encoder.ring_harmonics)
-        filters = encoder.words.filters.reshape(len(encoder.words.filters), len(DISC), -1).mT
+        layers = self.layers = encoder.layers
+        self.level_weights = encoder.level_weights
+        self.bases = layers.map_harmonics, layers.ring_harmonics
+        filters = layers.words.filters.reshape(len(layers.words.filters), len(DISC), -1).mT
         margins = [(0, 0), (0, CHANNELS - filters.shape[1]), (0, POINTS - len(DISC))]
         self.filters = resident(np.pad(filters, margins))
-        self.colours, self.colour_biases = map(resident, encoder.words[1:])
-        self.harmonics = [resident(layer.matrix) for layer in self.layers]
-        self.map_axes, self.map_centre = resident(encoder.map_axes), resident(encoder.map_centre)
+        self.colours, self.colour_biases = map(resident, layers.words[1:])
+        self.harmonics = [resident(basis.matrix) for basis in self.bases]
+        self.map_axes, self.map_centre = resident(layers.map_axes), resident(layers.map_centre)
 
     def shape(self, n_channels: int) -> dict[str, int]:
         """What the kernel is compiled for."""
-        stride, cell = self.encoder.lattice
+        stride, cell = self.layers.lattice
         sizes = {"N_POINTS": len(DISC), "N_CHANNELS": n_channels, "N_WORDS": len(self.filters)}
         tile = {"CELLS": CELLS, "WORDS": WORDS, "POINTS": POINTS, "CHANNELS": CHANNELS}
         return sizes | tile | {"STRIDE": stride, "CELL": cell}
 
     def _maps(self, planes: Tensor, top: int, n_rows: int) -> Tensor:
-        (stride, cell), (n_images, n_channels, height, width) = self.encoder.lattice, planes.shape
-        rows, columns = n_rows + words.BLUR, self.encoder.lattice.count(width) + words.BLUR
+        (stride, cell), (n_images, n_channels, height, width) = self.layers.lattice, planes.shape
+        rows, columns = n_rows + words.BLUR, self.layers.lattice.count(width) + words.BLUR
         strip = planes[:, :, top * stride * cell :]
         textures = planes.new_empty(n_images, len(self.filters), rows, columns)
         respond[
@@ -129,8 +132,8 @@ class Encoder:
         return _mixed(self.harmonics[0], maps)
 
     def _rings(self, reduced: Tensor, top: int, n_rows: int) -> Tensor:
-        width = reduced.shape[3] - 2 * self.encoder.radii[-1]
-        corners = ring_points(self.encoder.radii).tolist()
+        width = reduced.shape[3] - 2 * self.layers.radii[-1]
+        corners = ring_points(self.layers.radii).tolist()
         points = torch.stack(
             [reduced[..., top + y :, x:][..., :n_rows, :width] for y, x in corners], 1
         )
@@ -140,7 +143,7 @@ class Encoder:
 
     def _layers(self, planes: Tensor) -> Iterator[tuple[int, int, Tensor]]:
         """Strips of the maps, then of the rings: the layer, the top row and the harmonics."""
-        height, width = map(self.encoder.lattice.count, planes.shape[2:])
+        height, width = map(self.layers.lattice.count, planes.shape[2:])
         step = max(_POSITIONS_A_STRIP // max(width, 1), 1)
         reduced = planes.new_empty(len(planes), len(self.map_axes), height, width)
         for top in range(0, height if width else 0, step):
@@ -148,40 +151,36 @@ class Encoder:
             reduced[:, :, top : top + step] = _mixed(self.map_axes, values)
             yield 0, top, values
         reduced -= self.map_centre[:, None, None]
-        height, width = (length - 2 * self.encoder.radii[-1] for length in (height, width))
+        height, width = (length - 2 * self.layers.radii[-1] for length in (height, width))
         for top in range(0, height if width > 0 else 0, step):
             yield 1, top, self._rings(reduced, top, min(step, height - top))
 
     def _moments(self, layer: int, values: Tensor) -> Tensor:
-        each = zip(self.layers[layer].rows(), self.layers[layer].widths.tolist(), strict=True)
+        each = zip(self.bases[layer].rows(), self.bases[layer].widths.tolist(), strict=True)
         blocks = (values[:, rows].reshape(len(values), n, -1) for rows, n in each if n)
         return torch.cat([(block @ block.mT).flatten(1) for block in blocks], 1)
 
-    def _sums(
-        self, images: Sequence[Array], tops: Array, lefts: Array, size: tuple[int, int]
-    ) -> list[Array]:
-        encoder, whole = self.encoder, images[0].shape[1:]
+    def _sums(self, images: Sequence[Array], windows: Windows) -> list[Array]:
         with own_stream():
             planes = stacked(images)
-            shape = len(images), len(tops), len(lefts)
-            totals = [planes.new_zeros(*shape, layer.n_sums) for layer in self.layers]
-            for level in range(encoder.n_levels):
+            shape = len(images), len(windows.tops), len(windows.lefts)
+            totals = [planes.new_zeros(*shape, int(x.widths @ x.widths)) for x in self.bases]
+            for level, weight in enumerate(self.level_weights):
+                rows, columns = self.layers.spans(windows, images[0].shape[1:], level)
                 for layer, top, values in self._layers(planes):
                     values = values.where(~values.isnan().any(1, keepdim=True), 0)
-                    rows = (encoder.spans(tops, size[0], whole[0], level, layer) - top).clip(0)
-                    columns = encoder.spans(lefts, size[1], whole[1], level, layer)
-                    for (i, y), (j, x) in product(enumerate(rows), enumerate(columns)):
+                    down, across = (rows[layer] - top).clip(0), columns[layer]
+                    for (i, y), (j, x) in product(enumerate(down), enumerate(across)):
                         if (window := values[..., slice(*y), slice(*x)]).numel():
-                            moments = self._moments(layer, window)
-                            totals[layer][:, i, j] += encoder.weight_of(level) * moments
+                            totals[layer][:, i, j] += weight * self._moments(layer, window)
                 if min(planes.shape[2:]) < 2:
                     break
                 planes = avg_pool2d(planes, 2).contiguous()
             return list(map(download, totals))
 
-    def sums(self, images: Sequence[Array], *windows: Any) -> Iterator[Sequence[Array]]:
-        """`MomentEncoder.sums` for each image's planes, from as many at a time as memory allows."""
-        positions = math.prod(images[0].shape[1:]) // self.encoder.lattice.pitch**2
+    def sums(self, images: Sequence[Array], windows: Windows) -> LayerSums:
+        """The blocks of `MomentEncoder.sums`, from as many images at a time as memory allows."""
+        positions = math.prod(images[0].shape[1:]) // self.layers.lattice.pitch**2
         count = max(batch_bytes() // (_BYTES_A_POSITION * max(positions, 1)), 1)
-        for first in range(0, len(images), count):
-            yield from zip(*self._sums(images[first : first + count], *windows), strict=True)
+        batches = (self._sums(images[i : i + count], windows) for i in range(0, len(images), count))
+        return LayerSums(*map(np.concatenate, zip(*batches, strict=True)))

@@ -7,6 +7,7 @@ import numpy as np
 
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.equivariant.encoder import MomentEncoder
+from qfl_dask.kernels.equivariant.layers import Windows
 from qfl_dask.kernels.image_statistics import image_statistics
 from qfl_dask.kernels.tables import round_up
 
@@ -41,11 +42,12 @@ def pieces(encoder: MomentEncoder, height: int, width: int) -> Iterator[tuple[sl
 
 def piece_sums(encoder: MomentEncoder, pixels: Array) -> BlockSums:
     """The sums of the (y, x, band) pixels of one of the `pieces`."""
-    (side, halo), corner, sums = _side_and_halo(encoder), np.zeros(1), []
+    side, halo = _side_and_halo(encoder)
+    sums = []
     for left in range(0, min(pixels.shape[1], side * _BLOCKS_A_PIECE), side):
         planes = encoder.planes(pixels[:, left : left + side + halo])
-        maps, rings = encoder.sums(planes, corner, corner, planes.shape[1:], side)
+        maps, rings = encoder.sums([planes], Windows.whole(planes)._replace(core=side))
         own = planes[:, :side, :side]
         area = float(np.sum(~np.isnan(own[0]))) * (min(own.shape[1:]) >= encoder.least_size)
-        sums.append(BlockSums(maps[0], rings[0], area * image_statistics(own), area))
+        sums.append(BlockSums(maps[0, 0], rings[0, 0], area * image_statistics(own), area))
     return added(sums)

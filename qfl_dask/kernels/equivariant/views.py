@@ -8,6 +8,8 @@ import numpy as np
 
 from qfl_dask.kernels import Array
 
+N_VIEWS = 3
+
 _ZOOMS, _STRETCH, _CROPS = (-0.7, 0.3), 0.15, (0.55, 0.8)  # the first two are logarithms
 
 
