@@ -40,7 +40,7 @@ class Tiles(NamedTuple):
 
 @cache
 def biomass():
-    return bands_of(DATA / "biomassters/0060c0a5_agbm.tif")[0]
+    return bands_of(DATA / "biomassters/0060c0a5_agbm.tif", nodata=np.nan)[0]
 
 
 @cache

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import harness  # isort: split
 
 import geopandas
+import joblib
 import numpy as np
 import rasterio
 import usual_encoder
@@ -72,7 +73,8 @@ def read_features(store):
 
 def _fit_svms(table, labels):
     costs = {"C": [0.1, 1, 10, 100]}
-    return GridSearchCV(LinearSVC(), costs, cv=5, n_jobs=harness.CORES).fit(table, labels)
+    with joblib.parallel_config("threading"):  # liblinear releases the GIL
+        return GridSearchCV(LinearSVC(), costs, cv=5, n_jobs=harness.CORES).fit(table, labels)
 
 
 def train_svms(store):
