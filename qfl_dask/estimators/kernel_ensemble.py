@@ -1,29 +1,26 @@
 """The default estimator for pixels: a rotation ensemble whose members are kernel machines."""
 
-import uuid
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import numpy.typing as npt
-from dask.task_spec import Task
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 
-from qfl_dask.errors import MAX_CLASSES, MAX_SEED, InputError, require_integer, require_positive
-from qfl_dask.estimators.kernel_members import TrainingRows, discriminant_member, kernel_member
+from qfl_dask.errors import MAX_CLASSES, require_integer, require_positive
+from qfl_dask.estimators.ensembles import FLOATS, Call, KernelEnsemble, trained_members
+from qfl_dask.estimators.kernel_members import TrainingRows, discriminant_member, ridge_member
 from qfl_dask.estimators.regions import RegionRows
-from qfl_dask.estimators.resampling import canonical_order, checked_weights
+from qfl_dask.estimators.resampling import canonical_order
 from qfl_dask.estimators.stacking import stack_members
-from qfl_dask.estimators.views import SPECTRUM, Population, views_of
-from qfl_dask.jobs.blocks import Constant
-from qfl_dask.jobs.runner import compute_tasks
+from qfl_dask.estimators.views import SPECTRUM, Shares, views_of
 from qfl_dask.jobs.threads import one_blas_thread
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.calibration import softmax
 
 # Each member's share of the variance for each group of features.
-_VIEWS: dict[str, dict[str, float]] = {
+_VIEWS: dict[str, Shares] = {
     "all": {
         SPECTRUM: 3,
         "fine": 0.7,
@@ -37,43 +34,6 @@ _VIEWS: dict[str, dict[str, float]] = {
     "texture": {"middle texture": 0.5, "coarse texture": 1},
     "mixture": {"mixture": 1},
 }
-FLOATS = (np.float64, np.float32)
-_ROWS_AT_A_TIME = 8192
-
-
-class KernelEnsemble(BaseEstimator):  # type: ignore[misc]
-    """What the kernel classifier and regressor share: their parameters, and checks of input."""
-
-    def validate(self) -> None:
-        """Refuse any parameter that is out of range."""
-        require_integer("n_components", self.n_components, 1, 1000)
-        if self.n_landmarks is not None:
-            require_integer("n_landmarks", self.n_landmarks, 2, 4000)
-        require_integer("random_state", self.random_state, 0, MAX_SEED)
-
-    def settings(self) -> dict[str, Any]:
-        """Its parameters but `groups`, as JSON values."""
-        return {k: np.asarray(x).tolist() for k, x in self.get_params().items() if k != "groups"}
-
-    def _checked(
-        self, table: Array, sample_weight: npt.ArrayLike | None, regions: npt.ArrayLike | None
-    ) -> tuple[Array, Array]:
-        """The group of each of a table's columns, and the weight of each of its rows."""
-        groups = (
-            np.full(table.shape[1], SPECTRUM) if self.groups is None else np.array(self.groups, str)
-        )
-        if groups.shape != table.shape[1:]:
-            raise InputError(f"`groups` must name the group of each of {table.shape[1]} columns.")
-        if regions is not None and np.shape(regions) != table.shape[:1]:
-            raise InputError(f"`regions` must name the region of each of {len(table):,} rows.")
-        weights = np.ones(len(table)) if sample_weight is None else sample_weight
-        return groups, checked_weights(weights, len(table))
-
-    def _parts(self, X: npt.ArrayLike) -> list[Array]:
-        """The table, as (features, rows) for some rows at a time."""
-        check_is_fitted(self)
-        table = validate_data(self, X, dtype=FLOATS, reset=False)
-        return np.split(table.T, range(_ROWS_AT_A_TIME, len(table), _ROWS_AT_A_TIME), axis=1)
 
 
 class KernelRotationEnsemble(ClassifierMixin, KernelEnsemble):  # type: ignore[misc]
@@ -142,7 +102,8 @@ class KernelRotationEnsemble(ClassifierMixin, KernelEnsemble):  # type: ignore[m
         self.validate()
         table, labels = validate_data(self, X, y, dtype=FLOATS)
         check_classification_targets(labels)
-        groups, weights = self._checked(table, sample_weight, regions)
+        groups = self._column_groups()
+        weights = self._row_weights(len(table), sample_weight, regions)
         rows = np.flatnonzero(weights)
         self.classes_, targets = np.unique(labels[rows], return_inverse=True)
         require_integer("the number of classes", len(self.classes_), 1, MAX_CLASSES)
@@ -152,26 +113,20 @@ class KernelRotationEnsemble(ClassifierMixin, KernelEnsemble):  # type: ignore[m
         else:
             numbers = np.asarray(regions)[rows]
         used = RegionRows.of(targets, numbers, weights[rows], self.random_state)
-        if unlabelled is None:
-            unlabelled = table[rows]
-        else:
-            unlabelled = validate_data(self, unlabelled, dtype=FLOATS, reset=False)
-        table = table[rows[used.rows]]
-        population = Population.of(np.asarray(unlabelled), table, used.targets)
-        self._train(TrainingRows(population.centred(table), used, population), groups)
+        truth = np.eye(used.n_classes)[used.targets] - 1 / used.n_classes
+        self._train(self._training_rows(table[rows], used, truth, unlabelled), groups)
         return self
 
     def _train(self, rows: TrainingRows, groups: Array) -> None:
-        views, shared = views_of(groups, _VIEWS), Constant.of(f"training-{uuid.uuid4().hex}", rows)
+        views = views_of(groups, _VIEWS)
         linear = views.get(SPECTRUM) or next(iter(views.values()))
-        scales = [rows.population.scales(groups, view) for view in (*views.values(), linear)]
-        sizes = self.n_components, self.n_landmarks or rows.labels.n_landmarks
-        tasks = [
-            Task(None, kernel_member, shared.ref(), x, *sizes, self.ridge, [self.random_state, i])
-            for i, x in enumerate(scales[:-1])
+        settings = self.n_components, self.n_landmarks or rows.labels.n_landmarks, [self.ridge]
+        calls: list[Call] = [
+            (ridge_member, rows.population.scales(groups, view), *settings, [self.random_state, i])
+            for i, view in enumerate(views.values())
         ]
-        tasks.append(Task(None, discriminant_member, shared.ref(), scales[-1]))
-        members = compute_tasks(tasks, [shared], "Training members")
+        calls.append((discriminant_member, rows.population.scales(groups, linear)))
+        members = trained_members(rows, calls)
         # Where the spectrum is in a view, it speaks louder than its share of the variance.
         spatial_shares = [
             (1 - view.get(SPECTRUM, 0) / sum(view.values())) ** 2

@@ -1,24 +1,18 @@
 """The default estimator for amounts: a rotation ensemble of kernel ridge regressions."""
 
-import uuid
-from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 import numpy.typing as npt
-from dask.task_spec import Task
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import validate_data
 
 from qfl_dask.errors import InputError
 from qfl_dask.estimators.blending import Blend, Roots, blend_weights, with_roots
-from qfl_dask.estimators.kernel_ensemble import FLOATS, KernelEnsemble
-from qfl_dask.estimators.kernel_members import Basis, Member
-from qfl_dask.estimators.regions import MIXED, RegionRows
-from qfl_dask.estimators.views import SPECTRUM, Population, Shares, views_of
-from qfl_dask.jobs.blocks import Constant
-from qfl_dask.jobs.runner import compute_tasks
+from qfl_dask.estimators.ensembles import FLOATS, KernelEnsemble, trained_members
+from qfl_dask.estimators.kernel_members import Member, TrainingRows, ridge_member
+from qfl_dask.estimators.regions import MIXED, MOST_LANDMARKS, RegionRows
+from qfl_dask.estimators.views import SPECTRUM, Shares, views_of
 from qfl_dask.jobs.threads import one_blas_thread
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.amounts import Bounds, fit_margins
@@ -40,9 +34,9 @@ _VIEWS: dict[str, Shares] = {
 }
 # In these views, a member weighs each feature by this power of its correlation with the amounts.
 _FOCUS = {"all": 1, "bands": 2}
-_RIDGES, _LINEAR_RIDGES = (0.01, 0.1, 0.3), (0.001, 0.01, 0.1, 1, 10)
+_RIDGES, _LINEAR_RIDGES = [0.01, 0.1, 0.3], [0.001, 0.01, 0.1, 1, 10]
 _RIDGE_A_ROW = 0.002  # many noisy rows may need more, but few cannot show that they do
-_LINEAR_COMPONENTS, _MOST_LANDMARKS = 2, 480  # the first in multiples of `n_components`
+_LINEAR_COMPONENTS = 2  # in multiples of `n_components`
 
 
 class Interval(NamedTuple):
@@ -50,45 +44,20 @@ class Interval(NamedTuple):
     upper: Array
 
 
-@dataclass(frozen=True)
-class _AmountRows:
-    """What every member learns from."""
-
-    table: Array  # (rows, features), centred on the population
-    labels: RegionRows
-    population: Population
-    truth: Array  # (rows, quantities), centred and scaled
-
-    @cached_property
-    def correlations(self) -> Array:
-        """For each feature, the root of the share of the truth's variance that it explains."""
-        weights = self.labels.weights
-        table = self.table - np.average(self.table, axis=0, weights=weights)
-        explained = np.square(table.T * weights @ self.truth).sum(axis=1)
-        totals = (weights @ table**2) * np.sum(weights @ self.truth**2)
-        return np.asarray(np.sqrt(explained / np.where(totals > 0, totals, 1)))
-
-    def focused(self, scales: Array, power: float) -> Array:
-        """A view's scales, with more of the same variance for features that follow the truth."""
-        variances, gains = (scales * self.population.deviations) ** 2, self.correlations**power
-        total = variances @ gains**2
-        return np.asarray(scales * gains * np.sqrt(variances.sum() / total)) if total else scales
+def _correlations(rows: TrainingRows) -> Array:
+    """For each feature, the root of the share of the truth's variance that it explains."""
+    weights = rows.labels.weights
+    table = rows.table - np.average(rows.table, axis=0, weights=weights)
+    explained = np.square(table.T * weights @ rows.truth).sum(axis=1)
+    totals = (weights @ table**2) * np.sum(weights @ rows.truth**2)
+    return np.asarray(np.sqrt(explained / np.where(totals > 0, totals, 1)))
 
 
-@one_blas_thread
-def _member(
-    rows: _AmountRows, scales: Array, n_components: int, n_landmarks: int, seed: list[int]
-) -> Member:
-    """A view's regression with the ridge that tests best. Without landmarks it is linear."""
-    columns, rotation = rows.population.rotation(scales, rows.table, n_components)
-    points, weights = rows.table[:, columns] @ rotation.T, rows.labels.weights
-    if n_landmarks:
-        basis = Basis.of_distances(points, weights, n_landmarks, seed)
-    else:
-        basis = Basis.of_coordinates(points)
-    ridges = (*_RIDGES, weights.sum() * _RIDGE_A_ROW) if n_landmarks else _LINEAR_RIDGES
-    fits = basis.fits(columns, rotation, rows.labels, rows.truth, ridges)
-    return min(fits, key=lambda fit: np.sum(weights @ (fit.held_out_scores - rows.truth) ** 2))
+def _focused(scales: Array, deviations: Array, gains: Array) -> Array:
+    """A view's scales, with more of the same total variance for the features of higher gain."""
+    variances = (scales * deviations) ** 2
+    total = variances @ gains**2
+    return np.asarray(scales * gains * np.sqrt(variances.sum() / total)) if total else scales
 
 
 class KernelRotationRegressor(MultiOutputMixin, RegressorMixin, KernelEnsemble):  # type: ignore[misc]
@@ -146,10 +115,12 @@ class KernelRotationRegressor(MultiOutputMixin, RegressorMixin, KernelEnsemble):
         """
         self.validate()
         table, given = validate_data(self, X, y, dtype=FLOATS, multi_output=True, y_numeric=True)
-        groups, weights = self._checked(table, sample_weight, regions)
+        groups = self._column_groups()
+        weights = self._row_weights(len(table), sample_weight, regions)
         self.amount_shape_, kept = given.shape[1:], weights > 0
         table, weights = table[kept], weights[kept]
-        labelled = amounts = np.asarray(given, float).reshape(len(given), -1)[kept]
+        amounts = np.asarray(given, float).reshape(len(given), -1)[kept]
+        bounds = Bounds.of(amounts)
         if regions is None:  # then neither the rows' order matters, nor how a weight is given
             both = np.hstack([table, amounts])
             _, firsts, copies = np.unique(both, return_index=True, return_inverse=True, axis=0)
@@ -158,44 +129,37 @@ class KernelRotationRegressor(MultiOutputMixin, RegressorMixin, KernelEnsemble):
         if len(np.unique(numbers)) < 2:
             raise InputError("An interval takes two regions or more, and this is 1 sample.")
         used = RegionRows.of_amounts(amounts, numbers, weights, self.random_state)
-        if unlabelled is None:
-            unlabelled = table
-        else:
-            unlabelled = validate_data(self, unlabelled, dtype=FLOATS, reset=False)
-        table = table[used.rows].astype(float)
-        population = Population.of(np.asarray(unlabelled, float), table, used.targets)
-        self._train(table, amounts[used.rows], used, population, groups, Bounds.of(labelled))
+        self._train(table, amounts[used.rows], used, unlabelled, groups, bounds)
         return self
 
-    def _members(self, rows: _AmountRows, groups: Array) -> dict[str, Member]:
-        views = views_of(groups, _VIEWS)
-        scales = {name: rows.population.scales(groups, view) for name, view in views.items()}
+    def _members(self, rows: TrainingRows, groups: Array) -> dict[str, Member]:
+        views, labels, population = views_of(groups, _VIEWS), rows.labels, rows.population
+        scales = {name: population.scales(groups, view) for name, view in views.items()}
+        correlations = _correlations(rows)
         for name in (name for name in _FOCUS if name in views):
-            scales[f"{name}, focused"] = rows.focused(scales[name], _FOCUS[name])
-        labels, shared = rows.labels, Constant.of(f"training-{uuid.uuid4().hex}", rows)
+            gains = correlations ** _FOCUS[name]
+            scales[f"{name}, focused"] = _focused(scales[name], population.deviations, gains)
         n_measured = np.where(labels.region_classes == MIXED, labels.region_sizes, 1).sum()
-        count = self.n_landmarks or int(np.clip(n_measured, labels.n_landmarks, _MOST_LANDMARKS))
-        jobs = {name: (own, self.n_components, count) for name, own in scales.items()}
-        jobs["linear"] = scales["all"], _LINEAR_COMPONENTS * self.n_components, 0
-        tasks = [
-            Task(None, _member, shared.ref(), *job, [self.random_state, number])
-            for number, job in enumerate(jobs.values())
-        ]
-        return dict(zip(jobs, compute_tasks(tasks, [shared], "Training members"), strict=True))
+        count = self.n_landmarks or int(np.clip(n_measured, labels.n_landmarks, MOST_LANDMARKS))
+        ridges = [*_RIDGES, labels.weights.sum() * _RIDGE_A_ROW]
+        jobs = {name: (own, self.n_components, count, ridges) for name, own in scales.items()}
+        jobs["linear"] = scales["all"], _LINEAR_COMPONENTS * self.n_components, 0, _LINEAR_RIDGES
+        calls = [(ridge_member, *x, [self.random_state, i]) for i, x in enumerate(jobs.values())]
+        return dict(zip(jobs, trained_members(rows, calls), strict=True))
 
     def _train(
         self,
         table: Array,
         amounts: Array,
         labels: RegionRows,
-        population: Population,
+        unlabelled: npt.ArrayLike | None,
         groups: Array,
         bounds: Bounds,
     ) -> None:
         targets = np.hstack([amounts, np.sqrt(amounts[:, with_roots(bounds)])])
         means, deviations = np.average(targets, axis=0, weights=labels.weights), targets.std(axis=0)
         units = np.ones(len(means)) if bounds.whole else np.where(deviations > 0, deviations, 1)
-        rows = _AmountRows(population.centred(table), labels, population, (targets - means) / units)
+        rows = self._training_rows(table, labels, (targets - means) / units, unlabelled)
         members = self._members(rows, groups)
         scores = np.array([member.held_out_scores for member in members.values()])
         n_regions = len(labels.region_sizes)
@@ -208,7 +172,7 @@ class KernelRotationRegressor(MultiOutputMixin, RegressorMixin, KernelEnsemble):
         margins = np.array([fit_margins(*test, labels.weights, n_regions) for test in tests])
         kept = [x.model for x, weight in zip(members.values(), weights, strict=True) if weight]
         in_units = np.outer(weights[weights > 0], units)
-        self.blend_ = Blend(population.centre, kept, in_units, means, roots, margins, bounds)
+        self.blend_ = Blend(rows.population.centre, kept, in_units, means, roots, margins, bounds)
         shares = (weights / weights.sum()).round(3).tolist()
         self.weights_ = dict(zip(members, shares, strict=True))
 

@@ -123,6 +123,6 @@ def discriminant_member(
 
 @one_blas_thread
 def train_members(
-    member: Callable[..., Member], training: TrainingRows, seed: int, numbers: range
+    training: TrainingRows, member: Callable[..., Member], seed: int, numbers: range
 ) -> list[Member]:
     return [member(training, np.random.default_rng([seed, number])) for number in numbers]

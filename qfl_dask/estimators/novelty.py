@@ -13,9 +13,10 @@ from qfl_dask.estimators.views import Population
 from qfl_dask.io.model_store import ModelData
 from qfl_dask.jobs.threads import one_blas_thread
 from qfl_dask.kernels import Array, landmarks
-from qfl_dask.kernels.clustering import kmeans
+from qfl_dask.kernels.clustering import cluster_centres
 from qfl_dask.kernels.discriminants import distances_across_regions
-from qfl_dask.kernels.landmarks import SOFTENING, LandmarkModel, softened_distances
+from qfl_dask.kernels.landmarks import SOFTENING, LandmarkModel
+from qfl_dask.kernels.neighbours import squared_distances_to
 from qfl_dask.kernels.strata import at_most
 
 _N_COMPONENTS, _MOST_LANDMARKS, _MOST_COMPARED = 12, 192, 1000
@@ -63,14 +64,15 @@ class Novelty:
         table = population.centred(table)
         scales = population.scales(groups, shares)
         columns, rotation = population.rotation(scales, table, _N_COMPONENTS)
-        points, others = (x[:, columns] @ rotation.T for x in (table, population.rows))
+        points, others = (x.take(columns, axis=1) @ rotation.T for x in (table, population.rows))
         count = min(labels.n_landmarks, most_landmarks)
-        marks, _ = kmeans(points, labels.weights, count, np.random.default_rng(0))
+        marks = cluster_centres(points, labels.weights, count, np.random.default_rng(0))
+        nearest = np.sqrt(squared_distances_to(others, marks).min(axis=1) + SOFTENING)
         held_out = _held_out_distances(points, labels.regions)
         limit = max(
             _LEAST_LIMIT,
             _TIMES_HELD_OUT * float(np.median(held_out)) if len(held_out) else 0,
-            _TIMES_POPULATION * float(np.median(softened_distances(others, marks).min(axis=1))),
+            _TIMES_POPULATION * float(np.median(nearest)),
         )
         model = LandmarkModel.of(columns, rotation, marks, np.empty((0, len(marks))), np.empty(0))
         return cls(population.centre, model, limit)

@@ -1,6 +1,7 @@
 """Labelled rows by region. The pixels of one polygon are little more than one sample."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -11,11 +12,12 @@ from qfl_dask.kernels.strata import rank_by_order, rank_in_class
 NEVER_HELD_OUT = -1  # in place of a fold
 MIXED = -1  # in place of the class of a region that has several
 
-_MOST_ROWS, _N_FOLDS = 12_000, 10
+_MOST_ROWS = 12_000
+_MANY_REGIONS = 300  # from then on, five folds test as well as ten
 _SIZE_POWER = 0.2  # a region of 250 rows weighs as three lone ones
 _ROWS_A_MIXED_SAMPLE = 15
 _LARGEST_POINT = 2  # rows. A larger region was drawn, and not clicked
-_FEWEST_LANDMARKS, _MOST_LANDMARKS = 60, 480
+_FEWEST_LANDMARKS, MOST_LANDMARKS = 60, 480
 
 
 def _cap(sizes: Array, total: int) -> float:
@@ -36,9 +38,10 @@ def _thinned(targets: Array, regions: Array, random: np.random.Generator) -> Arr
 def _folds(regions: Array, targets: Array) -> Array:
     """For each row, its region's fold. A class that lies in only one fold is never held out."""
     classes = targets[np.unique(regions, return_index=True)[1]]
-    folds = (rank_by_order(classes, np.argsort(classes, kind="stable")) + 3 * classes) % _N_FOLDS
-    folds = folds[regions]
-    n_folds = np.bincount(np.unique(targets * _N_FOLDS + folds) // _N_FOLDS)
+    count = 10 if len(classes) < _MANY_REGIONS else 5
+    ranks = rank_by_order(classes, np.argsort(classes, kind="stable"))
+    folds = ((ranks + 3 * classes) % count)[regions]
+    n_folds = np.bincount(np.unique(targets * count + folds) // count)
     is_held_out = n_folds[targets] > 1
     folds[is_held_out] = np.unique(folds[is_held_out], return_inverse=True)[1]
     return np.where(is_held_out, folds, NEVER_HELD_OUT)
@@ -116,7 +119,7 @@ class RegionRows:
         """For each region, how many independent samples it is worth."""
         return _n_samples(self.region_sizes, self.region_classes == MIXED)
 
-    @property
+    @cached_property
     def held_out(self) -> list[Array]:
         """The rows of each fold."""
         return [np.flatnonzero(self.folds == fold) for fold in range(self.folds.max() + 1)]
@@ -125,4 +128,4 @@ class RegionRows:
     def n_landmarks(self) -> int:
         """How many points it takes to stand for these rows: one a point, and a few a polygon."""
         wanted = np.maximum(np.sqrt(self.region_sizes) / 4, self.n_samples).sum()
-        return int(np.clip(wanted, _FEWEST_LANDMARKS, _MOST_LANDMARKS))
+        return int(np.clip(wanted, _FEWEST_LANDMARKS, MOST_LANDMARKS))

@@ -1,7 +1,6 @@
 """The rotation ensemble, as a scikit-learn classifier."""
 
 import copy
-import uuid
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, Literal, Self, TypeAlias, get_args
@@ -9,10 +8,9 @@ from typing import Any, Literal, Self, TypeAlias, get_args
 import numpy as np
 import numpy.typing as npt
 import pandas as pd
-from dask.task_spec import Task
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 
 from qfl_dask.choices import RotationName
 from qfl_dask.errors import (
@@ -24,9 +22,8 @@ from qfl_dask.errors import (
     require_positive,
 )
 from qfl_dask.estimators import members
+from qfl_dask.estimators.ensembles import FLOATS, Ensemble, trained_members
 from qfl_dask.estimators.resampling import canonical_order, repeated_rows
-from qfl_dask.jobs.blocks import Constant
-from qfl_dask.jobs.runner import compute_tasks
 from qfl_dask.jobs.threads import one_blas_thread
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.discriminants import kind_chances, within_class_scales
@@ -37,12 +34,10 @@ from qfl_dask.kernels.rotations import Rotation
 
 Weights: TypeAlias = Sequence[float] | Literal["auto"]
 
-_FLOATS = (np.float64, np.float32)
-_ROWS_AT_A_TIME = 4096
 _QUICK_MEMBERS_A_TASK = 5
 
 
-class RotationEnsemble(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+class RotationEnsemble(ClassifierMixin, Ensemble):  # type: ignore[misc]
     """Decision trees, each on its own rotation of a table's features, that vote.
 
     The paper's parameters are
@@ -114,10 +109,6 @@ class RotationEnsemble(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             )
         return None
 
-    def settings(self) -> dict[str, Any]:
-        """Its parameters but `groups`, as JSON values."""
-        return {k: np.asarray(x).tolist() for k, x in self.get_params().items() if k != "groups"}
-
     def fit(
         self,
         X: npt.ArrayLike,
@@ -133,11 +124,9 @@ class RotationEnsemble(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         sample_weight : a row of weight 3 counts as three such rows, and one of weight 0 as none.
         regions : for pixels, a number for each row. Rows of one region are not independent.
         """
-        table, labels = validate_data(self, X, y, dtype=_FLOATS)
+        table, labels = validate_data(self, X, y, dtype=FLOATS)
         check_classification_targets(labels)
-        groups = pd.Categorical(np.zeros(table.shape[1]) if self.groups is None else self.groups)
-        if groups.shape != table.shape[1:]:
-            raise InputError(f"`groups` must name the group of each of {table.shape[1]} columns.")
+        groups = pd.Categorical(self._column_groups())
         self.validate(len(groups.categories))
         rows = slice(None) if sample_weight is None else repeated_rows(sample_weight, len(table))
         table, labels = table[rows], labels[rows]
@@ -180,13 +169,12 @@ class RotationEnsemble(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         table *= scales
 
         training = members.TrainingRows(table, groups.codes, targets, weights)
-        shared = Constant.of(f"training-{uuid.uuid4().hex}", training)
-        numbers, common = range(self.n_estimators), (member, shared.ref(), self.random_state)
-        tasks = [
-            Task(None, members.train_members, *common, numbers[first : first + per_task])
+        numbers = range(self.n_estimators)
+        calls = [
+            (members.train_members, member, self.random_state, numbers[first : first + per_task])
             for first in numbers[::per_task]
         ]
-        trained = [x for some in compute_tasks(tasks, [shared], "Training members") for x in some]
+        trained = [x for some in trained_members(training, calls) for x in some]
         rotations = [member.rotation * scales for member in trained]
         self.forest_ = Forest.of(centre, rotations, [member.tree for member in trained])
 
@@ -196,21 +184,14 @@ class RotationEnsemble(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         other.forest_, other.n_features_in_ = self.forest_.folded(mixing, centre), len(centre)
         return other
 
-    def _planes(self, X: npt.ArrayLike) -> tuple[Predictor, list[Array]]:
-        """The compiled forest, and the table in parts of (features, rows) for it."""
-        check_is_fitted(self)
-        table = validate_data(self, X, dtype=_FLOATS, reset=False)
-        parts = np.split(table.T, range(_ROWS_AT_A_TIME, len(table), _ROWS_AT_A_TIME), axis=1)
-        return Predictor.of(self.forest_), parts
-
     def predict_members(self, X: npt.ArrayLike) -> Array:
         """(samples, trees): the class that each tree chooses."""
-        predictor, parts = self._planes(X)
+        parts, predictor = self._parts(X), Predictor.of(self.forest_)
         return np.asarray(self.classes_[np.hstack([member_choices(predictor, x) for x in parts]).T])
 
     def votes(self, X: npt.ArrayLike) -> Array:
         """(samples, classes): how many trees choose each class."""
-        predictor, parts = self._planes(X)
+        parts, predictor = self._parts(X), Predictor.of(self.forest_)
         counts = [count_votes(predictor, len(self.classes_), part).T for part in parts]
         return np.vstack(counts, dtype=np.int64)
 

@@ -150,7 +150,7 @@ def _weigh(
     combined = np.tensordot(weights, scores, 1)
     factor = fit_temperature(combined, targets, counts)[1]
     objections = np.tile(_objections(linear, 1), (2, 1))
-    veto = polygon_share * inverse_temperature(objections)
+    veto = polygon_share * inverse_temperature(objections) if polygon_share else 0
     joint_factor = inverse_temperature(factor * combined + veto * objections)
     # With three polygons a class, each test had only two. The model has all, and can be surer.
     a_class = max(len(labels.region_sizes) / labels.n_classes, 2)

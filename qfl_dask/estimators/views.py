@@ -7,7 +7,7 @@ from typing import Self, TypeAlias
 import numpy as np
 
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.band_limits import fences_of
+from qfl_dask.kernels.band_limits import fences_of, sorted_columns
 from qfl_dask.kernels.patch_basis import principal_components
 from qfl_dask.kernels.strata import at_most
 
@@ -41,6 +41,17 @@ def view_columns(scales: Array) -> Array:
     return np.flatnonzero(scales) if scales.any() else np.zeros(1, int)
 
 
+def _centred(table: Array, fences: Array, centre: Array) -> Array:
+    """float32 rows about `centre`, with their strays brought within the fences."""
+    rows = table.clip(*fences.astype(table.dtype))
+    rows -= centre.astype(table.dtype)
+    return np.asarray(rows, np.float32)
+
+
+def _mean_squares(rows: Array) -> Array:
+    return np.asarray(np.einsum("ij,ij->j", rows, rows, dtype=float) / len(rows))
+
+
 @dataclass(frozen=True)
 class Population:
     """Rows like those that will be classified. They set each column's centre and scale.
@@ -48,31 +59,32 @@ class Population:
     A few polygons cannot: a wide feature hardly varies within one, and so would seem very precise.
     """
 
-    rows: Array  # (rows, columns), centred, with strays brought within the fences
+    rows: Array  # (rows, columns) float32, centred, with strays brought within the fences
     centre: Array
     fences: Array
     deviations: Array
 
     @classmethod
     def of(cls, unlabelled: Array, labelled: Array, targets: Array) -> Self:
+        """From a sample of the population, and the labelled rows with their classes."""
         unlabelled = at_most(_MOST_ROWS, unlabelled)
-        fences = fences_of(both := np.vstack([unlabelled, at_most(_MOST_ROWS, labelled)]))
+        both = np.vstack([unlabelled, at_most(_MOST_ROWS, labelled)])
+        fences = fences_of(both)
         for number in range(targets.max() + 1):  # a class is no stray, however rare and extreme
-            own = np.sort(at_most(_ROWS_A_CLASS, labelled[targets == number]), axis=0)
-            low, high = own[len(own) // 4], own[-1 - len(own) // 4]
-            margin = 3 * (high - low)
-            fences = np.array(
-                [np.minimum(fences[0], low - margin), np.maximum(fences[1], high + margin)]
-            )
-        rows = unlabelled.clip(*fences)
-        centre = rows.mean(axis=0)
+            own = at_most(_ROWS_A_CLASS, np.flatnonzero(targets == number))
+            low, high = sorted_columns(labelled[own]).T[[len(own) // 4, -1 - len(own) // 4]]
+            fences[0] = np.minimum(fences[0], low - 3 * (high - low))
+            fences[1] = np.maximum(fences[1], high + 3 * (high - low))
+        centre = unlabelled.clip(*fences.astype(both.dtype)).mean(axis=0, dtype=float)
+        both = _centred(both, fences, centre)
+        rows = both[: len(unlabelled)]
         # A little of the labels' own spread, in case a column varies only where they are.
-        variances = rows.var(axis=0) + 1e-3 * both.clip(*fences).var(axis=0)
-        return cls(rows - centre, centre, fences, np.sqrt(variances) * (np.ptp(both, axis=0) > 0))
+        variances = _mean_squares(rows) + 1e-3 * _mean_squares(both - both.mean(axis=0))
+        return cls(rows, centre, fences, np.sqrt(variances) * (both != both[0]).any(axis=0))
 
     def centred(self, table: Array) -> Array:
         """Other rows, treated as these were."""
-        return np.asarray(table.clip(*self.fences) - self.centre)
+        return _centred(table, self.fences, self.centre)
 
     def scales(self, groups: Array, shares: Mapping[str, float]) -> Array:
         """Each column's factor in a view, which puts two rows about 1 apart. 0 leaves it out."""
@@ -84,12 +96,14 @@ class Population:
         return np.asarray(np.sqrt(of_columns / total) / np.where(varies, self.deviations, 1))
 
     def rotation(self, scales: Array, labelled: Array, n_components: int) -> tuple[Array, Array]:
-        """A view's columns, and its leading principal components as (components, those columns).
+        """A view's columns, and its leading principal components as float32 (components, columns).
 
         The centred `labelled` rows count too, so that a rare class keeps its direction.
         """
         columns = view_columns(scales)
         labelled = at_most(len(self.rows), labelled)
-        sample = np.vstack([self.rows[:, columns], labelled[:, columns]]) * scales[columns]
-        axes = principal_components(sample.T @ sample)[1][:, :n_components]
-        return columns, axes.T * scales[columns]
+        factors = scales[columns].astype(np.float32)
+        parts = (rows.take(columns, axis=1) * factors for rows in (self.rows, labelled))
+        scatter = np.sum([part.T @ part for part in parts], axis=0, dtype=float)
+        axes = principal_components(scatter)[1][:, :n_components]
+        return columns, axes.T.astype(np.float32) * factors

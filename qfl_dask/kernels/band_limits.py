@@ -1,5 +1,7 @@
 """What a sample says of each band's values: which are strays, and whether they span decades."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from qfl_dask.kernels import Array
@@ -11,23 +13,42 @@ _LEAST_FILL = 0.02
 _LONG_TAIL = 5  # the 99th percentile over the median
 
 
+def sorted_columns(rows: Array) -> Array:
+    """(columns, rows): each column in order, as floats. Those sort fastest where they are rows."""
+    columns = rows.T.astype(np.result_type(rows, np.float32), order="C")
+    columns.sort()
+    return columns
+
+
+def quantiles(rows: Array, levels: Sequence[float]) -> Array:
+    """`np.quantile(rows, levels, axis=0)` of finite rows, in float64 and several times as fast."""
+    columns, places = sorted_columns(rows), np.multiply(levels, len(rows) - 1)
+    below, above = (columns[:, x(places).astype(int)].astype(float) for x in (np.floor, np.ceil))
+    return np.asarray(below + (above - below) * (places % 1)).T
+
+
 def fences_of(rows: Array) -> Array:
     """(2, columns): the limits past which a value is a stray, such as −9999 or a hot pixel.
 
     Each distinct value counts once, so a fill value sets no limit however often it comes.
     """
-    fences = np.array([[-np.inf], [np.inf]]).repeat(rows.shape[1], axis=1)
-    for number, column in enumerate(np.sort(at_most(_ROWS, rows).T.astype(float))):
-        if len(values := column[np.append(True, np.diff(column) > 0)]) >= _FEW_VALUES:
-            trimmed = int(_TRIMMED * len(values)) + 1
-            low, high = values[trimmed], values[-1 - trimmed]
-            fences[:, number] = low - _SPANS * (high - low), high + _SPANS * (high - low)
-    return fences
+    columns = sorted_columns(at_most(_ROWS, rows))
+    is_new = np.ones(columns.shape, bool)
+    np.greater(columns[:, 1:], columns[:, :-1], out=is_new[:, 1:])
+    places = np.flatnonzero(is_new)
+    ends = places.searchsorted(np.arange(1, len(columns) + 1) * columns.shape[1])
+    counts = np.diff(ends, prepend=0)
+    is_fenced = counts >= _FEW_VALUES
+    trimmed = ((_TRIMMED * counts).astype(int) + 1) * is_fenced
+    low, high = columns.take(places[[ends - counts + trimmed, ends - 1 - trimmed]]).astype(float)
+    margins = np.where(is_fenced, _SPANS * (high - low), np.inf)
+    return np.array([low - margins, high + margins])
 
 
 def within(rows: Array, fences: Array) -> Array:
     """A mask of the rows that have no stray value."""
-    return np.asarray(((rows >= fences[0]) & (rows <= fences[1])).all(axis=1))
+    low, high = fences.astype(np.result_type(rows, np.float32))
+    return np.asarray(((rows >= low) & (rows <= high)).all(axis=1))
 
 
 def _without_fill(rows: Array) -> Array:
@@ -35,16 +56,19 @@ def _without_fill(rows: Array) -> Array:
     band, at many pixels."""
     is_fill = np.zeros(len(rows), bool)
     for value in rows.min(), rows.max():
-        is_flat = (rows == value).all(axis=1)
+        is_flat = rows[:, 0] == value
+        is_flat[is_flat] = (rows[is_flat] == value).all(axis=1)
         is_fill |= is_flat & (is_flat.mean() > _LEAST_FILL)
-    has_more = len(np.unique(rows[~is_fill, 0])) >= _FEW_VALUES  # else those are the data
-    return np.asarray(~(is_fill & has_more))
+    if is_fill.any() and len(np.unique(rows[~is_fill, 0])) < _FEW_VALUES:  # those are the data
+        is_fill[:] = False
+    return ~is_fill
 
 
 def usual_rows(rows: Array) -> tuple[Array, Array]:
     """A mask of the rows that are neither fill nor have a stray value; and the fences."""
     is_data = _without_fill(rows)
-    is_usual = is_data & within(rows, fences := fences_of(rows[is_data]))
+    fences = fences_of(rows[at_most(_ROWS, np.flatnonzero(is_data))])
+    is_usual = is_data & within(rows, fences)
     if is_usual.sum() < is_data.sum() / 20:  # nearly every row has a stray, so none is left out
         return is_data, fences_of(rows[:1])
     return is_usual, fences
@@ -53,7 +77,7 @@ def usual_rows(rows: Array) -> tuple[Array, Array]:
 def log_floors(rows: Array) -> Array:
     """For each column with a long tail, as radar's intensity has, a small value to add before
     taking its logarithm; and 0 for the others."""
-    lowest, median, highest = np.quantile(at_most(_ROWS, rows), [0.01, 0.5, 0.99], 0)
+    lowest, median, highest = quantiles(at_most(_ROWS, rows), [0.01, 0.5, 0.99])
     is_skewed = (lowest >= 0) & (highest > _LONG_TAIL * median)
     # A few such among many are the dark, noisy ends of a spectrum, which is better left linear.
     return np.where(is_skewed & (is_skewed.mean() > 0.1), median / 20, 0)

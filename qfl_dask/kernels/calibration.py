@@ -10,13 +10,9 @@ from scipy import special
 from qfl_dask.kernels import Array
 
 _INVERSE_TEMPERATURES = np.geomspace(0.1, 100, 140)
+_LEAST_LOGIT = -30  # lower ones add nothing, and their powers are slow to compute
 _USUAL_SIGMOID, _LEAST_SLOPE = np.array([[8.0], [0.0]]), 0.1
 _SHARED_PRECISION, _OWN_PRECISION = 0.1, 0.05
-
-
-def _log_softmax(scores: Array) -> Array:
-    shifted = scores - scores.max(axis=1, keepdims=True)
-    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))
 
 
 def softmax(logits: Array, axis: int) -> Array:
@@ -28,7 +24,8 @@ def softmax(logits: Array, axis: int) -> Array:
 
 
 def probabilities(scores: Array, inverse_temperature: float) -> Array:
-    return np.asarray(np.exp(_log_softmax(inverse_temperature * scores)))
+    """The softmax of scores, (rows, classes)."""
+    return softmax(inverse_temperature * scores, 1)
 
 
 def fit_temperature(
@@ -39,16 +36,23 @@ def fit_temperature(
     As in Platt scaling, the labels count as slightly uncertain, so that a few rows all classed
     correctly do not make the model certain. `weights` sum to the number of independent rows.
     """
+    weights = np.ones(len(scores)) if weights is None else weights
+    used = weights > 0
+    scores, targets, weights = scores[used], targets[used], weights[used]
     n_rows, n_classes = scores.shape
-    weights = np.ones(n_rows) if weights is None else weights
     doubt = 1 / (weights.sum() + 2)
-    truth = np.full(scores.shape, doubt / (n_classes - 1))
-    truth[np.arange(n_rows), targets] = 1 - doubt
-    truth *= (weights / weights.sum())[:, None]
+    shares = weights / weights.sum()
+    lags = np.array(scores.T, float, order="C")  # behind each row's best score
+    lags -= lags.max(axis=0)
+    own = lags[targets, np.arange(n_rows)]
+    mean_lag = shares @ ((1 - doubt) * own + doubt * (lags.sum(axis=0) - own) / (n_classes - 1))
+    lags = lags.astype(np.float32)
 
     @cache
     def loss(index: int) -> float:
-        return float(-np.sum(truth * _log_softmax(_INVERSE_TEMPERATURES[index] * scores)))
+        factor = float(_INVERSE_TEMPERATURES[index])
+        powers = np.exp(np.maximum(factor * lags, _LEAST_LOGIT))
+        return float(shares @ np.log(powers.sum(axis=0)) - factor * mean_lag)
 
     # The loss is convex, so the best is the first that the next does not better.
     steps = range(len(_INVERSE_TEMPERATURES) - 1)

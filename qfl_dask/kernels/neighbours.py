@@ -10,10 +10,11 @@ _LLE_RIDGE = 1e-3
 
 def squared_distances_to(points: Array, others: Array) -> Array:
     """(points, others), from two tables with the same columns."""
-    distances: Array = points @ (-2 * others.T)
-    distances += np.einsum("ij,ij->i", points, points)[:, None]
-    distances += np.einsum("ij,ij->i", others, others)
-    return distances.clip(0, out=distances)
+    # The squared lengths are two more columns of one product, which spares two passes over it.
+    left, right = (np.hstack([x, np.ones((len(x), 2), x.dtype)]) for x in (points, -2 * others))
+    left[:, -1], right[:, -2] = (np.einsum("ij,ij->i", x, x) for x in (points, others))
+    distances: Array = left @ right.T
+    return np.abs(distances, out=distances)  # which rounding may take below 0
 
 
 def squared_distances(points: Array) -> Array:

@@ -1,6 +1,6 @@
 """The features of the labelled pixels, and an estimator fitted to them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -15,7 +15,7 @@ from qfl_dask.estimators.kernel_regressor import KernelRotationRegressor
 from qfl_dask.estimators.resampling import repeated_rows
 from qfl_dask.estimators.rotation_ensemble import RotationEnsemble
 from qfl_dask.estimators.views import SPECTRUM
-from qfl_dask.features.cube import gather
+from qfl_dask.features.cube import Cube, gather
 from qfl_dask.features.kinds import FeatureKind
 from qfl_dask.features.stack import FeatureStack
 from qfl_dask.jobs.threads import one_blas_thread
@@ -101,6 +101,28 @@ class FeatureTable:
         return estimator.folded(stack.mixing, self.planes[rows].mean(axis=0, dtype=np.float64))
 
 
+def _spatial_planes(
+    training: TrainingSet,
+    pixels: LabelledPixels,
+    stack: FeatureStack,
+    sampled: Mapping[Cube, Array],
+) -> tuple[Array, Array]:
+    """The spatial planes at the labelled pixels, and at each cube's `sampled` rows and columns.
+
+    Both are gathered together, so that no tile is computed twice.
+    """
+    scene, wanted, counts = training.scene, [], []
+    for number, cube in zip(np.unique(training.pixels.raster), [scene, *scene.others], strict=True):
+        own = pixels.raster == number
+        places = np.array([pixels.y[own], pixels.x[own]])
+        counts.append(places.shape[1])
+        y, x = np.hstack([places, sampled[cube]]) if cube in sampled else places
+        wanted.append((cube, [kind.training_planes(cube) for kind in stack.spatial], y, x))
+    found = zip(gather(wanted, "Computing features"), counts, strict=True)
+    labelled, unlabelled = zip(*(np.split(table, [count]) for table, count in found), strict=True)
+    return np.concatenate(labelled), np.concatenate(unlabelled)
+
+
 @one_blas_thread
 def feature_table(
     training: TrainingSet,
@@ -118,20 +140,15 @@ def feature_table(
     if not stack.names:
         raise InputError(f"These `kinds` give no feature for the bands of {scene.source}.")
 
-    owners, located = np.unique(training.pixels.raster), []
-    for number, cube in zip(owners, [scene, *scene.others], strict=True):
-        own = pixels.raster == number
-        located.append((cube, pixels.y[own], pixels.x[own], pixels.spectra[own]))
-    sampled = scene.sample.located(_SCENE_ROWS)
-    tables = [np.concatenate([spectra for *_, spectra in located + sampled])]
+    located = scene.sample.located(_SCENE_ROWS)
+    own, others = [pixels.spectra], [np.concatenate([spectra for *_, spectra in located])]
     if stack.spatial:
-        located += sampled if reads_scene(estimator) or len(novelty_columns(stack)) else []
-        makers = {x: [k.training_planes(x) for k in stack.spatial] for x in (scene, *scene.others)}
-        wanted = [(cube, makers[cube], y, x) for cube, y, x, _ in located]
-        spatial = np.concatenate(gather(wanted, "Computing features"))
-        tables.append(np.pad(spatial, [(0, len(tables[0]) - len(spatial)), (0, 0)]))
-    planes = np.hstack(tables, dtype=np.result_type(*tables, np.float32))
-    labelled, unlabelled = planes[: len(pixels)], planes[len(pixels) :]
+        is_read = reads_scene(estimator) or len(novelty_columns(stack))
+        sampled = {cube: np.array([y, x]) for cube, y, x, _ in located if is_read}
+        at_labels, at_sample = _spatial_planes(training, pixels, stack, sampled)
+        own.append(at_labels)
+        others.append(np.pad(at_sample, [(0, len(others[0]) - len(at_sample)), (0, 0)]))
+    labelled, unlabelled = (np.hstack(x, dtype=np.result_type(*x, "f4")) for x in (own, others))
     if not (is_finite := np.isfinite(labelled).all(axis=0)).all():
         names = np.array(stack.names)[stack.mixing @ ~is_finite != 0]
         raise InputError(f"{few(names, 3)}: not finite at some labelled pixels of {scene.source}.")

@@ -142,7 +142,7 @@ def test_the_command_trains_once_and_exports_the_amounts(tmp_path, monkeypatch, 
     rows = (f"{y},{x},{BIOMASS[y, x]}" for y, x in np.argwhere(IS_KNOWN))
     (tmp_path / "plots.csv").write_text("\n".join(["row,col,agb", *rows]))
     app("pixels train cube.tif --labels plots.csv --quantity -o model.qfl")
-    assert f"1 amount(s), from {IS_KNOWN.sum()} pixels" in capsys.readouterr().out
+    assert f"1 amount, from {IS_KNOWN.sum()} pixels" in capsys.readouterr().out
     model = qfl.PixelRegressor()
     assert not model.fit_to("cube.tif", "model.qfl", "plots.csv")
     np.testing.assert_allclose(model.feature_table(CUBE, "plots.csv")["agb"], BIOMASS[IS_KNOWN])
