@@ -13,6 +13,7 @@ from qfl_dask.io.model_store import ModelData
 from qfl_dask.kernels import Array, landmarks
 from qfl_dask.kernels.amounts import Bounds
 from qfl_dask.kernels.landmarks import LandmarkModel
+from qfl_dask.kernels.panels import centred_panels
 
 _PULL = 30  # of the weights towards equal ones, in held-out samples
 _LEAST_WEIGHT = 0.04  # of their sum. A member with less is not worth its time
@@ -88,7 +89,7 @@ class Blend:
 
         The features come in parts of (features, rows).
         """
-        table, total = landmarks.centred_table(parts, self.centre), self.means[:, None]
+        table, total = centred_panels(parts, self.centre), self.means[:, None]
         for model, weights in zip(self._compiled, self.weights, strict=True):
             total = total + landmarks.apply(model, table, parts[0].shape[1])[0] * weights[:, None]
         estimates = self.bounds.nearest(self.roots.merged(total))

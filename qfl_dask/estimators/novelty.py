@@ -17,6 +17,7 @@ from qfl_dask.kernels.clustering import cluster_centres
 from qfl_dask.kernels.discriminants import distances_across_regions
 from qfl_dask.kernels.landmarks import SOFTENING, LandmarkModel
 from qfl_dask.kernels.neighbours import squared_distances_to
+from qfl_dask.kernels.panels import centred_panels
 from qfl_dask.kernels.strata import at_most
 
 _N_COMPONENTS, _MOST_LANDMARKS, _MOST_COMPARED = 12, 192, 1000
@@ -83,7 +84,7 @@ class Novelty:
 
     def measure(self, parts: Sequence[Array]) -> Array:
         """float32 (rows,), from the columns in parts of (columns, rows)."""
-        table = landmarks.centred_table(parts, self.centre)
+        table = centred_panels(parts, self.centre)
         return landmarks.apply(self._compiled, table, parts[0].shape[1])[1] / np.float32(self.limit)
 
     def to_data(self, prefix: str) -> ModelData:

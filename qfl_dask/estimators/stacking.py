@@ -15,6 +15,7 @@ from qfl_dask.io.model_store import ModelData
 from qfl_dask.kernels import Array, landmarks
 from qfl_dask.kernels.calibration import fit_temperature, softmax
 from qfl_dask.kernels.landmarks import LandmarkModel
+from qfl_dask.kernels.panels import centred_panels
 
 _PULL = 3.0  # of the weights towards equal ones, in held-out regions
 _LEAST_WEIGHT = 0.08  # of their sum. A member with less is not worth its time
@@ -52,7 +53,7 @@ class Committee:
 
     def member_scores(self, parts: Sequence[Array]) -> list[Array]:
         """Each member's (classes, rows), from the features in parts of (features, rows)."""
-        table = landmarks.centred_table(parts, self.centre)
+        table = centred_panels(parts, self.centre)
         return [landmarks.apply(model, table, parts[0].shape[1])[0] for model in self._compiled]
 
     def logits(self, parts: Sequence[Array]) -> Array:
