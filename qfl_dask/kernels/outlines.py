@@ -24,15 +24,15 @@ def codes_a_patch(height: int, width: int) -> int:
 
 
 @kernel
-def corners_of(padded: Array, top: int, left: int, width: int) -> tuple[Array, Array]:
-    """The patch of each corner in a block, and the corner as if that were patch 0.
+def corners_of(padded: Array, top: int, left: int, height: int, width: int) -> Array:
+    """The corners of the patches in a block.
 
     `padded` holds patch numbers, with −1 for nodata and in a frame of one pixel. `top` and `left`
-    place the block in a map that is `width` pixels wide.
+    place the block in a map of `height` × `width` pixels.
     """
     n_rows, n_columns = padded.shape[0] - 1, padded.shape[1] - 1
-    most = 4 * n_rows * n_columns  # memory that is never touched costs nothing
-    patches, corners, count = np.empty(most, np.int32), np.empty(most, np.int64), 0
+    corners = np.empty(4 * n_rows * n_columns, np.int64)  # untouched memory costs nothing
+    count, stride = 0, 5 * (height + 1) * (width + 1)
     for y in range(n_rows):
         for x in range(n_columns):
             nw, ne, sw, se = padded[y, x], padded[y, x + 1], padded[y + 1, x], padded[y + 1, x + 1]
@@ -46,9 +46,9 @@ def corners_of(padded: Array, top: int, left: int, width: int) -> tuple[Array, A
                 (se, (se != nw) & (se != ne) & (se != sw)),
             ):
                 weight = int(nw == patch) - int(ne == patch) - int(sw == patch) + int(se == patch)
-                patches[count], corners[count] = patch, place + weight
+                corners[count] = patch * stride + place + weight
                 count += is_new & (patch >= 0) & (weight != 0)
-    return patches[:count], corners[:count]
+    return corners[:count]
 
 
 @kernel
@@ -124,18 +124,13 @@ def _encode(
     return words[:at], offsets
 
 
-def outlines(corners: Array, height: int, width: int, transform: Array) -> tuple[Array, Array]:
-    """The polygons of whole patches as one buffer, and their offsets in it, for `split_wkb`.
+def outlines(corners: Array, height: int, width: int, transform: Array) -> Array:
+    """The well-known binary of each patch's polygon, from the sorted corners of whole patches.
 
-    They are in the order of the patches' numbers. `corners` is sorted in place. `transform` holds
-    the six coefficients that take a column and a row to x and y.
+    `transform` holds the six coefficients that take a column and a row to x and y.
     """
-    corners.sort()
-    return _encode(*_link(corners, height, width), transform)
-
-
-def split_wkb(buffer: Array, offsets: Array) -> Array:
-    """The well-known binary of each polygon. In the buffer, three spare bytes align each one."""
-    view, edges = buffer.view(np.uint8).data, offsets.tolist()
+    words, offsets = _encode(*_link(corners, height, width), transform)
+    view, edges = words.view(np.uint8).data, offsets.tolist()
+    # Three spare bytes align each polygon's words.
     each = (bytes(view[start + 3 : stop]) for start, stop in itertools.pairwise(edges))
     return np.fromiter(each, object, len(edges) - 1)

@@ -1,6 +1,8 @@
 """The pixels and the area of each class of a map: in all, by zone, or against a second map."""
 
+import functools
 import math
+import operator
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -25,7 +27,8 @@ if TYPE_CHECKING:
 
 NO_ZONE = -1
 
-_FEW_CODES, _MANY_PIXELS = 1024, 1 << 17
+_FEW_CODES, _FEW_CLASSES = 1024, 32
+_MANY_PIXELS, _SAMPLE_STEP = 1 << 16, 251
 
 
 def _indexed(values: Array) -> tuple[Array, Array]:
@@ -37,19 +40,27 @@ def _indexed(values: Array) -> tuple[Array, Array]:
     return codes, indices
 
 
-def _byte_counts(values: Array) -> Array:
-    """How often each byte comes. Counting them two at a time takes half as long."""
-    pairs = np.bincount(values.view(np.uint16), minlength=1 << 16).reshape(256, 256)
-    return np.asarray(pairs.sum(axis=0) + pairs.sum(axis=1))
+def _counts_of_few(values: Array) -> tuple[Array, Array] | None:
+    """The distinct values and their counts; or None if a sample finds many.
+
+    A few comparisons are quicker than `np.bincount`, which also holds the GIL.
+    """
+    if len(common := np.unique(values[::_SAMPLE_STEP])) > _FEW_CLASSES:
+        return None
+    counts = [np.count_nonzero(values == code) for code in common]
+    rest = values[:0]
+    if sum(counts) < len(values):
+        rest = values[functools.reduce(operator.iand, (values != code for code in common))]
+    rare, rare_counts = np.unique(rest, return_counts=True)
+    return np.append(common, rare).astype(np.int64), np.append(counts, rare_counts)
 
 
 def _tally(planes: Sequence[Array], areas: Array | float, source: str) -> list[Array]:
     """For each combination of codes in flat planes: a column of each plane's, pixels and area."""
     first = planes[0]
-    are_bytes = len(planes) == 1 and first.dtype == np.uint8 and len(first) % 2 == 0
-    if are_bytes and len(first) > _MANY_PIXELS and isinstance(areas, float):
-        found = np.flatnonzero(counts := _byte_counts(first))
-        return [found, counts[found], counts[found] * areas]
+    is_plain = len(planes) == 1 and len(first) > _MANY_PIXELS and isinstance(areas, float)
+    if is_plain and (few := _counts_of_few(first)):
+        return [*few, few[1] * areas]
     codes, indices = zip(*map(_indexed, planes), strict=True)
     if max(shape := tuple(map(len, codes))) > MAX_CLASSES:
         raise not_a_map(source)

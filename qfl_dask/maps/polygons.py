@@ -1,28 +1,37 @@
 """A polygon for each patch of a map.
 
-Each tile outlines the patches that lie within it. Of the others it gives the corners, which wait
-until the row of tiles in which their patch ends.
+Each tile gives the corners of its patches. Those of a patch that crosses tiles wait until the row
+of tiles in which it ends. The one writer then turns corners into polygons, a batch at a time.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from affine import Affine
 from dask.task_spec import Task
 
+from qfl_dask.errors import counted
 from qfl_dask.jobs.blocks import Stage
+from qfl_dask.jobs.notices import notify
 from qfl_dask.jobs.runner import run_job, stages_of
 from qfl_dask.jobs.scratch import Columns, Scratch, ScratchBlocks
 from qfl_dask.jobs.tiling import Tile
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.outlines import codes_a_patch, corners_of, outlines, split_wkb
+from qfl_dask.kernels.outlines import codes_a_patch, corners_of, outlines
 from qfl_dask.kernels.patches import Patches
 from qfl_dask.maps.class_maps import ClassMap
 from qfl_dask.maps.ground import PixelAreas
 from qfl_dask.maps.seams import joined_patches, patches_on_rim
+
+# A polygon is held whole, several times over, while it is written. One of more is cut up.
+MOST_CORNERS = 4_000_000
+
+_CORNERS_AT_A_TIME = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -48,10 +57,6 @@ class Polygons:
         return sum(map(len, self.wkb))
 
 
-def _transform(areas: PixelAreas) -> Array:
-    return np.array((areas.grid.transform if areas.grid else Affine.identity())[:6], float)
-
-
 def _trace(
     block: Array,
     nodata: int | None,
@@ -60,78 +65,121 @@ def _trace(
     areas: PixelAreas,
     joined: Columns,
 ) -> Columns:
-    """The polygons that lie within a tile; and the corners and areas of the pieces on its rim."""
+    """The sorted `corners` of a tile's patches, and columns with a row for each of those patches.
+
+    `wholes` and `last_rows` are those of `joined_patches` for a piece on the rim, and else −1.
+    """
     patches = Patches.of(block, nodata)
     has_data, rim = patches.sizes > 0, patches.on_rim()
-    numbers = np.arange(len(has_data))
-    plane = patches.painted(np.where(has_data, numbers, -1).astype(np.int32))
+    numbers = np.where(has_data, np.cumsum(has_data) - 1, -1).astype(np.int32)
+    plane = patches.painted(numbers)
     if areas.each is None:
         weights = areas.within(tile.y, tile.x).ravel()
-        sizes: Array = np.bincount(plane.ravel() + 1, weights, len(numbers) + 1)[1:]
+        sizes: Array = np.bincount(plane.ravel() + 1, weights)[1:]
     else:
-        sizes = patches.sizes * areas.each
-    padded = np.pad(plane, 1, constant_values=-1)
-    owners, corners = corners_of(padded, tile.y[0], tile.x[0], shape[1])
-    is_inner = has_data.copy()
-    is_inner[rim], numbers[rim] = False, patches_on_rim(joined, tile)
-    corners += numbers[owners] * codes_a_patch(*shape)
-    of_inner, pieces = is_inner[owners], rim[has_data[rim]]
-    buffer, offsets = outlines(corners[of_inner], *shape, _transform(areas))
+        sizes = patches.sizes[has_data] * areas.each
+    corners = corners_of(np.pad(plane, 1, constant_values=-1), tile.y[0], tile.x[0], *shape)
+    corners.sort()
+    wholes = np.full(len(numbers), -1, np.int32)
+    wholes[rim] = patches_on_rim(joined, tile)
+    wholes = wholes[has_data]
     return {
-        "buffer": buffer,
-        "offsets": offsets,
-        "classes": patches.values[is_inner],
-        "areas": sizes[is_inner],
-        "corners": corners[~of_inner],
-        "pieces": numbers[pieces],
-        "piece_classes": patches.values[pieces],
-        "piece_areas": sizes[pieces],
-        "last_rows": joined["last_rows"][numbers[pieces]],
-        "corners_last_rows": joined["last_rows"][numbers[owners[~of_inner]]],
+        "corners": corners,
+        "classes": patches.values[has_data],
+        "areas": sizes,
+        "wholes": wholes,
+        "last_rows": np.where(wholes < 0, -1, joined["last_rows"][wholes]),
     }
 
 
-class _Unfinished:
-    """The pieces of the patches that end in one row of tiles."""
+class _Corners(NamedTuple):
+    """Some patches, or pieces of patches, that have yet to be outlined."""
 
-    def __init__(self) -> None:
-        self.parts: dict[str, list[Array]] = defaultdict(list)
+    corners: Array  # in the order of `numbers`
+    counts: Array  # the corners of each
+    numbers: Array
+    classes: Array
+    areas: Array
 
-    def add(self, traced: Columns, last_row: int) -> None:
-        self.parts["corners"].append(traced["corners"][traced["corners_last_rows"] == last_row])
-        for name in "pieces", "piece_classes", "piece_areas":
-            self.parts[name].append(traced[name][traced["last_rows"] == last_row])
+    @classmethod
+    def of(cls, traced: Columns, stride: int) -> "_Corners":
+        numbers = np.arange(len(traced["classes"]) + 1)
+        counts = np.diff(traced["corners"].searchsorted(numbers * stride))
+        return cls(traced["corners"], counts, numbers[:-1], traced["classes"], traced["areas"])
 
-    def _take(self, name: str) -> Array:
-        return np.concatenate(self.parts.pop(name))
+    def where(self, is_kept: Array) -> "_Corners":
+        return _Corners(self.corners[is_kept.repeat(self.counts)], *(x[is_kept] for x in self[1:]))
 
-    def polygons(self, mapped: ClassMap) -> Polygons:
-        _, firsts, patches = np.unique(self._take("pieces"), return_index=True, return_inverse=True)
-        shape, transform = mapped.shape, _transform(mapped.areas)
-        wkb = split_wkb(*outlines(self._take("corners"), *shape, transform))
-        areas = np.bincount(patches, self._take("piece_areas"))
-        return Polygons(wkb, self._take("piece_classes")[firsts], areas)
+    def renumbered(self, numbers: Array, stride: int) -> "_Corners":
+        shifts = np.repeat((numbers - self.numbers) * stride, self.counts)
+        return self._replace(corners=self.corners + shifts, numbers=numbers)
+
+    @classmethod
+    def merged(cls, parts: list["_Corners"]) -> "_Corners":
+        """The whole patches, from pieces that have their numbers."""
+        pieces = cls(*map(np.concatenate, zip(*parts, strict=True)))
+        numbers, firsts, owners = np.unique(pieces.numbers, return_index=True, return_inverse=True)
+        counts, areas = np.bincount(owners, pieces.counts), np.bincount(owners, pieces.areas)
+        pieces.corners.sort()
+        return cls(pieces.corners, counts.astype(int), numbers, pieces.classes[firsts], areas)
+
+    def polygons(self, mapped: ClassMap) -> Iterator[Polygons]:
+        transform = np.array(
+            (mapped.grid.transform if mapped.grid else Affine.identity())[:6], float
+        )
+        edges = np.append(0, self.counts.cumsum())
+        _, firsts = np.unique(edges[:-1] // _CORNERS_AT_A_TIME, return_index=True)
+        for first, stop in itertools.pairwise([*firsts, len(self.counts)]):
+            wkb = outlines(self.corners[edges[first] : edges[stop]], *mapped.shape, transform)
+            yield Polygons(wkb, self.classes[first:stop], self.areas[first:stop])
 
 
-def polygons_of(mapped: ClassMap, scratch: Scratch) -> Iterator[Polygons]:
-    """Run the job that outlines a map, and then yield its polygons, a tile's worth at a time."""
+def _too_large(tiles: Iterable[Columns], stride: int) -> Array:
+    """The whole patches that have more than `MOST_CORNERS`."""
+    wholes, counts = [], []
+    for traced in tiles:
+        is_piece = traced["wholes"] >= 0
+        wholes.append(traced["wholes"][is_piece])
+        counts.append(_Corners.of(traced, stride).counts[is_piece])
+    totals = np.bincount(np.concatenate(wholes), np.concatenate(counts))
+    return np.flatnonzero(totals > MOST_CORNERS)
+
+
+def _traced(mapped: ClassMap, scratch: Scratch) -> ScratchBlocks:
+    """Run the job that finds a map's corners. Returns the store of each tile's."""
     joined = joined_patches(mapped)
 
     def task(tile: Tile) -> Task:
         arguments = mapped.nodata, tile, mapped.shape, mapped.areas, joined.ref(0)
         return Task(None, _trace, mapped.read(tile), *arguments)
 
-    blocks = mapped.blocks("outlines", task, [joined])
+    blocks = mapped.blocks("corners", task, [joined])
     store = ScratchBlocks(scratch, blocks.name)
     run_job(stages_of(Stage(**vars(blocks), title="Outlining", store=store)), scratch)
-    waiting: dict[int, _Unfinished] = defaultdict(_Unfinished)
-    for row in range(blocks.shape[0]):
-        for column in range(blocks.shape[1]):
-            traced = store.read((row, column))
-            assert isinstance(traced, dict)
-            wkb = split_wkb(traced["buffer"], traced["offsets"])
-            yield Polygons(wkb, traced["classes"], traced["areas"])
-            for last_row in np.unique(traced["last_rows"]).tolist():
-                waiting[last_row].add(traced, last_row)
+    return store
+
+
+def polygons_of(mapped: ClassMap, scratch: Scratch) -> Iterator[Polygons]:
+    """Run the job that outlines a map, and then yield its polygons in batches."""
+    read: Any = _traced(mapped, scratch).read
+    (n_rows, n_columns), stride = mapped.tiling.shape, codes_a_patch(*mapped.shape)
+    cut = _too_large(map(read, np.ndindex(n_rows, n_columns)), stride)
+    if len(cut):
+        notify(
+            f"Warning: {counted(len(cut), 'polygon')} would have over {MOST_CORNERS:,} vertices, "
+            f"which a GIS can hardly open. Each is cut along squares of {mapped.tiling.size:,} "
+            "pixels. A sieve, or `min_pixels`, makes simpler polygons."
+        )
+    waiting = defaultdict(list)
+    for row in range(n_rows):
+        for column in range(n_columns):
+            traced = read((row, column))
+            found, wholes = _Corners.of(traced, stride), traced["wholes"]
+            last_rows = np.where(np.isin(wholes, cut), -1, traced["last_rows"])
+            yield from found.where(last_rows < 0).polygons(mapped)
+            pieces = found.where(last_rows >= 0).renumbered(wholes[last_rows >= 0], stride)
+            last_rows = last_rows[last_rows >= 0]
+            for last_row in np.unique(last_rows).tolist():
+                waiting[last_row].append(pieces.where(last_rows == last_row))
         if row in waiting:
-            yield waiting.pop(row).polygons(mapped)
+            yield from _Corners.merged(waiting.pop(row)).polygons(mapped)

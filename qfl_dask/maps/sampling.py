@@ -139,9 +139,12 @@ def _locate(block: Array, tile: Tile, areas: PixelAreas, codes: Array, depths: A
     """The row and column of each point, which has so much area of its class before it in a tile."""
     found, weights = np.empty(len(codes), np.int64), areas.within(tile.y, tile.x)
     for code in np.unique(codes).tolist():
-        is_of_class = block == code
-        ranks = np.cumsum(weights[is_of_class])[:-1].searchsorted(depths[codes == code], "right")
-        found[codes == code] = np.flatnonzero(is_of_class)[ranks]
+        pixels, wanted = np.flatnonzero(block == code), depths[codes == code]
+        if areas.each:
+            ranks = (wanted // areas.each).astype(int).clip(max=len(pixels) - 1)
+        else:
+            ranks = np.cumsum(weights.take(pixels))[:-1].searchsorted(wanted, "right")
+        found[codes == code] = pixels[ranks]
     rows, columns = np.divmod(found, block.shape[1])
     return np.column_stack([rows + tile.y[0], columns + tile.x[0]])
 

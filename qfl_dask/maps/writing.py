@@ -28,7 +28,7 @@ from qfl_dask.maps.polygons import Polygons, polygons_of
 
 POLYGONS = ".gpkg"
 
-_BYTES_AT_A_TIME = 32 << 20
+_BYTES_AT_A_TIME = 24 << 20
 
 
 def _gathered(parts: Iterable[Polygons]) -> Iterator[Polygons]:

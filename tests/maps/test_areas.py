@@ -65,7 +65,7 @@ def test_zones_in_another_crs_may_overlap_and_the_rest_is_told(tmp_path, qfl_com
     expected = {("a", "water"): 10 * PIXEL, ("a", "'=wood"): 4 * PIXEL, ("b", "water"): 7 * PIXEL}
     assert hectares(pd.read_csv("areas.csv"), "zone", "class") == pytest.approx(expected)
     assert f"{(80 - 19) * PIXEL:.2f} ha in no zone" in printed
-    assert "no pixel with data: c." in printed
+    assert "has its centre in 1 zone: c." in printed
 
 
 def test_a_zone_as_large_as_the_world_holds_the_whole_map(tmp_path):
@@ -124,3 +124,10 @@ def test_what_has_no_hectares_is_refused_with_its_cause(tmp_path):
     ]:
         with pytest.raises(qfl.InputError, match=message):
             qfl.areas(name, **options)
+
+
+def test_a_class_of_one_pixel_in_a_large_tile_is_counted(tmp_path):
+    classes = np.repeat([0, 1, 2], 100)[None].repeat(300, 0)
+    classes[7, 150] = 255
+    table = qfl.areas(write_classes(tmp_path / "a.tif", classes))
+    assert table[["code", "pixels"]].to_numpy().tolist() == [[1, 29_999], [2, 30_000], [255, 1]]

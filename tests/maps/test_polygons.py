@@ -11,6 +11,7 @@ from rasterio.features import shapes
 
 import qfl_dask as qfl
 from qfl_dask.jobs.scratch import Scratch
+from qfl_dask.maps import polygons as outlining
 from qfl_dask.maps import writing
 from qfl_dask.maps.class_maps import ClassMap
 from qfl_dask.maps.polygons import Polygons, polygons_of
@@ -38,6 +39,24 @@ def test_polygons_equal_gdals_for_any_tiles_and_chunks(seed, side, chunk):
     assert shapely.is_valid(polygons).all()
     assert described(polygons, found.classes) == gdals(classes)
     np.testing.assert_array_equal(found.areas, shapely.area(polygons))
+
+
+def test_only_a_polygon_of_too_many_corners_is_cut_along_the_tiles(monkeypatch, caplog):
+    monkeypatch.setattr(outlining, "MOST_CORNERS", 100)
+    monkeypatch.setattr(outlining, "_CORNERS_AT_A_TIME", 10)
+    classes = np.ones((20, 30), "u1")
+    classes[1::3, 1::3], classes[17:] = 2, 3
+    with in_tiles_of(16), Scratch.temporary() as scratch:
+        found = Polygons.joined(polygons_of(ClassMap.of(classes), scratch))
+    polygons = shapely.from_wkb(found.wkb)
+    assert shapely.is_valid(polygons).all()
+    assert found.areas[found.classes == 3].tolist() == [90]
+    pieces = polygons[found.classes == 1]
+    assert (shapely.bounds(pieces) @ [-1, 0, 1, 0]).max() == 16
+    assert described([shapely.simplify(shapely.union_all(pieces), 0)], [1]) == gdals(
+        classes * (classes == 1)
+    )
+    assert "1 polygon would have over 100 vertices" in caplog.text
 
 
 def test_a_geopackage_has_class_name_and_area_in_the_maps_place(tmp_path, monkeypatch):

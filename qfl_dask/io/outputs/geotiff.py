@@ -31,7 +31,7 @@ from qfl_dask.locations import Location
 # A map that was made with a legend has JSON here: each class's old code, old name and new code.
 RECODING = "recoding"
 
-_CACHE_BYTES, _MANY_PIXELS = 32 << 20, 1 << 22
+_CACHE_BYTES, _MANY_VALUES = 32 << 20, 1 << 22
 # The columns of an attribute table, each with GDAL's numbers for its type and its use.
 _COLUMNS = ("Value", 0, 5), ("Class", 2, 2), ("Red", 0, 6), ("Green", 0, 7), ("Blue", 0, 8)
 
@@ -126,7 +126,6 @@ def _assemble(layer: xr.DataArray, read: Callable[..., Array], path: Path, recei
             total = zlib.crc32(block.data, total)
         file.update_tags(**{RECEIPT_TAG: str(replace(receipt, contents=total))})
     options = {"compress": "deflate", "blocksize": TILE_SIZE, "bigtiff": "if_safer"}
-    options |= {"num_threads": "all_cpus"} if height * width > _MANY_PIXELS else {}
     has_classes = layer.name == "map" and "band_names" not in layer.attrs  # which amounts have
     resampling = "mode" if has_classes else "average"  # a mean of classes is no class
     overviews = add_overviews(draft) if layer.name == "map" and not is_float else []
@@ -138,14 +137,16 @@ def _assemble(layer: xr.DataArray, read: Callable[..., Array], path: Path, recei
 
 def write_cog(layer: xr.DataArray, read: Callable[..., Array], path: Path, receipt: Receipt) -> int:
     """Write the pixels that `read` gives for a (y, x) or (band, y, x) layer. Return their CRC."""
+    threads = "ALL_CPUS" if layer.size > _MANY_VALUES else "1"
     try:
-        with environment(GDAL_CACHEMAX=_CACHE_BYTES):
+        with environment(GDAL_CACHEMAX=_CACHE_BYTES, GDAL_NUM_THREADS=threads):
             written = _assemble(layer, read, path, receipt)
+            is_whole = TIFF.checked(path) is not None  # GDAL is silent if a write fails on closing
     except Exception as error:  # not all of GDAL's errors have a public class
         if not type(error).__module__.startswith("rasterio"):
             raise
-        written = None
-    if written is None or not TIFF.checked(path):  # GDAL is silent if a write fails on closing
+        is_whole = False
+    if not is_whole:
         raise OSError(f"{path.name} could not be written. Is the disk full?")
     _write_categories(layer, path)
     return written

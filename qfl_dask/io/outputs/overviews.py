@@ -16,9 +16,8 @@ from qfl_dask.kernels import Array
 
 DRAFT = {"tiled": True, "compress": "zstd", "zstd_level": 1, "bigtiff": "if_safer"}
 
-_ANYWHERE = Affine.scale(
-    2, -2
-)  # an overview's place is its map's, but to give none draws a warning
+# An overview's place is its map's, but to give none draws a warning.
+_ANYWHERE = Affine.scale(2, -2)
 
 
 def halved(classes: Array, nodata: Any) -> Array:
