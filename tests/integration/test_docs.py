@@ -1,4 +1,7 @@
-"""Each block of code in the manual is run, on small files with the names that it uses."""
+"""Each block of code in the manual is run, on small files with the names that it uses.
+
+Where a page shows its output for public data, it is run on that, and the output is compared.
+"""
 
 import json
 import re
@@ -18,9 +21,15 @@ from tests.support import GRID, fields, ground_box, texture, write_shapes, write
 
 pytestmark = pytest.mark.integration
 
-GUIDE = ROOT / "docs/analysts.md"  # which is run on its own, real scene
-PAGES = [x for x in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if blocks_of(x)]
-PAGES.remove(GUIDE)
+GUIDE, SERIES = ROOT / "docs/analysts.md", ROOT / "docs/series.md"
+ON_SAMPLES = [ROOT / f"docs/{name}.md" for name in ("pixels", "rasters", "labels")]
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if blocks_of(page) and page not in (GUIDE, SERIES, *ON_SAMPLES)
+]
+# A table is saved under the name that the paragraph before it gives.
+NAMED_TABLE = re.compile(r"`([\w-]+\.csv)`(?:[^`\n]|\n(?!\n))*\n\n```csv\n([^`]*)```")
 WRITTEN = re.compile(r'(?:-o |\.save\("|write_map\(.*, "|_to\("[^"]*", ")([\w.-]+)')
 RUN_BY_CI = ("scripts/test", "scripts/integration")
 
@@ -33,9 +42,10 @@ def write_rasters(root):
         write_shapes(root / name, [ground_box(y, x, y + 6, x + 6) for y, x in corners], crop=crops)
     points = [shapely.centroid(ground_box(y + 9, x, y + 10, x + 1)) for y, x in corners]
     write_shapes(root / "check-points.gpkg", points, crop=crops)
-    tree = np.linspace(0.1, 0.9, len(points))
-    cover = {"tree": tree, "grass": (1 - tree) / 2, "soil": (1 - tree) / 2}
-    write_shapes(root / "plots.gpkg", points, biomass=200 * tree, **cover)
+    plots = pd.DataFrame(corners, columns=["row", "col"])
+    plots["biomass"] = np.linspace(20, 180, len(plots))
+    plots.to_csv(root / "plots.csv", index=False)
+    write_shapes(root / "plots.gpkg", points, biomass=plots["biomass"].to_numpy())
     parcels = [ground_box(0, x, 45, x + 6.5) for x in np.arange(0, 52, 6.5)]
     write_shapes(root / "parcels.gpkg", parcels, cover=["roof", "tree"] * 4)
     for name in "cube", "north", "south", "scenes/a", "scenes/b":
@@ -73,8 +83,11 @@ def files(tmp_path_factory, folder, classifier):
     tags = "".join(f"{file.name},{file.parent.name};tile\n" for file in folder.glob("*/*.tif"))
     for name in "tags.csv", "truth.csv":
         (root / name).write_text("file,tags\n" + tags)
-    (root / "ships.csv").write_text("file,class\n" + "".join(f"rows{i},ship\n" for i in range(4)))
-    (root / "legend.csv").write_text("class,code,name\ncorn,40,Farmland\nhay,40,Farmland\n")
+    rows = (f"{file.name},{file.parent.name}\n" for file in folder.glob("*/*[5-9].tif"))
+    (root / "check.csv").write_text("file,class\n" + "".join(rows))
+    for name in "ship", "harbor":
+        rows = (f"rows{number},{name}\n" for number in range(4))
+        (root / f"{name}s.csv").write_text("file,class\n" + "".join(rows))
     shutil.copytree(folder / "rows", root / "wanted")
     shutil.copytree(folder / "checks", root / "unwanted")
     (root / "names.csv").write_text("group,class\n1,forest\n2,water\n")
@@ -95,26 +108,50 @@ def fill_in(page, answer):
     rows.to_csv(sheet["fileName"], index=False)
 
 
+def run_command(line, qfl_command, answer):
+    """Run a line of shell, and fill in any labelling page that it writes. Returns its output."""
+    program, *words = shlex.split(line, comments=True)
+    assert program in ("qfl", "./run")
+    paths = (path for word in words for path in sorted(Path().glob(word)) or [Path(word)])
+    printed = qfl_command(*paths)
+    if words[0] in ("suggest", "sample") and words[-1].endswith(".html"):
+        fill_in(Path(words[-1]), answer)
+    return printed.out + printed.err
+
+
 def run_code(page, qfl_command, answer=in_turn):
-    """Run a page's blocks in the working folder. Returns how many commands and blocks that was."""
-    blocks, n_run = blocks_of(page), 0
-    Path("scenes.csv").write_text("".join(text for kind, text in blocks if kind == "csv"))
+    """Run a page's blocks in the working folder. Returns what each command or block printed."""
+    for name, table in NAMED_TABLE.findall(page.read_text("utf-8")):
+        Path(name).write_text(table)
     table = np.random.default_rng(0).normal(size=(60, 240))
-    names = {"X": table, "y": table[:, 0] > 0, "__name__": __name__}
-    for kind, text in blocks:
+    names, printed = {"X": table, "y": table[:, 0] > 0, "__name__": __name__}, []
+    for kind, text in blocks_of(page):
         for code in text.replace("\\\n", "").splitlines() if kind == "sh" else [text]:
             for name in WRITTEN.findall(code):  # as for a reader who has not run the others
                 remove(Path(name))
-            words = shlex.split(code, comments=True) if kind == "sh" else []
             if kind == "python":
                 exec(code, names)
-            elif words and words[0] not in RUN_BY_CI:
-                assert words[0] in ("qfl", "./run")
-                qfl_command(*(x for w in words[1:] for x in sorted(Path().glob(w)) or [Path(w)]))
-                if words[1] in ("suggest", "sample") and words[-1].endswith(".html"):
-                    fill_in(Path(words[-1]), answer)
-            n_run += kind == "python" or bool(words)
-    return n_run
+                printed.append("")
+            elif kind == "sh" and code.strip() and not code.startswith(("#", *RUN_BY_CI)):
+                printed.append(run_command(code, qfl_command, answer))
+    return printed
+
+
+def wording(text):
+    """The lines of some output without their figures, which differ a little between CPUs."""
+    lines = (re.sub(r"[-+]?\d[\d,.]*", "0", line) for line in text.splitlines())
+    return {" ".join(line.split()) for line in lines} - {"", "…"}
+
+
+def assert_output_is_as_shown(page, printed):
+    shown = wording("".join(text for kind, text in blocks_of(page) if kind == "text"))
+    assert shown
+    assert not shown - wording("\n".join(printed))
+
+
+def link_files_of(folder):
+    for file in folder.iterdir():
+        Path(file.name).symlink_to(file)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -123,21 +160,35 @@ def test_the_code_of_a_page_runs(page, files, tmp_path, qfl_command):
     assert run_code(page, qfl_command)
 
 
+@pytest.mark.parametrize("page", ON_SAMPLES, ids=lambda page: page.name)
+def test_a_page_shows_what_the_sample_files_give(page, files, tmp_path, qfl_command):
+    shutil.copytree(files, tmp_path, dirs_exist_ok=True)
+    samples = qfl.sample_data(tmp_path / "samples")
+    for name in "cube.tif", "fields.gpkg":
+        shutil.copy(samples / name, name)
+    assert_output_is_as_shown(page, run_code(page, qfl_command))
+
+
+def test_the_page_on_series_shows_what_its_data_give(real_data, files, tmp_path, qfl_command):
+    shutil.copytree(files, tmp_path, dirs_exist_ok=True)
+    link_files_of(real_data / "mato-grosso")
+    assert_output_is_as_shown(SERIES, run_code(SERIES, qfl_command))
+
+
 def test_the_analysts_guide_ends_in_a_better_map_with_areas_and_reports(real_data, qfl_command):
-    Path("landsat-nc").symlink_to(real_data / "landsat-nc")
-    Path("legend.csv").write_text(dict(blocks_of(GUIDE))["csv"])
-    truth = qfl.open_raster("landsat-nc/strata.tif").values[0]
+    link_files_of(real_data / "landsat-nc")
+    truth = qfl.open_raster("strata.tif").values[0]
     names = ["developed", "agriculture", "herbaceous", "shrubland", "forest", "water", "sediment"]
 
     def from_truth(rows, _):
         return pd.Series(truth[rows["row"], rows["col"]]).map(dict(enumerate(names, 1)))
 
-    run_code(GUIDE, qfl_command, from_truth)
+    assert_output_is_as_shown(GUIDE, run_code(GUIDE, qfl_command, from_truth))
     areas = pd.read_csv("areas.csv").set_index("class")["hectares"]
     has_data = np.isfinite(qfl.open_raster("scene.zarr")).all("band")
     assert areas.sum() == pytest.approx(int(has_data.sum()) * 28.5**2 / 10_000, rel=1e-4)
     assert areas.idxmax() == "forest"
-    points = "landsat-nc/landsat96_points.shp"
+    points = "landsat96_points.shp"
     first, final = (
         qfl.assess(x, points)["overall_accuracy"]["mean"] for x in ("land-cover.tif", "final.tif")
     )
