@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,7 +17,7 @@ from qfl_dask.io.gdal_access import url_of as url_of
 from qfl_dask.io.unreadable import unreadable
 from qfl_dask.jobs.workers import require_visible
 from qfl_dask.kernels import Array
-from qfl_dask.locations import locate
+from qfl_dask.locations import is_url, locate
 from qfl_dask.signatures import scrubbed
 
 Result = TypeVar("Result")
@@ -54,6 +55,10 @@ class _Access(DummySession):  # type: ignore[misc]
 
 
 def environment(path: str = "", **options: Any) -> Any:
+    """GDAL's settings for reading a path or URL. Entering them once serves many local files."""
+    is_entered = rasterio.env.hasenv() and _OPTIONS.items() <= rasterio.env.getenv().items()
+    if is_entered and not options and not is_url(path):
+        return nullcontext()
     return rasterio.Env(session=_Access(path), **_OPTIONS | options)
 
 

@@ -1,5 +1,6 @@
 """A legend: the code, name and colour that each of a model's classes gets in a map."""
 
+import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -162,4 +163,6 @@ class Legend:
         scores = da.map_blocks(merge, probabilities, *novelty, chunks=chunks, meta=meta)
         coords: dict[Any, Any] = {**mapped.coords.variables, "class": new_ids}
         recoded = map_of(scores, coords, names, min_confidence, max_novelty, colours)
+        changes = [[x, old_names.get(x, ""), code] for x, code in zip(ids, codes, strict=True)]
+        recoded["map"].attrs["recoding"] = json.dumps(changes)  # for `assess`
         return recoded[list(result.data_vars)]

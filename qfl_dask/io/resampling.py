@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from qfl_dask.io.pixel_sizes import PixelSize, usual_size
-from qfl_dask.io.rasters.grids import Grid
+from qfl_dask.io.rasters.grids import Grid, crs_of
 from qfl_dask.io.rasters.regridding import regridded
 from qfl_dask.io.rasters.values import as_floats
 from qfl_dask.jobs.notices import notify
@@ -19,7 +19,7 @@ _PROBES_A_SIDE = 3
 
 def pixel_size_of(cube: xr.DataArray, at: Sequence[float] | None = None) -> PixelSize | None:
     """The size on the ground of a cube's pixel at a (row, column), or else at its centre."""
-    if not (grid := Grid.of(cube) if cube.rio.crs else None):
+    if not crs_of(cube) or not (grid := Grid.of(cube)):
         return None
     row, column = (grid.height / 2, grid.width / 2) if at is None else at
     return PixelSize.at(grid.crs, grid.transform, row, column)

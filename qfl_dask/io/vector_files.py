@@ -17,10 +17,12 @@ from qfl_dask.io.downloads import local_copy, with_sidecars
 from qfl_dask.locations import existing, suffix_of
 
 FOLDER = "folder"  # the column that names each feature's KML folder
+NAMING = "naming"  # in a table's attrs: the column of names, in a format whose columns are fixed
 PARQUET_SUFFIXES = (".parquet", ".geoparquet", ".pq")
 
 _DESCRIBED = ("features", "geometry_type", "crs", "total_bounds", "fields")
 _FEATURES_SEEN, _VALUES_SHOWN = 100_000, 12
+_KML = (".kml", ".kmz")
 _SIDECARS = (".dbf", ".shx", ".mid")  # which GDAL would open as their data set a second time
 _URL_MARKS = re.compile("[!;?]")  # pyogrio takes a path with these for a URL
 
@@ -28,7 +30,12 @@ _URL_MARKS = re.compile("[!;?]")  # pyogrio takes a path with these for a URL
 class _Layer(NamedTuple):
     dataset: str  # as GDAL knows it
     name: str
-    about: dict[str, Any]
+
+    def about(self) -> dict[str, Any]:
+        """What pyogrio tells of the layer. Identifying a shapefile's CRS makes this slow."""
+        import pyogrio
+
+        return dict(pyogrio.read_info(self.dataset, self.name, force_feature_count=True))
 
 
 def _plain_words(error: Exception, dataset: str, path: str) -> str:
@@ -67,11 +74,7 @@ def _layers(dataset: str) -> list[_Layer]:
     import pyogrio
 
     if suffix_of(dataset) != ".zip" or dataset.startswith("/vsizip/"):
-        names = [name for name, geometry in pyogrio.list_layers(dataset) if geometry]
-        return [
-            _Layer(dataset, name, pyogrio.read_info(dataset, name, force_feature_count=True))
-            for name in names
-        ]
+        return [_Layer(dataset, name) for name, shapes in pyogrio.list_layers(dataset) if shapes]
     with zipfile.ZipFile(dataset) as archive:
         members = datasets_among(archive.namelist())
     found = []
@@ -116,8 +119,9 @@ def _described(layer: _Layer) -> dict[str, Any]:
 
     options = {"read_geometry": False, "max_features": _FEATURES_SEEN}
     table = pyogrio.read_dataframe(layer.dataset, layer.name, **options)
-    about = {key: np.asarray(layer.about[key]).tolist() for key in _DESCRIBED}
-    return about | {"values": {x: distinct_texts(table[x])[:_VALUES_SHOWN] for x in table}}
+    about = layer.about()
+    described = {key: np.asarray(about[key]).tolist() for key in _DESCRIBED}
+    return described | {"values": {x: distinct_texts(table[x])[:_VALUES_SHOWN] for x in table}}
 
 
 def describe_vectors(path: str) -> dict[str, Any]:
@@ -129,7 +133,7 @@ def describe_vectors(path: str) -> dict[str, Any]:
 def layer_metadata(path: str) -> dict[str, str]:
     """The items that the first layer of a file was written with."""
     with _for_gdal(path) as dataset:
-        return dict(_layers(dataset)[0].about["layer_metadata"] or {})
+        return dict(_layers(dataset)[0].about()["layer_metadata"] or {})
 
 
 def _read_parquet(path: str) -> pd.DataFrame:
@@ -152,9 +156,8 @@ def _read_parquet(path: str) -> pd.DataFrame:
 def read_layer(path: str, layer: str | None = None, must_match: bool = True) -> Any:
     """The GeoDataFrame of the named layer of a vector file, or of its only one with features.
 
-    The folders of a KML are read as one layer, and named in the column `folder`. The driver is in
-    `attrs["driver"]`. Without `must_match`, a file that has no such layer is read as if none were
-    named.
+    The folders of a KML are read as one layer, and named in the column `folder`. Without
+    `must_match`, a file that has no such layer is read as if none were named.
     """
     import pyogrio
 
@@ -165,8 +168,9 @@ def read_layer(path: str, layer: str | None = None, must_match: bool = True) -> 
             raise InputError(f"{path} has no layer of shapes.")
         chosen = [x for x in layers if x.name == layer]
         if not chosen and not (layer and must_match):
-            chosen = [x for x in layers if x.about["features"]] or layers[:1]
-        is_kml = all("KML" in x.about["driver"] for x in chosen)
+            filled = [x for x in layers if len(layers) == 1 or x.about()["features"]]
+            chosen = filled or layers[:1]
+        is_kml = all(suffix_of(x.dataset) in _KML for x in chosen)
         if not chosen or (len(chosen) > 1 and not is_kml):
             names = few(x.name for x in chosen or layers)
             raise InputError(f"{path} has the layers {names}. Name one with `layer`.")
@@ -177,7 +181,10 @@ def read_layer(path: str, layer: str | None = None, must_match: bool = True) -> 
         folders = [re.sub(r" \(#\d+\)$", "", x.name) for x in chosen]  # GDAL numbers namesakes
         frame = pd.concat(frames, ignore_index=True)
         frame[FOLDER] = np.repeat(folders, list(map(len, frames)))
-    frame.attrs["driver"] = chosen[0].about["driver"]
+    if is_kml:
+        frame.attrs[NAMING] = FOLDER if len(frames) > 1 else "Name"
+    elif suffix_of(chosen[0].dataset) == ".gpx":
+        frame.attrs[NAMING] = "name"
     return frame
 
 

@@ -124,7 +124,7 @@ def test_a_stage_finds_whether_zero_is_a_class(tmp_path, corner, zero):
     values = np.zeros((1100, 1100, 1), "f4")
     values[5, 5], values[-1, -1] = 1, corner
     labels = qfl.open_labels(write_tiff(tmp_path / "labels.tif", values)).data
-    assert [stage.shape for stage in stages_of(labels)] == [(2, 2), (1, 1)]
+    assert [stage.shape for stage in stages_of(labels)] == [labels.numblocks, (1, 1)]
     for found in persist_array(labels, "Labels"), labels:
         assert found[5, 4:6].compute().tolist() == [zero, 1]
 

@@ -12,6 +12,7 @@ import shapely
 import qfl_dask as qfl
 from qfl_dask.io.classes import typed_classes
 from qfl_dask.io.labels.image_tables import labels_from_table
+from qfl_dask.io.vector_files import describe_vectors
 from qfl_dask.pixels.label_sample import read_every_label
 from tests.support import GRID, fields, ground_box, write_shapes, write_tiff
 
@@ -178,9 +179,27 @@ def test_a_raster_names_and_colours_its_classes(tmp_path, sidecar):
     assert labels.attrs.get("class_colours") == (None if sidecar == CATEGORIES else {1: "#0000c8"})
 
 
-def test_label_tables_of_an_archive_add_up(tmp_path):
+def test_label_tables_of_an_archive_add_up(tmp_path, caplog):
     files = np.array([f"archive/scene{number}/rgb.tif" for number in range(4)], object)
     (tmp_path / "a.csv").write_text("file,cover\nscene0/rgb.tif,Forest\nscene1/rgb,Forest\n")
     columns = {"file": files[2:], "class": ["forest.", None], "why": "uncertain"}
     tables = [tmp_path / "a.csv", write_shapes(tmp_path / "b.gpkg", [None] * 2, **columns)]
     assert labels_from_table(tables, files, "cover").tolist() == ["Forest"] * 3 + [""]
+    assert f"1 row(s) of {tables[1]} have no label" in caplog.text
+
+
+def test_a_tag_that_one_table_never_asks_about_is_not_taken_for_a_no(tmp_path):
+    files, tables = np.array(["a.tif", "b.tif"], object), [tmp_path / "a.csv", tmp_path / "b.csv"]
+    tables[0].write_text("file,water,trees\na.tif,1,0\n")
+    tables[1].write_text("file,road,trees\nb.tif,1,1\n")
+    with pytest.raises(qfl.InputError, match=r"a\.csv has no column road"):
+        labels_from_table(tables, files)
+    tables[1].write_text("file,road,cars\na.tif,1,0\n")
+    assert list(map(str, labels_from_table(tables, files))) == ["water;road", ""]
+
+
+def test_a_file_of_several_fields_shows_their_values(cube, tmp_path):
+    POINTS.rename(columns={"class": "cover"}).assign(day=4, by="me").to_file(tmp_path / "a.gpkg")
+    assert describe_vectors(str(tmp_path / "a.gpkg"))["a"]["values"]["cover"] == NAMES
+    with pytest.raises(qfl.InputError, match="cover: water, crop, forest\n  day: 4"):
+        qfl.open_labels(tmp_path / "a.gpkg", like=cube)

@@ -99,6 +99,11 @@ class _Claims(NamedTuple):
     may_list: bool  # whether the name or the form of its columns says that they hold tags
 
 
+def _report_blank_rows(count: int, source: str) -> None:
+    if count:
+        notify(f"{count:,} row(s) of {source} have no label, and are not used.")
+
+
 def _claims(table: pd.DataFrame, source: str, field: str | None) -> _Claims:
     cells, table = split_files(table, source)
     others, no_columns = list(table), np.empty(0, object)
@@ -106,9 +111,12 @@ def _claims(table: pd.DataFrame, source: str, field: str | None) -> _Claims:
     if field is None and (found := yes_or_no_columns(table, source)):
         # A first column of NO_CLASS marks each row that is labelled, even if with no tag.
         rows, columns = np.nonzero(np.column_stack([found.is_labelled, found.has_tag]))
+        _report_blank_rows(int(np.sum(~found.is_labelled)), source)
         names = np.array([NO_CLASS, *found.names], object)
         return _Claims(source, cells[rows], names[columns], names[1:], True)
-    labels = table[column := class_column(others, field, source)].set_axis(cells).fillna(NO_CLASS)
+    column = class_column(dict(table.items()), field, source)
+    labels = table[column].set_axis(cells).fillna(NO_CLASS)
+    _report_blank_rows(int(np.sum(labels == NO_CLASS)), source)
     if may_list := bool(find_column([column], TAG_COLUMNS)):
         labels = labels.astype(str).str.split(SEPARATOR).explode()
     return _Claims(source, labels.index.to_numpy(object), labels.to_numpy(), no_columns, may_list)
@@ -145,25 +153,48 @@ def _gives_tags(claims: _Claims, labels: dict[str, list[Any]]) -> bool:
     return True
 
 
+def _require_all_answers(tables: list[_Claims], images: list[set[str]]) -> None:
+    """Refuse yes-or-no tables that leave a tag unanswered for an image, which would read as no."""
+    answered: dict[Any, set[str]] = defaultdict(set)
+    for claims, own in zip(tables, images, strict=True):
+        for tag in claims.columns:
+            answered[tag] |= own
+    for claims, own in zip(tables, images, strict=True):
+        if len(claims.columns) and (tags := [x for x in answered if not own <= answered[x]]):
+            raise InputError(
+                f"{claims.source} has no column {few(tags)}, which another table of labels has. "
+                "Give every table the same yes-or-no columns, or the same images."
+            )
+
+
+def _typed_alike(tables: list[_Claims]) -> list[_Claims]:
+    """The tables with one spelling for each class, and numbers only if all classes are."""
+    texts = [part for claims in tables for part in (claims.labels, claims.columns)]
+    stops = np.cumsum([len(part) for part in texts])
+    parts = iter(np.split(typed_classes(np.concatenate(texts)), stops))
+    return [claims._replace(labels=next(parts), columns=next(parts)) for claims in tables]
+
+
 def _labels_from(tables: list[_Claims], files: Array, unknown: list[str] | None) -> Array:
-    typed = iter(typed_classes(np.concatenate([y for x in tables for y in (x.labels, x.columns)])))
-    images, are_tags, among = _ImageIndex(files), False, []
+    images, are_tags, tables = _ImageIndex(files), False, _typed_alike(tables)
     labels, sources = defaultdict[str, list[Any]](list), defaultdict[str, list[str]](list)
+    labelled = []
     for claims in tables:
-        own = np.fromiter(typed, object, len(claims.labels))
-        among += np.fromiter(typed, object, len(claims.columns)).tolist()
         strays = [] if unknown is None else unknown
-        matched = _matched(claims._replace(labels=own), images, strays)
+        matched = _matched(claims, images, strays)
         if strays and unknown is None:
             raise InputError(
                 f"{claims.source} names files that are not among the images: {few(strays, 5)}. "
                 "Correct or remove those rows."
             )
+        labelled.append(set(matched))
         are_tags |= _gives_tags(claims, matched)
         for name, some in matched.items():
             labels[name] += [label for label in some if label not in labels[name]]
             sources[name].append(claims.source)
+    _require_all_answers(tables, labelled)
     if are_tags:
+        among = [tag for claims in tables for tag in claims.columns]
         tags: list[Any] = [None] * len(files)
         for name, some in labels.items():
             tags[images.rows[name][0]] = some  # an image that is listed twice is one example
@@ -188,8 +219,8 @@ def labels_from_table(
 ) -> Array:
     """The class or the `ImageTags` of each of these images, from tables that add up.
 
-    A row names an image by any ending of its path. One with no class is passed over. One that names
-    no image is refused, unless there is a list `unknown` to add it to.
+    A row names an image by any ending of its path. One with no class is counted and passed over.
+    One that names no image is refused, unless there is a list `unknown` to add it to.
     """
     paths, claims = as_paths(tables), []
     for path in paths:

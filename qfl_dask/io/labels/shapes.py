@@ -17,7 +17,7 @@ from qfl_dask.io.labels.coordinates import HEADINGS, Located, locate_rows
 from qfl_dask.io.labels.layers import ClassList, is_labelled
 from qfl_dask.io.labels.periods import Periods
 from qfl_dask.io.tables import field_among, find_column, is_table, read_table
-from qfl_dask.io.vector_files import FOLDER, read_layer
+from qfl_dask.io.vector_files import NAMING, read_layer
 from qfl_dask.kernels import Array
 from qfl_dask.signatures import shown
 
@@ -70,14 +70,6 @@ def _located(table: Any, source: str, crs: Any) -> Located:
     return Located(table.geometry.to_numpy(), own if is_known else None)
 
 
-def _default_field(table: pd.DataFrame) -> str | None:
-    """Where formats that have fixed attributes hold the class."""
-    driver = table.attrs.get("driver", "")
-    if "KML" in driver:
-        return FOLDER if FOLDER in table else "Name"
-    return "name" if driver == "GPX" else None
-
-
 def _single_parts(geometries: Array) -> tuple[Array, Array]:
     """The pieces that are not empty, and the index of the geometry that each is from."""
     parts, owners = geometries, np.arange(len(geometries))
@@ -116,7 +108,7 @@ def read_shapes(
         labels, quantities = feature_amounts(columns, name, *reading)
     else:
         labels, listed = feature_classes(
-            columns, name, field, options.unlabelled, options.legend, _default_field(table)
+            columns, name, field, options.unlabelled, options.legend, table.attrs.get(NAMING)
         )
     has_geometry = shapely.get_num_coordinates(located.geometries) > 0
     usable = has_geometry & is_labelled(labels)

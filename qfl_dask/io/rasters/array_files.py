@@ -44,6 +44,11 @@ class Wanted:
         if self.band_axis is not None:
             require_choice("band_axis", self.band_axis, _LAYOUTS)
 
+    @property
+    def variables(self) -> list[str]:
+        """The names in `variable`, which may list several between commas."""
+        return [name.strip() for name in self.variable.split(",")] if self.variable else []
+
     def choose(self, source: str, shapes: Mapping[Any, tuple[int, ...]]) -> Any:
         """The name of the array that was asked for, or of the only one whose shape fits."""
         if self.variable is None:

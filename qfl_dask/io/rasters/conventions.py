@@ -11,6 +11,7 @@ from affine import Affine
 from qfl_dask.errors import InputError
 from qfl_dask.io.band_layouts import band_names, name_coordinate
 from qfl_dask.io.rasters.array_files import Wanted
+from qfl_dask.io.rasters.grids import GRID_MAPPING, crs_of, declared_transform
 from qfl_dask.io.rasters.spectra import GOOD_BAND_NAMES, NO_NAME, WAVELENGTH_NAMES, nanometres
 
 _AXES = {
@@ -23,14 +24,13 @@ _AXES = {
         re.I,
     ),
 }
-_GRID_MAPPING = "spatial_ref"
 _DEGREES = {"units": "degrees_"}
 _BAND = re.compile(f"bands?|channels?|{WAVELENGTH_NAMES.pattern}", re.IGNORECASE)
 
 
 def _axis_of(array: xr.DataArray, name: Hashable) -> str | None:
     """Whether a dimension is "y" or "x", by its CF attributes or else by its name."""
-    attrs = array.coords[name].attrs if name in array.coords else {}
+    attrs = array.coords.variables[name].attrs if name in array.coords else {}
     hints = [str(attrs.get(key, "")) for key in ("axis", "standard_name", "units")] + [str(name)]
     return next((axis for x in hints for axis, known in _AXES.items() if known.fullmatch(x)), None)
 
@@ -61,49 +61,44 @@ def axis_names(array: xr.DataArray, source: str, wanted: Wanted) -> dict[Hashabl
 def _with_one_grid_mapping(array: xr.DataArray) -> xr.DataArray:
     """Rename the CRS's coordinate to `spatial_ref`, which rioxarray finds unaided."""
     name = array.rio.grid_mapping
-    if name == _GRID_MAPPING or name not in array.coords:
+    if name == GRID_MAPPING or name not in array.coords:
         return array
-    array = array.drop_vars(_GRID_MAPPING, errors="ignore").rename({name: _GRID_MAPPING})
+    array = array.drop_vars(GRID_MAPPING, errors="ignore").rename({name: GRID_MAPPING})
     array.attrs = {key: value for key, value in array.attrs.items() if key != "grid_mapping"}
-    array.encoding = array.encoding | {"grid_mapping": _GRID_MAPPING}
+    array.encoding = array.encoding | {"grid_mapping": GRID_MAPPING}
     return array
 
 
 def _with_map_axes(array: xr.DataArray) -> xr.DataArray:
     """Take latitudes and longitudes as EPSG:4326, and turn kilometres into the CRS's metres."""
+    coords = array.coords.variables
+    if crs := crs_of(array):
+        in_km = [x for x in "yx" if x in coords and coords[x].attrs.get("units") == "km"]
+        if in_km and crs.linear_units == "metre":
+            return array.assign_coords({axis: coords[axis].values * 1000.0 for axis in in_km})
+        return array
     for axis in "yx":
-        along = [k for k, x in array.coords.items() if x.dims == (axis,) and is_degrees(x, k)]
-        has_positions = axis in array.coords and array[axis].dtype.kind == "f"
-        if along and not array.rio.crs and not has_positions:
-            array = array.assign_coords({axis: (axis, array[along[0]].values, _DEGREES)})
-        is_metric = array.rio.crs and array.rio.crs.linear_units == "metre"
-        if is_metric and axis in array.coords and array[axis].attrs.get("units") == "km":
-            array = array.assign_coords({axis: array[axis].values * 1000.0})
-    is_geographic = all(axis in array.coords and is_degrees(array[axis], axis) for axis in "yx")
-    return array.rio.write_crs(4326) if is_geographic and not array.rio.crs else array
+        along = [x for name, x in coords.items() if x.dims == (axis,) and is_degrees(x, name)]
+        if along and not (axis in coords and coords[axis].dtype.kind == "f"):
+            array = array.assign_coords({axis: (axis, along[0].values, _DEGREES)})
+    coords = array.coords.variables
+    is_geographic = all(axis in coords and is_degrees(coords[axis], axis) for axis in "yx")
+    return array.rio.write_crs(4326) if is_geographic else array
 
 
-def is_degrees(coordinate: xr.DataArray, name: Hashable) -> bool:
+def is_degrees(coordinate: xr.DataArray | xr.Variable, name: Hashable) -> bool:
+    """Whether a variable holds latitudes or longitudes, by its units or its name."""
     units = str(coordinate.attrs.get("units", "")).lower()
     return units.startswith(("degrees_", "degree_")) or str(name).lower().startswith(("lat", "lon"))
 
 
-def _declared_transform(array: xr.DataArray) -> Affine | None:
-    """The transform in the attributes. `rio.transform()` would follow the coordinates."""
-    mapping = array.coords[_GRID_MAPPING].attrs if _GRID_MAPPING in array.coords else {}
-    with suppress(KeyError, TypeError, ValueError):
-        if "GeoTransform" in mapping:
-            return Affine.from_gdal(*map(float, mapping["GeoTransform"].split()))
-        return Affine(*array.attrs["transform"][:6])
-    return None
-
-
 def _at_pixel_centres(array: xr.DataArray) -> xr.DataArray:
     """Move coordinates that the transform shows to be corners, as stackstac's are, to centres."""
-    if not {"x", "y"} <= set(array.indexes) or array["x"].dtype.kind not in "iuf":
+    axes = {x: array.coords.variables[x].values for x in "xy" if x in array.xindexes}
+    if len(axes) < 2 or axes["x"].dtype.kind not in "iuf":
         return array
-    steps = {axis: np.diff(array[axis].values[:2]) for axis in "xy"}
-    transform = _declared_transform(array)
+    steps = {axis: np.diff(values[:2]) for axis, values in axes.items()}
+    transform = declared_transform(array)
     # stackstac's CRS is a coordinate, which outlives the attributes.
     if is_stacked := "epsg" in array.coords and array["epsg"].ndim == 0:
         array = array.drop_vars("epsg").rio.write_crs(array.rio.crs or int(array["epsg"]))
@@ -111,13 +106,15 @@ def _at_pixel_centres(array: xr.DataArray) -> xr.DataArray:
             transform = Affine.scale(steps["x"][0], steps["y"][0])
     if transform is None or transform.b or transform.d or transform.is_degenerate:
         return array
-    place = np.array(~transform @ (float(array["x"][0]), float(array["y"][0])))
+    place = np.array(~transform @ (float(axes["x"][0]), float(axes["y"][0])))
+    if np.abs(place - place.round()).max() > 0.01:
+        return array
     sizes = {"x": transform.a, "y": transform.e}
     # The centres of pixels that were pooled in twos also lie on corners.
     is_native = all(np.allclose(steps[axis], sizes[axis], rtol=1e-3, atol=0) for axis in "xy")
-    if not (is_native or is_stacked) or np.abs(place - place.round()).max() > 0.01:
+    if not (is_native or is_stacked):
         return array
-    centres = {axis: (axis, array[axis].values + sizes[axis] / 2) for axis in "xy"}
+    centres = {axis: (axis, axes[axis] + sizes[axis] / 2) for axis in "xy"}
     placed: xr.DataArray = array.assign_coords(centres).rio.write_transform(transform)
     return placed
 
@@ -136,22 +133,31 @@ def _with_described_bands(array: xr.DataArray) -> xr.DataArray:
     return array.assign_coords(band_name=name_coordinate(chosen))
 
 
+def _with_axes_renamed(array: xr.DataArray, names: dict[Hashable, str]) -> xr.DataArray:
+    """A shallow copy with these dimensions renamed. Latitudes and longitudes stay in degrees."""
+    if not names:
+        return array.copy(deep=False)
+    for dim in [dim for dim in names if dim in array.coords and is_degrees(array[dim], dim)]:
+        array = array.assign_coords({dim: array[dim].assign_attrs(_DEGREES)})
+    in_the_way = set(names.values()) & set(array.coords) - set(array.dims)
+    return array.drop_vars(in_the_way).rename(names)
+
+
 def with_usual_names(array: xr.DataArray, source: str, wanted: Wanted) -> xr.DataArray:
     """Dimensions named band, y and x; wavelengths in nanometres; and the CRS in its usual place."""
-    axes = axis_names(array, source, wanted)
-    array = array.squeeze([dim for dim in array.dims if dim not in axes], drop=True)
-    band = [dim for dim, axis in axes.items() if axis == "band"]
-    along = {str(k): x.values for k, x in array.coords.items() if band and x.dims == tuple(band)}
-    renamed = {dim: axis for dim, axis in axes.items() if dim != axis}
-    for dim in [dim for dim in renamed if dim in array.coords and is_degrees(array[dim], dim)]:
-        array = array.assign_coords({dim: array[dim].assign_attrs(_DEGREES)})
-    array = array.drop_vars(set(renamed.values()) & set(array.coords) - set(axes)).rename(renamed)
+    axes, coords = axis_names(array, source, wanted), array.coords.variables
+    band = tuple(dim for dim, axis in axes.items() if axis == "band")
+    if spare := [dim for dim in array.dims if dim not in axes]:
+        array = array.squeeze(spare, drop=True)
+    array = _with_axes_renamed(array, {dim: axis for dim, axis in axes.items() if dim != axis})
+    along = {str(name): x.values for name, x in coords.items() if band and x.dims == band}
     for name, values in along.items():
         if WAVELENGTH_NAMES.fullmatch(name):
             with suppress(TypeError, ValueError):  # stackstac has None for a band without one
                 array.coords["wavelength"] = ("band", nanometres(list(map(float, values))))
         elif GOOD_BAND_NAMES.fullmatch(name):
             array.coords["good"] = ("band", values != 0)
-    properties = [name for name, x in array.coords.items() if not x.ndim and x.dtype == object]
-    array = _with_described_bands(array.drop_vars(properties))  # which no store could hold
+    if properties := [name for name, x in coords.items() if not x.ndim and x.dtype == object]:
+        array = array.drop_vars(properties, errors="ignore")  # which no store could hold
+    array = _with_described_bands(array)
     return _at_pixel_centres(_with_map_axes(_with_one_grid_mapping(array)))

@@ -5,6 +5,7 @@ if it touches the raster's edge, or is over `REACH` pixels across. The second cl
 a block must look, so no pass over the raster is needed, and chunks make no difference.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from dask.task_spec import Task
 from qfl_dask.errors import InputError, few
 from qfl_dask.io.rasters import reshaping
 from qfl_dask.io.rasters.grids import Grid
-from qfl_dask.io.rasters.lazy_files import READER, Reader
+from qfl_dask.io.rasters.lazy_files import READER, Reader, read_each
 from qfl_dask.io.rasters.spectra import FILL_BORDER
 from qfl_dask.io.rasters.values import blanked, is_class_map, nodata_of, with_marker
 from qfl_dask.jobs.blocks import Blocks
@@ -40,7 +41,7 @@ _MARGINS = (0, REACH // 16, REACH // 4, REACH)
 
 
 @dataclass(frozen=True)
-class _Ground:
+class _Files:
     """Direct reads from the files of some bands that share a grid."""
 
     readers: list[tuple[Reader, int]]  # each with its number of bands
@@ -56,11 +57,8 @@ class _Ground:
             first = (first - count) % step
 
     def holds(self, fill: float, rows: Span, columns: Span) -> Array:
+        """Which pixels of a window hold this value in all of those few bands."""
         return np.asarray(np.all([_all_are(fill, x) for x in self.planes(rows, columns)], axis=0))
-
-    def grown(self, spans: Sequence[Span], margins: Sequence[int]) -> list[Span]:
-        each = zip(spans, margins, self.shape, strict=True)
-        return [(max(start - n, 0), min(stop + n, length)) for (start, stop), n, length in each]
 
     def edges(self, plane: Array, rows: Span, columns: Span) -> list[Array]:
         """The sides of a window, (..., y, x), that lie on the raster's edge."""
@@ -79,93 +77,93 @@ def _all_are(fill: float, planes: Array) -> Array:
     return np.asarray((planes[1:] == fill).all(axis=0) & blank if blank.any() else blank)
 
 
-def _probes(shape: Sequence[int], is_read_whole: bool) -> list[tuple[Span, Span]]:
-    """Windows at the corners and the middle of each side, and one at the centre."""
-    if is_read_whole:
-        return [((0, shape[0]), (0, shape[1]))]
-    starts = ([0, max(n - _PROBE_SIDE, 0), max(n - _PROBE_SIDE, 0) // 2] for n in shape)
-    rows, columns = (
-        [(start, min(start + _PROBE_SIDE, n)) for start in along]
-        for along, n in zip(starts, shape, strict=True)
-    )
-    return [(y, x) for y in rows for x in columns]
+def _probe_spans(length: int) -> list[Span]:
+    """The start, the middle and the end of an axis. The middle lies in one block of most files."""
+    starts = {0, length // 2 // _PROBE_SIDE * _PROBE_SIDE, max(length - _PROBE_SIDE, 0)}
+    return [(start, min(start + _PROBE_SIDE, length)) for start in sorted(starts)]
 
 
-def _has_run(blank: Array) -> bool:
-    return bool((np.convolve(blank, np.ones(_LEAST_RUN), "valid") == _LEAST_RUN).any())
+def _has_run(files: _Files, blank: Array, window: Sequence[Span]) -> bool:
+    """Whether a window has enough blank pixels in a line along the raster's edge."""
+    if not (sides := files.edges(blank, *window)) or not (edge := np.hstack(sides)).any():
+        return False
+    return bool((np.convolve(edge, np.ones(_LEAST_RUN), "valid") == _LEAST_RUN).any())
 
 
-def _fill_values(ground: _Ground, probes: list[tuple[Span, Span]]) -> list[int]:
-    """The fill values that run along the raster's edge in some probe."""
-    found: set[int] = set()
-    for window in probes:
-        blank: dict[int, Any] = dict.fromkeys(set(_FILL_VALUES) - found, True)
-        for planes in ground.planes(*window):
-            edge = np.hstack([planes[:, 0, :0], *ground.edges(planes, *window)])
-            blank = {fill: _all_are(fill, edge) & so_far for fill, so_far in blank.items()}
-            blank = {fill: at for fill, at in blank.items() if at.any() and _has_run(at)}
-            if not blank:
-                break
-        found.update(blank)
-    return sorted(found)
+def _fill_values(files: _Files, probes: Sequence[Sequence[Span]]) -> list[int]:
+    """The fill values that run along the raster's edge in some probe.
+
+    Most rasters have none, which their first band shows.
+    """
+    read = files.readers[0][0]
+    windows = [(slice(0, 1), slice(*rows), slice(*columns)) for rows, columns in probes]
+    planes = [block[0] for block in read_each(read, windows)]
+    fills = [
+        fill
+        for fill in _FILL_VALUES
+        if any(
+            _has_run(files, plane == fill, window)
+            and _has_run(files, files.holds(fill, *window), window)
+            for plane, window in zip(planes, probes, strict=True)
+        )
+    ]
+    if fills and sum(count for _, count in files.readers) == 1:
+        n_values = len(np.unique(np.concatenate([plane.ravel() for plane in planes])))
+        return sorted(fills) if n_values > _MOST_CLASSES else []
+    return sorted(fills)
 
 
-def _region_of(ground: _Ground, fill: float, spans: list[Span], blank: Array) -> Array:
+def _region_of(files: _Files, fill: float, spans: list[Span], blank: Array) -> Array:
     """Which of a block's blank pixels are border. It reads further out until all are settled."""
     from scipy import ndimage
 
     if blank.all():  # one row often settles it
-        line = ground.grown([(spans[0][0], spans[0][0] + 1), spans[1]], (0, REACH))
-        if ground.holds(fill, *line).all():
+        columns = reshaping.grown(spans, REACH, files.shape)[1]
+        if files.holds(fill, (spans[0][0], spans[0][0] + 1), columns).all():
             return blank
     for margin in _MARGINS:
-        window = ground.grown(spans, (margin, margin))
-        regions, _ = ndimage.label(ground.holds(fill, *window))
+        window = reshaping.grown(spans, margin, files.shape)
+        regions, _ = ndimage.label(files.holds(fill, *window))
         boxes = ndimage.find_objects(regions)
         is_border = np.array([False, *(max(regions[box].shape) > REACH for box in boxes)])
-        for side in ground.edges(regions, *window):
+        for side in files.edges(regions, *window):
             is_border[side[side > 0]] = True
-        inner = (
-            slice(a - first, b - first) for (a, b), (first, _) in zip(spans, window, strict=True)
-        )
-        own = regions[tuple(inner)]
+        own = regions[tuple(slice(*span) for span in reshaping.within(spans, window))]
         cut_off = np.hstack([regions[0], regions[-1], regions[:, 0], regions[:, -1]])
         if not np.isin(own[blank & ~is_border[own]], cut_off).any():
             break
     return np.asarray(blank & is_border[own])
 
 
-def _border(ground: _Ground, fills: list[int], spans: list[Span], block: Array) -> Array:
+def _border(files: _Files, fills: list[int], spans: list[Span], block: Array) -> Array:
     border = np.zeros(block.shape[1:], bool)
     for fill in fills:
         if (blank := _all_are(fill, block)).any():
-            border |= _region_of(ground, fill, spans, blank)
+            border |= _region_of(files, fill, spans, blank)
     return border
 
 
-def _blanked_block(ground: _Ground, fills: list[int], spans: list[Span], block: Array) -> Array:
-    return blanked(block, _border(ground, fills, spans, block))
+def _blanked_block(files: _Files, fills: list[int], spans: list[Span], block: Array) -> Array:
+    return blanked(block, _border(files, fills, spans, block))
 
 
 def _block_task(
-    windows: Windows, ground: Blocks, fills: list[int], _: int, row: int, column: int
+    windows: Windows, files: Blocks, fills: list[int], _: int, row: int, column: int
 ) -> Task:
     bands, rows, columns = windows.edges
     spans = [(rows[row], rows[row + 1]), (columns[column], columns[column + 1])]
     block = windows.task((0, bands[-1]), *spans)
-    return Task(None, _blanked_block, ground.ref(0), fills, spans, block)
+    return Task(None, _blanked_block, files.ref(0), fills, spans, block)
 
 
 def _group_without_border(parts: list[xr.DataArray]) -> list[xr.DataArray]:
-    ground = _Ground([(x.encoding[READER], len(x)) for x in parts], parts[0].shape[1:])
+    files = _Files([(x.encoding[READER], len(x)) for x in parts], parts[0].shape[1:])
     is_small = sum(part.size for part in parts) <= _FEW_VALUES
-    probes = _probes(ground.shape, is_small or parts[0].data.numblocks[1:] == (1, 1))
+    is_read_whole = is_small or parts[0].data.numblocks[1:] == (1, 1)
+    spans = ([(0, n)] if is_read_whole else _probe_spans(n) for n in files.shape)
     fills = []
     with suppress(InputError, OSError):  # reading will report it
-        fills = _fill_values(ground, probes)
-        if fills and sum(map(len, parts)) == 1:
-            seen = np.hstack([next(ground.planes(*window)).ravel() for window in probes])
-            fills = fills if len(np.unique(seen)) > _MOST_CLASSES else []
+        fills = _fill_values(files, list(itertools.product(*spans)))
     if not fills:
         return parts
     source = parts[0].encoding["source"]
@@ -176,14 +174,14 @@ def _group_without_border(parts: list[xr.DataArray]) -> list[xr.DataArray]:
     )
     stored = reshaping.concatenate([part.data for part in parts])
     name = f"borderless-{tokenize(stored.name, fills)}"
-    shared = Blocks(f"ground-{name}", (1,), {0: ground}.__getitem__)  # in a graph once
+    shared = Blocks(f"files-{name}", (1,), {0: files}.__getitem__)  # in a graph once
     task = partial(_block_task, Windows(stored), shared, fills)
     blocks = Blocks(name, (1, *stored.numblocks[1:]), task, [stored, shared])
     dtype = np.result_type(stored.dtype, np.float32)
     floats = blocks.as_array(((len(stored),), *stored.chunks[1:]), dtype)
     stops, results = np.cumsum([len(part) for part in parts]).tolist(), []
     for part, stop in zip(parts, stops, strict=True):
-        own = reshaping.crop(floats, (stop - len(part), stop), *((0, n) for n in ground.shape))
+        own = reshaping.crop(floats, (stop - len(part), stop), *((0, n) for n in files.shape))
         results.append(with_marker(part, own, np.nan).assign_attrs({FILL_BORDER: fills}))
     return results
 

@@ -1,6 +1,7 @@
 """A raster that GDAL reads, as a lazy (band, y, x) array."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -12,19 +13,18 @@ import xarray as xr
 from rasterio.enums import ColorInterp, Interleaving, MaskFlags
 
 from qfl_dask.errors import InputError
-from qfl_dask.io.band_layouts import BandLayout, name_coordinate
+from qfl_dask.io.band_layouts import BandLayout
 from qfl_dask.io.downloads import local_copy
 from qfl_dask.io.gdal import georeference, is_transparency, read_with, url_of
 from qfl_dask.io.rasters import envi
 from qfl_dask.io.rasters.array_files import DIMS, Stored
 from qfl_dask.io.rasters.categories import categories_of
 from qfl_dask.io.rasters.grids import Grid
-from qfl_dask.io.rasters.lazy_files import require_within_limits
+from qfl_dask.io.rasters.lazy_files import READER, require_within_limits
 from qfl_dask.io.rasters.orientation import Orientation
 from qfl_dask.io.rasters.spectra import NO_NAME, RGB, nanometres
 from qfl_dask.io.rasters.values import IS_MAP, STORED_DTYPE
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.transposition import band_by_band, turns_quickly
 from qfl_dask.locations import absolute, file_stamp, is_url, suffix_of
 
 CLASS_TAG = "CLASS_"  # and the id: a band tag that holds a class's name
@@ -32,6 +32,7 @@ RECEIPT_TAG = "QFL_JOB"  # on the maps that qfl writes
 
 _HEADERLESS = (".tif", ".tiff", ".jp2", ".vrt", ".png", ".jpg", ".jpeg")
 _RGB = ColorInterp.red, ColorInterp.green, ColorInterp.blue
+_MANY_BANDS = 32
 _REMADE_BY_VIEWERS = (".aux.xml", ".ovr")
 
 
@@ -41,14 +42,23 @@ def _name_for_gdal(path: str, member: str | None) -> str:
     return path if suffix_of(path) in _HEADERLESS else envi.tidied(path)
 
 
+def _band_by_band(block: Array) -> Array:
+    """A contiguous (band, y, x), from one that lies in memory pixel by pixel."""
+    if len(block) < _MANY_BANDS:
+        return np.ascontiguousarray(block)
+    from qfl_dask.kernels.transposition import band_by_band  # late, as it imports numba
+
+    return band_by_band(block)
+
+
 def _read_planes(dataset: Any, bands: list[int], window: Any, dtype: np.dtype) -> Array:
-    lies_by_pixel = dataset.interleaving == Interleaving.pixel and not dataset.compression
-    if lies_by_pixel and turns_quickly(dtype, len(bands)):
-        # GDAL copies pixels as they lie several times faster than it sorts them into bands.
-        pixels = np.empty((*(stop - start for start, stop in window), len(bands)), dtype)
-        return band_by_band(dataset.read(bands, np.moveaxis(pixels, 2, 0), window=window))
     if len(set(dataset.dtypes)) > 1:
         return np.array([dataset.read(band, window=window) for band in bands], dtype)
+    lies_by_pixel = dataset.interleaving == Interleaving.pixel and not dataset.compression
+    if lies_by_pixel and len(bands) > 1:
+        # GDAL copies pixels as they lie several times faster than it sorts them into bands.
+        pixels = np.empty((*(stop - start for start, stop in window), len(bands)), dtype)
+        return _band_by_band(dataset.read(bands, np.moveaxis(pixels, 2, 0), window=window))
     return np.asarray(dataset.read(bands, window=window, out_dtype=dtype))
 
 
@@ -79,9 +89,17 @@ class _WindowReader:
             planes[:, ~(dataset.read(self.alpha, window=window) > 0)] = np.nan
         return self.orientation.upright(planes)
 
-    def __call__(self, where: tuple[slice, ...]) -> Array:
+    def each(self, windows: Sequence[tuple[slice, ...]]) -> list[Array]:
+        """Several windows from one opening of the file, so that no block is decoded twice."""
+
+        def read(dataset: Any) -> list[Array]:
+            return [self._read(where, dataset) for where in windows]
+
         name = _name_for_gdal(self.path, self.member)
-        return read_with(name, partial(self._read, where), shown=self.path, **self.options)
+        return read_with(name, read, shown=self.path, **self.options)
+
+    def __call__(self, where: tuple[slice, ...]) -> Array:
+        return self.each([where])[0]
 
 
 def _has_all_strips(dataset: Any) -> bool:
@@ -167,25 +185,28 @@ def _stamps(dataset: Any, path: str) -> list[int]:
     return stamps
 
 
-def _describe_bands(cube: xr.DataArray, dataset: Any, bands: list[int]) -> None:
-    if (wavelengths := _wavelengths(dataset, bands)) is not None:
-        cube.coords["wavelength"] = ("band", wavelengths)
-    if names := band_layout(dataset, bands).names:
-        cube.coords["band_name"] = name_coordinate(names)
+def _band_coords(dataset: Any, bands: list[int]) -> dict[str, Any]:
+    coords = {"band": bands, **band_layout(dataset, bands).coords}
     if not all(good := [dataset.tags(band).get("bbl") not in ("0", "0.0") for band in bands]):
-        cube.coords["good"] = ("band", good)
-    tagged = {key.removeprefix(CLASS_TAG): name for key, name in dataset.tags(1).items()}
+        coords["good"] = ("band", good)
+    return coords
+
+
+def _band_attrs(dataset: Any, bands: list[int], is_described: bool) -> dict[str, Any]:
+    """The bands' scales and offsets, which of them are red, green and blue, and any legend."""
+    tags = dataset.tags(1)
+    tagged = {key.removeprefix(CLASS_TAG): name for key, name in tags.items()}
     legend = {int(key): x for key, x in tagged.items() if re.fullmatch(r"-?\d+", key)}
-    cube.attrs |= categories_of(dataset, legend)
-    if dataset.colorinterp[0] == ColorInterp.palette or RECEIPT_TAG in dataset.tags():
-        cube.encoding[IS_MAP] = True
+    attrs: dict[str, Any] = categories_of(dataset, legend)
+    if recoding := tags.get("RECODING"):  # of a map that was made with a legend
+        attrs["recoding"] = recoding
     interpretations = dataset.colorinterp
     colours = [interpretations[band - 1] for band in bands]
-    is_described = "band_name" in cube.coords or "wavelength" in cube.coords
     if set(_RGB) <= set(colours) and not is_described:  # GDAL calls any three bytes RGB
-        cube.attrs[RGB] = [len(bands), *map(colours.index, _RGB)]
+        attrs[RGB] = [len(bands), *map(colours.index, _RGB)]
     for name, factors in ("scales", dataset.scales), ("offsets", dataset.offsets):
-        cube.attrs[name] = tuple(factors[band - 1] for band in bands)
+        attrs[name] = tuple(factors[band - 1] for band in bands)
+    return attrs
 
 
 def _describe(dataset: Any, path: str, member: str | None) -> xr.DataArray:
@@ -201,16 +222,18 @@ def _describe(dataset: Any, path: str, member: str | None) -> xr.DataArray:
     dtype = np.result_type(stored_dtype, np.float32) if as_nan else stored_dtype
     orientation = Orientation.of(dataset)
     shape = (len(bands), *orientation.shape(*dataset.shape))
-    block, options = (None, {}) if member else _access(dataset, path)
-    block = block or (1, *dataset.block_shapes[0])
+    block, options = ((1, *dataset.block_shapes[0]), {}) if member else _access(dataset, path)
     read = _WindowReader(path, member, bands, alpha, has_mask, as_nan, orientation, dtype, options)
     stored = Stored(read, shape, dtype, (block[0], *orientation.shape(*block[1:])))
     identity = _stamps(dataset, path), member, dataset.tags(ns="ENVI"), markers, shape, alpha
-    cube = stored.lazy(path, DIMS, *identity).assign_coords(band=bands)
-    cube.encoding[STORED_DTYPE] = stored_dtype.name
+    coords = _band_coords(dataset, bands)
+    attrs = _band_attrs(dataset, bands, "band_name" in coords or "wavelength" in coords)
     if as_nan or dataset.nodata is not None:
-        cube.attrs["nodata"] = np.nan if as_nan else dataset.nodata
-    _describe_bands(cube, dataset, bands)
+        attrs["nodata"] = np.nan if as_nan else dataset.nodata
+    cube = xr.DataArray(stored.lazy(path, DIMS, *identity).data, coords, DIMS, attrs=attrs)
+    cube.encoding = {READER: read, STORED_DTYPE: stored_dtype.name}
+    if dataset.colorinterp[0] == ColorInterp.palette or RECEIPT_TAG in dataset.tags():
+        cube.encoding[IS_MAP] = True
     if dataset.driver == "ENVI":
         envi.apply_header(cube, dataset, path)
     grid = Grid(*georeference(dataset), *shape[1:])

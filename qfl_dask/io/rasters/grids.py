@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -11,11 +12,15 @@ import xarray as xr
 from affine import Affine
 from odc.geo.geobox import GeoBox
 from pyproj import Transformer
+from rasterio.crs import CRS
 from rioxarray.rioxarray import affine_to_coords
 
 from qfl_dask.errors import InputError
 from qfl_dask.jobs.tiling import Span
 
+GRID_MAPPING = "spatial_ref"  # the coordinate that holds the CRS
+
+_PLACING_ATTRS = "crs", "transform", "grid_mapping"
 _TOLERANCE = 0.25  # pixels
 
 
@@ -32,17 +37,47 @@ def _is_in_degrees(crs: Any) -> bool:
     return bool(crs and crs.is_geographic and crs.units_factor[0].startswith("degree"))
 
 
-def _spacing(array: xr.DataArray, name: str, lone_step: float) -> tuple[float, float]:
+@functools.lru_cache
+def _parsed_crs(wkt: str) -> CRS:
+    return CRS.from_user_input(wkt)
+
+
+def crs_of(array: xr.DataArray) -> Any:
+    """An array's CRS or None, as `array.rio.crs` gives it, but parsed once for all arrays."""
+    mapping = array.coords.variables.get(array.rio.grid_mapping)
+    wkt = mapping is not None and mapping.attrs.get("spatial_ref")
+    return _parsed_crs(wkt) if wkt else array.rio.crs
+
+
+@functools.lru_cache
+def _grid_mapping_attrs(crs: str) -> dict[str, Any]:
+    """The attributes by which CF and GDAL know a CRS."""
+    return dict(xr.DataArray(0).rio.write_crs(crs)[GRID_MAPPING].attrs)
+
+
+def declared_transform(array: xr.DataArray) -> Affine | None:
+    """The transform in an array's attributes, which a crop leaves out of date."""
+    mapping = array.coords.variables.get(array.rio.grid_mapping)
+    with suppress(KeyError, TypeError, ValueError):
+        if mapping is not None and "GeoTransform" in mapping.attrs:
+            return Affine.from_gdal(*map(float, mapping.attrs["GeoTransform"].split()))
+        return Affine(*array.attrs["transform"][:6])
+    return None
+
+
+def _spacing(
+    coordinate: xr.Variable, lone_step: float, is_longitude: bool = False
+) -> tuple[float, float]:
     """The first value and the step of an evenly spaced coordinate."""
-    values = array[name].values.astype(float)
-    if name == "x" and _is_in_degrees(array.rio.crs):  # 179.5 may be followed by -179.5
-        values = np.unwrap(values, period=360) if len(values) > 2 else values
+    values = coordinate.values.astype(float)
+    if is_longitude and len(values) > 2:  # 179.5 may be followed by -179.5
+        values = np.unwrap(values, period=360)
     step = (values[-1] - values[0]) / (len(values) - 1) if len(values) > 1 else lone_step
-    if (
-        not step
-        or np.abs(values - values[0] - step * np.arange(len(values))).max() > abs(step) * _TOLERANCE
-    ):
-        raise InputError(f"The raster's {name} coordinate is not evenly spaced, so it has no grid.")
+    errors = values - values[0] - step * np.arange(len(values))
+    if not step or np.abs(errors).max() > abs(step) * _TOLERANCE:
+        raise InputError(
+            f"The raster's {coordinate.dims[0]} coordinate is not evenly spaced, so it has no grid."
+        )
     return values[0], step
 
 
@@ -65,28 +100,35 @@ class Grid:
     @classmethod
     def of(cls, array: xr.DataArray) -> "Grid | None":
         """An array's grid, if any. Coordinates overrule its transform, which a crop outdates."""
-        crs, is_mapped = array.rio.crs, array.rio.grid_mapping in array.coords
-        has_axes = {"x", "y"} <= set(array.coords)
-        if not (crs or is_mapped or (has_axes and array["x"].dtype.kind == "f")):
+        crs, coords = crs_of(array), array.coords.variables
+        is_mapped, has_axes = array.rio.grid_mapping in coords, {"x", "y"} <= set(coords)
+        if not (crs or is_mapped or (has_axes and coords["x"].dtype.kind == "f")):
             return None
-        stored = array.rio.transform() if is_mapped else Affine.identity()
+        stored = (declared_transform(array) if is_mapped else None) or Affine.identity()
         if has_axes and _is_north_up(stored):
-            (x, dx), (y, dy) = _spacing(array, "x", stored.a), _spacing(array, "y", stored.e)
+            x, dx = _spacing(coords["x"], stored.a, _is_in_degrees(crs))
+            y, dy = _spacing(coords["y"], stored.e)
             stored = Affine(dx, 0, x - dx / 2, 0, dy, y - dy / 2)
-        elif {"row", "column"} <= set(array.coords):
-            (x, dx), (y, dy) = _spacing(array, "column", 1), _spacing(array, "row", 1)
+        elif {"row", "column"} <= set(coords):
+            (x, dx), (y, dy) = _spacing(coords["column"], 1), _spacing(coords["row"], 1)
             stored = stored @ Affine(dx, 0, x + (1 - dx) / 2, 0, dy, y + (1 - dy) / 2)
         return cls(crs, stored, array.sizes["y"], array.sizes["x"])
 
     def attach(self, array: xr.DataArray) -> xr.DataArray:
         """The array with this grid's coordinates: x and y or, if it is rotated, row and column."""
+        # rioxarray's `write_crs` and `write_transform` each copy the whole array, several times.
+        coords: dict[Any, Any] = dict(array.coords.variables)
         if _is_north_up(self.transform):
-            array = array.assign_coords(affine_to_coords(self.transform, self.width, self.height))
+            coords |= affine_to_coords(self.transform, self.width, self.height)
         else:
-            rows, columns = np.arange(self.height), np.arange(self.width)
-            array = array.assign_coords(row=("y", rows), column=("x", columns))
-        array = array.rio.write_crs(self.crs) if self.crs else array
-        placed: xr.DataArray = array.rio.write_transform(self.transform)
+            coords |= {"row": ("y", np.arange(self.height)), "column": ("x", np.arange(self.width))}
+        crs = self.crs or crs_of(array)
+        mapping = _grid_mapping_attrs(crs.to_wkt() if isinstance(crs, CRS) else crs) if crs else {}
+        placing = {"GeoTransform": " ".join(map(str, self.transform.to_gdal()))}
+        coords[name := array.rio.grid_mapping] = xr.Variable((), 0, mapping | placing)
+        attrs = {key: x for key, x in array.attrs.items() if key not in _PLACING_ATTRS}
+        placed = xr.DataArray(array.variable, coords, name=array.name)
+        placed.attrs, placed.encoding = attrs, array.encoding | {"grid_mapping": name}
         return placed
 
     @property
@@ -113,7 +155,7 @@ class Grid:
 
     def has_corners_of(self, other: "Grid") -> bool:
         ours, theirs = ([~self.transform @ at for at in grid.corners] for grid in (self, other))
-        same_crs = not self.crs or not other.crs or self.crs == other.crs
+        same_crs = not self.crs or not other.crs or self.crs is other.crs or self.crs == other.crs
         return same_crs and bool(np.abs(np.subtract(ours, theirs)).max() <= _TOLERANCE)
 
     def matches(self, other: "Grid") -> bool:

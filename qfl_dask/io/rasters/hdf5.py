@@ -15,8 +15,8 @@ from qfl_dask.errors import InputError
 from qfl_dask.io.band_layouts import name_coordinate
 from qfl_dask.io.downloads import local_copy
 from qfl_dask.io.rasters.array_files import BANDS_LAST, Stored, Wanted, describe_bands, open_chosen
-from qfl_dask.io.rasters.datasets import open_netcdf
 from qfl_dask.io.rasters.grids import Grid
+from qfl_dask.io.rasters.netcdf import open_netcdf
 from qfl_dask.io.rasters.values import with_cf_nodata
 from qfl_dask.io.stores import reading
 from qfl_dask.kernels import Array

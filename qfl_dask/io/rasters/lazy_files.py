@@ -29,6 +29,11 @@ READER = "reader"  # in the encoding, while a cube is being opened: a `Reader` o
 Reader = Callable[[tuple[slice, ...]], Array]
 
 
+def read_each(read: Reader, windows: Sequence[tuple[slice, ...]]) -> list[Array]:
+    """Several windows. A reader that has a method `each` opens its file once for them all."""
+    return read.each(windows) if hasattr(read, "each") else list(map(read, windows))
+
+
 _wants_small_chunks: ContextVar[bool] = ContextVar("wants_small_chunks", default=False)
 
 
@@ -70,7 +75,9 @@ def chunk_shape(
         rows = 1 << int(math.log2(max(TILE_SIZE**2 // width, 1)))  # which divides a tile's
         return bands, min(round_up(min(rows, TILE_SIZE), block[1]), shape[1]), width
     side = next((n for n in (4, 2) if (n * TILE_SIZE) ** 2 * pixel_bytes <= _LEAST_BYTES), 1)
-    height, width = side * TILE_SIZE, min(round_up(side * TILE_SIZE, block[2]), shape[2])
+    stretch = 2 if side > 1 and block[1] == block[2] == 1 else 1  # a raw file is read row by row
+    height = side * TILE_SIZE // stretch
+    width = min(round_up(side * TILE_SIZE * stretch, block[2]), shape[2])
     while width > 4 * TILE_SIZE and height > 1 and height * width * pixel_bytes > _MOST_BYTES:
         height //= 2
     height = min(round_up(height, block[1]), shape[1])

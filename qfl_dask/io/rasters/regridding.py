@@ -1,6 +1,5 @@
 """Bringing a raster onto another grid, tile by tile."""
 
-import math
 from functools import partial
 from typing import Any
 
@@ -12,7 +11,7 @@ from dask.task_spec import Task
 from rasterio.enums import Resampling
 from rasterio.warp import reproject
 
-from qfl_dask.errors import Elsewhere, InputError
+from qfl_dask.errors import Elsewhere
 from qfl_dask.io.band_layouts import band_coords
 from qfl_dask.io.gdal import environment
 from qfl_dask.io.rasters.grids import Grid
@@ -117,11 +116,3 @@ def regridded(cube: xr.DataArray, source: Grid, target: Grid, target_name: str) 
     moved = target.attach(xr.DataArray(data, band_coords(cube), cube.dims, cube.name, cube.attrs))
     moved.encoding = cube.encoding | moved.encoding
     return moved
-
-
-def at_resolution(grid: Grid, resolution: float, source: str) -> Grid:
-    """The same ground, with square pixels of this side in the units of the CRS."""
-    across, down = (resolution / math.hypot(*step) for step in grid.transform.column_vectors[:2])
-    if across > grid.width or down > grid.height:
-        raise InputError(f"A pixel of {resolution:g} is larger than {source}, which covers {grid}.")
-    return grid.scaled(across, down)

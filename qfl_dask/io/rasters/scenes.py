@@ -74,6 +74,8 @@ def open_scene(source: Any, options: RasterOptions) -> xr.DataArray:
         flags = _open_mask(sources[0], options.mask)
         mask = Mask.of(flags, options.mask_bands, options.mask_values, options.mask_bits)
     whole = named(_as_asked(cube, options), parts.name)
+    if options.resolution is not None and len(parts.cubes) == 1:  # only the bands that are kept
+        whole = stacking.resampled(whole, options.resolution)
     spans = None if options.bounds is None else stacking.spans_within(whole, options.bounds)
     part = _part(whole, mask, spans)
     if spans:
@@ -107,7 +109,7 @@ def _open_mask(source: Any, mask: Any) -> xr.DataArray:
     if not is_layer_name(mask):
         return as_planes(mask, Wanted(2))
     if isinstance(source, stac.Item):
-        return named(stacking.stack(stac.open_assets(source, [mask]), None), f"{mask} of {source}")
+        return named(stacking.stack(stac.open_assets(source, [mask])), f"{mask} of {source}")
     if is_path(source) and products.is_product(source):
         return as_planes(products.layer_file(source, mask), Wanted(2))
     return as_planes(source, Wanted(2, mask))
@@ -123,8 +125,8 @@ def _joined(parts: _Parts, options: RasterOptions) -> xr.DataArray:
     else:
         cubes = [values.with_nodata(cube, nodata) for cube in cubes]
     cubes = list(map(values.with_scale_applied, cubes))
-    is_whole = len(cubes) == 1 and options.resolution is None
-    joined = named(cubes[0] if is_whole else stacking.stack(cubes, options.resolution), parts.name)
+    joined = stacking.stack(cubes, options.resolution) if len(cubes) > 1 else cubes[0]
+    joined = named(joined, parts.name)
     joined.encoding.pop(READER, None)
     joined.encoding.setdefault(values.STORED_DTYPE, joined.dtype.name)
     noted = spectra.RAW_SENTINEL, spectra.PRODUCT_SCALE, spectra.FILL_BORDER

@@ -11,12 +11,14 @@ from qfl_dask.io.downloads import local_copy
 from qfl_dask.io.rasters import envi, products, values
 from qfl_dask.io.rasters.array_files import DIMS, Wanted, open_matlab, open_npy, with_reader
 from qfl_dask.io.rasters.conventions import with_usual_names
-from qfl_dask.io.rasters.datasets import cube_of, open_foreign_zarr, open_netcdf
+from qfl_dask.io.rasters.datasets import cube_of
 from qfl_dask.io.rasters.gdal_rasters import open_gdal_raster
 from qfl_dask.io.rasters.lazy_files import require_within_limits
+from qfl_dask.io.rasters.netcdf import CLASSIC_SIGNATURE, open_netcdf
 from qfl_dask.io.rasters.products import ProductFile
 from qfl_dask.io.rasters.reshaping import with_band_axis
 from qfl_dask.io.rasters.time_axes import IsSeries, has_time
+from qfl_dask.io.rasters.zarr_stores import open_foreign_zarr
 from qfl_dask.io.stores import is_zarr, read_record, read_variable, store_type_of
 from qfl_dask.io.tables import is_table
 from qfl_dask.io.unreadable import HDF4_SIGNATURE
@@ -48,7 +50,7 @@ def _open_container(path: str, wanted: Wanted) -> xr.DataArray:
         start = file.read(10)
     if start.startswith(HDF4_SIGNATURE):  # which some builds of GDAL read
         return open_gdal_raster(path)
-    if start.startswith(b"CDF"):
+    if start.startswith(CLASSIC_SIGNATURE):
         return open_netcdf(path, wanted)
     if suffix_of(path) == ".mat" and start != b"MATLAB 7.3" and b"HDF" not in start:
         return open_matlab(path, wanted)
@@ -108,7 +110,7 @@ def as_planes(source: Any, wanted: Wanted) -> xr.DataArray:
         array = array if isinstance(array, da.Array) else np.asarray(array)
         array = xr.DataArray(array, dims=wanted.dims(name, array.shape, usual=True))
     array = with_reader(with_usual_names(values.as_stored(array), name, wanted))
-    cube = with_band_axis(array).transpose(*DIMS)
+    cube = array if array.dims == DIMS else with_band_axis(array).transpose(*DIMS)
     cube.encoding = dict(array.encoding)
     if cube.dtype.kind not in "iufb" or not cube.size:
         raise InputError(f"{name} must hold real numbers, not {cube.dtype} {cube.shape}.")

@@ -1,17 +1,19 @@
 """One cube from several, with all the bands on one grid; and the part of it within some bounds."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from qfl_dask.errors import InputError, require_positive
-from qfl_dask.io.band_layouts import band_key, band_names, name_coordinate
+from qfl_dask.io.band_layouts import band_coords, band_key, band_names, name_coordinate
 from qfl_dask.io.rasters import reshaping
 from qfl_dask.io.rasters.array_files import DIMS
-from qfl_dask.io.rasters.grids import Grid
+from qfl_dask.io.rasters.grids import GRID_MAPPING, Grid, crs_of
 from qfl_dask.io.rasters.lazy_files import require_within_limits
-from qfl_dask.io.rasters.regridding import at_resolution, regridded
+from qfl_dask.io.rasters.regridding import regridded
 from qfl_dask.io.rasters.spectra import BAND_SOURCES, band_sources
 from qfl_dask.io.rasters.values import (
     STORED_DTYPE,
@@ -25,27 +27,35 @@ from qfl_dask.jobs.tiling import Span
 MAX_PIXELS = 1 << 34
 
 
+def _as_lazy_cube(part: xr.DataArray) -> xr.DataArray:
+    cube = part if part.dims == DIMS else reshaping.with_band_axis(part).transpose(*DIMS)
+    return cube if cube.chunks else cube.chunk()
+
+
 def join_bands(parts: Sequence[xr.DataArray], names: list[str] | None) -> xr.DataArray:
     """Cubes or planes on one grid, end to end. They become floats unless they are all alike."""
-    cubes = [reshaping.with_band_axis(part) for part in parts]
-    cubes = [with_scale_applied(cube.transpose(*DIMS).chunk()) for cube in cubes]
+    cubes = [with_scale_applied(_as_lazy_cube(part)) for part in parts]
     if len({(cube.dtype, str(nodata_of(cube))) for cube in cubes}) > 1:
         cubes = [as_floats(cube) for cube in cubes]
-    coords = {k: x for k, x in cubes[0].coords.items() if "band" not in x.dims and k != "band"}
     data = reshaping.concatenate([cube.data for cube in cubes])
-    attrs = {} if (nodata := nodata_of(cubes[0])) is None else {"nodata": nodata}
-    joined = xr.DataArray(data, coords | {"band": np.arange(1, len(data) + 1)}, DIMS, attrs=attrs)
-    if all("wavelength" in cube.coords for cube in cubes):
-        joined.coords["wavelength"] = ("band", np.hstack([cube.wavelength for cube in cubes]))
-    if any("good" in cube.coords for cube in cubes):
-        flags = [x.good if "good" in x.coords else np.ones(len(x), bool) for x in cubes]
-        joined.coords["good"] = ("band", np.hstack(flags))
+    first, described = cubes[0].coords.variables, list(map(band_coords, cubes))
+    coords: dict[Any, Any] = {name: x for name, x in first.items() if "band" not in x.dims}
+    coords["band"] = np.arange(1, len(data) + 1)
+    if all("wavelength" in own for own in described):
+        coords["wavelength"] = "band", np.hstack([own["wavelength"] for own in described])
+    if any("good" in own for own in described):
+        each = zip(described, cubes, strict=True)
+        coords["good"] = "band", np.hstack([own.get("good", [True] * len(x)) for own, x in each])
     names = names or [name for cube in cubes for name in band_names(cube) or ()]
-    if len(set(map(band_key, names))) == len(joined):
-        joined.coords["band_name"] = name_coordinate(names)
+    if len(set(map(band_key, names))) == len(data):
+        coords["band_name"] = name_coordinate(names)
+    attrs = {} if (nodata := nodata_of(cubes[0])) is None else {"nodata": nodata}
+    joined = xr.DataArray(data, coords, DIMS, attrs=attrs)
     joined.encoding[STORED_DTYPE] = np.result_type(*map(stored_dtype, cubes)).name
-    crs = cubes[0].rio.crs
-    return joined.rio.write_crs(crs) if crs else joined
+    if not (crs := crs_of(cubes[0])):
+        return joined
+    joined.encoding["grid_mapping"] = GRID_MAPPING
+    return joined if crs_of(joined) else joined.rio.write_crs(crs)
 
 
 def require_same_size(part: xr.DataArray, cube: xr.DataArray) -> None:
@@ -71,16 +81,30 @@ def _pixel_area(cube: xr.DataArray) -> float:
     return grid.pixel_area if (grid := Grid.of(cube)) else np.inf
 
 
-def stack(parts: Sequence[xr.DataArray], resolution: float | None) -> xr.DataArray:
+def _at_resolution(cube: xr.DataArray, resolution: float) -> Grid:
+    """A grid of the cube's ground, with square pixels of this side in the units of the CRS."""
+    require_positive("resolution", resolution)
+    source = cube.encoding["source"]
+    if (grid := Grid.of(cube)) is None:
+        raise InputError(f"{source} has no georeference, so a resolution means nothing.")
+    across, down = (resolution / math.hypot(*step) for step in grid.transform.column_vectors[:2])
+    if across > grid.width or down > grid.height:
+        raise InputError(f"A pixel of {resolution:g} is larger than {source}, which covers {grid}.")
+    target = grid.scaled(across, down)
+    require_pixels_within_limit(f"{source} at {resolution:g}", target.height, target.width)
+    return target
+
+
+def resampled(cube: xr.DataArray, resolution: float) -> xr.DataArray:
+    """The cube with square pixels of this side. It is the cube itself if it has those."""
+    return _onto(cube, _at_resolution(cube, resolution), cube)
+
+
+def stack(parts: Sequence[xr.DataArray], resolution: float | None = None) -> xr.DataArray:
     """One cube of all parts, on the finest grid in the first one's CRS, or at `resolution`."""
-    reference = min((x for x in parts if x.rio.crs == parts[0].rio.crs), key=_pixel_area)
-    target, source = Grid.of(reference), reference.encoding["source"]
-    if resolution is not None:
-        require_positive("resolution", resolution)
-        if target is None:
-            raise InputError(f"{source} has no georeference, so a resolution means nothing.")
-        target = at_resolution(target, resolution, source)
-        require_pixels_within_limit(f"{source} at {resolution:g}", target.height, target.width)
+    crs = crs_of(parts[0])
+    reference = min((x for x in parts if crs_of(x) is crs or crs_of(x) == crs), key=_pixel_area)
+    target = Grid.of(reference) if resolution is None else _at_resolution(reference, resolution)
     cube = join_bands([_onto(part, target, reference) for part in parts], None)
     cube.encoding[BAND_SOURCES] = [name for part in parts for name in band_sources(part)]
     return cube

@@ -35,18 +35,20 @@ class IsSeries(InputError):
         return error
 
 
-def _holds_dates(coordinate: xr.DataArray) -> bool:
+def _holds_dates(coordinate: xr.Variable) -> bool:
     is_encoded = " since " in str(coordinate.attrs.get("units", ""))
     return coordinate.dtype.kind == "M" or is_encoded
 
 
-def _date_coordinate(array: Dated, dim: Hashable) -> xr.DataArray | None:
-    along = [x for x in array.coords.values() if x.dims == (dim,)]
-    along.sort(key=lambda x: x.name != dim)
+def _date_coordinate(array: Dated, dim: Hashable) -> xr.Variable | None:
+    coords = array.coords.variables
+    own = coords.get(dim)
+    if own is not None and _holds_dates(own):
+        return own
     if not TIME_NAMES.fullmatch(str(dim)):  # bands that were stacked by hand keep their dates
-        return next((x for x in along if x.name == dim and _holds_dates(x)), None)
-    is_text = (x for x in along if x.name == dim and x.dtype.kind in "OUST")
-    return next(filter(_holds_dates, along), next(is_text, None))
+        return None
+    others = (x for x in coords.values() if x.dims == (dim,) and _holds_dates(x))
+    return next(others, own if own is not None and own.dtype.kind in "OUST" else None)
 
 
 def time_dim(array: xr.DataArray) -> Hashable | None:
@@ -73,7 +75,7 @@ def dates_along(array: Dated, dim: Hashable, source: str) -> Array:
                 f"{source} has no dates along its dimension {dim}. Give it a coordinate of dates, "
                 "or list them with `dates`."
             )
-        coordinate = array[dim]
+        coordinate = array[dim].variable
     try:
         days = xr.decode_cf(xr.Dataset({"days": ("date", coordinate.values, coordinate.attrs)}))
     except (ValueError, OverflowError, ImportError):
