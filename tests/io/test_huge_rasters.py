@@ -82,7 +82,7 @@ INNER = ground_box(1000, 1000, 99_000, 99_000).bounds
         ({"scale": 2, "offset": 1, "nodata": 0}, FAR, 15),
         ({"bands": [4, 1]}, FAR, 7),
         ({"bounds": INNER}, FAR - 1000, 7),
-        ({"resolution": 60, "bands": [1]}, FAR // 2, 7),
+        ({"resolution": 60, "bands": [1, 2]}, FAR // 2, 7),
         ({"mask": "coarse.tif", "mask_values": [7]}, FAR, np.nan),
     ],
 )

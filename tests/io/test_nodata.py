@@ -89,6 +89,12 @@ def test_a_fill_border_of_any_shape_is_the_same_for_any_chunks(monkeypatch, side
     np.testing.assert_array_equal(found[0].isnull(), expected)
 
 
+def test_in_a_single_band_only_a_collar_is_border_and_a_bay_is_data():
+    heights, bay = CUBE[..., 0].astype("f4"), np.hypot(ROWS, COLUMNS - 25) < 9
+    assert not qfl.open_raster(np.where(bay, 0, heights)).isnull().any()
+    np.testing.assert_array_equal(qfl.open_raster(np.where(WEDGE, 0, heights))[0].isnull(), WEDGE)
+
+
 def test_class_0_at_the_edge_of_a_map_is_no_border(tmp_path):
     classes = np.where(WEDGE, 0, TRUTH % 5).astype("u1")
     found = qfl.open_raster(write_tiff(tmp_path / "a.tif", classes[..., None]))

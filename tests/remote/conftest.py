@@ -6,6 +6,14 @@ from pathlib import Path
 import pytest
 
 
+@pytest.hookimpl(tryfirst=True)  # before pytest selects by marks
+def pytest_collection_modifyitems(items):
+    """The server is another process, so its tests run with the integration tests."""
+    for item in items:
+        if "web_server" in item.fixturenames:
+            item.add_marker(pytest.mark.integration)
+
+
 @pytest.fixture(scope="session")
 def web_server():
     """The address of a server on 127.0.0.1. In this process, GDAL would block its thread."""
@@ -21,6 +29,7 @@ def web_server():
 def url(web_server, tmp_path, monkeypatch):
     """Gives the URL of a file in the working folder, under one of the server's rules."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("qfl_dask.web.FIRST_DELAY_SECONDS", 0)
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
 

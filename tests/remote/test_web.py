@@ -139,8 +139,7 @@ def test_no_error_or_log_holds_a_secret(url, caplog):
     assert [x.name for x in caplog.records if "SECRET" in x.getMessage()] == []
 
 
-def test_a_refusal_and_an_outage_are_not_taken_for_a_missing_file(url, monkeypatch):
-    monkeypatch.setattr("qfl_dask.web.FIRST_DELAY_SECONDS", 0)
+def test_a_refusal_and_an_outage_are_not_taken_for_a_missing_file(url):
     write_tiff(Path("a.tif"), CUBE)
     with pytest.raises(qfl.InputError, match=r"a\.tif is refused by its server \(403\)"):
         qfl.open_raster(url("a.tif", "signed", "expired"))

@@ -37,6 +37,7 @@ _PROBE_SIDE = 64
 _FEW_VALUES = 1 << 22  # in a raster whose whole edge is looked at
 _FEW_BANDS = 8  # that are read to follow a region
 _MOST_CLASSES = 32  # a single band with no more values than this may be a map
+_MOST_ENCLOSED = 0.1  # of a single band's blank pixels, with data on two opposite sides
 _MARGINS = (0, REACH // 16, REACH // 4, REACH)
 
 
@@ -90,6 +91,27 @@ def _has_run(files: _Files, blank: Array, window: Sequence[Span]) -> bool:
     return bool((np.convolve(edge, np.ones(_LEAST_RUN), "valid") == _LEAST_RUN).any())
 
 
+def _between_data(has_data: Array, axis: int) -> Array:
+    before = np.logical_or.accumulate(has_data, axis)
+    after = np.flip(np.logical_or.accumulate(np.flip(has_data, axis), axis), axis)
+    return np.asarray(before & after)
+
+
+def _is_collar(fill: float, planes: Sequence[Array]) -> bool:
+    """Whether a value in some windows of a lone band lies around the data, and not among it.
+
+    No other band can confirm it, and 0 may be a class, or a measurement such as a lake's biomass.
+    """
+    if len(np.unique(np.concatenate([plane.ravel() for plane in planes]))) <= _MOST_CLASSES:
+        return False
+    n_blank = n_enclosed = 0
+    for plane in planes:
+        blank = plane == fill
+        n_blank += int(blank.sum())
+        n_enclosed += int(np.sum(blank & (_between_data(~blank, 0) | _between_data(~blank, 1))))
+    return n_enclosed <= _MOST_ENCLOSED * n_blank
+
+
 def _fill_values(files: _Files, probes: Sequence[Sequence[Span]]) -> list[int]:
     """The fill values that run along the raster's edge in some probe.
 
@@ -107,9 +129,8 @@ def _fill_values(files: _Files, probes: Sequence[Sequence[Span]]) -> list[int]:
             for plane, window in zip(planes, probes, strict=True)
         )
     ]
-    if fills and sum(count for _, count in files.readers) == 1:
-        n_values = len(np.unique(np.concatenate([plane.ravel() for plane in planes])))
-        return sorted(fills) if n_values > _MOST_CLASSES else []
+    if sum(count for _, count in files.readers) == 1:
+        fills = [fill for fill in fills if _is_collar(fill, planes)]
     return sorted(fills)
 
 

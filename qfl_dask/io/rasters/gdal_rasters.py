@@ -186,7 +186,7 @@ def _stamps(dataset: Any, path: str) -> list[int]:
 
 
 def _band_coords(dataset: Any, bands: list[int]) -> dict[str, Any]:
-    coords = {"band": bands, **band_layout(dataset, bands).coords}
+    coords: dict[str, Any] = {"band": bands, **band_layout(dataset, bands).coords}
     if not all(good := [dataset.tags(band).get("bbl") not in ("0", "0.0") for band in bands]):
         coords["good"] = ("band", good)
     return coords

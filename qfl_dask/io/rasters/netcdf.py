@@ -58,7 +58,7 @@ def _with_inherited(groups: dict[str, xr.Dataset], path: str) -> xr.Dataset:
 
 
 def _read(path: str, group: str, name: str, dtype: np.dtype, where: tuple[slice, ...]) -> Array:
-    import h5netcdf
+    import h5netcdf  # type: ignore[import-untyped]
 
     with reading(path, OSError):
         if _is_classic(file := local_copy(path)):
