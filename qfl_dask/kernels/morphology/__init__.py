@@ -9,6 +9,7 @@ import numpy as np
 from qfl_dask.kernels import Array
 
 NODATA, TOP = 0, 0xFFFF
+RUN = 32  # levels in one vector
 
 
 def inverted(levels: Array) -> Array:

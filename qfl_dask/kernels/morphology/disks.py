@@ -12,9 +12,8 @@ import numpy as np
 
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.jit import kernel, step
-from qfl_dask.kernels.morphology import NODATA, TOP
+from qfl_dask.kernels.morphology import NODATA, RUN, TOP
 from qfl_dask.kernels.tables import aligned_zeros, round_up
-from qfl_dask.kernels.transposition import RUN
 from qfl_dask.kernels.vectors import load, minimum, store
 
 SPAN = 4 * RUN  # pixels in flight, enough to hide the latency of a minimum

@@ -8,8 +8,7 @@ import numpy as np
 
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.jit import kernel, step
-from qfl_dask.kernels.morphology import TOP
-from qfl_dask.kernels.transposition import RUN
+from qfl_dask.kernels.morphology import RUN, TOP
 from qfl_dask.kernels.vectors import load, maximum, minimum, store
 
 

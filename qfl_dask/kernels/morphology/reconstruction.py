@@ -14,11 +14,11 @@ import numpy as np
 
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.jit import kernel
+from qfl_dask.kernels.morphology import RUN
 from qfl_dask.kernels.morphology.basins import find_basins
 from qfl_dask.kernels.morphology.disks import Disks, erode_row
 from qfl_dask.kernels.morphology.flooding import flood_down, flood_up, spanning_tree
 from qfl_dask.kernels.tables import aligned_zeros, round_up
-from qfl_dask.kernels.transposition import RUN
 from qfl_dask.kernels.vectors import load, maximum, minimum, store, transpose
 
 
