@@ -42,9 +42,8 @@ class BroadBands(LocalKind):
     def learn(self, cube: Cube) -> Self:
         sample = cube.sample
         covariance, runs = sample.moments.covariance, _runs(len(cube.bands))
-        varies = np.ptp(sample.values, axis=0) > 0
         axes = np.eye(len(runs)).repeat(list(map(len, runs)), axis=1)
-        axes *= _inverse(np.sqrt(covariance.diagonal()) * varies)
+        axes *= _inverse(np.sqrt(covariance.diagonal()) * sample.varies)
         deviations = np.sqrt(np.sum(axes @ covariance * axes, axis=1).clip(0))
         axes *= LEVELS_PER_DEVIATION * _inverse(deviations)[:, None]
         return replace(self, centre=sample.moments.mean, axes=axes, floors=sample.floors)

@@ -14,14 +14,12 @@ from dask.task_spec import List, Task, TaskRef
 
 from qfl_dask.features.sample import SceneSample, draw_sample
 from qfl_dask.features.statistics import spectral_moments
-from qfl_dask.features.validity import is_data as is_data
-from qfl_dask.features.validity import valid_pixels as valid_pixels
 from qfl_dask.io.rasters.spectra import band_sources
 from qfl_dask.io.rasters.values import nodata_of, stored_dtype
 from qfl_dask.jobs import tiling
 from qfl_dask.jobs.blocks import Blocks, Needs
 from qfl_dask.jobs.culling import read_again
-from qfl_dask.jobs.runner import compute_blocks, stages_of
+from qfl_dask.jobs.runner import batch_size, compute_blocks, stages_of
 from qfl_dask.jobs.tiling import Tile, Tiling
 from qfl_dask.jobs.windows import Windows
 from qfl_dask.kernels import Array
@@ -130,17 +128,25 @@ class Cube:
         """The number of the tile that holds a pixel, or each of several."""
         return y // self.tiling.size * self.tiling.n_columns + x // self.tiling.size
 
-    def blocks(self, name: str, planes: TilePlanes) -> Blocks:
-        """A block for each tile, on a grid of (1, rows, columns)."""
+    @property
+    def _columns_a_batch(self) -> int:
         # Neighbours share a few dozen components at most, and a chunk should be read only once.
         panel = max(_SHARED_PLANES_A_ROW // len(self.bands), _NARROWEST_PANEL)
-        panel = max(panel, -(-int(self.data.chunksize[2]) // self.tiling.size))
+        return max(panel, -(-int(self.data.chunksize[2]) // self.tiling.size))
+
+    @property
+    def is_one_batch(self) -> bool:
+        """Whether a job runs all of its tiles as one graph."""
+        return self.tiling.n_columns <= self._columns_a_batch and len(self.tiling) <= batch_size()
+
+    def blocks(self, name: str, planes: TilePlanes) -> Blocks:
+        """A block for each tile, on a grid of (1, rows, columns)."""
         return Blocks(
             name,
             (1, *self.tiling.shape),
             lambda _, row, column: planes.task_for(self.tiling.at(row, column)),
             planes.needs,
-            columns_a_batch=panel,
+            columns_a_batch=self._columns_a_batch,
         )
 
     def lazy(self, name: str, planes: TilePlanes, n_planes: int, dtype: Any) -> da.Array:

@@ -89,7 +89,10 @@ class FeatureKind(ABC):
         return self.tile_planes(cube)
 
     def _core(self, window: Array, nodata: float | None, core: tuple[slice, slice]) -> Array:
-        block = np.where(valid_pixels(window, nodata), window, np.nan).astype(np.float32)
+        valid = valid_pixels(window, nodata)
+        with np.errstate(over="ignore"):  # at a fill value beyond float32
+            block = window.astype(np.float32)
+        block[:, ~valid] = np.nan
         planes = np.asarray(self.planes(block), np.float32)
         if planes.shape[1:] != block.shape[1:]:
             raise InputError(f"{type(self).__name__} turned {block.shape} into {planes.shape}.")

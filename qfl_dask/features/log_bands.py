@@ -9,6 +9,7 @@ from qfl_dask.errors import InputError
 from qfl_dask.features.cube import Cube
 from qfl_dask.features.kinds import FeatureKind
 from qfl_dask.kernels import Array
+from qfl_dask.kernels.band_limits import quantiles
 
 _DARKEST, _KNEE = 0.002, 0.25  # a quantile; and the share of the way from there to the median
 
@@ -38,7 +39,7 @@ class LogBands(FeatureKind):
 
     def learn(self, cube: Cube) -> Self:
         spectra = cube.sample.some_spectra.astype(float)
-        darkest, median = np.quantile(spectra, [_DARKEST, 0.5], axis=0)
+        darkest, median = quantiles(cube.sample.some_spectra, [_DARKEST, 0.5])
         units = _KNEE * np.maximum(median - darkest, 0.1 * spectra.std(axis=0))
         gains = np.divide(1, units, out=np.zeros(len(units)), where=np.ptp(spectra, axis=0) > 0)
         return replace(self, origins=darkest.astype(np.float32), gains=gains.astype(np.float32))

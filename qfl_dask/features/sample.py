@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from qfl_dask.features.cube import Cube
 
 _PIXELS, _SOME_PIXELS, _FEW_PIXELS = 12_000, 3000, 2000
+_MANY_BANDS = 64  # with more, half the pixels are drawn, since their covariance is slow
 _MOST_TILES, _FEW_TILES = 32, 12
 _WINDOW = 128  # the middle of a tile: features there need none of its neighbours
 
@@ -84,6 +85,11 @@ class SceneSample:
         ]
 
     @cached_property
+    def varies(self) -> Array:
+        """Which bands have more than one value."""
+        return np.asarray((self.spectra != self.spectra[0]).any(axis=0))
+
+    @cached_property
     def floors(self) -> Array:
         """For `logged`: which bands are better read as logarithms."""
         return log_floors(self.spectra)
@@ -96,7 +102,7 @@ class SceneSample:
     @cached_property
     def moments(self) -> Moments:
         """The mean and covariance of `values`."""
-        if not np.ptp(self.values, axis=0).any():
+        if not self.varies.any():
             raise InputError(f"{self.cubes[0].source} is the same at every pixel.")
         return Moments.of(self.values)
 
@@ -104,9 +110,10 @@ class SceneSample:
     def noise(self) -> Array:
         """The covariance of the noise in `values`, as the steps to neighbouring pixels show it."""
         usable = self.pixels.has_neighbour & within(self.pixels.neighbours, self.fences)
-        neighbours = logged(self.pixels.neighbours[usable].T.astype(float), self.floors).T
-        steps = self.values[usable] - neighbours
-        return np.asarray(steps.T @ steps / max(2 * len(steps), 1))
+        neighbours = np.where(usable[:, None], self.pixels.neighbours, self.spectra)
+        steps = logged(neighbours.T.astype(float), self.floors).T
+        steps -= self.values
+        return np.asarray(steps.T @ steps / max(2 * usable.sum(), 1))
 
 
 def _sample_tasks(
@@ -122,14 +129,15 @@ def _sample_tasks(
 
 def draw_sample(cubes: Sequence["Cube"]) -> SceneSample:
     """Draw from tiles all over the cubes, and more densely if most of them is nodata."""
-    needs, wanted, count = [cube.data for cube in cubes], _PIXELS, 0
+    size = _PIXELS if len(cubes[0].bands) <= _MANY_BANDS else _PIXELS // 2
+    needs, wanted, count = [cube.data for cube in cubes], size, 0
     for is_retry in False, True:
         sources, tasks = zip(*_sample_tasks(cubes, wanted, is_retry), strict=True)
         draws = compute_tasks(tasks, needs, "Sampling the scene")
         count = sum(len(draw.y) for draw in draws)
         if count >= _FEW_PIXELS or sum(x.data[0].size for x in cubes) <= wanted:
             break
-        wanted = wanted * _PIXELS // max(count, 1)
+        wanted = wanted * size // max(count, 1)
     if not count:
         raise InputError(
             f"{cubes[0].source} has no data in the sampled tiles. Crop it to its data."
@@ -139,6 +147,7 @@ def draw_sample(cubes: Sequence["Cube"]) -> SceneSample:
     is_usual, fences = usual_rows(pixels.spectra)
     usual = np.flatnonzero(is_usual)
     # The next usual pixel takes a stray's place, so that a few strays shift no later draw.
-    places = np.arange(count) if is_usual.mean() > 0.98 else usual
-    rows = usual.take(usual.searchsorted(places[:: max(len(places) // _PIXELS, 1)]), mode="clip")
+    indices = np.arange(count) if is_usual.mean() > 0.98 else usual
+    indices = indices[:: max(len(indices) // size, 1)]
+    rows = usual.take(usual.searchsorted(indices), mode="clip")
     return SceneSample(cubes, owners[rows], _Draw(*(column[rows] for column in pixels)), fences)

@@ -22,7 +22,7 @@ from qfl_dask.jobs.progress import progress_bar
 from qfl_dask.jobs.scheduling import current_client, n_threads, run_batches
 from qfl_dask.jobs.scratch import Scratch, ScratchBlocks, out_of_reach
 
-_FEWEST_BLOCKS, _BLOCKS_A_THREAD = 256, 4
+_FEWEST_BLOCKS, _BLOCKS_A_THREAD = 256, 4  # in a batch
 _FEW_COMMON_TASKS, _BLOCKS_A_COMMON_TASK = 16, 16
 
 
@@ -36,13 +36,18 @@ def stages_of(*needs: Blocks | da.Array) -> list[Stage]:
     return sorted(stages, key=lambda stage: stage.number)
 
 
+def batch_size() -> int:
+    """How many blocks of a stage go into one graph."""
+    return max(_FEWEST_BLOCKS, _BLOCKS_A_THREAD * n_threads())
+
+
 def _batches(
     source: TaskSource, blocks: Blocks, indices: Sequence[Index]
 ) -> Iterator[tuple[Graph, list[Any]]]:
     keys: list[Any] = [(blocks.name, *index) for index in indices]
     if not keys:
         return
-    size = max(_FEWEST_BLOCKS, _BLOCKS_A_THREAD * n_threads())
+    size = batch_size()
     alike = (x for x in _blocks_under([blocks]) if x.shape[-2:] == blocks.shape[-2:])
     widths = [x.columns_a_batch for x in alike if x.columns_a_batch]
     # A large cluster has the memory for a wider panel, and needs one to keep its threads busy.

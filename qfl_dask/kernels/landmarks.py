@@ -10,7 +10,7 @@ import numpy as np
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.jit import kernel
 from qfl_dask.kernels.neighbours import squared_distances_to
-from qfl_dask.kernels.panels import PANEL, centred_panels, panel_start, times_panel
+from qfl_dask.kernels.panels import PANEL, panel_start, times_panel
 from qfl_dask.kernels.products import TILE
 from qfl_dask.kernels.tables import aligned_empty, round_up, zero_padded
 from qfl_dask.kernels.vectors import load, maximum, minimum, multiply_add, splat, square_root, store
@@ -19,8 +19,6 @@ from qfl_dask.kernels.vectors import load, maximum, minimum, multiply_add, splat
 SOFTENING = 0.002
 
 _SOFTENING = np.float32(SOFTENING)
-
-centred_table = centred_panels
 
 
 def softened_distances(points: Array, others: Array) -> Array:

@@ -13,7 +13,8 @@ from qfl_dask.estimators.blending import Blend
 from qfl_dask.estimators.stacking import Committee
 from qfl_dask.features.cube import Cube, joined
 from qfl_dask.features.stack import FeatureStack, mixed
-from qfl_dask.jobs.blocks import Constant, Stage
+from qfl_dask.jobs.blocks import Blocks, Constant
+from qfl_dask.jobs.runner import stages_of
 from qfl_dask.jobs.threads import one_blas_thread
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.amounts import Bounds
@@ -141,8 +142,8 @@ class TileMapper:
         """float32 (score, y, x) with NaN at nodata, and then a plane of novelty if it has that."""
         valid = self.stack.valid_pixels(nodata, planes)
         out = np.empty((self.n_scores + bool(self.novelty), *valid.shape), np.float32)
-        # A few rows at a time stay in the cache, but another's estimator is slow to start.
-        step = len(valid) if isinstance(self.voter, TableVoter) else _ROWS_AT_A_TIME
+        # A few rows at a time stay in the cache. The other voters cut up a tile themselves.
+        step = _ROWS_AT_A_TIME if isinstance(self.voter, KernelVoter) else len(valid)
         for rows in (slice(top, top + step) for top in range(0, len(valid), step)):
             if valid[rows].any():
                 own = [some[:, rows] for some in planes]
@@ -159,9 +160,12 @@ def _map_tile(mapper: TileMapper, is_checked: object, *arguments: Any) -> Array:
     return mapper(*arguments)
 
 
-def map_cube(cube: Cube, check: Stage, mapper: TileMapper, model: str) -> da.Array:
+def map_cube(cube: Cube, check: Blocks, mapper: TileMapper, model: str) -> da.Array:
     """The mapper's result for every tile, lazily. `model` is the model's fingerprint."""
     planes = mapper.stack.tile_planes(cube, mapper.columns)
+    if cube.is_one_batch and not stages_of(*(needed for some in planes for needed in some.needs)):
+        # Outside a stage, the check shares its tiles with the map, and none is read twice.
+        check = Blocks(check.name, check.shape, check.task_for, check.needs)
     shared = Constant.of(f"pixel-model-{model}", mapper)
     results = joined(_map_tile, planes, shared.ref(), check.ref(0), cube.nodata)
     results = replace(results, needs=[shared, check, *results.needs])

@@ -17,6 +17,7 @@ from qfl_dask.features.log_bands import signed_log
 from qfl_dask.features.stack import FeatureStack
 from qfl_dask.io.model_store import ModelData
 from qfl_dask.kernels import Array
+from qfl_dask.kernels.band_limits import quantiles
 from qfl_dask.pixels.table import NOVELTY_SHARES, FeatureTable, novelty_columns
 
 _STRETCH, _LEAST_UNIT = np.float32(4), 0.3
@@ -38,7 +39,7 @@ class SpectralScale:
     @classmethod
     def of(cls, scene: Cube) -> Self:
         bands, spectra = BroadBands().learn(scene), scene.sample.some_spectra
-        darkest, median = np.quantile(bands.planes(spectra.T[:, None])[:, 0], [0.002, 0.5], axis=1)
+        darkest, median = quantiles(bands.planes(spectra.T[:, None])[:, 0].T, [0.002, 0.5])
         noise = np.sqrt(bands.statistics(scene.sample)[1].diagonal().clip(0)) / LEVELS_PER_DEVIATION
         units = np.maximum(median - darkest + _NOISE_MARGIN * noise, _LEAST_UNIT)
         return cls(bands, (median - units).astype(np.float32), units.astype(np.float32))

@@ -18,7 +18,7 @@ from qfl_dask.features.validity import is_data, valid_pixels
 from qfl_dask.io.model_store import ModelData
 from qfl_dask.jobs.blocks import Stage
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.band_limits import usual_rows
+from qfl_dask.kernels.band_limits import quantiles, usual_rows
 from qfl_dask.kernels.strata import at_most
 from qfl_dask.pixels.novelty import SpectralScale
 from qfl_dask.pixels.radiometry import Radiometry
@@ -44,12 +44,13 @@ class TrainingScene:
     @classmethod
     def of(cls, scale: SpectralScale, spectra: Array) -> Self:
         """From a sample, (pixels, bands)."""
-        count = len(rows := scale.of_spectra(at_most(_N_SPECTRA, spectra)))
+        rows = scale.of_spectra(at_most(_N_SPECTRA, spectra))
+        count = len(rows)
         each_alone = RegionRows.of(np.zeros(count, int), np.arange(count), np.ones(count), 0)
         groups = np.full(rows.shape[1], SPECTRUM)
         novelty = Novelty.fit(rows, each_alone, rows, groups, {SPECTRUM: 1}, _N_LANDMARKS)
-        quantiles = np.quantile(spectra := spectra.astype(float), _LEVELS, axis=0)
-        return cls(scale, novelty, quantiles, Radiometry.of(spectra, quantiles[[0, -1]]))
+        usual = quantiles(spectra, _LEVELS)
+        return cls(scale, novelty, usual, Radiometry.of(spectra, usual[[0, -1]]))
 
     def _unlikeness(self, spectra: Array) -> Array:
         return self.novelty.measure([self.scale.of_spectra(spectra).T])
@@ -85,8 +86,8 @@ class TrainingScene:
         `how_read` is a sentence for the message, on how the training scene was read. `bands` is
         None for a time series, whose features would mean nothing in a message.
         """
-        spectra = spectra[usual_rows(spectra)[0]].astype(float)
-        ours, theirs = self.quantiles, np.quantile(spectra, _LEVELS, axis=0)
+        spectra = spectra[usual_rows(spectra)[0]]
+        ours, theirs = self.quantiles, quantiles(spectra, _LEVELS)
         # Bytes have one scale, so there a darker scene is only darker ground.
         cause = None if is_bytes else self._common_change(theirs)
         if not cause and np.mean(self._unlikeness(spectra) > 1) < _ALMOST_ALL:
@@ -106,14 +107,12 @@ class TrainingScene:
         raise InputError(
             f"{cube_name} is unlike the scene that the model was trained on. The medians differ in "
             f"band(s) {few(listed, 4)}. {cause}{how_read} If it is the same ground on another "
-            "date, give "
-            "`match_radiometry=True`. To map it as it is, give `max_novelty=inf`."
+            "date, give `match_radiometry=True`. To map it as it is, give `max_novelty=inf`."
         )
 
     def matching(self, spectra: Array) -> tuple[Array, Array]:
         """A scale and an offset for each band that bring a sample to this scene's radiometry."""
-        spectra = spectra.astype(float)
-        is_rescaled = self._common_change(np.quantile(spectra, _LEVELS, axis=0)) is not None
+        is_rescaled = self._common_change(quantiles(spectra, _LEVELS)) is not None
         return self.radiometry.matching(spectra, is_rescaled)
 
     def to_data(self) -> ModelData:
@@ -122,11 +121,9 @@ class TrainingScene:
 
     @classmethod
     def from_data(cls, data: ModelData, scale: SpectralScale, n_bands: int) -> Self:
-        quantiles = data.array("scene_quantiles", np.float64, len(_LEVELS), n_bands)
-        radiometry = Radiometry(
-            quantiles[[0, -1]], data.array("scene_levels", np.float64, 2, n_bands)
-        )
-        return cls(scale, Novelty.from_data(data, "scene", len(scale.units)), quantiles, radiometry)
+        usual = data.array("scene_quantiles", np.float64, len(_LEVELS), n_bands)
+        radiometry = Radiometry(usual[[0, -1]], data.array("scene_levels", np.float64, 2, n_bands))
+        return cls(scale, Novelty.from_data(data, "scene", len(scale.units)), usual, radiometry)
 
 
 def _thinned(block: Array) -> Array:

@@ -90,7 +90,7 @@ def test_chunks_change_nothing(model, result, monkeypatch):
     xr.testing.assert_equal(model.classify(SERIES.chunk(y=5)).compute(), result)
 
 
-def test_each_chunk_is_read_once_for_the_check_and_once_for_all_layers(model, tmp_path):
+def test_each_chunk_is_read_once_for_the_check_and_all_layers(model, tmp_path):
     reads = Counter()
 
     def read(block, block_id):
@@ -100,7 +100,7 @@ def test_each_chunk_is_read_once_for_the_check_and_once_for_all_layers(model, tm
     data = da.from_array(SERIES.values, (1, -1, -1, -1)).map_blocks(read, meta=SERIES.values[:0])
     reads.clear()
     qfl.predict(model, SERIES.copy(data=data), tmp_path / "map.zarr", confidence=True)
-    assert list(reads.values()) == [2] * 12
+    assert list(reads.values()) == [1] * 12
 
 
 def test_a_cluster_gives_the_same_map(model, result, cluster):

@@ -10,7 +10,7 @@ from qfl_dask.kernels.products import TILE
 from qfl_dask.kernels.tables import round_up, zero_padded
 from qfl_dask.kernels.vectors import maximum, minimum, store
 
-_VALUES_AT_A_TIME = 1 << 17  # which stay in the cache
+_VALUES_AT_A_TIME = 1 << 18  # which stay in the cache
 
 
 @kernel
