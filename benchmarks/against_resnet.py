@@ -34,13 +34,15 @@ def main():
     harness.describe_machine()
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
-        harness.qfl("scenes", "learn", images, "-o", work / "codebook")
+        learn = "scenes", "learn", "-o", work / "codebook"
+        paths = as_collection(images).paths
+        harness.qfl(*learn, *paths[:4])  # fills the kernel cache
+        seconds, peak = harness.qfl(*learn, images)
+        print(f"qfl learns its codebook in {seconds:.1f} s, {peak:.0f} MiB")
         seconds, peak = harness.qfl(
             "scenes", "encode", work / "codebook", images, "-o", work / "f.zarr"
         )
-        print(
-            f"qfl: {len(as_collection(images)) / seconds:.1f} images/s, {peak:.0f} MiB", flush=True
-        )
+        print(f"qfl: {len(paths) / seconds:.1f} images/s, {peak:.0f} MiB", flush=True)
     subprocess.run([python, "-c", NETWORK], check=True)
 
 

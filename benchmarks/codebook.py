@@ -1,12 +1,17 @@
 """Our k-means against faiss's 25 iterations on all million patches.
 
-python benchmarks/codebook.py IMAGES [--passes N...]
+python benchmarks/codebook.py IMAGES [--passes N...] [--avx2]
 """
 
 import argparse
 import itertools
+import sys
+from contextlib import ExitStack
 
 import harness  # isort: split
+
+if "--avx2" in sys.argv:  # the libraries read their limits as they are imported
+    (LIMITS := ExitStack()).enter_context(harness.as_avx2())
 
 import dask.array as da
 import faiss
@@ -48,7 +53,8 @@ def main():
     settings = qfl.QuaternionFeatures().checked_params()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images")
-    parser.add_argument("--passes", type=int, nargs="+", default=[settings.n_passes, 0])
+    parser.add_argument("--passes", type=int, nargs="+", default=[settings.n_passes])
+    parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
     arguments = parser.parse_args()
     harness.describe_machine()
 
@@ -57,6 +63,9 @@ def main():
     patches = da.from_array(sample.patches[:-HELD_OUT].compute(), sample.patches.chunksize)
     _, projection = learn_projection(patches, sample.bands, settings)
     held_out = projection(sample.patches[-HELD_OUT:].compute())
+
+    small = qfl.QuaternionFeatures(2, n_passes=1).checked_params()
+    learn_words(patches[:100], projection, small)  # fills the kernel cache
 
     tune_faiss(held_out, settings.n_words)
     words, peer_seconds = harness.timed(

@@ -1,6 +1,8 @@
 """`qfl scenes encode` against the usual pipeline: whole processes, from files to descriptors.
 
 python benchmarks/encoding.py IMAGES [--every N] [--dtype uint16] [--avx2] [learn's flags...]
+
+The peer is slow and starts at once, so its rate is taken from some 250 of the images.
 """
 
 import argparse
@@ -74,16 +76,19 @@ def compare(work, files, learn_flags):
         floor=codebook.floor,
         patch_size=codebook.settings.patch_size,
     )
-    trial = files[:: 1 + len(files) // 100 if len(files) > 400 else 4]
+    trial, some = files[:: 1 + len(files) // 20], np.s_[:: max(len(files) // 250, 1)]
     best = min(PEER_SETTINGS, key=lambda settings: run_peer(work, trial, settings))
     encode = "scenes", "encode", work / "codebook", "-o", work / "ours.zarr"
     harness.qfl(*encode, files[0])  # fills the kernel cache
-    ours, peer = harness.qfl_around(lambda: run_peer(work, files, best), *encode, work / "images")
-    gap = np.abs(qfl.open_features(work / "ours.zarr").values - np.load(work / "peer.npy"))
-    print(f"usual pipeline {best}: {peer:.1f} s, {len(files) / peer:.1f} images/s")
-    print(f"qfl scenes encode: {ours:.1f} s, {len(files) / ours:.1f} images/s, {peer / ours:.2f}x")
+    seconds, peer_seconds = harness.qfl_around(
+        lambda: run_peer(work, files[some], best), *encode, work / "images"
+    )
+    ours, peer = len(files) / seconds, len(files[some]) / peer_seconds
+    gap = np.abs(qfl.open_features(work / "ours.zarr").values[some] - np.load(work / "peer.npy"))
+    print(f"usual pipeline {best}: {peer:.1f} images/s")
+    print(f"qfl scenes encode: {seconds:.1f} s, {ours:.1f} images/s, {ours / peer:.2f}x")
     print(f"descriptors differ by at most {gap.sum(axis=1).max():.1e} in L1")
-    check_words(files[:: 1 + len(files) // 42], codebook)
+    check_words(files[:: 1 + len(files) // 12], codebook)
 
 
 def main():

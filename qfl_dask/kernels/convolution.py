@@ -79,7 +79,7 @@ def _convolve(
         store(words, 0, first, best[1])
 
 
-def patch_offsets(planes: Array, size: int) -> Array:
+def _patch_offsets(planes: Array, size: int) -> Array:
     """From a patch's corner to each of its values, in contiguous (band, y, x)."""
     bands, height, width = planes.shape
     y, x, band = np.indices((size, size, bands)).reshape(3, -1)
@@ -91,7 +91,7 @@ def convolved_words(planes: Array, size: int, floor: np.float32, bank: FilterBan
 
     Patches that wrap round the end of a row are scored too, and dropped.
     """
-    (_, height, width), offsets = planes.shape, patch_offsets(planes, size)
+    (_, height, width), offsets = planes.shape, _patch_offsets(planes, size)
     n_patches = (height - size + 1) * width
     words = np.empty((1, round_up(n_patches, PANEL)), np.int32)
     patches = aligned_zeros(1, len(offsets) * PANEL)

@@ -34,7 +34,7 @@ SUM_BITS = 32 // TARGET.sums_a_lane
 LARGEST_PATCH_CODE, _LONGEST_WORD = (127, 1 << 14) if SUM_BITS == 32 else (64, 250)
 _LARGEST_WORD_CODE = 127
 AXES_PANEL = max(TARGET.panel // 2, LANES)  # a summary often fits in half a panel
-_PROBES = 2048
+N_PROBES = 2048  # the patches that a hint is made from
 _BOOKKEEPING = 4000  # for each patch
 _SECOND_LOOK_COST = 300  # in 8-bit multiply-adds, for each value of a patch
 
@@ -70,7 +70,7 @@ def _summarise(vectors: Array, axes: Array) -> Array:
 def make_hint(filters: Array, biases: Array, patches: Array) -> SearchHint:
     """Weigh a longer first look against more second looks, on a sample of normalised patches."""
     n_words, n_values = filters.shape
-    probes = patches[:_PROBES]
+    probes = patches[:N_PROBES]
     moment = probes.T.astype(np.float64) @ probes / len(probes)
     axes = _principal_axes(filters, moment).astype(np.float32)
     filters, biases = filters.astype(np.float32), biases.astype(np.float32)

@@ -2,7 +2,10 @@ import json
 import os
 import subprocess
 import sys
+import weakref
+from copy import copy
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -16,8 +19,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the interpr
 
 
 def on_gpu(estimator):
-    from copy import copy
-
     return copy(estimator).set_params(device="cuda")
 
 
@@ -58,6 +59,20 @@ def test_descriptors_match_the_cpus_for_any_chunks(gpu, images):
 def test_k_means_finds_the_cpus_words(gpu, images, features):
     ours = qfl.QuaternionFeatures(**SMALL, device="cuda").fit(images).codebook_.words
     assert np.abs(ours - features.codebook_.words).mean() < 0.02 * np.abs(ours).mean()
+
+
+def test_k_means_uploads_its_sample_once_and_lets_it_go(gpu):
+    from qfl_dask.kernels.cuda import words
+
+    patches, bank = np.eye(3, dtype="f4")[[0, 2, 2]], words.Bank.of(np.eye(3), np.zeros(3))
+    with mock.patch.object(words, "resident", wraps=words.resident) as uploads:
+        for _ in range(2):
+            assert words.word_totals(patches, bank)[:, -1].tolist() == [1, 0, 2]
+    assert uploads.call_count == 1
+    uploads.reset_mock()
+    on_device = weakref.ref(words._samples[id(patches)])
+    del patches
+    assert on_device() is None
 
 
 @pytest.mark.parametrize("side", [24, 60])

@@ -58,6 +58,14 @@ def test_kernel_gives_the_word_of_the_plain_formula(
     assert_best_or_near_tie(words, plain_patches(pixels, size, stride, 10), bank)
 
 
+@pytest.mark.parametrize("n_values", [2, 31, 400])
+def test_patches_along_their_words_do_not_overflow_the_integer_sums(n_values):
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (60, n_values))
+    filters = np.unique(np.vstack([signs, np.eye(n_values) * n_values**0.5]), axis=0)
+    bank = FilterBank(filters, np.zeros(len(filters)), SearchHint(np.eye(n_values), n_values))
+    np.testing.assert_array_equal(best_words(filters, bank)[0], np.arange(len(filters)))
+
+
 def test_crowded_words_that_8_bits_cannot_tell_apart_are_resolved():
     random = np.random.default_rng(0)
     filters = np.repeat(random.normal(size=(10, 75)), 50, axis=0) + random.normal(

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from sklearn.cluster import KMeans, MiniBatchKMeans
 
 import qfl_dask as qfl
+from qfl_dask.features.quaternion import word_learning
 from qfl_dask.features.quaternion.sampling import sample_patches
 from qfl_dask.features.quaternion.word_learning import learn_words
 from qfl_dask.io.images.collection import DIMS
@@ -196,7 +197,7 @@ def test_an_image_smaller_than_a_patch_is_named(own_folder, features):
     for source in own_folder, qfl.open_images(own_folder):
         for job in fit, lambda x: features.transform(x).compute():
             with pytest.raises(
-                qfl.InputError, match=r"tiny.tif is 4×30 pixels, smaller than a 5×5"
+                qfl.InputError, match=r"tiny.tif is 4×30 pixels, and these .* 5×5.*patch_size"
             ):
                 job(source)
 
@@ -258,6 +259,9 @@ def test_sampling_reads_little_of_a_huge_archive():
     assert n_patches == 5000
 
 
+CLOUD = np.random.default_rng(0).normal(size=(3000, 6))
+
+
 def cluster_points(points, **changes):
     points = (points - points.mean(axis=1, keepdims=True)).astype(np.float32)
     same = Projection(np.eye(points.shape[1]), np.zeros(points.shape[1]))
@@ -269,17 +273,27 @@ def cluster_points(points, **changes):
     return points, words
 
 
-def test_words_are_minibatch_then_lloyd():
-    cloud = np.random.default_rng(0).normal(size=(3000, 6))
-    points, plain = cluster_points(cloud, n_words=20, batch_size=1000, n_passes=0)
-    minibatch = MiniBatchKMeans(20, init="random", n_init=1, batch_size=1000, random_state=0)
-    for batch in np.split(points, 3):
+def minibatch_words(batches, count):
+    minibatch = MiniBatchKMeans(count, init="random", n_init=1, batch_size=1000, random_state=0)
+    for batch in batches:
         minibatch.partial_fit(batch)
-    np.testing.assert_allclose(plain, minibatch.cluster_centers_, atol=1e-5)
+    return minibatch.cluster_centers_
 
-    _, refined = cluster_points(cloud, n_words=20, batch_size=1000, n_passes=4)
-    lloyd = KMeans(20, init=plain, max_iter=4, tol=0).fit(points.astype(float))
-    np.testing.assert_allclose(refined, lloyd.cluster_centers_, atol=1e-5)
+
+def test_with_no_passes_the_words_are_those_of_minibatch_k_means():
+    points, words = cluster_points(CLOUD, n_words=20, batch_size=1000, n_passes=0)
+    np.testing.assert_allclose(words, minibatch_words(np.split(points, 3), 20), atol=1e-5)
+
+
+@pytest.mark.parametrize("has_many_words", [False, True])
+def test_passes_overshoot_lloyds_steps_all_but_the_last(monkeypatch, has_many_words):
+    monkeypatch.setattr(word_learning, "_FEW_WORDS", 19 if has_many_words else 20)
+    points, words = cluster_points(CLOUD, n_words=20, batch_size=1000, n_passes=4)
+    expected = minibatch_words([points[:1280]], 20) if has_many_words else points[:20]
+    for overshoot in 1.9, 1.9, 1.9, 1:
+        lloyd = KMeans(20, init=expected, max_iter=1).fit(points.astype(float))
+        expected = expected + overshoot * (lloyd.cluster_centers_ - expected)
+    np.testing.assert_allclose(words, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("n_passes", [0, 3])

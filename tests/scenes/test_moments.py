@@ -43,15 +43,27 @@ def test_a_class_is_known_in_poses_that_training_never_showed(model):
     assert model.predict(texture("columns", random, 40, 35)[None]).values.tolist() == ["rows"]
 
 
-def test_chunks_workers_and_saving_change_nothing(model, cluster, tmp_path):
+def test_workers_learn_and_encode_what_threads_do(model, cluster, tmp_path):
     expected = model.features_.transform(TILES).values
     chunked = qfl.open_images(write_all(tmp_path)).chunk(image=5, y=9, x=20)
     with distributed.Client(cluster):
         np.testing.assert_array_equal(model.features_.transform(chunked), expected)
-        again = qfl.QuaternionMoments().fit(chunked).transform(chunked).values
-    np.testing.assert_allclose(again @ again.T, expected @ expected.T, atol=5e-3)  # by rounding
-    model.features_.save(tmp_path / "codebook")
-    np.testing.assert_array_equal(qfl.load(tmp_path / "codebook").transform(TILES), expected)
+        again = qfl.QuaternionMoments().fit(chunked).transform(chunked)
+        np.testing.assert_array_equal(again, expected)
+
+
+def test_chunks_and_saving_change_nothing(model, tmp_path):
+    expected = model.features_.transform(TILES).values
+    chunked = qfl.open_images(write_all(tmp_path)).chunk(image=5, y=9, x=20)
+    qfl.QuaternionMoments().fit(chunked).save(tmp_path / "codebook")
+    np.testing.assert_array_equal(qfl.load(tmp_path / "codebook").transform(chunked), expected)
+
+
+def test_an_image_gets_the_same_row_alone_and_among_others(model):
+    others = np.concatenate([TILES[:3].astype("f4") * np.nan, TILES]).astype("f4")
+    others[:3, :20] = TILES[:3, :20]
+    together = model.features_.transform(np.tile(others, (4, 1, 1, 1)))
+    np.testing.assert_array_equal(together[[7, 52]], model.features_.transform(TILES[[4, 4]]))
 
 
 def write_all(folder):
@@ -61,7 +73,7 @@ def write_all(folder):
 
 
 def test_what_cannot_be_described_is_named(model):
-    with pytest.raises(qfl.InputError, match="image 0 is 9×32 pixels, smaller than"):
+    with pytest.raises(qfl.InputError, match=r"image 0 is 9×32 pixels, .* at least 17×17"):
         model.predict(TILES[:, :9]).compute()
     with pytest.raises(qfl.InputError, match="the same at every pixel"):
         qfl.QuaternionMoments().fit(TILES * 0)

@@ -21,15 +21,16 @@ from qfl_dask.kernels.devices import chosen
 from qfl_dask.kernels.value_range import ValueRange
 
 
-def require_size(part: ImagePart, least: int) -> None:
+def require_size(part: ImagePart, least: int, is_patch_size: bool = False) -> None:
     """Refuse an image that could not be read, or that has a side of under `least` pixels."""
     height, width = part.image_size
     if part.note.problem:
         raise InputError(part.note.problem)
     if min(height, width) < least:
+        way_on = "use a smaller `patch_size`" if is_patch_size else "learn from images of its size"
         raise InputError(
-            f"{part.name} is {height}×{width} pixels, smaller than a {least}×{least} patch. "
-            "Leave it out, or use the paper's features with a smaller `patch_size`."
+            f"{part.name} is {height}×{width} pixels, and these features need at least "
+            f"{least}×{least}. Leave it out, or {way_on}."
         )
 
 
@@ -50,17 +51,20 @@ class Encoder(ABC):
 
     @property
     @abstractmethod
-    def n_features(self) -> int: ...
+    def n_features(self) -> int:
+        """The length of a descriptor."""
 
     @abstractmethod
     def pooled(self, like: ImagePart, pixels: Sequence[Array]) -> Array:
         """(parts, features) for image parts shaped and placed as `like`. An image's rows add up."""
 
     @abstractmethod
-    def to_data(self) -> ModelData: ...
+    def to_data(self) -> ModelData:
+        """What a store keeps of this encoder."""
 
     @abstractmethod
-    def summary(self) -> dict[str, Any]: ...
+    def summary(self) -> dict[str, Any]:
+        """What `info` says of this encoder."""
 
     @property
     def stored_dtype(self) -> type:
@@ -106,17 +110,20 @@ class Encoder(ABC):
 
     @cached_property
     def fingerprint(self) -> str:
+        """A checksum, which is equal for encoders that give the same descriptors."""
         return self.to_data().checksum()
 
     def as_constant(self) -> Constant:
+        """This encoder, for the tasks of a graph to share."""
         return Constant.of(f"codebook-{self.device}-{self.fingerprint}", self)
 
     def on(self, device: str) -> Self:
+        """The same encoder, to encode on that device if it has a choice."""
         return self
 
     def usable_pixels(self, part: ImagePart) -> Array:
         """A part's (y, x, band) pixels, with grey spread to colour. Other bands are refused."""
-        require_size(part, self.least_size)
+        require_size(part, self.least_size, is_patch_size=self.halo is not None)
         if part.format.bands != self.bands and not (part.format.is_grey and self.bands == 3):
             raise InputError(
                 f"{part.name} has {part.format.bands} band(s), but the features were learned on "
@@ -134,7 +141,8 @@ class Codebook(Encoder):
     settings: Parameters
 
     @abstractmethod
-    def feature_names(self) -> list[str]: ...
+    def feature_names(self) -> list[str]:
+        """The name of each feature of a descriptor."""
 
     @abstractmethod
     def word_patches(self) -> Array:
@@ -150,7 +158,6 @@ class Codebook(Encoder):
         }
 
     def on(self, device: str) -> Self:
-        """The same codebook, to encode on that device."""
         return self if chosen(device) == self.device else replace(self, device=chosen(device))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -169,4 +176,5 @@ class Codebook(Encoder):
 
 
 def stored_layout(data: ModelData) -> BandLayout:
+    """The bands that a stored codebook was learned on."""
     return BandLayout(data.fields["bands"], data.fields["band_names"])

@@ -20,7 +20,7 @@ from qfl_dask.kernels import Array
 from qfl_dask.kernels.equivariant.views import N_VIEWS, other_views
 from qfl_dask.kernels.image_statistics import image_statistics
 
-_N_CROPS, _N_VIEWED = 2048, 768
+_N_CROPS, _N_VIEWED = 1024, 768
 _CROPS_AT_A_TIME = 8
 
 

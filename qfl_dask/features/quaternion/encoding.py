@@ -14,6 +14,7 @@ from dask.task_spec import Task
 from qfl_dask.errors import InputError, ReadError
 from qfl_dask.features.quaternion.codebook import Codebook, Encoder
 from qfl_dask.io.images.collection import ImageCollection, ImagePart, ImageParts, Note, spread_over
+from qfl_dask.io.images.decoding import is_large
 from qfl_dask.io.outputs.archives import Parts
 from qfl_dask.jobs.blocks import Blocks, Constant
 from qfl_dask.jobs.memory import TooLarge, room_for
@@ -21,8 +22,8 @@ from qfl_dask.jobs.reductions import summed
 from qfl_dask.kernels import Array
 
 _FEW_IMAGES, _STRIP_ROWS = 16, 512
-_CPU_BATCH_BYTES = 96 << 10
-_MOST_BATCH_BYTES = 32 << 20  # of pixels, which wait in pinned memory
+_CPU_BATCH_BYTES, _CPU_BATCH_IMAGES = 3 << 19, 32
+_MOST_BATCH_BYTES = 32 << 20  # of pixels, which for a GPU wait in pinned memory
 _SAMPLED_VALUES = 10_000  # of each image whose scale is checked
 
 
@@ -86,25 +87,33 @@ def scale_check(images: ImageCollection, encoder: Encoder) -> Blocks:
     return Blocks(f"check-scale-{token}", (1,), lambda _: check, [model, samples])
 
 
-def _batch_bytes(encoder: Encoder) -> int:
-    """The bytes of pixels to encode at once. Small images share their calls of NumPy."""
-    if encoder.device == "cpu":
-        return _CPU_BATCH_BYTES if isinstance(encoder, Codebook) else _MOST_BATCH_BYTES
-    from qfl_dask.kernels.cuda.transfers import batch_bytes
+def _batch_size(encoder: Encoder, like: ImagePart) -> int:
+    """How many parts like this one to encode at once. Small images share their calls of NumPy."""
+    n_bytes = max(like.pixels.nbytes, 1)
+    if is_large(*like.image_size):
+        return 1
+    if encoder.device == "cuda":
+        from qfl_dask.kernels.cuda.transfers import batch_bytes
 
-    return min(batch_bytes() // 4, _MOST_BATCH_BYTES)
+        return 1 + min(batch_bytes() // 4, _MOST_BATCH_BYTES) // n_bytes
+    if isinstance(encoder, Codebook):
+        return min(1 + _CPU_BATCH_BYTES // n_bytes, _CPU_BATCH_IMAGES)
+    return 1 + _MOST_BATCH_BYTES // n_bytes
 
 
-def _batches(parts: ImageParts, most_bytes: int) -> Iterator[list[ImagePart]]:
+def _batches(parts: ImageParts, encoder: Encoder) -> Iterator[list[ImagePart]]:
     """Runs of parts that have the same shape, dtype and position in their images."""
-    for _, run in itertools.groupby(
-        parts, lambda x: (x.pixels.shape, x.pixels.dtype, x.origin, x.image_size)
-    ):
+
+    def layout(part: ImagePart) -> tuple[object, ...]:
+        return part.pixels.shape, part.pixels.dtype, part.origin, part.image_size
+
+    for _, run in itertools.groupby(parts, layout):
         for first in run:
-            yield [first, *itertools.islice(run, most_bytes // max(first.pixels.nbytes, 1))]  # noqa: B031
+            yield [first, *itertools.islice(run, _batch_size(encoder, first) - 1)]  # noqa: B031
 
 
 def _pool(parts: ImageParts, images: range, encoder: Encoder) -> Encoded:
+    """What these parts add to the descriptors of their images. A bad one is noted, not raised."""
     sums = np.zeros((len(images), encoder.n_features))
     notes = [Note()] * len(images)
 
@@ -116,7 +125,7 @@ def _pool(parts: ImageParts, images: range, encoder: Encoder) -> Encoded:
             except InputError as error:
                 notes[row] = replace(part.note, problem=str(error))
 
-    for batch in _batches(usable(), _batch_bytes(encoder)):
+    for batch in _batches(usable(), encoder):
         rows = [part.image - images.start for part in batch]
         try:
             with room_for(batch[0].name, encoder.working_bytes(batch[0].pixels)):
@@ -153,6 +162,7 @@ def _descriptors(encoded: Encoded, scale_is_checked: object) -> Array:
 
 
 def _strip(parts: list[ImagePart], number: int, count: int, halo: int) -> Iterator[ImagePart]:
+    """One of `count` horizontal strips of each whole image, with its halo."""
     for part in parts:
         top, bottom = (max(len(part.pixels) - halo, 0) * i // count for i in (number, number + 1))
         origin = part.origin[0] + top, part.origin[1]

@@ -48,9 +48,7 @@ class QuaternionExtractor(Summarised, TransformerMixin, BaseEstimator, ABC):  # 
     Images are anything that `open_images` takes or returns, or an (image, y, x, band) array.
     """
 
-    _check: ClassVar[
-        Callable[[Any], Parameters]
-    ]  # the function that holds the parameters to their limits
+    _check: ClassVar[Callable[[Any], Parameters]]  # holds the parameters to their limits
     device: Device
     random_state: int
 
@@ -148,8 +146,8 @@ class QuaternionFeatures(QuaternionExtractor):
     variance_floor : added to a patch's variance; given for 8-bit data, and scaled to the images.
     n_patches : the patches sampled for k-means.
     n_basis_patches : how many of them the basis is computed from.
-    batch_size : the patches in a batch of minibatch k-means.
-    n_passes : the passes over all patches that follow it.
+    batch_size : the patches in a batch of minibatch k-means, which starts over 512 words off.
+    n_passes : the passes of k-means over all patches. 0 makes one pass in minibatches instead.
     random_state : the seed.
     device : "cuda" runs the encoder and k-means on a GPU. "auto" is "cpu".
 
@@ -173,7 +171,7 @@ class QuaternionFeatures(QuaternionExtractor):
         n_patches: int = 1_000_000,
         n_basis_patches: int = 10_000,
         batch_size: int = 10_000,
-        n_passes: int = 15,
+        n_passes: int = 10,
         random_state: int = 0,
         device: Device = "auto",
     ) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from dask.base import tokenize
 from dask.task_spec import Task
+from numpy.lib.stride_tricks import sliding_window_view
 
 from qfl_dask.errors import InputError
 from qfl_dask.features.quaternion.codebook import require_size
@@ -17,7 +18,6 @@ from qfl_dask.jobs.blocks import Blocks, blocks_of
 from qfl_dask.jobs.progress import reporting_to
 from qfl_dask.jobs.runner import compute_tasks, persist_array
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.convolution import patch_offsets
 from qfl_dask.kernels.encoder import normalise_patches
 from qfl_dask.kernels.tables import round_up
 from qfl_dask.kernels.value_range import LARGEST_VALUE, ValueRange
@@ -26,10 +26,13 @@ from qfl_dask.kernels.value_range import LARGEST_VALUE, ValueRange
 _N_RUNS, _RUN_LENGTH = 256, 16
 # Blocks follow from the sample's size alone, so that sums over them round alike on any cluster.
 _BLOCK_VALUES, _BLOCKS_IN_STEPS_OF, _LEAST_BLOCK = 5_000_000, 4, 2048
+_PATCHES_FOR_RANGE = 4096
 
 
 @dataclass(frozen=True)
 class PatchSample:
+    """The patches that a codebook is learned from."""
+
     patches: Any  # (patches, values), shuffled: in the end a persisted Dask array, normalised
     bands: int
     value_range: ValueRange
@@ -58,19 +61,21 @@ def sampled_images(n_images: int, seed: int) -> Array:
 def _draw(part: ImagePart, quota: int, settings: Parameters) -> _Draw:
     """Choose positions in the whole image, and keep those whose patch lies in this part."""
     size, bands = settings.patch_size, part.pixels.shape[2]
-    require_size(part, size)
-    patch_length(settings, bands)  # refuses a patch that is too long
-    n_rows, n_columns = (length - size + 1 for length in part.image_size)
+    require_size(part, size, is_patch_size=True)
+    length = patch_length(settings, bands)
+    n_rows, n_columns = (side - size + 1 for side in part.image_size)
     random = np.random.default_rng([settings.random_state, part.image])
     positions = random.choice(n_rows * n_columns, min(quota, n_rows * n_columns), replace=False)
     corners = np.column_stack(np.divmod(positions, n_columns)) - part.origin
     here = ((corners >= 0) & (corners + size <= part.pixels.shape[:2])).all(axis=1)
-    planes = np.ascontiguousarray(np.moveaxis(part.pixels, 2, 0))  # as a file's already are
-    starts = corners[here] @ [planes.shape[2], 1]
-    patches = planes.take(np.add.outer(starts, patch_offsets(planes, size)))
-    is_float = patches.dtype.kind == "f"
-    whole = (np.abs(patches) < np.float32(LARGEST_VALUE)).all(axis=1) if is_float else slice(None)
-    return _Draw(part.image, part.name, part.format, positions[here][whole], patches[whole])
+    positions, patches = positions[here], np.empty((0, length), part.pixels.dtype)
+    if len(positions):  # or else the part may be smaller than a patch
+        windows = sliding_window_view(part.pixels, (size, size, bands))
+        patches = windows[*corners[here].T].reshape(-1, length)
+    if patches.dtype.kind == "f":
+        has_data = (np.abs(patches) < np.float32(LARGEST_VALUE)).all(axis=1)
+        positions, patches = positions[has_data], patches[has_data]
+    return _Draw(part.image, part.name, part.format, positions, patches)
 
 
 def _draw_all(parts: ImageParts, quota: int, settings: Parameters) -> list[_Draw]:
@@ -91,7 +96,7 @@ def _shuffle(source: str, settings: Parameters, *groups: list[_Draw]) -> PatchSa
         x.patches if x.format.bands == bands else x.patches.repeat(bands, 1) for x in draws
     ]
     patches = np.concatenate(in_colour).take(order[: settings.n_patches], 0)
-    return PatchSample(patches, bands, ValueRange.of(patches, dtype))
+    return PatchSample(patches, bands, ValueRange.of(patches[:_PATCHES_FOR_RANGE], dtype))
 
 
 def _outline(sample: PatchSample) -> PatchSample:

@@ -4,7 +4,6 @@ import dask.array as da
 import numpy as np
 
 from qfl_dask.errors import require_integer
-from qfl_dask.features.quaternion.minibatch import minibatch_centres
 from qfl_dask.features.quaternion.parameters import Parameters
 from qfl_dask.features.quaternion.sampling import PatchSample
 from qfl_dask.features.quaternion.word_codebook import WordCodebook
@@ -15,18 +14,21 @@ from qfl_dask.jobs.threads import one_blas_thread
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.encoder import best_words, word_totals
 from qfl_dask.kernels.patch_basis import PatchBasis, Projection, quaternion_pca, real_pca, z_scored
-from qfl_dask.kernels.shortlist import FilterBank, SearchHint, make_hint
+from qfl_dask.kernels.shortlist import N_PROBES, FilterBank, SearchHint, make_hint
 
-_MAX_REVIVALS = 20
+_PATCHES_FOR_Z_SCORE, _MAX_REVIVALS = 32_768, 20
+_FEW_WORDS = 512  # which are found sooner than dask-ml is imported
+_PATCHES_A_WORD = 64  # that the minibatches see, where full passes follow
+_OVERSHOOT = 1.9  # times a word's step to its mean. Under 2, each pass still lowers the inertia
 
 
 def learn_projection(
     patches: da.Array, bands: int, settings: Parameters
 ) -> tuple[PatchBasis, Projection]:
     """The principal axes of patches, and the whitening or reduction that words are found in."""
-    sums = [moments(patches[: settings.n_basis_patches]), moments(patches)]
-    of_basis_sample, of_all = compute_tasks([x.ref(0) for x in sums], sums, "Covariance")
-    moment = of_basis_sample.second_moment
+    sums = [moments(patches[: settings.n_basis_patches]), moments(patches[:_PATCHES_FOR_Z_SCORE])]
+    for_basis, for_z_score = compute_tasks([x.ref(0) for x in sums], sums, "Covariance")
+    moment = for_basis.second_moment
     basis = quaternion_pca(moment, bands) if settings.basis == "qpca" else real_pca(moment)
     if settings.n_components is None:
         matrix = basis.whitening(settings.epsilon)
@@ -36,10 +38,14 @@ def learn_projection(
     parts = {"real": 1, "component": basis.parts, "none": len(matrix)}
     # Whitening leaves the scalar parts nearly empty, and a scale of their own would inflate noise.
     parts["auto"] = basis.parts if settings.n_components is None else 1
-    return basis, z_scored(matrix, of_all, parts[settings.z_score])
+    return basis, z_scored(matrix, for_z_score, parts[settings.z_score])
 
 
 def _minibatch(patches: da.Array, projection: Projection, settings: Parameters) -> Array:
+    """float64 words from one pass of dask-ml's minibatch k-means."""
+    from dask_ml.wrappers import Incremental  # late, as it takes a second
+    from sklearn.cluster import MiniBatchKMeans
+
     # A batch with fewer rows than words fails, so the remainder joins the last one.
     size = min(max(settings.batch_size, settings.n_words), len(patches))
     n_batches, remainder = divmod(len(patches), size)
@@ -47,7 +53,28 @@ def _minibatch(patches: da.Array, projection: Projection, settings: Parameters) 
     batches = patches.rechunk((rows, -1)).map_blocks(
         projection, chunks=(rows, len(projection.offset)), meta=np.empty((0, 0), patches.dtype)
     )
-    return minibatch_centres(batches, settings.n_words, settings.random_state)
+    estimator = MiniBatchKMeans(
+        settings.n_words,
+        init="random",
+        n_init=1,
+        batch_size=size,
+        compute_labels=False,
+        random_state=settings.random_state,
+    )
+    with progress_bar("Minibatch k-means"):
+        fitted = Incremental(estimator, shuffle_blocks=False).fit(batches)
+    return np.asarray(fitted.cluster_centers_, np.float64)
+
+
+def _first_words(
+    patches: da.Array, head: Array, projection: Projection, settings: Parameters
+) -> Array:
+    """Where the full passes start. `head` is the first of the patches, in memory."""
+    if not settings.n_passes:
+        return _minibatch(patches, projection, settings)
+    if settings.n_words <= _FEW_WORDS:
+        return projection(head[: settings.n_words].astype(np.float64))
+    return _minibatch(patches[: _PATCHES_A_WORD * settings.n_words], projection, settings)
 
 
 def _totals(patches: Array, bank: FilterBank) -> Array:
@@ -99,11 +126,13 @@ def learn_words(
 ) -> tuple[Array, SearchHint]:
     """Cluster normalised, shuffled patches in the space of `projection`.
 
-    One minibatch pass by dask-ml is followed by parallel Lloyd passes on the encoder's kernel.
-    Every word is the nearest to some patch, unless there are fewer distinct patches than words.
+    Lloyd's passes run in parallel, on the encoder's kernel. All but the last are over-relaxed, so
+    that half as many are needed. Every word is the nearest to some patch, unless there are fewer
+    distinct patches than words.
     """
-    words = _minibatch(patches, projection, settings)
-    hint = make_hint(*projection.filter_bank(words), patches.blocks[0][:4096].compute())
+    head = patches[:N_PROBES].compute()
+    words = _first_words(patches, head, projection, settings)
+    hint = make_hint(*projection.filter_bank(words), head)
     with progress_bar("Refining words") as update, reporting_to(None):
         for done in range(settings.n_passes + _MAX_REVIVALS):
             update(min(done, settings.n_passes), settings.n_passes + 1)
@@ -111,7 +140,8 @@ def learn_words(
             means, dead = mean_patches(patches, bank, device)
             refining = done < settings.n_passes
             if refining:
-                words = np.where(dead[:, None], words, projection(means))
+                overshoot = _OVERSHOOT if done + 1 < settings.n_passes else 1
+                words = words + overshoot * ~dead[:, None] * (projection(means) - words)
             revived = _revived(patches, words, dead, projection, hint) if dead.any() else None
             if revived is not None:
                 words = revived

@@ -5,6 +5,7 @@ Patches and scores exist only in registers.
 """
 
 import math
+import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +19,8 @@ from qfl_dask.kernels.cuda.transfers import download, own_stream, resident, stac
 from qfl_dask.kernels.tables import round_up
 
 PATCHES, WORDS, DEPTH = 128, 64, 32  # of one product
+
+_samples: dict[int, torch.Tensor] = {}  # by the id of the array on the host
 
 
 @triton.jit
@@ -116,10 +119,8 @@ class Bank(NamedTuple):
         head = int(np.clip(1 << n_values.bit_length() - 1, 16, 128))
         tail = int(np.clip(triton.next_power_of_2(max(n_values - head, 1)), 16, 64))
         length = head + tail + round_up(max(n_values - head - tail, 0), DEPTH)
-        scale, spare = (
-            1 / max(np.abs(filters).max(), 1e-30),
-            -n_words % WORDS,
-        )  # for float16's range
+        scale = 1 / max(np.abs(filters).max(), 1e-30)  # for float16's range
+        spare = -n_words % WORDS
         padded = np.pad(filters * scale, [(0, spare), (0, length - n_values)]).astype(np.float16)
         biases = np.pad(biases * scale, (0, spare), constant_values=-np.inf)
         shape = {"N_VALUES": n_values, "N_WORDS": n_words, "LENGTH": length}
@@ -175,10 +176,18 @@ def encode(images: Sequence[Array], *how: Any) -> Array:
         return download(search_images(stacked(images), *how))
 
 
+def _kept_on_gpu(patches: Array) -> torch.Tensor:
+    """A block of k-means' sample, which is uploaded once and stays for as long as it lives."""
+    if id(patches) not in _samples:
+        _samples[id(patches)] = resident(patches)
+        weakref.finalize(patches, _samples.pop, id(patches), None)
+    return _samples[id(patches)]
+
+
 def word_totals(patches: Array, bank: Bank) -> Array:
     """k-means' step on normalised patches: each word's sum of them, then how many there are."""
     with own_stream():
-        rows = upload(patches)
+        rows = _kept_on_gpu(patches)
         words = search_images(rows[None, :, None], 1, 1, 0, bank).ravel()
         rows = torch.nn.functional.pad(rows, (0, 1), value=1).double()
         return download(rows.new_zeros(bank.n_words, rows.shape[1]).index_add_(0, words, rows))
