@@ -8,8 +8,9 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from qfl_dask.errors import InputError
+from qfl_dask.evaluation.baselines import plain_forest
 from qfl_dask.evaluation.metrics import spread
-from qfl_dask.evaluation.pixels import Trial, plain_forest, run_folds
+from qfl_dask.evaluation.pixels import Trial, run_folds
 from qfl_dask.evaluation.splits import Protocol
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.amounts import Bounds
@@ -90,7 +91,7 @@ def evaluate_amounts(
         each = {x: _measures(repeats, method, slice(i, i + 1)) for i, x in enumerate(names)}
         return _measures(repeats, method, slice(None)) | {"quantities": each}
 
-    figures = (of_method("estimates") | protocol.to_json()) | {
+    figures = (of_method("estimates") | protocol.to_json(training)) | {
         "baselines": {name: of_method(name) for name in ("random forest", "position only")},
         "fractions_sum_to": Bounds.of(table.pixels.truth.reshape(-1, len(names))).whole,
         "unlike_share": PixelNovelty.fit(table, training.scene, seed)[1],

@@ -5,10 +5,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from qfl_dask.estimators.views import SPECTRUM
 from qfl_dask.kernels import Array
 from qfl_dask.pixels.table import FeatureTable
 
-OWN_SPECTRUM = "the pixel's own spectrum"
+# For a reader, the groups of features that the default kinds make.
+_TITLES = {
+    SPECTRUM: "the pixel's own spectrum",
+    "fine": "the spectrum of its nearest neighbours",
+    "middle": "the spectrum smoothed at a middle scale",
+    "coarse": "the spectrum smoothed at a coarse scale",
+    "contrast": "local contrast",
+    "middle texture": "texture at a middle scale",
+    "coarse texture": "texture at a coarse scale",
+    "mixture": "the mixture of spectra nearby",
+}
 
 _MOST_BAND_GROUPS, _TESTS_A_FOLD, _FITTED_ROWS = 16, 300, 5000
 _RIDGE = 1e-3
@@ -40,14 +51,14 @@ def shuffles_for(table: FeatureTable, band_names: Sequence[str]) -> Iterator[Shu
     n_bands, effects, stack = len(band_names), _band_effects(table), table.stack
     for run in np.array_split(np.arange(n_bands), min(n_bands, _MOST_BAND_GROUPS)):
         name = " to ".join(dict.fromkeys([band_names[run[0]], band_names[run[-1]]]))
-        yield Shuffle("bands", name, run, effects[run])
+        yield Shuffle("bands", name, run, effects[run].astype(np.float32))
     groups: dict[str, list[int]] = {}
     for feature, plane in zip(*stack.mixing.nonzero(), strict=True):
-        name = OWN_SPECTRUM if plane < n_bands else str(stack.group_names[feature])
-        groups.setdefault(name, []).append(plane)
+        name = SPECTRUM if plane < n_bands else str(stack.group_names[feature])
+        groups.setdefault(_TITLES.get(name, name), []).append(plane)
     for name, listed in groups.items():
         planes = np.unique(listed)
-        yield Shuffle("features", name, planes, np.eye(table.planes.shape[1])[planes])
+        yield Shuffle("features", name, planes, np.eye(table.planes.shape[1], dtype="f4")[planes])
 
 
 def losses(
@@ -66,14 +77,13 @@ def losses(
     rows = np.resize(random.permutation(len(planes)), _TESTS_A_FOLD)
     planes, targets = planes[rows], targets[rows]
     changes = donors[random.integers(len(donors), size=len(rows))] - planes
-
-    def scores(changed: Array) -> Array:
-        probabilities = probabilities_of(changed.astype(planes.dtype))
-        of_truth = probabilities[np.arange(len(targets)), targets]
-        return np.array([np.mean(probabilities.argmax(axis=1) == targets), of_truth.mean()])
-
-    shuffled = (planes + changes[:, x.planes] @ x.effects for x in shuffles)
-    return np.asarray(scores(planes) - np.array(list(map(scores, shuffled))))
+    shuffled = [planes + changes[:, x.planes] @ x.effects for x in shuffles]
+    probabilities = probabilities_of(np.vstack([planes, *shuffled], dtype=planes.dtype))
+    probabilities = probabilities.reshape(len(shuffles) + 1, len(rows), -1)
+    is_right = probabilities.argmax(axis=2) == targets
+    of_truth = probabilities[:, np.arange(len(rows)), targets]
+    scores = np.column_stack([is_right.mean(axis=1), of_truth.mean(axis=1)])
+    return np.asarray(scores[0] - scores[1:])
 
 
 def importance_json(shuffles: Sequence[Shuffle], lost: Array) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Evaluating pixel classification on held-out labels, beside baselines."""
 
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 from sklearn.base import clone
 
 from qfl_dask.errors import MAX_SEED, InputError
-from qfl_dask.estimators.members import grow_tree
+from qfl_dask.evaluation.baselines import plain_forest, tree_baselines
 from qfl_dask.evaluation.importance import Shuffle, importance_json, losses, shuffles_for
 from qfl_dask.evaluation.metrics import (
     MEASURES,
@@ -34,8 +34,6 @@ from qfl_dask.pixels.mapping import class_probabilities
 from qfl_dask.pixels.novelty import PixelNovelty
 from qfl_dask.pixels.table import FeatureTable, is_foldable, is_ours
 
-_FOREST_TREES, _FOREST_ROWS = 50, 3000
-
 Found = TypeVar("Found")
 
 
@@ -43,38 +41,6 @@ def nearest_by_position(positions: Array, targets: Array, training: Array, teste
     """The class of the nearest training pixel: what a split gives away with no imagery at all."""
     _, nearest = KDTree(positions[training]).query(positions[tested])
     return np.asarray(targets[training][nearest])
-
-
-def plain_forest(spectra: Array, targets: Array, unknown: Array, seed: int) -> Array:
-    """What a random forest on the bands alone answers: the method that most analysts start from."""
-    from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor  # slow to import
-
-    rows = np.random.default_rng(seed).permutation(len(targets))[:_FOREST_ROWS]
-    forest = RandomForestClassifier(_FOREST_TREES, random_state=seed)
-    if targets.dtype.kind == "f":  # amounts, with Breiman's share of the bands at each split
-        forest = RandomForestRegressor(_FOREST_TREES, max_features=1 / 3, random_state=seed)
-    return np.asarray(forest.fit(spectra[rows], targets[rows]).predict(unknown))
-
-
-def tree_baselines(
-    known: FeatureTable, targets: Array, unknown: FeatureTable, seed: int
-) -> Iterator[tuple[str, Array]]:
-    """The paper's baselines, each with its answers for the `unknown` pixels.
-
-    They are one tree on each kind of feature, one on all together, and one on the first trees'
-    answers.
-    """
-    stack, tables = known.stack, (known.features(), unknown.features())
-    views = {type(x).__name__: stack.owners[stack.groups] == i for i, x in enumerate(stack.kinds)}
-    views = {name: columns for name, columns in views.items() if columns.any()}
-    views["concatenated"] = np.ones(len(stack.names), bool)
-    trees = [(grow_tree(tables[0][:, x], targets, seed), x) for x in views.values()]
-    on_known, on_unknown = (
-        np.column_stack([tree.predict(rows[:, columns]) for tree, columns in trees])
-        for rows in tables
-    )
-    yield from zip(views, on_unknown.T, strict=True)
-    yield "parallel", grow_tree(on_known[:, :-1], targets, seed).predict(on_unknown[:, :-1])
 
 
 class Trial(NamedTuple):
@@ -184,7 +150,7 @@ def run_trials(table: FeatureTable, trials: Sequence[Trial]) -> list[Outcome]:
     advice = (
         "No labels can be held out and still leave their class to train on. Each class needs "
         "several pixels, or for a spatial split several polygons or blocks apart (see "
-        "`block_size` and `buffer`)."
+        "`block_size` and `buffer`). `split='random'` tests pixels beside the training ones."
     )
     return list(map(Outcome.joined, run_folds(_run_fold, table, trials, advice)))
 
@@ -253,7 +219,7 @@ def evaluate_table(
     if training.has_polygons:
         owners = np.unique([pixels.classes, pixels.shapes], axis=1)[0]
         polygons = by_class(np.unique(owners, return_counts=True)[1])
-    figures = (result | protocol.to_json()) | {
+    figures = (result | protocol.to_json(training)) | {
         "baselines": {
             name: {x: found[x] for x in (*MEASURES, "class_precision", "class_recall")}
             for name, found in result["baselines"].items()

@@ -24,6 +24,11 @@ def draw_per_class(targets: Array, per_class: int, random: np.random.Generator) 
     return np.asarray(rank_in_class(targets, random) < quotas[targets])
 
 
+def _are_clustered(pixels: LabelledPixels) -> bool:
+    """Whether the labels are points, most of which touch another of their class or repeat it."""
+    return bool(pixels.shapes.all() and np.median(np.bincount(pixels.regions)[pixels.regions]) > 1)
+
+
 @dataclass(frozen=True)
 class Protocol:
     """How to hold out labelled pixels. `settled` chooses, from the labels, whatever is None."""
@@ -31,7 +36,7 @@ class Protocol:
     split: Literal["random", "spatial", "scenes"] | None = None
     per_class: int | None = None
     repeats: int | None = None
-    block_size: int | None = None  # in the end, None if whole polygons are held out
+    block_size: int | None = None  # in the end, None if whole polygons or clusters are held out
     buffer: int | None = None
 
     def __post_init__(self) -> None:
@@ -46,14 +51,16 @@ class Protocol:
         is_sized = self.block_size is not None or self.buffer is not None
         if self.split in ("random", "scenes") and is_sized:
             raise InputError("`block_size` and `buffer` are for `split='spatial'`.")
-        split = self.split or ("spatial" if training.has_polygons or is_sized else "random")
+        is_default = not (self.split or self.per_class or is_sized)
+        has_regions = training.has_polygons or (is_default and _are_clustered(training.pixels))
+        split = self.split or ("spatial" if has_regions or is_sized else "random")
         repeats = self.repeats or (1 if not self.per_class else 10 if split == "random" else 2)
         if split == "scenes" and not np.ptp(training.pixels.raster):
             raise InputError("`split='scenes'` needs labels in several scenes, or several seasons.")
         if split != "spatial":
             return replace(self, split=split, repeats=repeats)
         size = self.block_size
-        if size is None and not training.has_polygons:
+        if size is None and not has_regions:
             y, x, owners = training.pixels.y, training.pixels.x, training.pixels.raster
             each = (owners == number for number in np.unique(owners))
             area = sum((np.ptp(y[own]) + 1) * (np.ptp(x[own]) + 1) for own in each)
@@ -69,7 +76,8 @@ class Protocol:
         if self.block_size is None:  # a class's only polygon is never held out
             units = labelled.regions
             classes = targets[np.unique(units, return_index=True)[1]]
-            return [fold[units] for fold in stratified_folds(classes, N_FOLDS, random)]
+            masks = stratified_folds(classes, N_FOLDS, random, np.bincount(units))
+            return [mask[units] for mask in masks]
         cells = (labelled.positions + random.integers(self.block_size, size=2)) // self.block_size
         distinct, units = np.unique(cells, axis=0, return_inverse=True)
         folds = (random.permutation(len(distinct)) % N_FOLDS)[units]
@@ -100,12 +108,14 @@ class Protocol:
                 if len(known) > min(targets.max(), 1) and tested.any():  # amounts are of one class
                     yield training, tested
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self, training: TrainingSet) -> dict[str, Any]:
+        """The settled choices, and under "protocol" words for them."""
         parts = [f"{self.per_class} a class"] if self.per_class else []
         if self.split == "scenes":
             parts.append("each scene or season held out in turn")
         if self.split == "spatial":
             size = self.block_size
-            units = f"blocks of {size}×{size} pixels" if size else "whole polygons"
+            regions = "whole polygons" if training.has_polygons else "whole clusters of points"
+            units = f"blocks of {size}×{size} pixels" if size else regions
             parts.append(f"{N_FOLDS} folds of {units}, with a buffer of {self.buffer} pixels")
         return vars(self) | {"protocol": ", ".join(parts) or f"{N_FOLDS}-fold cross-validation"}

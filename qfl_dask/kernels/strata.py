@@ -22,9 +22,20 @@ def balanced_sample(targets: Array, count: int, random: np.random.Generator) -> 
     return np.sort(np.argsort(rank_in_class(targets, random), kind="stable")[:count])
 
 
-def stratified_folds(targets: Array, n_folds: int, random: np.random.Generator) -> list[Array]:
-    """Masks of the held-out rows. The only member of a class is never held out."""
-    folds = (rank_in_class(targets, random) + targets) % n_folds
+def stratified_folds(
+    targets: Array, n_folds: int, random: np.random.Generator, sizes: Array | None = None
+) -> list[Array]:
+    """Masks of the held-out rows. The only member of a class is never held out.
+
+    Rows that have `sizes` are dealt from the largest, so a class's largest are in different folds.
+    """
+    if sizes is None:
+        folds = (rank_in_class(targets, random) + targets) % n_folds
+    else:
+        order = np.lexsort([random.permutation(len(targets)), -sizes, targets])
+        rounds, turns = np.divmod(rank_by_order(targets, order), n_folds)
+        deals = np.unique(rounds * (targets.max() + 1) + targets, return_inverse=True)[1]
+        folds = random.random((deals.max() + 1, n_folds)).argsort(axis=1)[deals, turns]
     folds[np.bincount(targets)[targets] == 1] = -1
     return [folds == fold for fold in range(n_folds) if fold in folds]
 

@@ -11,7 +11,7 @@ from qfl_dask.features.cube import Cube, gather
 from qfl_dask.io.labels.amount_layers import amounts_of
 from qfl_dask.io.labels.layers import NOT_CLASSES_HINT, OF_CLASSES, QUANTITIES
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.discriminants import regions_of
+from qfl_dask.kernels.regions import regions_of
 from qfl_dask.pixels.labelled import Examples, LabelledPixels, TrainingSet, read_training_set
 
 _SAMPLE_SIZE = 20_000  # pixels, of more. An estimator has little use for as many
@@ -46,7 +46,9 @@ class MeasuredPixels(LabelledPixels):
     def units(self) -> Array:
         """Like `regions`, but a patch of a raster is cut into squares, to be held out in turn."""
         side = int(np.clip(np.sqrt(len(self)) / _UNITS_A_SIDE, 1, _LARGEST_UNIT))
-        squares = self.positions // (side * self.spacing[:, None]) * (self.shapes == 0)[:, None]
+        widest = max(np.ptp(self.positions, axis=0).max() // _UNITS_A_SIDE, 1)
+        sides = np.minimum(side * self.spacing, widest)
+        squares = self.positions // sides[:, None] * (self.shapes == 0)[:, None]
         return np.unique(np.column_stack([self.regions, squares]), axis=0, return_inverse=True)[1]
 
 

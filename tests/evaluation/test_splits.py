@@ -3,12 +3,14 @@ from pathlib import Path
 
 import geopandas as gpd
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
 
 import qfl_dask as qfl
 from qfl_dask.evaluation.metrics import calibration
 from qfl_dask.evaluation.splits import Protocol
+from qfl_dask.kernels.strata import stratified_folds
 from qfl_dask.pixels.labelled import read_training_set
 from tests.support import GRID, fields, ground_box, write_shapes, write_tiff
 
@@ -43,6 +45,25 @@ def test_polygons_are_held_out_whole_by_default(polygons, tmp_path):
     np.testing.assert_array_equal(sum(tested for _, tested in splits), labelled.shapes < len(BOXES))
 
 
+def test_the_largest_polygons_of_a_class_are_in_different_folds():
+    sizes = np.array([80, 1, 60, 1, 1, 1, 50, 1, 1, 1, 1, 1])
+    for seed in range(5):
+        folds = stratified_folds(np.zeros(12, int), 5, np.random.default_rng(seed), sizes)
+        assert sorted(np.sum(sizes[fold] > 1) for fold in folds) == [0, 0, 1, 1, 1]
+        assert (sum(folds) == 1).all()
+
+
+@pytest.mark.parametrize(("step", "split"), [(1, "spatial"), (2, "random")])
+def test_points_that_touch_are_held_out_together_by_default(step, split):
+    places = [(y, x + step * i) for y, x in CORNERS for i in range(3)]
+    points = pd.DataFrame([(*at, TRUTH[at]) for at in places], columns=["row", "col", "label"])
+    labelled, protocol, splits = splits_of(CUBE, points)
+    assert protocol.split == split
+    for training, tested in splits:
+        assert set(labelled.regions[training]).isdisjoint(labelled.regions[tested])
+    assert splits_of(CUBE, points, per_class=3)[1].split == "random"
+
+
 def test_a_label_raster_is_held_out_in_blocks_with_a_buffer():
     assert splits_of(CUBE, TRUTH)[1].split == "random"
     labelled, _, splits = splits_of(CUBE, TRUTH, split="spatial", buffer=3, per_class=7)
@@ -63,7 +84,7 @@ def test_a_class_of_one_field_is_listed_as_not_assessed(qfl_command, polygons):
     assert "lone field" not in result["class_recall"]
     assert result["baselines"]["position only"]["overall_accuracy"]["mean"] < 0.4
     assert result["overall_accuracy"]["mean"] > 0.8
-    for words in "whole polygons", "Baseline: position only", "Precision", "nothing to test: lone":
+    for words in "whole polygons", "Baseline: position only", "Precision", "tested: lone field":
         assert words in printed
 
 

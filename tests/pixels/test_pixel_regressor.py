@@ -9,6 +9,7 @@ from sklearn.linear_model import LinearRegression
 import qfl_dask as qfl
 from qfl_dask import InputError
 from qfl_dask.cli.main import app
+from qfl_dask.pixels import label_sample, measured
 
 RANDOM = np.random.default_rng(0)
 FIELDS = np.exp(6 * ndimage.gaussian_filter(RANDOM.normal(size=(3, 48, 48)), (0, 1.5, 1.5)))
@@ -97,6 +98,15 @@ def test_any_regressor_maps_within_the_bounds_and_has_no_interval():
 def test_labels_that_cannot_be_learned_are_refused(amounts, cause):
     with pytest.raises(InputError, match=cause):
         qfl.PixelRegressor().fit(CUBE, amounts)
+
+
+def test_a_sample_of_many_scenes_of_one_ground_still_has_many_places(monkeypatch):
+    monkeypatch.setattr(label_sample, "SAMPLE_SIZE", 500)
+    monkeypatch.setattr(measured, "_SAMPLE_SIZE", 300)
+    pixels = measured.read_measured_set(
+        qfl.PixelRegressor().examples([CUBE] * 3, BIOMASS), 0
+    ).pixels
+    assert len(set(pixels.units)) == 7 * 7
 
 
 def test_a_map_is_written_with_its_interval_and_novelty(fractions, tmp_path):
