@@ -1,8 +1,9 @@
-"""What the ensembles share: their parameters, and checks of their input."""
+"""What the ensembles share: their parameters, checks of their input, and storage."""
 
 import uuid
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -15,6 +16,7 @@ from qfl_dask.estimators.kernel_members import TrainingRows
 from qfl_dask.estimators.regions import RegionRows
 from qfl_dask.estimators.resampling import checked_weights
 from qfl_dask.estimators.views import SPECTRUM, Population
+from qfl_dask.io.model_store import ModelData
 from qfl_dask.jobs.blocks import Constant
 from qfl_dask.jobs.runner import compute_tasks
 from qfl_dask.kernels import Array
@@ -33,8 +35,31 @@ def trained_members(rows: object, calls: Sequence[Call]) -> list[Any]:
     return compute_tasks(tasks, [shared], "Training members")
 
 
-class Ensemble(BaseEstimator):  # type: ignore[misc]
+class Ensemble(BaseEstimator, ABC):  # type: ignore[misc]
     """Members that each see their own rotation of a table, whose columns come in `groups`."""
+
+    _members_attribute: ClassVar[str]  # which holds the fitted members
+
+    @abstractmethod
+    def members_data(self) -> ModelData:
+        """The fitted members and their weights."""
+
+    @abstractmethod
+    def read_members(self, data: ModelData) -> Self:
+        """Take on `members_data`, once it is checked against the other fitted attributes."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Plain data, so that skops can store it inside a Pipeline."""
+        state = dict(super().__getstate__())
+        if self._members_attribute in state:
+            data = self.members_data()
+            state[self._members_attribute] = data.fields, data.arrays
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(dict(state))
+        if self._members_attribute in state:
+            self.read_members(ModelData(*state[self._members_attribute]))
 
     def settings(self) -> dict[str, Any]:
         """Its parameters but `groups`, as JSON values."""

@@ -13,8 +13,9 @@ from qfl_dask.estimators.ensembles import FLOATS, Call, KernelEnsemble, trained_
 from qfl_dask.estimators.kernel_members import TrainingRows, discriminant_member, ridge_member
 from qfl_dask.estimators.regions import RegionRows
 from qfl_dask.estimators.resampling import canonical_order
-from qfl_dask.estimators.stacking import stack_members
+from qfl_dask.estimators.stacking import Committee, stack_members
 from qfl_dask.estimators.views import SPECTRUM, Shares, views_of
+from qfl_dask.io.model_store import ModelData
 from qfl_dask.jobs.threads import one_blas_thread
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.calibration import softmax
@@ -58,6 +59,8 @@ class KernelRotationEnsemble(ClassifierMixin, KernelEnsemble):  # type: ignore[m
     classes_ : the classes, sorted.
     weights_ : by the name of each member, its share of the vote.
     """
+
+    _members_attribute = "committee_"
 
     def __init__(
         self,
@@ -134,6 +137,14 @@ class KernelRotationEnsemble(ClassifierMixin, KernelEnsemble):  # type: ignore[m
         ]
         self.committee_, weights = stack_members(rows, members, np.array(spatial_shares))
         self.weights_ = dict(zip([*views, "discriminant"], weights.round(3).tolist(), strict=True))
+
+    def members_data(self) -> ModelData:
+        return ModelData({"members": self.weights_}, {}) | self.committee_.to_data()
+
+    def read_members(self, data: ModelData) -> Self:
+        self.weights_ = {str(name): float(x) for name, x in data.fields["members"].items()}
+        self.committee_ = Committee.from_data(data, self.n_features_in_, len(self.classes_))
+        return self
 
     def predict_members(self, X: npt.ArrayLike) -> Array:
         """(samples, members): the class that each member in use would choose alone."""

@@ -33,6 +33,12 @@ class Member(NamedTuple):
     held_out_scores: Array  # (rows, scores), each from a fit without the row's fold
 
 
+def _linear_model(columns: Array, directions: Array, intercepts: Array) -> LandmarkModel:
+    """The model whose scores are `directions @ x[columns] + intercepts`."""
+    count = len(directions)
+    return LandmarkModel.of(columns, directions, np.empty((0, count)), np.eye(count), intercepts)
+
+
 class _DistanceBasis:
     """Terms for a kernel that is minus the distance: it has no width to tune.
 
@@ -102,6 +108,8 @@ def ridge_member(
     n_tested = len(labels.held_out)
     fit = best_ridge_fit(folds, n_tested, basis.penalty, ridges, labels.weights, rows.truth)
     weights, intercepts = basis.weights(fit.coefficients), fit.coefficients[:, 0]
+    if not n_landmarks:
+        return Member(_linear_model(columns, weights @ rotation, intercepts), fit.held_out_scores)
     model = LandmarkModel.of(columns, rotation, basis.landmarks, weights, intercepts)
     return Member(model, fit.held_out_scores)
 
@@ -130,5 +138,4 @@ def discriminant_member(rows: TrainingRows, scales: Array) -> Member:
         directions, intercepts = fit(labels.weights * (labels.folds != number))
         held_out_scores[fold] = table[fold] @ directions.T + intercepts
     directions, intercepts = fit(labels.weights)
-    tables = np.empty((0, len(directions))), np.eye(len(directions)), intercepts
-    return Member(LandmarkModel.of(columns, directions * scales[columns], *tables), held_out_scores)
+    return Member(_linear_model(columns, directions * scales[columns], intercepts), held_out_scores)

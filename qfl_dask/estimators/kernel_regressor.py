@@ -13,6 +13,7 @@ from qfl_dask.estimators.ensembles import FLOATS, KernelEnsemble, trained_member
 from qfl_dask.estimators.kernel_members import Member, TrainingRows, ridge_member
 from qfl_dask.estimators.regions import MIXED, MOST_LANDMARKS, RegionRows
 from qfl_dask.estimators.views import SPECTRUM, Shares, views_of
+from qfl_dask.io.model_store import ModelData
 from qfl_dask.jobs.threads import one_blas_thread
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.amounts import Bounds, fit_margins
@@ -78,7 +79,10 @@ class KernelRotationRegressor(MultiOutputMixin, RegressorMixin, KernelEnsemble):
     Attributes
     ----------
     weights_ : by the name of each member, its share of the estimate.
+    bounds_ : the `low` and `high` limit of each amount, and the `whole` that fractions sum to.
     """
+
+    _members_attribute = "blend_"
 
     def __init__(
         self,
@@ -121,6 +125,7 @@ class KernelRotationRegressor(MultiOutputMixin, RegressorMixin, KernelEnsemble):
         table, weights = table[kept], weights[kept]
         amounts = np.asarray(given, float).reshape(len(given), -1)[kept]
         bounds = Bounds.of(amounts)
+        self.bounds_ = bounds._asdict()
         if regions is None:  # then neither the rows' order matters, nor how a weight is given
             both = np.hstack([table, amounts])
             _, firsts, copies = np.unique(both, return_index=True, return_inverse=True, axis=0)
@@ -175,6 +180,14 @@ class KernelRotationRegressor(MultiOutputMixin, RegressorMixin, KernelEnsemble):
         self.blend_ = Blend(rows.population.centre, kept, in_units, means, roots, margins, bounds)
         shares = (weights / weights.sum()).round(3).tolist()
         self.weights_ = dict(zip(members, shares, strict=True))
+
+    def members_data(self) -> ModelData:
+        return ModelData({"members": self.weights_}, {}) | self.blend_.to_data()
+
+    def read_members(self, data: ModelData) -> Self:
+        self.weights_ = {str(name): float(x) for name, x in data.fields["members"].items()}
+        self.blend_ = Blend.from_data(data, self.n_features_in_, Bounds(**self.bounds_))
+        return self
 
     def _amounts(self, X: npt.ArrayLike) -> Array:
         """The estimates and the ends of their intervals, each in the shape that `fit` was given."""

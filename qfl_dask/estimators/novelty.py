@@ -14,9 +14,8 @@ from qfl_dask.io.model_store import ModelData
 from qfl_dask.jobs.threads import one_blas_thread
 from qfl_dask.kernels import Array, landmarks
 from qfl_dask.kernels.clustering import cluster_centres
-from qfl_dask.kernels.discriminants import distances_across_regions
 from qfl_dask.kernels.landmarks import SOFTENING, LandmarkModel
-from qfl_dask.kernels.neighbours import squared_distances_to
+from qfl_dask.kernels.neighbours import distances_across_regions, squared_distances_to
 from qfl_dask.kernels.panels import centred_panels
 from qfl_dask.kernels.strata import at_most
 

@@ -24,11 +24,12 @@ from qfl_dask.errors import (
 from qfl_dask.estimators import members
 from qfl_dask.estimators.ensembles import FLOATS, Ensemble, trained_members
 from qfl_dask.estimators.resampling import canonical_order, repeated_rows
+from qfl_dask.io.model_store import ModelData
 from qfl_dask.jobs.threads import one_blas_thread
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.discriminants import kind_chances, within_class_scales
+from qfl_dask.kernels.discriminants import within_class_scales
 from qfl_dask.kernels.forest import Forest
-from qfl_dask.kernels.kind_weights import weigh_kinds
+from qfl_dask.kernels.kind_weights import kind_chances, weigh_kinds
 from qfl_dask.kernels.predictor import Predictor, count_votes, member_choices
 from qfl_dask.kernels.rotations import Rotation
 
@@ -66,6 +67,8 @@ class RotationEnsemble(ClassifierMixin, Ensemble):  # type: ignore[misc]
     weights_ : the weights in use.
     forest_ : the rotations and trees, as arrays.
     """
+
+    _members_attribute = "forest_"
 
     def __init__(
         self,
@@ -178,6 +181,19 @@ class RotationEnsemble(ClassifierMixin, Ensemble):  # type: ignore[misc]
         rotations = [member.rotation * scales for member in trained]
         self.forest_ = Forest.of(centre, rotations, [member.tree for member in trained])
 
+    def members_data(self) -> ModelData:
+        return ModelData({"weights": self.weights_.tolist()}, self.forest_._asdict())
+
+    def read_members(self, data: ModelData) -> Self:
+        forest, weights = _read_forest(data), data.fields["weights"]
+        forest.validate(len(self.classes_))
+        if len(forest.centre) != self.n_features_in_:
+            raise ValueError(f"its trees do not read {self.n_features_in_} columns")
+        for weight in weights:
+            require_positive("a weight", weight)
+        self.forest_, self.weights_ = forest, np.array(weights, float)
+        return self
+
     def folded(self, mixing: Any, centre: Array) -> Self:
         """A fitted copy for rows `x`, where this takes `mixing @ x`. `centre` is the mean `x`."""
         other = copy.copy(self)
@@ -203,6 +219,20 @@ class RotationEnsemble(ClassifierMixin, Ensemble):  # type: ignore[misc]
         """The class with the most votes; of equals, the first."""
         winners = self.votes(X).argmax(axis=1)
         return np.asarray(self.classes_[winners])
+
+
+def _read_forest(data: ModelData) -> Forest:
+    sizes = {name: len(array) for name, array in data.arrays.items()}
+    return Forest(
+        data.array("centre", np.float64, sizes["centre"]),
+        data.array("term_starts", np.int32, sizes["term_starts"]),
+        data.array("term_planes", np.int32, sizes["term_planes"]),
+        data.array("term_weights", np.float32, sizes["term_planes"]),
+        data.array("roots", np.int32, sizes["roots"]),
+        data.array("components", np.int32, sizes["components"]),
+        data.array("thresholds", np.float32, sizes["components"]),
+        data.array("children", np.int32, sizes["components"], 2),
+    )
 
 
 def _group_scales(table: Array, groups: Any) -> Array:

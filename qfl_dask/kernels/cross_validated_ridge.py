@@ -66,17 +66,18 @@ def best_ridge_fit(
     """The regression onto `truth`, (rows, scores), with the ridge that errs least when held out.
 
     Only the first `n_tested` folds are held out, by subtracting each from the normal equations.
+    Ridges are tried from the largest, until the error rises.
     """
     gram, moments = folds[0].gram.copy(), folds[0].moments.copy()
     for fold in folds[1:]:
         gram += fold.gram
         moments += fold.moments
-    trials = []
-    for ridge in ridges:
+    least = np.inf
+    for ridge in sorted(ridges, reverse=True):
         normal, scores = gram + np.float32(ridge) * penalty, np.zeros(truth.shape)
         for fold in folds[:n_tested]:
-            solution = _solve(normal, fold.gram, moments - fold.moments)
-            scores[fold.rows] = (solution @ fold.terms).T
-        trials.append((normal, scores))
-    normal, scores = min(trials, key=lambda trial: np.sum(weights @ (trial[1] - truth) ** 2))
-    return RidgeFit(_solve(normal, 0, moments), scores)
+            scores[fold.rows] = (_solve(normal, fold.gram, moments - fold.moments) @ fold.terms).T
+        if (error := np.sum(weights @ (scores - truth) ** 2)) > least:
+            break
+        least, best_normal, best_scores = error, normal, scores
+    return RidgeFit(_solve(best_normal, 0, moments), best_scores)

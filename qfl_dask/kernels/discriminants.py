@@ -1,20 +1,15 @@
-"""Rotations that part classes, and how far each kind of feature carries to unseen regions."""
+"""Rotations that part classes: Fisher's directions, in small subsets of the features."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-from scipy import sparse
 
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.neighbours import squared_distances
-from qfl_dask.kernels.strata import rank_in_class
 from qfl_dask.kernels.tables import round_up
 
 _SUBSET = 8  # features
 _NO_COLUMN = -1  # fills up a subset
 _SHRINKAGE = 0.3
-_TESTED_A_CLASS, _TESTED = 100, 3000
-_SLACK = 0.02  # errors this close are alike
 
 
 def within_class_scales(table: Array, targets: Array) -> Array:
@@ -59,55 +54,3 @@ def fisher_rotation(
     rotation = np.zeros((len(subsets), table.shape[1] + 1, n_directions))
     rotation[np.arange(len(subsets))[:, None], subsets] = np.linalg.solve(steadied, gaps)
     return rotation[:, :_NO_COLUMN].swapaxes(1, 2).reshape(-1, table.shape[1])
-
-
-def regions_of(positions: Array, targets: Array, shapes: Array) -> Array:
-    """Pixels are of one region if they touch and share a class, or share a shape other than 0."""
-    from scipy.sparse.csgraph import connected_components
-    from scipy.spatial import KDTree
-
-    touching = KDTree(np.column_stack([positions, 2 * targets])).query_pairs(
-        1, np.inf, output_type="ndarray"
-    )
-    links = [touching.T]
-    _, firsts, indices = np.unique(shapes, return_index=True, return_inverse=True)
-    links.append([np.flatnonzero(shapes), firsts[indices][shapes != 0]])
-    pairs = np.hstack(links)
-    graph = sparse.coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), (len(targets),) * 2)
-    return np.asarray(connected_components(graph, directed=False)[1])
-
-
-def _some_of_each_class(targets: Array, random: np.random.Generator) -> Array:
-    """Random rows of each class, few enough to compare each with each."""
-    ranks = rank_in_class(targets, random)
-    return np.argsort(ranks, kind="stable")[: min(np.sum(ranks < _TESTED_A_CLASS), _TESTED)]
-
-
-def distances_across_regions(points: Array, regions: Array) -> Array:
-    """The squared distance between each two points, or infinity if they share a region."""
-    distances = squared_distances(points)
-    distances[regions[:, None] == regions] = np.inf
-    return distances
-
-
-def _error_on_other_regions(table: Array, targets: Array, regions: Array) -> float:
-    """How often the nearest row in another region has another class, averaged over classes."""
-    points = table * within_class_scales(table, targets).astype(np.float32)
-    distances = distances_across_regions(points, regions)
-    misses = targets[distances.argmin(axis=1)] != targets
-    return float(np.mean([misses[targets == c].mean() for c in np.unique(targets)]))
-
-
-def kind_chances(
-    table: Array,
-    kinds: Iterable[Array],
-    targets: Array,
-    regions: Array,
-    random: np.random.Generator,
-) -> Array:
-    """How likely a member is to see each kind. Every member sees the first."""
-    rows = _some_of_each_class(targets, random)
-    errors = np.array(
-        [_error_on_other_regions(table[rows][:, x], targets[rows], regions[rows]) for x in kinds]
-    )
-    return np.append(1, (errors.min() + _SLACK) / (errors[1:] + _SLACK))

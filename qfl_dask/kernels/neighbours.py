@@ -1,4 +1,7 @@
-"""Alignment matrices: for each method, the sparse M for which tr(Zᵀ·M·Z) is its cost of Z."""
+"""Distances between points, and the graph methods' alignment matrices on their neighbours.
+
+Such a matrix is the sparse M for which tr(Zᵀ·M·Z) is the method's cost of an embedding Z.
+"""
 
 import numpy as np
 from scipy import sparse
@@ -21,6 +24,13 @@ def squared_distances(points: Array) -> Array:
     """Between all pairs. A point is infinitely far from itself, so it is not its own neighbour."""
     distances = squared_distances_to(points, points)
     np.fill_diagonal(distances, np.inf)
+    return distances
+
+
+def distances_across_regions(points: Array, regions: Array) -> Array:
+    """The squared distance between each two points, or infinity if they share a region."""
+    distances = squared_distances(points)
+    distances[regions[:, None] == regions] = np.inf
     return distances
 
 

@@ -20,7 +20,7 @@ from qfl_dask.io.rasters.series import series_of
 from qfl_dask.io.rasters.values import as_floats
 from qfl_dask.jobs.inputs import in_memory_if_small
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.discriminants import regions_of
+from qfl_dask.kernels.regions import regions_of
 from qfl_dask.kernels.value_range import ValueRange
 from qfl_dask.locations import is_path
 from qfl_dask.pixels.bands import (

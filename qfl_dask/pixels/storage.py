@@ -5,12 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from qfl_dask.errors import require_positive
-from qfl_dask.estimators.blending import Blend
 from qfl_dask.estimators.kernel_ensemble import KernelRotationEnsemble
 from qfl_dask.estimators.kernel_regressor import KernelRotationRegressor
 from qfl_dask.estimators.rotation_ensemble import RotationEnsemble
-from qfl_dask.estimators.stacking import Committee
 from qfl_dask.features.kinds import FeatureKind
 from qfl_dask.features.log_bands import LogBands  # noqa: F401 (a kind that models name)
 from qfl_dask.features.profile import MorphologicalProfile  # noqa: F401 (another)
@@ -19,8 +16,7 @@ from qfl_dask.features.stack import FeatureStack
 from qfl_dask.features.words import SpectralWords  # noqa: F401 (and others)
 from qfl_dask.io.foreign_parts import foreign_data, foreign_part
 from qfl_dask.io.model_store import ModelData
-from qfl_dask.kernels.forest import Forest
-from qfl_dask.pixels.table import is_foldable, is_kernel_ensemble, is_kernel_regressor
+from qfl_dask.pixels.table import is_ours
 from qfl_dask.pixels.targets import Amounts, Target
 
 # What EdgeAwareScales did in formats 1 and 2, which did not store these.
@@ -28,18 +24,11 @@ _EARLIER_SCALES = {"strengths": [5.0] * 4, "limit": 64}
 
 
 def estimator_data(fitted: Any) -> ModelData:
-    if is_kernel_ensemble(fitted):
-        fields = {"settings": fitted.settings(), "members": fitted.weights_}
-        members: Committee = fitted.committee_
-        return ModelData(fields, {}) | members.to_data()
-    if is_kernel_regressor(fitted):
-        blend: Blend = fitted.blend_
-        fields = {"settings": fitted.settings(), "members": fitted.weights_}
-        return ModelData(fields, {}) | blend.to_data()
-    if not is_foldable(fitted):
+    """One of our ensembles as plain data, or any other estimator through skops."""
+    if not is_ours(fitted):
         return foreign_data("ensemble", fitted)
-    fields = {"settings": fitted.settings(), "weights": fitted.weights_.tolist()}
-    return ModelData(fields, fitted.forest_._asdict())
+    members: ModelData = fitted.members_data()
+    return ModelData({"settings": fitted.settings()}, {}) | members
 
 
 def read_kinds(data: ModelData) -> list[FeatureKind]:
@@ -54,20 +43,6 @@ def read_kinds(data: ModelData) -> list[FeatureKind]:
     return kinds
 
 
-def _read_forest(data: ModelData) -> Forest:
-    sizes = {name: len(array) for name, array in data.arrays.items()}
-    return Forest(
-        data.array("centre", np.float64, sizes["centre"]),
-        data.array("term_starts", np.int32, sizes["term_starts"]),
-        data.array("term_planes", np.int32, sizes["term_planes"]),
-        data.array("term_weights", np.float32, sizes["term_planes"]),
-        data.array("roots", np.int32, sizes["roots"]),
-        data.array("components", np.int32, sizes["components"]),
-        data.array("thresholds", np.float32, sizes["components"]),
-        data.array("children", np.int32, sizes["components"], 2),
-    )
-
-
 def _read_regressor(
     data: ModelData, target: Amounts, stack: FeatureStack, trusted: Sequence[str]
 ) -> Any:
@@ -76,11 +51,10 @@ def _read_regressor(
     if not target.has_intervals:
         return foreign_part(data, "ensemble", trusted)
     fitted, count = KernelRotationRegressor(**data.fields["settings"]), len(target.names)
-    fitted.validate()
     fitted.amount_shape_, fitted.n_features_in_ = (count,) if count > 1 else (), len(stack.names)
-    fitted.weights_ = {str(name): float(x) for name, x in data.fields["members"].items()}
-    fitted.blend_ = Blend.from_data(data, len(stack.names), target.bounds)
-    return fitted
+    fitted.validate()
+    fitted.bounds_ = target.bounds._asdict()
+    return fitted.read_members(data)
 
 
 def read_estimator(
@@ -98,19 +72,12 @@ def read_estimator(
     if "members" in data.fields:
         fitted = KernelRotationEnsemble(**data.fields["settings"])
         fitted.validate()
-        fitted.classes_, fitted.n_features_in_ = classes, len(stack.names)
-        fitted.weights_ = {str(name): float(x) for name, x in data.fields["members"].items()}
-        fitted.committee_ = Committee.from_data(data, len(stack.names), len(classes))
-        return fitted
-    fitted, forest = RotationEnsemble(**data.fields["settings"]), _read_forest(data)
-    fitted.validate(len(stack.owners))
-    forest.validate(len(classes))
-    if len(forest.centre) != stack.mixing.shape[1]:
-        raise ValueError("its trees do not read the planes that its kinds of feature make")
-    if len(forest.roots) != fitted.n_estimators:
-        raise ValueError(f"it does not have its {fitted.n_estimators} trees")
-    for weight in data.fields["weights"]:
-        require_positive("a weight", weight)
-    fitted.classes_, fitted.weights_ = classes, np.array(data.fields["weights"], float)
-    fitted.forest_, fitted.n_features_in_ = forest, len(forest.centre)
-    return fitted
+        fitted.n_features_in_ = len(stack.names)
+    else:  # which is folded to read the planes
+        fitted = RotationEnsemble(**data.fields["settings"])
+        fitted.validate(len(stack.owners))
+        if len(data.arrays["roots"]) != fitted.n_estimators:
+            raise ValueError(f"it does not have its {fitted.n_estimators} trees")
+        fitted.n_features_in_ = stack.mixing.shape[1]
+    fitted.classes_ = classes
+    return fitted.read_members(data)

@@ -1,6 +1,7 @@
 import numpy as np
 
-from qfl_dask.kernels.discriminants import fisher_rotation, regions_of
+from qfl_dask.kernels.discriminants import fisher_rotation
+from qfl_dask.kernels.regions import regions_of
 
 
 def test_a_direction_is_fishers_on_a_few_columns_of_one_kind():
