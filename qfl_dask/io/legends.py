@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -61,6 +61,22 @@ def _merged_scores(probabilities: Array, *novelty: Array, targets: Array) -> Arr
 
 def _votes(classes: Array, ids: Array, nodata: int) -> Array:
     return np.where(classes == nodata, np.nan, classes == ids[:, None, None]).astype(np.float32)
+
+
+def _lazy_scores(result: xr.Dataset, targets: Array) -> da.Array:
+    """The planes that `map_of` takes, where class i of a result counts for class `targets[i]`."""
+    mapped, meta = result["map"], np.empty((0, 0, 0), np.float32)
+    if "probability" in result:
+        probabilities = result["probability"].data.rechunk({0: -1})
+    else:
+        vote = partial(_votes, ids=np.array(mapped.attrs["classes"]), nodata=mapped.attrs["nodata"])
+        chunks = (len(targets),), *mapped.data.chunks
+        probabilities = mapped.data.map_blocks(vote, new_axis=0, chunks=chunks, meta=meta)
+    novelty = [result["novelty"].data] if "novelty" in result else []
+    chunks = (int(targets.max()) + 1 + len(novelty),), *probabilities.chunks[1:]
+    merge = partial(_merged_scores, targets=targets)
+    scores: da.Array = da.map_blocks(merge, probabilities, *novelty, chunks=chunks, meta=meta)
+    return scores
 
 
 @dataclass(frozen=True)
@@ -127,17 +143,13 @@ class Legend:
             )
         return next(iter(distinct.values()), "")
 
-    def applied(
-        self, result: xr.Dataset, min_confidence: float | None = None, max_novelty: float = 1
-    ) -> xr.Dataset:
-        """What `classify` gave, in this legend. The probabilities of merged classes add up."""
-        mapped = result["map"]
-        ids: list[int] = mapped.attrs["classes"]
-        old_names, old_colours = (mapped.attrs.get(x, {}) for x in ("class_names", "class_colours"))
-        rows = self._rows_by_class(ids, old_names)
-        codes = self._codes(ids, old_names, rows)
+    def _names_and_colours(
+        self, attrs: Mapping[Any, Any], rows: dict[int, _Row], codes: list[int]
+    ) -> tuple[dict[int, str], dict[int, str]]:
+        """Those of each new code: from the table, or else from the map's classes that it has."""
+        old_names, old_colours = (attrs.get(x, {}) for x in ("class_names", "class_colours"))
         members = defaultdict(list)
-        for number, code in zip(ids, codes, strict=True):
+        for number, code in zip(attrs["classes"], codes, strict=True):
             members[code].append(number)
         names, colours = {}, {}
         for code, merged in sorted(members.items()):
@@ -148,19 +160,19 @@ class Legend:
             colour = self._one("colours", code, [x.colour for x in listed])
             if colour := colour or old_colours.get(merged[0]):
                 colours[code] = colour
+        return names, colours
 
-        meta = np.empty((0, 0, 0), np.float32)
-        if "probability" in result:
-            probabilities = result["probability"].data.rechunk({0: -1})
-        else:
-            vote = partial(_votes, ids=np.array(ids), nodata=mapped.attrs["nodata"])
-            chunks = (len(ids),), *mapped.data.chunks
-            probabilities = mapped.data.map_blocks(vote, new_axis=0, chunks=chunks, meta=meta)
+    def applied(
+        self, result: xr.Dataset, min_confidence: float | None = None, max_novelty: float = 1
+    ) -> xr.Dataset:
+        """What `classify` gave, in this legend. The probabilities of merged classes add up."""
+        mapped = result["map"]
+        ids, old_names = mapped.attrs["classes"], mapped.attrs.get("class_names", {})
+        rows = self._rows_by_class(ids, old_names)
+        codes = self._codes(ids, old_names, rows)
+        names, colours = self._names_and_colours(mapped.attrs, rows, codes)
         new_ids, targets = np.unique(codes, return_inverse=True)
-        novelty = [result["novelty"].data] if "novelty" in result else []
-        chunks = (len(new_ids) + len(novelty),), *probabilities.chunks[1:]
-        merge = partial(_merged_scores, targets=targets)
-        scores = da.map_blocks(merge, probabilities, *novelty, chunks=chunks, meta=meta)
+        scores = _lazy_scores(result, targets)
         coords: dict[Any, Any] = {**mapped.coords.variables, "class": new_ids}
         recoded = map_of(scores, coords, names, min_confidence, max_novelty, colours)
         changes = [[x, old_names.get(x, ""), code] for x, code in zip(ids, codes, strict=True)]

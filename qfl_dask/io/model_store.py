@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from qfl_dask.errors import ReadError, require_classes
-from qfl_dask.io.stores import StoreType, new_store, open_group, read_record, reading
+from qfl_dask.io.stores import StoreType, new_store, open_group, read_record
+from qfl_dask.io.unreadable import reading
 from qfl_dask.kernels import Array
 from qfl_dask.locations import Location
 
@@ -19,6 +20,8 @@ MAX_MODEL_BYTES = 4 << 30
 
 @dataclass(frozen=True)
 class ModelData:
+    """All that is stored of a model, or of one of its parts. `|` joins two."""
+
     fields: dict[str, Any]  # JSON
     arrays: dict[str, Array]
 
@@ -37,6 +40,7 @@ class ModelData:
         return digest.hexdigest()
 
     def classes(self, *types: type) -> Array:
+        """The field `classes`, checked to be distinct, in order, and all of one of these types."""
         listed = self.fields["classes"]
         if {type(x) for x in listed} not in [{allowed} for allowed in types] or len(listed) < 2:
             raise ValueError("its classes are not a list of names or of whole numbers")
@@ -58,6 +62,7 @@ class ModelData:
 
 
 def write_model(path: Location, store_type: StoreType, model: ModelData) -> None:
+    """Write a store that is marked complete once all its arrays are there."""
     with new_store(path, store_type) as (group, record):
         for name, array in model.arrays.items():
             is_dense = array.dtype.kind == "f"  # learned numbers hardly compress
@@ -66,6 +71,7 @@ def write_model(path: Location, store_type: StoreType, model: ModelData) -> None
 
 
 def read_model(path: Location, *store_types: StoreType) -> ModelData:
+    """The contents of a complete store of one of these types, which must match their checksum."""
     record = read_record(path, *store_types)
     with reading(path):
         stored = dict(open_group(path).arrays())

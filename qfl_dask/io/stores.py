@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import json
 import warnings
-import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import dask.array as da
 import numpy as np
 import xarray as xr
 
-from qfl_dask.errors import InputError, ReadError
+from qfl_dask.errors import InputError
 from qfl_dask.inputs import note_inputs
-from qfl_dask.io.unreadable import other_cause
+from qfl_dask.io.unreadable import reading as reading
+from qfl_dask.io.zarr_access import zarr_store
 from qfl_dask.jobs.workers import require_visible
 from qfl_dask.kernels import Array
 from qfl_dask.locations import (
@@ -32,7 +31,6 @@ from qfl_dask.locations import (
     locate,
     remove,
     side_by_side,
-    storage_options_for,
     write_whole,
 )
 from qfl_dask.signatures import is_web
@@ -47,35 +45,10 @@ StoreType: TypeAlias = Literal[
 ]
 ZarrFormat: TypeAlias = Literal[2, 3]
 
-_SIGNS_OF_DAMAGE = (
-    ArithmeticError,
-    AttributeError,
-    EOFError,
-    LookupError,
-    RuntimeError,
-    TypeError,
-    ValueError,
-    zlib.error,
-)
 _ROWS_A_CHUNK = 1 << 14  # a search reads a whole chunk of names for each hit
 
 # A map has a file for older GDAL, and viewers add their own. `catch_warnings` is not thread-safe.
 warnings.filterwarnings("ignore", r"Object at (\.zmetadata|pam\.aux\.xml) is not recognized")
-
-
-@contextmanager
-def reading(path: object, *also: type[Exception]) -> Iterator[None]:
-    """Report whatever goes wrong with a file's contents as damage, unless it has another cause."""
-    signs: tuple[type[Exception], ...] = (*_SIGNS_OF_DAMAGE, *also)
-    try:
-        yield
-    except ReadError:
-        raise
-    except signs as e:
-        cause = f"{e} is missing" if isinstance(e, KeyError) else str(e).rstrip(".")
-        is_of_file = isinstance(e, OSError | ValueError) and not isinstance(e, InputError)
-        other = other_cause(str(path), cause) if is_of_file else None
-        raise other or ReadError(f"{path} is damaged: {cause}. Copy or make it again.") from None
 
 
 def _first_file(folder: Location, *names: str) -> Location | None:
@@ -118,45 +91,12 @@ def read_record(path: Location, *store_types: StoreType) -> dict[str, Any]:
     return record
 
 
-def zarr_store(location: Location, read_only: bool = True) -> Any:
-    """The store by which zarr reaches a folder or a URL."""
-    from zarr.storage import FsspecStore, LocalStore
-
-    if isinstance(location, Path):
-        return LocalStore(location.absolute(), read_only=read_only)
-    if is_web(url := str(location)):
-        from qfl_dask.web import WebFileSystem
-
-        fs = WebFileSystem(**location.storage_options, asynchronous=True)
-        return FsspecStore(fs, read_only, location.path.rstrip("/"))
-    if "abfs" in location.fs.protocol:  # adlfs's own asynchronous form ends in a traceback at exit
-        from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
-
-        wrapped = AsyncFileSystemWrapper(location.fs, asynchronous=True)
-        return FsspecStore(wrapped, read_only, location.path)
-    return FsspecStore.from_url(url, storage_options_for(url), read_only=read_only)
-
-
 def open_group(path: Location, mode: Literal["r", "r+", "a"] = "r", **options: Any) -> zarr.Group:
     import zarr
 
     listed = None if is_web(str(path)) else False  # a web server may list nothing
     store = zarr_store(path, read_only=mode == "r")
     return zarr.open_group(store, mode=mode, use_consolidated=listed, **options)
-
-
-def open_node(path: Location) -> Any:
-    """The zarr group or the bare zarr array at a path, whoever wrote it."""
-    import zarr
-
-    with reading(path):
-        return zarr.open(zarr_store(path), mode="r")
-
-
-def dimension_names(array: Any) -> list[str]:
-    """What a zarr array of either format calls its axes. It is empty unless all have a name."""
-    names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
-    return list(map(str, names)) if names and all(names) else []
 
 
 def consolidate(path: Location) -> None:

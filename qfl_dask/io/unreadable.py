@@ -1,9 +1,12 @@
 """Saying why a file cannot be read: it is missing, in a format that we lack, or damaged."""
 
 import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from qfl_dask.errors import ReadError
+from qfl_dask.errors import InputError, ReadError
 from qfl_dask.locations import PathLike, is_url, locate, why_absent
 
 HDF4_SIGNATURE = b"\x0e\x03\x13\x01"
@@ -18,6 +21,16 @@ _NOT_THE_FILE = re.compile(
     r"|\bHTTP (response|error)|\bcurl\b|access ?denied",
     re.I,
 )
+_SIGNS_OF_DAMAGE = (
+    ArithmeticError,
+    AttributeError,
+    EOFError,
+    LookupError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+    zlib.error,
+)
 
 
 class UnknownFormat(ReadError):
@@ -31,7 +44,7 @@ def _start_of(location: Any) -> bytes:
         return bytes(file.read(4))
 
 
-def other_cause(path: PathLike, detail: str, expected: str = "in a format") -> ReadError | None:
+def _other_cause(path: PathLike, detail: str, expected: str = "in a format") -> ReadError | None:
     """The error for a file that cannot be read, given a library's words; None if it is damaged."""
     location = locate(path)
     try:
@@ -69,7 +82,22 @@ def unreadable(path: PathLike, detail: str, expected: str = "a raster") -> ReadE
     detail = detail.strip().rstrip(".")
     if locate(path).is_dir() and not locate(path).is_file():
         return ReadError(f"{path} is a folder, and not {expected}.")
-    if error := other_cause(path, detail, expected):
+    if error := _other_cause(path, detail, expected):
         return error
     broken = "truncated or damaged" + (", or its transfer failed" if is_url(str(path)) else "")
     return ReadError(f"{path} cannot be read: it is {broken} ({detail}). Copy or make it again.")
+
+
+@contextmanager
+def reading(path: object, *also: type[Exception]) -> Iterator[None]:
+    """Report whatever goes wrong with a file's contents as damage, unless it has another cause."""
+    signs: tuple[type[Exception], ...] = (*_SIGNS_OF_DAMAGE, *also)
+    try:
+        yield
+    except ReadError:
+        raise
+    except signs as e:
+        cause = f"{e} is missing" if isinstance(e, KeyError) else str(e).rstrip(".")
+        is_of_file = isinstance(e, OSError | ValueError) and not isinstance(e, InputError)
+        other = _other_cause(str(path), cause) if is_of_file else None
+        raise other or ReadError(f"{path} is damaged: {cause}. Copy or make it again.") from None

@@ -153,6 +153,12 @@ def test_tables_of_coordinates(cube, tmp_path, text):
     assert (labels.class_names, int(labels[1, 2])) == ({1: "a", 2: "b"}, 1)
 
 
+def test_a_row_whose_coordinates_are_na_is_left_out_and_counted(cube, tmp_path):
+    (tmp_path / "a.csv").write_text("row,col,class\n1,2,a\nNA,NA,a\n0,0,b\n")
+    labels = qfl.open_labels(tmp_path / "a.csv", like=cube)
+    assert read_training_set([(cube, labels)], 0).left_out == {"feature(s) without a geometry": 1}
+
+
 def test_a_label_raster_on_another_grid_is_reprojected(cube, tmp_path):
     finer = GRID | {"transform": GRID["transform"] @ Affine.translation(3, 2) @ Affine.scale(1 / 3)}
     part = LABELS[2:, 3:].repeat(3, 0).repeat(3, 1)

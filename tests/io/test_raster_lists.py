@@ -55,6 +55,7 @@ def test_labels_come_from_the_manifest_unless_others_are_given():
         (lambda: qfl.open_rasters("rasters", stack=True), "is a folder"),
         (lambda: qfl.open_rasters("rasters", mask_bits=[1]), "need a mask"),
         (lambda: qfl.open_rasters("list.csv", labels="a.gpkg"), "leave out `labels`"),
+        (lambda: qfl.open_rasters("rasters", mask=CUBE), "Paths of files are needed"),
         (lambda: as_examples("rasters"), r"a\.tif has no labels"),
     ],
 )

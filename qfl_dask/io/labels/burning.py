@@ -3,6 +3,7 @@
 A pixel belongs to a polygon that holds its centre. A polygon that holds none counts as a point.
 """
 
+import json
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,7 +20,6 @@ from qfl_dask.io.labels.layers import (
     DISPUTED,
     NO_SHAPE,
     REACHED,
-    UNLABELLED,
     no_label,
     pixelwise,
 )
@@ -40,17 +40,20 @@ def _burn(geometries: Array, numbers: Array, classes: Array, tile: Tile) -> Arra
     size = tile.y[1] - tile.y[0], tile.x[1] - tile.x[0]
     if not len(geometries):
         return np.broadcast_to(np.int32(NO_SHAPE), size)
-    transform = Affine.translation(tile.x[0], tile.y[0])
+    transform = Affine.translation(tile.x[0], tile.y[0]) @ _NUDGE
     by_class = np.argsort(classes, kind="stable")
-    pairs = [(geometries[i].__geo_interface__, i + 1) for i in by_class]
-    with environment():
+    # GEOS writes GeoJSON several times faster than shapely builds `__geo_interface__`.
+    shapes = map(json.loads, shapely.to_geojson(geometries[by_class]))
+    pairs = list(zip(shapes, (by_class + 1).tolist(), strict=True))
+    with environment():  # the last shape wins, so the two differ in class only where classes meet
         highest, lowest = (
-            rasterize(order, size, transform=transform @ _NUDGE, dtype="int32")
+            rasterize(order, size, transform=transform, dtype="int32")
             for order in (pairs, pairs[::-1])
         )
-    classes, numbers = np.append(UNLABELLED, classes), np.append(NO_SHAPE, numbers)
-    is_agreed = classes[highest] == classes[lowest]
-    return np.where(is_agreed, numbers[highest], DISPUTED).astype(np.int32)
+    inside = np.flatnonzero(highest != 0)
+    last, first = highest.ravel()[inside] - 1, lowest.ravel()[inside] - 1
+    highest.ravel()[inside] = np.where(classes[last] == classes[first], numbers[last], DISPUTED)
+    return np.asarray(highest)
 
 
 def _burn_task(

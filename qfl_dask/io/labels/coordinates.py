@@ -9,6 +9,7 @@ import shapely
 from rasterio.crs import CRS
 
 from qfl_dask.errors import InputError
+from qfl_dask.io.classes import NO_NUMBER
 from qfl_dask.io.tables import find_column
 from qfl_dask.kernels import Array
 
@@ -27,6 +28,8 @@ _ANGLE = re.compile(
 
 
 class Located(NamedTuple):
+    """Where the rows of a table lie."""
+
     geometries: Array  # None where there is none
     crs: Any  # None if the source does not say
     units: Literal["crs", "pixels", "raster"] = "crs"  # "raster": perhaps the raster's CRS
@@ -45,6 +48,8 @@ def _degrees(text: str, hemispheres: str) -> float:
 
 
 def _numbers(cells: pd.Series, source: str, hemispheres: str = "") -> Array:
+    """A column of coordinates, with NaN for blanks. `hemispheres` allows angles, as in "NS"."""
+    cells = cells.mask(cells.str.upper().isin(NO_NUMBER), "")
     texts = cells.str.replace(",", ".")
     numbers = pd.to_numeric(texts, errors="coerce").astype(float)
     if hemispheres and (unread := numbers.isna() & (cells != "")).any():

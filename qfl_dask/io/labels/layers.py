@@ -76,7 +76,7 @@ class ClassList:
         return {key: x for key, x in zip(keys, vars(self).values(), strict=True) if x}
 
 
-class Use(NamedTuple):
+class Usage(NamedTuple):
     """Which of a file's features, or of a folder's files, one layer has a use for."""
 
     unit: str  # "feature(s)" or "file(s)"
@@ -87,7 +87,7 @@ class Use(NamedTuple):
     elsewhere: str = OFF_THE_RASTER  # the cause for which the rest are not used
 
     @staticmethod
-    def left_out(uses: Sequence["Use"]) -> dict[str, int]:
+    def left_out(uses: Sequence["Usage"]) -> dict[str, int]:
         """By cause, what none of these layers of one source uses."""
         used = np.unique(np.concatenate([use.used for use in uses]))
         crowded = np.setdiff1d(np.concatenate([use.crowded for use in uses]), used)
@@ -105,7 +105,7 @@ def features_left_out(layers: Sequence[xr.DataArray]) -> Counter[str]:
             own = layer.attrs.get("features_left_out", {})
             counts.update({f"feature(s) {cause}": n for cause, n in own.items()})
     for uses in by_source.values():
-        counts.update({f"{uses[0].unit} {cause}": n for cause, n in Use.left_out(uses).items()})
+        counts.update({f"{uses[0].unit} {cause}": n for cause, n in Usage.left_out(uses).items()})
     return +counts
 
 

@@ -1,14 +1,12 @@
 """Labels for rasters, from any sources."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
 import pandas as pd
 import xarray as xr
-from rasterio.crs import CRS
-from rasterio.errors import CRSError
 
 from qfl_dask.errors import Elsewhere, InputError
 from qfl_dask.inputs import guards_inputs
@@ -20,9 +18,10 @@ from qfl_dask.io.labels.numbering import in_one_legend
 from qfl_dask.io.labels.periods import seasons_of
 from qfl_dask.io.labels.shape_labels import ShapeLabels
 from qfl_dask.io.labels.shapes import LabelOptions
-from qfl_dask.io.labels.sources import open_source
+from qfl_dask.io.labels.sources import Source, open_source
+from qfl_dask.io.rasters.folders import is_raster
 from qfl_dask.io.rasters.grids import Grid
-from qfl_dask.io.rasters.opening import Raster, identity_of, is_raster, open_stored
+from qfl_dask.io.rasters.opening import Raster, identity_of, open_stored, stored_form
 from qfl_dask.io.rasters.raster_lists import RasterList, open_rasters
 from qfl_dask.io.resampling import at_one_pixel_size
 from qfl_dask.locations import absolute, is_path, locate
@@ -30,13 +29,6 @@ from qfl_dask.locations import absolute, is_path, locate
 Rasters: TypeAlias = "Raster | Sequence[Raster] | RasterList"
 Labels: TypeAlias = "Raster | pd.DataFrame"  # the table must have a geometry, or coordinates
 Example: TypeAlias = tuple[xr.DataArray, xr.DataArray]  # a raster, and its labels
-
-
-def _as_crs(crs: Any) -> Any:
-    try:
-        return crs and CRS.from_user_input(int(crs) if str(crs).isdecimal() else crs)
-    except CRSError as error:
-        raise InputError(f"{crs} is not a CRS, such as EPSG:32633: {error}") from None
 
 
 def _by_key(sources: Any) -> dict[object, Any]:
@@ -53,46 +45,53 @@ def _by_key(sources: Any) -> dict[object, Any]:
 
 def _finished(layer: xr.DataArray, cube: xr.DataArray | None) -> xr.DataArray:
     grid = None if cube is None else Grid.of(cube)
-    placed = (grid.attach(layer) if grid else layer).rename("labels")
-    placed.encoding = placed.encoding | layer.encoding
-    return placed.assign_attrs(nodata=UNLABELLED)
+    placed = grid.attach(layer) if grid else layer.copy(deep=False)
+    placed.name, placed.attrs["nodata"] = "labels", UNLABELLED
+    return placed
+
+
+def _open_sources(labels: dict[object, Any], options: LabelOptions) -> dict[object, Source]:
+    options = replace(options, is_one_of_several=len(labels) > 1)
+    sources = {key: open_source(source, options) for key, source in labels.items()}
+    if all(source.is_blank for source in sources.values()):
+        name = next(iter(sources.values())).name
+        what = "an amount" if options.amount else "a class"
+        raise InputError(f"{name} has no feature with both a geometry and {what}.")
+    return sources
+
+
+def _seasons(cube: xr.DataArray, sources: Iterable[Source]) -> list[xr.DataArray]:
+    periods = (source.shapes.periods for source in sources if isinstance(source, ShapeLabels))
+    return seasons_of(cube, list(filter(None, periods)))
 
 
 def _paired(
     cubes: Sequence[xr.DataArray], labels: Sequence[Any], by_season: bool = True, **reading: Any
 ) -> list[Example]:
-    """The cubes that labels reach, each with the sum of its own. Every source must reach one."""
+    """The cubes that labels reach, each with the sum of its own. Every source must reach one.
+
+    `labels` has an item for each cube, and `reading` is `LabelOptions`. With `by_season`, a series
+    of several years gives an example for each season that the labels' periods mark.
+    """
     groups = list(map(_by_key, labels))
-    legend = cubes[0].attrs.get("class_names", {}).values()
-    options = LabelOptions(**reading | {"crs": _as_crs(reading.get("crs"))}, legend=legend)
-    distinct = {key: x for group in groups for key, x in group.items()}
-    options = replace(options, is_one_of_several=len(distinct) > 1)
-    sources = {key: open_source(x, options) for key, x in distinct.items()}
-    if all(source.is_blank for source in sources.values()):
-        name = next(iter(sources.values())).name
-        what = "an amount" if options.amount else "a class"
-        raise InputError(f"{name} has no feature with both a geometry and {what}.")
-    misses: dict[object, Elsewhere | None] = {}
-    examples = []
-    shapes = {key: x.shapes for key, x in sources.items() if isinstance(x, ShapeLabels)}
-    periods = {key: x.periods for key, x in shapes.items() if x.periods and by_season}
-    pairs = [
-        (season, group)
-        for cube, group in zip(cubes, groups, strict=True)
-        for season in seasons_of(cube, [periods[key] for key in group if key in periods])
-    ]
-    for cube, group in pairs:
-        pieces = []
-        for key in group:
-            try:
-                pieces.append(Piece(sources[key].on(cube)))
-                misses[key] = None
-            except Elsewhere as error:
-                misses.setdefault(key, error)
-        if pieces:
-            examples.append((cube, _finished(added(pieces, *cube.shape[1:]), cube)))
-    for miss in filter(None, misses.values()):
-        raise miss
+    options = LabelOptions(**reading, legend=cubes[0].attrs.get("class_names", {}).values())
+    sources = _open_sources({key: x for group in groups for key, x in group.items()}, options)
+    examples, reached, misses = [], set[Source](), dict[Source, Elsewhere]()
+    for whole, group in zip(cubes, groups, strict=True):
+        own = [sources[key] for key in group]
+        for cube in _seasons(whole, own) if by_season else [whole]:
+            pieces = []
+            for source in own:
+                try:
+                    pieces.append(Piece(source.on(cube)))
+                    reached.add(source)
+                except Elsewhere as error:
+                    misses.setdefault(source, error)
+            if pieces:
+                examples.append((cube, _finished(added(pieces, *cube.shape[1:]), cube)))
+    for source, miss in misses.items():
+        if source not in reached:
+            raise miss
     return examples
 
 
@@ -122,10 +121,11 @@ def open_labels(
     unlabelled : a number, name or colour that is no class. In a raster, so are nodata, NaN and
         masked pixels; and where nothing is marked in these ways, those that hold 0 or are black.
     """
-    reading: dict[str, Any] = {"field": field, "layer": layer, "crs": _as_crs(crs)}
-    reading |= {"variable": variable, "unlabelled": unlabelled}
+    reading: dict[str, Any] = {
+        "field": field, "layer": layer, "crs": crs, "variable": variable, "unlabelled": unlabelled
+    }  # fmt: skip
     if like is not None:
-        return _paired([open_stored(like)], [source], False, **reading)[0][1]
+        return _paired([open_stored(like)], [source], by_season=False, **reading)[0][1]
     first, *others = _by_key(source).values()
     opened = open_source(first, LabelOptions(**reading))
     if others or not isinstance(opened, LabelRaster):
@@ -180,8 +180,11 @@ def as_examples(
     """
     if is_path(rasters) and not is_raster(locate(str(rasters))):
         rasters = open_rasters(str(rasters))
-    listed: Any = rasters if isinstance(rasters, list | tuple | RasterList) else [rasters]
-    if not (cubes := list(map(open_stored, listed))):
+    if isinstance(rasters, RasterList):
+        cubes = list(map(stored_form, rasters))
+    else:
+        cubes = list(map(open_stored, rasters if isinstance(rasters, list | tuple) else [rasters]))
+    if not cubes:
         raise InputError("Name at least one raster.")
     cubes = cubes if keeps_grids else at_one_pixel_size(cubes)
     is_one_each = isinstance(labels, list | tuple) and len(labels) == len(cubes)

@@ -13,7 +13,7 @@ from qfl_dask.io.labels.layers import (
     OFF_THE_RASTER,
     QUANTITIES,
     USES,
-    Use,
+    Usage,
 )
 from qfl_dask.io.labels.periods import OUT_OF_PERIOD
 from qfl_dask.io.labels.placing import in_crs, shapes_near
@@ -110,8 +110,8 @@ class ShapeLabels:
         layer = burnt(pixels, used + 1, labels, grid.height, grid.width)
         n_usable = int(shapes.features[-1]) + 1 if len(shapes.features) else 0
         features = shapes.features[used], shapes.features[near[is_crowded]]
-        use = Use("feature(s)", shapes.unusable, n_usable, *features, elsewhere)
-        layer.attrs = attrs | {"features_left_out": Use.left_out([use])}
+        use = Usage("feature(s)", shapes.unusable, n_usable, *features, elsewhere)
+        layer.attrs = attrs | {"features_left_out": Usage.left_out([use])}
         if not attrs["has_polygons"] and not shapes.quantities:  # two points may share a pixel
             x, y = np.floor(shapely.get_coordinates(pixels)).astype(np.int64).T
             layer.attrs["points"] = np.column_stack([y, x, labels])

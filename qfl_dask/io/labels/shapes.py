@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 import shapely
 from dask.base import tokenize
 from rasterio.crs import CRS
+from rasterio.errors import CRSError
 
 from qfl_dask.errors import InputError
 from qfl_dask.io.labels.amount_fields import WantedAmount, feature_amounts
@@ -34,6 +36,16 @@ class LabelOptions:
     amount: WantedAmount | None = None  # if the labels are amounts, and not classes
     legend: Collection[str] = ()  # the class names of any map that is being scored
     is_one_of_several: bool = False  # then the options may be meant for another source
+    is_text: bool = False  # the file is a table, whatever its suffix
+
+    @cached_property
+    def given_crs(self) -> Any:
+        """`crs` as rasterio's, or None."""
+        crs = int(self.crs) if str(self.crs).isdecimal() else self.crs
+        try:
+            return CRS.from_user_input(crs) if crs else None
+        except CRSError as error:
+            raise InputError(f"{crs} is not a CRS, such as EPSG:32633: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -79,20 +91,20 @@ def _single_parts(geometries: Array) -> tuple[Array, Array]:
     return shapely.force_2d(parts[kept := ~shapely.is_empty(parts)]), owners[kept]
 
 
-def read_shapes(
-    source: "str | pd.DataFrame", options: LabelOptions, is_text: bool = False
-) -> Shapes:
-    """The labelled shapes in a file or a data frame. `is_text` marks a table of any suffix."""
+def _named_table(source: "str | pd.DataFrame", options: LabelOptions) -> tuple[str, pd.DataFrame]:
     if isinstance(source, pd.DataFrame):
-        name, table = _name_of_frame(source), source.reset_index(drop=True).rename(columns=str)
-    elif is_text or is_table(source):
-        name, table = shown(source), read_table(source, HEADINGS, options.layer)
-    else:
-        name = shown(source)
-        table = read_layer(source, options.layer, not options.is_one_of_several)
+        return _name_of_frame(source), source.reset_index(drop=True).rename(columns=str)
+    if options.is_text or is_table(source):
+        return shown(source), read_table(source, HEADINGS, options.layer)
+    return shown(source), read_layer(source, options.layer, not options.is_one_of_several)
+
+
+def read_shapes(source: "str | pd.DataFrame", options: LabelOptions) -> Shapes:
+    """The labelled shapes in a file or a data frame."""
+    name, table = _named_table(source, options)
     if not len(table):
         raise InputError(f"{name} has no features.")
-    field, crs = options.field, options.crs
+    field, crs = options.field, options.given_crs
     if options.is_one_of_several:
         field = None if options.amount else field_among(list(table), field)
         crs = None if {"row", "col", "class"} <= set(table) else crs  # qfl placed these itself
@@ -117,21 +129,19 @@ def read_shapes(
         "without a class": int(np.sum(has_geometry & ~usable)),
     }
     parts, features = _single_parts(located.geometries[usable])
-    samples = None
+    rows, samples = np.flatnonzero(usable)[features], None
     if title := find_column(columns, ["sample"]):
-        samples = columns[title].fillna("").astype(str).to_numpy(object)[usable][features]
-    rows = np.flatnonzero(usable)[features]
-    periods = Periods.of(columns, rows, name)
+        samples = columns[title].fillna("").astype(str).to_numpy(object)[rows]
     return Shapes(
-        name,
-        parts,
-        features,
-        labels[rows],
-        samples,
-        listed,
-        crs or located.crs,
-        located.units,
-        unusable,
-        quantities,
-        periods,
+        source=name,
+        geometries=parts,
+        features=features,
+        labels=labels[rows],
+        samples=samples,
+        listed=listed,
+        crs=crs or located.crs,
+        units=located.units,
+        unusable=unusable,
+        quantities=quantities,
+        periods=Periods.of(columns, rows, name),
     )

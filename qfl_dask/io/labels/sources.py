@@ -18,7 +18,7 @@ from qfl_dask.io.labels.amount_rasters import AmountRaster
 from qfl_dask.io.labels.class_rasters import ClassRaster
 from qfl_dask.io.labels.coordinates import HEADINGS
 from qfl_dask.io.labels.label_rasters import LabelRaster
-from qfl_dask.io.labels.layers import USES, Use
+from qfl_dask.io.labels.layers import USES, Usage
 from qfl_dask.io.labels.shape_labels import ShapeLabels
 from qfl_dask.io.labels.shapes import LabelOptions, read_shapes
 from qfl_dask.io.rasters.array_files import Wanted
@@ -51,13 +51,13 @@ def _open_file(source: Any, options: LabelOptions) -> ShapeLabels | LabelRaster:
         planes = open_planes(source, Wanted(3 if is_picture else 2, options.variable))
     except UnknownFormat:
         if has_header(str(source), HEADINGS):
-            return ShapeLabels(read_shapes(str(source), options, is_text=True))
+            return ShapeLabels(read_shapes(str(source), replace(options, is_text=True)))
         raise ReadError(
             f"{source} cannot be read as labels ({why_not_vectors(str(source))}). Labels are "
             "shapes or a raster in a format that GDAL reads, or a table of coordinates as UTF-8 "
             "text, .xlsx or .ods."
         ) from None
-    planes = planes.rio.write_crs(options.crs) if options.crs else planes
+    planes = planes.rio.write_crs(options.given_crs) if options.crs else planes
     if options.amount:
         return AmountRaster(planes, options.unlabelled, is_path(source), options.amount)
     return ClassRaster(planes, options.unlabelled, is_path(source))
@@ -142,7 +142,7 @@ class TileLabels:
                 f"No file in {self.name} lies on {cube.encoding['source']}, or has its name."
             )
         layer = added([x for some in found.values() for x in some], *cube.shape[1:])
-        use = Use("file(s)", {}, len(self.tiles), np.array(list(found)), np.empty(0, int))
+        use = Usage("file(s)", {}, len(self.tiles), np.array(list(found)), np.empty(0, int))
         layer.encoding[USES] = layer.encoding.get(USES, {}) | {self.name: use}
         return layer
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from qfl_dask.errors import InputError, few
-from qfl_dask.io.classes import NO_CLASS, as_typed
+from qfl_dask.io.classes import NO_CLASS, NO_NUMBER, as_typed
 from qfl_dask.jobs.notices import notify
 from qfl_dask.kernels import Array
 
@@ -19,8 +19,8 @@ TAG_COLUMNS = ("tags", "tag", "labels", "classes")
 _YES, _NO, _BLANK, _NEITHER = 1, 0, -1, -2
 _ANSWERS = (
     dict.fromkeys(["yes", "y", "true", "t", "x", "✓", "✔"], _YES)
+    | dict.fromkeys(map(str.casefold, NO_NUMBER), _BLANK)
     | dict.fromkeys(["no", "n", "false", "f", "-"], _NO)
-    | dict.fromkeys(["", "na", "n/a", "#n/a", "nan", "null", "none"], _BLANK)
 )
 
 

@@ -16,7 +16,7 @@ from qfl_dask.io.downloads import local_copy
 from qfl_dask.io.rasters.lazy_files import READER, Reader, chunk_shape, lazy_array
 from qfl_dask.io.rasters.spectra import GOOD_BAND_NAMES, WAVELENGTH_NAMES, nanometres
 from qfl_dask.io.rasters.values import STORED_DTYPE
-from qfl_dask.io.stores import reading
+from qfl_dask.io.unreadable import reading
 from qfl_dask.kernels import Array
 from qfl_dask.locations import file_stamp
 

@@ -16,7 +16,8 @@ from qfl_dask.io.rasters.spectra import GOOD_BAND_NAMES, WAVELENGTH_NAMES
 from qfl_dask.io.rasters.stacking import join_bands
 from qfl_dask.io.rasters.stored_variables import DECODING
 from qfl_dask.io.rasters.time_axes import IsSeries, has_time
-from qfl_dask.io.stores import open_node, reading
+from qfl_dask.io.unreadable import reading
+from qfl_dask.io.zarr_access import open_node
 from qfl_dask.kernels import Array
 from qfl_dask.locations import Location
 from qfl_dask.signatures import is_web

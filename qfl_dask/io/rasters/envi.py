@@ -11,7 +11,7 @@ import xarray as xr
 
 from qfl_dask.errors import InputError, ReadError
 from qfl_dask.io.downloads import local_copy, with_sidecars
-from qfl_dask.io.stores import reading
+from qfl_dask.io.unreadable import reading
 from qfl_dask.locations import Location
 
 DATA_SUFFIXES = ("", ".img", ".dat", ".bsq", ".bil", ".bip", ".raw", ".bin", ".envi")

@@ -14,8 +14,9 @@ from qfl_dask.io.rasters.products import is_product
 from qfl_dask.io.rasters.scenes import open_scene
 from qfl_dask.io.rasters.sources import CONTAINER_SUFFIXES, VARIABLES
 from qfl_dask.io.rasters.time_axes import TIME_NAMES
-from qfl_dask.io.stores import dimension_names, is_zarr, open_node, store_type_of
+from qfl_dask.io.stores import is_zarr, store_type_of
 from qfl_dask.io.tables import is_table
+from qfl_dask.io.zarr_access import dimension_names, open_node
 from qfl_dask.locations import Location, locate, suffix_of
 from qfl_dask.signatures import is_web
 

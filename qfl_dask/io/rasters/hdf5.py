@@ -18,7 +18,7 @@ from qfl_dask.io.rasters.array_files import BANDS_LAST, Stored, Wanted, describe
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.netcdf import open_netcdf
 from qfl_dask.io.rasters.values import with_cf_nodata
-from qfl_dask.io.stores import reading
+from qfl_dask.io.unreadable import reading
 from qfl_dask.kernels import Array
 from qfl_dask.locations import file_stamp
 

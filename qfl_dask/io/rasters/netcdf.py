@@ -15,7 +15,7 @@ from qfl_dask.io.downloads import local_copy
 from qfl_dask.io.rasters.array_files import Wanted
 from qfl_dask.io.rasters.datasets import cube_of
 from qfl_dask.io.rasters.stored_variables import DECODING, lazy_variable
-from qfl_dask.io.stores import reading
+from qfl_dask.io.unreadable import reading
 from qfl_dask.kernels import Array
 from qfl_dask.locations import file_stamp
 

@@ -155,5 +155,9 @@ def open_stored(source: "Raster | Sequence[Raster]", **reading: Any) -> xr.DataA
 
     A time series comes as its (band, y, x) composite, from which `series_of` gives it back.
     """
-    opened = open_raster(source, **reading)
+    return stored_form(open_raster(source, **reading))
+
+
+def stored_form(opened: xr.DataArray) -> xr.DataArray:
+    """What `open_raster` gave, as `open_stored` would have given it."""
     return series.composite if (series := series_of(opened)) else values.as_stored(opened)

@@ -104,7 +104,13 @@ class RasterList:
 
 def as_texts(paths: "PathLike | Sequence[PathLike] | None") -> list[str]:
     """One path, several or None, as a list of strings."""
-    listed: Any = [paths] if is_path(paths) else paths or ()
+    if paths is None:
+        return []
+    given: Any = paths
+    is_one = is_path(given) or getattr(given, "ndim", 1) > 1
+    listed = [given] if is_one else list(given)
+    if others := [item for item in listed if not is_path(item)]:
+        raise InputError(f"Paths of files are needed here, and not a {type(others[0]).__name__}.")
     return list(map(str, listed))
 
 

@@ -21,7 +21,7 @@ from qfl_dask.io.rasters.sources import UNNAMED, as_planes
 from qfl_dask.io.rasters.spectra import CHOSEN_BANDS, select_bands
 from qfl_dask.io.rasters.time_axes import Dated, IsSeries, dates_along, on_each_date, time_dim
 from qfl_dask.io.rasters.values import as_stored
-from qfl_dask.io.stores import reading as reading_file
+from qfl_dask.io.unreadable import reading
 from qfl_dask.kernels import Array
 from qfl_dask.locations import existing, is_path, locate
 from qfl_dask.signatures import shown
@@ -50,7 +50,7 @@ def _listed_dates(dates: Any) -> Array:
     """From a list, or from a text file with one date a line."""
     if not is_path(dates):
         return as_dates(dates, "`dates`")
-    with reading_file(dates, OSError):
+    with reading(dates, OSError):
         lines = existing(dates).read_text("utf-8-sig").splitlines()
     return as_dates(filter(str.strip, lines), str(dates))
 

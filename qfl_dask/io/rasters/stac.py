@@ -24,7 +24,7 @@ from qfl_dask.io.rasters.products.file_names import wavelength_in
 from qfl_dask.io.rasters.spectra import PRODUCT_SCALE, nanometres
 from qfl_dask.io.rasters.time_axes import IsSeries
 from qfl_dask.io.rasters.values import nodata_of, with_nodata
-from qfl_dask.io.stores import reading
+from qfl_dask.io.unreadable import reading
 from qfl_dask.jobs.tiling import TILE_SIZE
 from qfl_dask.locations import absolute, beside, existing, file_stamp, is_path, suffix_of
 from qfl_dask.signatures import shown

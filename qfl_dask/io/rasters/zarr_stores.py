@@ -8,7 +8,8 @@ import xarray as xr
 from qfl_dask.io.rasters.array_files import Wanted
 from qfl_dask.io.rasters.datasets import cube_of, open_zarr_dataset
 from qfl_dask.io.rasters.stored_variables import lazy_variable
-from qfl_dask.io.stores import dimension_names, read_chunk
+from qfl_dask.io.stores import read_chunk
+from qfl_dask.io.zarr_access import dimension_names
 from qfl_dask.locations import Location, absolute, stamp
 
 

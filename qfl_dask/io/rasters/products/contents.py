@@ -7,7 +7,7 @@ from qfl_dask.errors import InputError, few
 from qfl_dask.io.downloads import local_copy
 from qfl_dask.io.rasters.products import enmap, planet, sentinel
 from qfl_dask.io.rasters.products.files import ProductFile
-from qfl_dask.io.stores import reading
+from qfl_dask.io.unreadable import reading
 from qfl_dask.locations import (
     PathLike,
     absolute,

@@ -8,7 +8,7 @@ from qfl_dask.errors import InputError
 from qfl_dask.io.rasters.products.files import ProductFile
 from qfl_dask.io.rasters.products.scales import with_product_scale
 from qfl_dask.io.rasters.values import is_raw, with_nodata
-from qfl_dask.io.stores import reading
+from qfl_dask.io.unreadable import reading
 
 FILE_NAME = re.compile(
     r"(?P<product>.*)-SPECTRAL_IMAGE(?:_(?P<detector>VNIR|SWIR))?(?:_COG)?"

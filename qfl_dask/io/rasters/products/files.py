@@ -8,7 +8,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from qfl_dask.io.downloads import local_copy
-from qfl_dask.io.stores import reading
+from qfl_dask.io.unreadable import reading
 from qfl_dask.locations import existing, locate
 
 

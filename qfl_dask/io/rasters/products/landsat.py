@@ -8,7 +8,7 @@ import xarray as xr
 from qfl_dask.io.rasters.products.files import ProductFile
 from qfl_dask.io.rasters.products.scales import with_product_scale
 from qfl_dask.io.rasters.values import is_raw, with_nodata
-from qfl_dask.io.stores import reading
+from qfl_dask.io.unreadable import reading
 
 FILE_NAME = re.compile(
     r"(?P<product>L[CETOM]0\d_L(?P<level>[12])[A-Z]{2}_.*?)"

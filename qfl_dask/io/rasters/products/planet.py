@@ -9,7 +9,7 @@ from qfl_dask.io.rasters.products.files import ProductFile
 from qfl_dask.io.rasters.products.scales import with_product_scale
 from qfl_dask.io.rasters.spectra import RGB
 from qfl_dask.io.rasters.values import is_raw
-from qfl_dask.io.stores import reading
+from qfl_dask.io.unreadable import reading
 
 FILE_NAME = re.compile(
     r"(?:(?P<scene>.*_(?:3B_AnalyticMS|BGRN_Analytic))(?P<options>(?:_\w+)?)"

@@ -11,7 +11,7 @@ from qfl_dask.io.rasters.products.files import ProductFile
 from qfl_dask.io.rasters.products.scales import with_product_scale
 from qfl_dask.io.rasters.spectra import RAW_SENTINEL
 from qfl_dask.io.rasters.values import is_raw, with_nodata
-from qfl_dask.io.stores import reading
+from qfl_dask.io.unreadable import reading
 
 FILE_NAME = re.compile(
     r"(?P<stem>(?P<scene>T\d\d[A-Z]{3}_(?P<date>\d{8})T\d{6})_(?P<band>B0[1-9]|B1[0-2]|B8A)"
