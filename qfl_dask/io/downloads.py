@@ -62,6 +62,6 @@ def local_copy(path: PathLike) -> Path:
         return location
     key = str(location), file_stamp(str(location))
     with _downloading:
-        _downloads[key] = _downloads.pop(key, None) or _download(location)
+        _downloads[key] = _downloads.pop(key) if key in _downloads else _download(location)
         _drop_oldest()
         return Path(_downloads[key].folder.name, location.name)

@@ -13,7 +13,7 @@ from scipy.io import savemat
 
 import qfl_dask as qfl
 from qfl_dask.io.rasters.opening import identity_of
-from tests.support import GRID, fields, small_recipe, write_tiff
+from tests.support import GRID, fields, write_tiff
 
 CUBE = fields(20, 30, 4)[0]
 PLANES = np.moveaxis(CUBE, 2, 0)
@@ -267,7 +267,7 @@ def test_cf_attributes_say_which_axis_is_which_and_where(tmp_path):
         dataset[name] = (name, dataset[name].values / 1000, {"axis": axis, "units": "km"})
     dataset.transpose("band", "i", "j").to_netcdf(tmp_path / "a.nc")
     np.testing.assert_array_equal(cube := qfl.open_raster(tmp_path / "a.nc"), PLANES)
-    qfl.write_map(small_recipe().fit(CUBE, fields(20, 30)[2]).predict(cube), tmp_path / "map.tif")
+    qfl.write_map((cube[0] > 0).astype("u1"), tmp_path / "map.tif")
     mapped = qfl.open_raster(tmp_path / "map.tif")
     assert mapped.rio.crs == GRID["crs"]
     assert mapped.rio.transform().almost_equals(GRID["transform"])

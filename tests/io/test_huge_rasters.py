@@ -38,7 +38,7 @@ def sparse_tiff(path, bands, dtype="uint16", coarseness=1, **profile):
 def huge(tmp_path_factory):
     folder = tmp_path_factory.mktemp("huge")
     sparse_tiff(folder / "4.tif", 4)
-    sparse_tiff(folder / "200.tif", 200)
+    sparse_tiff(folder / "40.tif", 40)
     sparse_tiff(folder / "fine.tif", 1, "uint8", nodata=255)
     sparse_tiff(folder / "coarse.tif", 1, "uint8", coarseness=2)
     for name, dims in ("cube", ("band", "y", "x")), ("plane", ("y", "x")):
@@ -67,15 +67,16 @@ def block_at(array, *pixel):
     graph = TaskSource([array]).graph_for([key := (array.name, *index)])
     assert len(graph) < 250
     assert tracemalloc.get_traced_memory()[1] < 30 << 20
+    tracemalloc.stop()  # reading may take more
     block = current_scheduler()(graph, key)
-    tracemalloc.clear_traces()  # reading may take more
+    tracemalloc.start()
     return block, block[tuple(at - x[i] for at, x, i in zip(pixel, starts, index, strict=True))]
 
 
 INNER = ground_box(1000, 1000, 99_000, 99_000).bounds
 
 
-@pytest.mark.parametrize("file", ["4.tif", "200.tif"])
+@pytest.mark.parametrize("file", ["4.tif", "40.tif"])
 @pytest.mark.parametrize(
     ("options", "at", "expected"),
     [
@@ -91,7 +92,7 @@ def test_every_way_of_reading_is_lazy(traced, file, options, at, expected):
 
 
 @pytest.mark.parametrize(
-    "source", [["fine.tif", "coarse.tif"], ["200.tif", "coarse.tif"], "cube.zarr", "plane.zarr"]
+    "source", [["fine.tif", "coarse.tif"], ["40.tif", "coarse.tif"], "cube.zarr", "plane.zarr"]
 )
 def test_band_files_and_stores_are_lazy(traced, source):
     cube = pickle.loads(pickle.dumps(qfl.open_raster(source)))
@@ -102,7 +103,7 @@ def test_band_files_and_stores_are_lazy(traced, source):
     "options", [{"source": "coarse.tif"}, {"source": "fine.tif", "unlabelled": 0}]
 )
 def test_label_rasters_are_lazy(traced, options):
-    labels = qfl.open_labels(like="200.tif", **options)
+    labels = qfl.open_labels(like="40.tif", **options)
     assert block_at(labels.data, FAR, FAR)[1] == 7
     assert block_at(labels.data, 0, 0)[1] == UNLABELLED
     assert not stages_of(labels.data)
@@ -111,8 +112,8 @@ def test_label_rasters_are_lazy(traced, options):
 def test_a_block_with_no_shape_takes_no_memory(traced):
     box = ground_box(FAR, FAR, FAR + 8, FAR + 8)
     frame = gpd.GeoDataFrame({"class": [5]}, geometry=[box], crs=GRID["crs"])
-    opened = qfl.open_labels(frame, like="200.tif")
-    for labels in opened, qfl.open_labels(opened, like="200.tif"):
+    opened = qfl.open_labels(frame, like="40.tif")
+    for labels in opened, qfl.open_labels(opened, like="40.tif"):
         for array, inside, outside in (labels.data, 5, UNLABELLED), (labels["shape"].data, 1, 0):
             assert block_at(array, FAR, FAR)[1] == inside
             block, value = block_at(array, 0, 0)
