@@ -26,7 +26,9 @@ _STOCK_TYPES = re.compile(
     r"|feature_selection\.\w+\.(f_classif|chi2|mutual_info_classif)"
     r"|model_selection\._split\.\w*(KFold|ShuffleSplit)|metrics\._scorer\._PassthroughScorer"
     r"|utils\._bunch\.Bunch)"
-    r"|qfl_dask\.estimators\.(linear_svm\.LinearSVM|linear_head\.LinearHead)"
+    r"|qfl_dask\.estimators\.(linear_svm\.LinearSVM|linear_head\.LinearHead"
+    r"|rotation_ensemble\.RotationEnsemble|kernel_ensemble\.KernelRotationEnsemble"
+    r"|kernel_regressor\.KernelRotationRegressor)"
 )
 _TREE_OWNERS = re.compile(r"sklearn\.(tree\._classes|ensemble\.(_forest|_gb|.*gradient_boosting))$")
 

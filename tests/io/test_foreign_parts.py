@@ -68,8 +68,8 @@ def test_other_code_loads_only_if_it_is_trusted():
 def test_what_cannot_be_saved_says_why(monkeypatch):
     with pytest.raises(qfl.InputError, match=r"FunctionTransformer cannot be saved.*lambda"):
         foreign_data("part", FunctionTransformer(lambda x: x))
-    with pytest.raises(qfl.InputError, match="qfl's RotationEnsemble cannot"):
-        foreign_data("part", make_pipeline(qfl.RotationEnsemble()))
+    with pytest.raises(qfl.InputError, match="qfl's QuaternionFeatures cannot"):
+        foreign_data("part", make_pipeline(qfl.QuaternionFeatures()))
     monkeypatch.setitem(sys.modules, "skops.io", None)
     with pytest.raises(qfl.InputError, match=r"\.\[skops\]"):
         foreign_data("part", FOREST)
