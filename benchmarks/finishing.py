@@ -1,27 +1,31 @@
-"""Sieving, polygons and areas of a large map, against GDAL's own tools.
+"""Finishing and checking a large map, against GDAL's tools and a user's own scripts.
 
-    python benchmarks/finishing.py [--side 20000] [--only sieve polygons areas]
+    python benchmarks/finishing.py [--side 10000] [--only sieve polygons areas sample assess]
 
-Each is a whole process, from a cloud-optimised GeoTIFF to a file. The peers are Debian's gdal-bin
-and python3-gdal. Both sieves end in a cloud-optimised GeoTIFF, and GDAL's is also timed without
-that step. Polygons are those of the sieved map. Each result is checked against the peer's.
+Each is first a whole process, from a cloud-optimised GeoTIFF to a file. The peers are Debian's
+gdal-bin and python3-gdal, and `usual_checking.py`. Both sieves end in a cloud-optimised GeoTIFF,
+and GDAL's is also timed without that step. Polygons are those of the sieved map. Lines "in Python"
+leave out the imports, and add the time that reading the files takes.
 """
 
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 from typing import NamedTuple
 
 import harness
 
-MIN_PIXELS, N_CLASSES, SPECKLE = 10, 7, 0.02
+MIN_PIXELS, N_CLASSES, SPECKLE, N_POINTS = 10, 7, 0.02, 700
 COG = ["-q", "-of", "COG", "-co", "COMPRESS=DEFLATE", "-co", "BLOCKSIZE=256"]
 COG += ["-co", "RESAMPLING=MODE", "-co", "NUM_THREADS=ALL_CPUS"]
+FIND_BENCHMARKS = f"import sys; sys.path.append({str(Path(__file__).parent)!r})"
 SCRIPTS = "/usr/bin/python3", "-m"
 
 
@@ -53,10 +57,33 @@ def python(code):
     return measure(sys.executable, "-c", f"import qfl_dask as qfl; {code}")
 
 
+def command(*words):
+    return measure(sys.executable, "-m", "qfl_dask", *words)
+
+
 def here(function, *arguments):
     """Call a function of this file in a process of its own."""
     call = f"import runpy; runpy.run_path({__file__!r})[{function.__name__!r}](*{arguments!r})"
-    python(f"import sys; sys.path.append({str(Path(__file__).parent)!r}); {call}")
+    python(f"{FIND_BENCHMARKS}; {call}")
+
+
+def script(call):
+    return measure(
+        sys.executable, "-c", f"{FIND_BENCHMARKS}; import usual_checking as usual; {call}"
+    )
+
+
+def time_calls(ours, theirs, files):
+    """Print the best of two times of a call of qfl, of the peer's, and of reading some files."""
+    import usual_checking
+
+    import qfl_dask as qfl
+
+    names = {"qfl": qfl, "usual": usual_checking}
+    calls = ours, theirs, "; ".join(f"usual.read({file!r})" for file in files)
+    own, peer, floor = (min(timeit.repeat(x, number=1, repeat=2, globals=names)) for x in calls)
+    times = f"qfl {own:6.2f} s | peer {peer:6.2f} s | {peer / own:.1f}x | reading {floor:.2f} s"
+    print(f"{'  in Python':28} {times}", file=sys.stderr)
 
 
 def make_map(path, side):
@@ -97,7 +124,7 @@ def require_same_polygons(ours, theirs):
 
 def report(name, ours, theirs):
     print(
-        f"{name:28} qfl {ours} | GDAL {theirs} | {theirs.seconds / ours.seconds:.1f}x", flush=True
+        f"{name:28} qfl {ours} | peer {theirs} | {theirs.seconds / ours.seconds:.1f}x", flush=True
     )
 
 
@@ -120,7 +147,7 @@ def polygons():
 
 
 def areas():
-    ours = measure(sys.executable, "-m", "qfl_dask", "areas", "map.tif", "-o", "areas.csv")
+    ours = command("areas", "map.tif", "-o", "areas.csv")
     with Path("info.json").open("w") as file:
         options = "-json", "-hist", "--config", "GDAL_NUM_THREADS", "ALL_CPUS"
         theirs = measure("gdalinfo", *options, "map.tif", output=file)
@@ -128,12 +155,39 @@ def areas():
     counts = json.loads(Path("info.json").read_text())["bands"][0]["histogram"]["buckets"]
     rows = Path("areas.csv").read_text().splitlines()[1:]
     assert [int(row.split(",")[2]) for row in rows] == counts[1 : N_CLASSES + 1]
+    here(time_calls, "qfl.areas('map.tif')", "usual.areas('map.tif')", ["map.tif"])
+
+
+def sample():
+    theirs = f"usual.sample('map.tif', {N_POINTS})"
+    ours = command("sample", "map.tif", "--count", str(N_POINTS), "-o", "points.csv")
+    report("Sample", ours, script(theirs))
+    here(time_calls, f"qfl.sample('map.tif', count={N_POINTS})", theirs, ["map.tif"])
+
+
+def label_points():
+    import qfl_dask as qfl
+
+    table = qfl.sample("map.tif", count=N_POINTS)
+    table.assign(**{"class": table.index % N_CLASSES + 1}).to_csv("labelled.csv", index=False)
+
+
+def assess():
+    here(label_points)
+    shutil.copy("map.tif", "reference.tif")
+    for title, peer, labels, files in (
+        ("Assess with points", "assess_points", "labelled.csv", ["map.tif"]),
+        ("Assess with a raster", "assess_raster", "reference.tif", ["map.tif", "reference.tif"]),
+    ):
+        theirs = f"usual.{peer}('map.tif', {labels!r})"
+        report(title, command("assess", "map.tif", "--labels", labels), script(theirs))
+        here(time_calls, f"qfl.assess('map.tif', {labels!r})", theirs, files)
 
 
 if __name__ == "__main__":
-    steps = {step.__name__: step for step in (sieve, polygons, areas)}
+    steps = {step.__name__: step for step in (sieve, polygons, areas, sample, assess)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--side", type=int, default=20_000)
+    parser.add_argument("--side", type=int, default=10_000)
     parser.add_argument("--only", nargs="+", choices=steps, default=steps)
     options = parser.parse_args()
     print(f"{options.side:,}×{options.side:,} pixels on {harness.CORES} cores")

@@ -2,7 +2,7 @@
 
 python benchmarks/labelling.py scenes DATA [--seeds 0 1 2 ...]
 python benchmarks/labelling.py archives IMAGES... [--seeds 0 1 2 ...]
-python benchmarks/labelling.py round [--side 10000] [--strips]
+python benchmarks/labelling.py round [--side 10000] [--strips] [--peer]
 
 DATA is the folder of QFL_TEST_DATA, and IMAGES has a subfolder for each class. The truth answers
 each question. A score is the mean of overall accuracy and macro F1, in percent, on pixels or
@@ -12,6 +12,7 @@ images that neither way chose. The rule was designed on seeds from 100.
 import argparse
 import tempfile
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 
 import harness  # isort: split
@@ -21,10 +22,12 @@ import numpy as np
 import pandas as pd
 import rasterio
 import shapely
+from breadth_peers import on_all_cores
 from labelled_scenes import scenes
 from mosaic import GRID
 from new_ground import score
 from rasterio import features
+from sklearn.ensemble import RandomForestClassifier
 
 import qfl_dask as qfl
 from qfl_dask.io.samples import indian_pines
@@ -136,7 +139,30 @@ def write_scene(side, is_tiled):
     points.to_csv("points.csv", index=False)
 
 
-def time_round(side, is_tiled):
+def least_sure_by_forest(forest):
+    """The usual way to pick: a random forest's smallest margins over the scene, on all cores."""
+
+    def least_sure(top):
+        with rasterio.open("in.tif") as file:
+            planes = file.read(window=((top, min(top + 64, file.height)), (0, file.width)))
+        ranked = np.sort(forest.predict_proba(planes.reshape(len(planes), -1).T), axis=1)
+        margins = ranked[:, -1] - ranked[:, -2]
+        pixels = np.argpartition(margins, COUNT)[:COUNT]
+        return np.column_stack([margins[pixels], pixels + top * planes.shape[2]])
+
+    with rasterio.open("in.tif") as file:
+        found = np.vstack(on_all_cores(least_sure, range(0, file.height, 64)))
+    return found[np.argsort(found[:, 0])[:COUNT], 1]
+
+
+def time_peer():
+    cube, truth = map(np.load, indian_pines())
+    spectra, classes = cube[truth > 0][::5, 10::19], truth[truth > 0][::5]
+    forest = RandomForestClassifier(random_state=0).fit(spectra, classes)
+    return harness.timed(least_sure_by_forest, forest)[1]
+
+
+def time_round(side, is_tiled, has_peer):
     """A late round, whose earlier points lie all over the scene."""
     harness.describe_machine()
     with tempfile.TemporaryDirectory() as work, chdir(work):
@@ -144,7 +170,12 @@ def time_round(side, is_tiled):
         inputs = "in.tif", "--labels", "fields.gpkg", "--labels", "points.csv"
         training, _ = harness.qfl("pixels", "train", *inputs, "-o", "model.qfl")
         suggesting, peak = harness.qfl("suggest", "model.qfl", *inputs, "-o", "next.html")
-    print(f"train {training:.1f} s; suggest and its page {suggesting:.1f} s, in {peak:.0f} MiB")
+        print(f"train {training:.1f} s; suggest and its page {suggesting:.1f} s, {peak:.0f} MiB")
+        call = partial(qfl.suggest, "model.qfl", "in.tif", labels=["fields.gpkg", "points.csv"])
+        call()
+        print(f"suggest in Python {harness.timed(call)[1]:.2f} s")
+        if has_peer:
+            print(f"a random forest's smallest margins {time_peer():.1f} s")
 
 
 def main():
@@ -155,9 +186,10 @@ def main():
     parser.add_argument("--most", type=int, default=1500, help="images of an archive")
     parser.add_argument("--side", type=int, default=10_000)
     parser.add_argument("--strips", action="store_true", help="store the scene in strips")
+    parser.add_argument("--peer", action="store_true", help="also time a forest; try --side 1500")
     given = parser.parse_args()
     if given.what == "round":
-        time_round(given.side, not given.strips)
+        time_round(given.side, not given.strips, given.peer)
     elif given.what == "archives":
         each = (archive_trials(folder, given.seeds, given.most) for folder in given.folders)
         report(trial for trials in each for trial in trials)

@@ -96,18 +96,18 @@ class Matched(NamedTuple):
 
 
 def matched(
-    classes: Array,
+    answers: pd.DataFrame,
     labels: xr.DataArray,
     mapped: ClassMap,
-    answers: Array,
     names: dict[int, str],
     legend: Legend | None,
 ) -> Matched:
-    """The `classes` of some labels, at which the map has `answers`, in the map's numbers.
+    """The `truth` of some labels in the map's numbers. Each row has its `answer` and `count`.
 
     If the map was made with a legend, they may be in that or in the model's own classes. Unless
     `legend` says which, they are read in the way that agrees more with the map.
     """
+    classes, given, counts = (answers[name].to_numpy() for name in ("truth", "answer", "count"))
 
     def read_with(table: Legend | None) -> Matched:
         known = dict(names)
@@ -120,7 +120,7 @@ def matched(
     for table in None, recorded:
         with suppress(InputError):
             readings.append(read_with(table))
-    return max(readings or [read_with(None)], key=lambda x: np.count_nonzero(x.classes == answers))
+    return max(readings or [read_with(None)], key=lambda x: counts[x.classes == given].sum())
 
 
 def shared_names(maps: Sequence[ClassMap]) -> dict[int, str]:

@@ -10,7 +10,8 @@ from qfl_dask.errors import InputError
 from qfl_dask.inputs import guards_inputs
 from qfl_dask.io.colours import as_hex
 from qfl_dask.io.rasters.opening import Raster, open_stored
-from qfl_dask.labelling.sheets import pixel_table, require_sheet, write_sheet
+from qfl_dask.labelling.chips import pixel_views
+from qfl_dask.labelling.sheets import pixel_table, require_sheet, staged_sheet, write_sheet
 from qfl_dask.locations import PathLike, suffix_of
 from qfl_dask.maps.class_maps import ClassMap
 from qfl_dask.maps.sampling import draw_sample
@@ -59,6 +60,8 @@ def sample(
         buttons = {
             mapped.names.get(x, x): as_hex(*rgb) for x, rgb in colours if x not in mapped.doubts
         }
-        title = "What is on the ground at these points?"
-        write_sheet(table, path, classes=buttons, imagery=shown, title=title, overwrite=overwrite)
+        require_sheet(path, len(table))
+        with staged_sheet(path, overwrite) as target:
+            views = () if shown is None else pixel_views(shown, table)
+            write_sheet(table, target, buttons, views, "What is on the ground at these points?")
     return table

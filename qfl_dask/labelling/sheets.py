@@ -16,7 +16,6 @@ from qfl_dask.io.outputs.staging import Output, writing
 from qfl_dask.io.rasters.grids import Grid, transformer
 from qfl_dask.io.tables import write_csv
 from qfl_dask.kernels import Array
-from qfl_dask.labelling.chips import pixel_views
 from qfl_dask.labelling.page import Classes, View, labelling_page
 from qfl_dask.locations import Location, PathLike, suffix_of
 
@@ -82,7 +81,7 @@ def staged_sheet(path: PathLike, overwrite: bool) -> Iterator[Location]:
         yield job.target
 
 
-def write_sheet_at(
+def write_sheet(
     table: pd.DataFrame,
     target: Location,
     classes: Classes,
@@ -98,26 +97,3 @@ def write_sheet_at(
         case _:
             page = labelling_page(table, views, classes, title, f"{target.stem}.csv")
             target.write_text(page, "utf-8")
-
-
-def write_sheet(
-    table: pd.DataFrame,
-    path: PathLike,
-    *,
-    classes: Classes,
-    imagery: xr.DataArray | None = None,
-    title: str = "Label these pixels",
-    overwrite: bool = False,
-) -> None:
-    """Write a `pixel_table` as points (.gpkg), as a .csv, or as a labelling page (.html).
-
-    The page offers `classes`, and shows chips of `imagery`, which may be on any grid.
-    """
-    require_sheet(path, len(table))
-    with staged_sheet(path, overwrite) as target:
-        views: Sequence[Sequence[View]] = ()
-        if suffix_of(path) == ".html":
-            if imagery is None:
-                raise InputError(f"{path} needs imagery to show. Write a .gpkg or .csv without.")
-            views = pixel_views(imagery, table)
-        write_sheet_at(table, target, classes, views, title)

@@ -21,7 +21,7 @@ from qfl_dask.jobs.notices import notify
 from qfl_dask.labelling.chips import pixel_views
 from qfl_dask.labelling.page import CANNOT_TELL, Classes, View
 from qfl_dask.labelling.selection import MOST_SUGGESTIONS, choose, reasons
-from qfl_dask.labelling.sheets import pixel_table, require_sheet, staged_sheet, write_sheet_at
+from qfl_dask.labelling.sheets import pixel_table, require_sheet, staged_sheet, write_sheet
 from qfl_dask.loading import load
 from qfl_dask.locations import PathLike, as_paths, digest, is_path, locate, suffix_of
 from qfl_dask.maps.mosaics import open_mosaic
@@ -180,5 +180,5 @@ def suggest(
     with nullcontext() if path is None else staged_sheet(path, overwrite) as target:
         sheet = pick(model, inputs, request)
         if target is not None:
-            write_sheet_at(sheet.table, target, sheet.classes, sheet.views, sheet.title)
+            write_sheet(sheet.table, target, sheet.classes, sheet.views, sheet.title)
     return sheet.table

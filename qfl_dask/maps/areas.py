@@ -32,10 +32,12 @@ def _require_placed(mapped: ClassMap) -> None:
 def _changes(mapped: ClassMap, before: ClassMap, zones: "Zones | None") -> pd.DataFrame:
     """Rows with a `code` and a `from_code`, counted on the finer grid where both have data."""
     if before.areas.typical < _FINER * mapped.areas.typical:
-        counts = counts_by_tile(before, zones, other := on_grid_of(mapped, before))
+        other = on_grid_of(mapped, before)
+        counts = counts_by_tile(before, zones, other)
         names = {"code": "from_code", "other_code": "code"}
     else:
-        counts = counts_by_tile(mapped, zones, other := on_grid_of(before, mapped))
+        other = on_grid_of(before, mapped)
+        counts = counts_by_tile(mapped, zones, other)
         names = {"other_code": "from_code"}
     return counts[counts["other_code"] != other.nodata].rename(columns=names)
 
@@ -122,8 +124,9 @@ def areas(
                 raise InputError(f"{path} must end in .csv: it is a table.")
             target = stack.enter_context(staged(path, None, overwrite))
         tables = [_table_of(mapped, before, regions) for mapped in opened]
-        for mapped, own in zip(opened, tables, strict=True) if len(opened) > 1 else ():
-            own.insert(0, "map", shown(mapped.source))
+        if len(opened) > 1:
+            for mapped, own in zip(opened, tables, strict=True):
+                own.insert(0, "map", shown(mapped.source))
         table = pd.concat(tables, ignore_index=True)
         if before and not len(table):
             raise InputError(f"{before.source} has no data where {opened[0].source} has.")

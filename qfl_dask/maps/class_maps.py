@@ -17,9 +17,9 @@ from qfl_dask.io.band_layouts import band_names
 from qfl_dask.io.classes import UNCLASSIFIED
 from qfl_dask.io.colours import colours_of
 from qfl_dask.io.outputs.maps import layer_files
+from qfl_dask.io.rasters.folders import raster_files
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.opening import Raster, open_stored
-from qfl_dask.io.rasters.raster_lists import raster_files
 from qfl_dask.io.rasters.reshaping import only_band
 from qfl_dask.io.rasters.values import IS_MAP, can_hold, nodata_of
 from qfl_dask.jobs.blocks import Blocks, Needs, Stage

@@ -55,21 +55,36 @@ def _counts_of_few(values: Array) -> tuple[Array, Array] | None:
     return np.append(common, rare).astype(np.int64), np.append(counts, rare_counts)
 
 
-def _tally(planes: Sequence[Array], areas: Array | float, source: str) -> list[Array]:
-    """For each combination of codes in flat planes: a column of each plane's, pixels and area."""
-    first = planes[0]
-    is_plain = len(planes) == 1 and len(first) > _MANY_PIXELS and isinstance(areas, float)
-    if is_plain and (few := _counts_of_few(first)):
-        return [*few, few[1] * areas]
+def _runs(planes: Sequence[Array]) -> tuple[list[Array], Array]:
+    """Each plane's value in each run of pixels over which none changes; and the runs' lengths."""
+    is_edge = np.ones(len(planes[0]) + 1, bool)
+    is_edge[1:-1] = functools.reduce(operator.ior, (x[1:] != x[:-1] for x in planes))
+    edges = np.flatnonzero(is_edge)
+    return [plane.take(edges[:-1]) for plane in planes], np.diff(edges)
+
+
+def tally(planes: Sequence[Array], areas: Array | float, source: str) -> list[Array]:
+    """For each combination of codes in one or two flat planes: each one's code, pixels and area.
+
+    `areas` is that of each pixel, or of all alike.
+    """
+    lengths = None
+    if isinstance(areas, float):
+        is_plain = len(planes) == 1 and len(planes[0]) > _MANY_PIXELS
+        if is_plain and (few := _counts_of_few(planes[0])):
+            return [*few, few[1] * areas]
+        planes, lengths = _runs(planes)
     codes, indices = zip(*map(_indexed, planes), strict=True)
     if max(shape := tuple(map(len, codes))) > MAX_CLASSES:
         raise not_a_map(source)
     cells = indices[0] if len(planes) == 1 else indices[0] * shape[1] + indices[1]
-    used = np.arange(math.prod(shape)) if math.prod(shape) <= len(first) else None
-    if used is None:
+    if math.prod(shape) <= len(cells):
+        used = np.arange(math.prod(shape))
+    else:
         cells, used = pd.factorize(cells)
-    found = np.flatnonzero(counts := np.bincount(cells))
+    counts = np.bincount(cells, lengths).astype(np.int64)
     sums = counts * areas if isinstance(areas, float) else np.bincount(cells, areas)
+    found = np.flatnonzero(counts)
     each = zip(codes, np.unravel_index(used[found], shape), strict=True)
     return [*(some[at].astype(np.int64) for some, at in each), counts[found], sums[found]]
 
@@ -81,12 +96,12 @@ def _count_tile(
     weights = areas.within(tile.y, tile.x)
     if zones is None:
         planes = [block.ravel() for block in blocks]
-        columns = _tally(planes, areas.each or weights.ravel(), source)
+        columns = tally(planes, areas.each or weights.ravel(), source)
         return [np.full(len(columns[0]), NO_ZONE), *columns]
     parts = []
     for zone, window, inside in zones.masks():
         planes = [block[window][inside] for block in blocks]
-        columns = _tally(planes, areas.each or weights[window][inside], source)
+        columns = tally(planes, areas.each or weights[window][inside], source)
         parts.append([np.full(len(columns[0]), zone), *columns])
     return list(map(np.concatenate, zip(*parts, strict=True)))
 

@@ -71,7 +71,8 @@ def _corner(tile: xr.DataArray, first: xr.DataArray) -> Array:
 def _layout(tiles: Sequence[xr.DataArray], name: str) -> tuple[Grid, list[_Place]]:
     starts = np.array([_corner(tile, tiles[0]) for tile in tiles])
     origin, first = starts.min(axis=0), _grid_of(tiles[0])
-    stops = (starts := starts - origin) + [tile.shape[:0:-1] for tile in tiles]
+    starts -= origin
+    stops = starts + [tile.shape[:0:-1] for tile in tiles]
     width, height = stops.max(axis=0).tolist()
     n_pixels = np.prod(stops - starts, axis=1).sum()
     if height * width > max(_MANY_PIXELS, n_pixels / _SPARSEST):
@@ -160,16 +161,15 @@ def open_mosaic(tiles: "Raster | Sequence[Raster] | RasterList") -> xr.DataArray
     if isinstance(listed, RasterList):  # bounds may miss some of the tiles
         bounds = listed.reading.get("bounds")
         listed = replace(listed, reading={**listed.reading, "bounds": None})
-    cubes = list(
-        map(open_stored, listed if isinstance(listed, list | tuple | RasterList) else [listed])
-    )
-    if not cubes:
+    if not isinstance(listed, list | tuple | RasterList):
+        listed = [listed]
+    if not (cubes := list(map(open_stored, listed))):
         raise InputError("Name at least one raster.")
     if len(cubes) == 1 and series_of(cubes[0]):  # whose scenes are joined already
         return open_raster(cubes[0], bounds=bounds)
     for cube in cubes:
         require_one_date(cube, "a mosaic of several")
-    name = cubes[0].encoding["source"] + " and the other tiles" * (len(cubes) > 1)
+    name = cubes[0].encoding["source"] + (" and the other tiles" if len(cubes) > 1 else "")
     grid, places = _layout(cubes, name)
     kinds = {(cube.dtype, str(nodata_of(cube))) for cube in cubes}
     if len(kinds) > 1 or (_has_gaps(places) and not can_hold(cubes[0].dtype, nodata_of(cubes[0]))):

@@ -91,5 +91,5 @@ def assess(
         inputs = examples_identity(found), identities, [mapped.names for mapped in maps]
         return facts_of(input=inputs, setting=(probability_sample, table and table.rows))
 
-    run = partial(map_report, examples, others, probability_sample, table)
+    run = partial(map_report, examples, others, probability_sample, table, bool(mistakes))
     return deliver_with_mistakes(run, facts, *findings, mistakes)

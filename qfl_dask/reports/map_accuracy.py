@@ -77,9 +77,10 @@ def map_report(
     others: Sequence[ClassMap],
     is_probability_sample: bool,
     legend: Legend | None,
+    has_mistakes: bool,
 ) -> Evaluated:
     """Assess maps, each with its labels. `others` have no labels, and only add to the areas."""
-    result, tested = assess(examples, others, is_probability_sample, legend)
+    result, tested = assess(examples, others, is_probability_sample, legend, has_mistakes)
     first, n_maps = examples[0][0], len(examples) + len(others)
     where = f" on {n_maps:,} maps" if n_maps > 1 else ""
     if adjusted := result.get("adjusted"):

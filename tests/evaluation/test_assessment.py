@@ -3,6 +3,7 @@ from pathlib import Path
 
 import geopandas as gpd
 import numpy as np
+import pandas as pd
 import pyproj
 import pytest
 import shapely
@@ -11,7 +12,7 @@ from rasterio import Affine
 import qfl_dask as qfl
 from qfl_dask.evaluation.stratified import Strata, adjusted
 from tests.maps.support import write_classes
-from tests.support import GRID, ground_box, write_shapes, write_tiff
+from tests.support import GRID, fields, ground_box, small_recipe, write_shapes, write_tiff
 
 MAP = np.repeat(np.array([0, 1, 2, 2, 255], np.uint8), 60)[None].repeat(10, 0)
 NAMES = {1: "water", 2: "wood", 255: "unclassified"}
@@ -194,3 +195,20 @@ def test_several_amounts_are_matched_by_name(tmp_path):
     truth = qfl.open_raster(np.full((9, 9, 2), [0.5, 0.25]), band_names=["Tree", "soil"])
     found = qfl.assess(mapped, truth, quantity=True)["quantities"]
     assert {name: x["bias"]["mean"] for name, x in found.items()} == {"Tree": 0.25, "soil": 0}
+
+
+def test_a_reference_map_may_have_more_pixels_than_training_could_take():
+    classes = np.repeat(np.array([1, 2], "u1"), [500, 1000])[None].repeat(1500, 0)
+    found = qfl.assess(classes, classes[:, ::-1])
+    assert found["confusion_matrix"] == [[0, 750_000], [750_000, 750_000]]
+
+
+@pytest.mark.parametrize("name", ["map.tif", "map.zarr"])
+def test_a_map_remembers_its_legend_and_takes_labels_in_either(tmp_path, name):
+    cube, truth, labels = fields()
+    legend = pd.DataFrame({"class": [3, 7, 300], "code": [7, 3, 3]})
+    qfl.predict(small_recipe().fit(cube, labels), cube, path := tmp_path / name, legend=legend)
+    models, maps = qfl.assess(path, truth), qfl.assess(path, np.where(truth == 3, 7, 3))
+    assert models["confusion_matrix"] == maps["confusion_matrix"]
+    assert models["overall_accuracy"]["mean"] > 0.9
+    assert ("labels_recoded" in models, "labels_recoded" in maps) == (True, False)

@@ -9,7 +9,7 @@ from PIL import Image
 import qfl_dask as qfl
 from qfl_dask.io.rasters.opening import open_stored
 from qfl_dask.labelling.chips import pixel_views
-from qfl_dask.labelling.sheets import pixel_table, write_sheet
+from qfl_dask.labelling.sheets import pixel_table
 from tests.support import GRID, write_tiff
 
 
@@ -27,5 +27,7 @@ def test_a_chip_has_its_point_in_the_middle_in_true_colour_on_any_grid(tmp_path)
     views = pixel_views(open_stored(path, band_names=["blue", "green", "red"]), table)
     assert [decoded(close)[15, 15].tolist() for close, _ in views] == [[30, 20, 10], [60, 50, 40]]
     with pytest.raises(qfl.InputError, match="1 of the 2 points lie off"):
-        write_sheet(table, tmp_path / "a.html", classes=[1], imagery=open_stored(path)[:, :30])
+        pixel_views(open_stored(path)[:, :30], table)
+    with pytest.raises(qfl.InputError, match="points lie off"):
+        qfl.sample(coarse, tmp_path / "a.html", count=20, imagery=open_stored(path)[:, :30])
     assert not (tmp_path / "a.html").exists()

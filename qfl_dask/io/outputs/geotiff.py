@@ -31,7 +31,7 @@ from qfl_dask.locations import Location
 # A map that was made with a legend has JSON here: each class's old code, old name and new code.
 RECODING = "recoding"
 
-_CACHE_BYTES, _MANY_VALUES = 32 << 20, 1 << 22
+_CACHE_BYTES, _MANY_VALUES = 32 << 20, 1 << 19
 # The columns of an attribute table, each with GDAL's numbers for its type and its use.
 _COLUMNS = ("Value", 0, 5), ("Class", 2, 2), ("Red", 0, 6), ("Green", 0, 7), ("Blue", 0, 8)
 
@@ -126,6 +126,8 @@ def _assemble(layer: xr.DataArray, read: Callable[..., Array], path: Path, recei
             total = zlib.crc32(block.data, total)
         file.update_tags(**{RECEIPT_TAG: str(replace(receipt, contents=total))})
     options = {"compress": "deflate", "blocksize": TILE_SIZE, "bigtiff": "if_safer"}
+    if is_float:
+        options["level"] = 1  # more effort makes floats no smaller
     has_classes = layer.name == "map" and "band_names" not in layer.attrs  # which amounts have
     resampling = "mode" if has_classes else "average"  # a mean of classes is no class
     overviews = add_overviews(draft) if layer.name == "map" and not is_float else []

@@ -1,6 +1,6 @@
 """Writing maps and cubes, as cloud-optimised GeoTIFFs or as zarr stores."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,17 +13,16 @@ from qfl_dask.errors import InputError
 from qfl_dask.io.classes import UNCLASSIFIED
 from qfl_dask.io.outputs.gdal_zarr import finish_for_gdal, flag_meanings
 from qfl_dask.io.outputs.geotiff import RECODING, TIFF, write_cog
+from qfl_dask.io.outputs.map_layers import Layers, as_layers
 from qfl_dask.io.outputs.receipts import Facts, Receipt
 from qfl_dask.io.outputs.staging import Job, Output, Plan, facts_of, writing
 from qfl_dask.io.outputs.writes import count_values, write_blocks
-from qfl_dask.io.rasters.array_files import Wanted
-from qfl_dask.io.rasters.conventions import with_usual_names
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.opening import identity_of
 from qfl_dask.io.rasters.reshaping import rechunk
 from qfl_dask.io.rasters.series import require_one_date
 from qfl_dask.io.rasters.spectra import GIVEN_SCALE
-from qfl_dask.io.rasters.values import STORED_NODATA, nodata_of, stored_dtype, with_marker
+from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.io.stores import (
     StoreType,
     ZarrFormat,
@@ -40,8 +39,6 @@ from qfl_dask.locations import Location, absolute, suffix_of
 MAP_SUFFIXES = (".tif", ".tiff", ".zarr")
 _USUAL_EXTRAS = ("confidence", "probability")  # which older receipts do not list
 _FEW_BYTES = 16  # a pixel
-
-Layers = Mapping[str, xr.DataArray]
 
 
 @dataclass(frozen=True)
@@ -182,54 +179,6 @@ def _tiff_plan(output: Output, layers: Layers, plan: Plan) -> Plan:
     return replace(plan, store_type=None, receipt=receipt, companions=companions)
 
 
-def _as_before_opening(plane: xr.DataArray) -> xr.DataArray:
-    """A plane that `open_raster` shows with NaN for nodata, in its own type and with its marker."""
-    marker = plane.encoding[STORED_NODATA]
-    return with_marker(plane, plane.chunk().fillna(marker).data.astype(stored_dtype(plane)), marker)
-
-
-def _as_layers(result: xr.DataArray | xr.Dataset) -> Layers:
-    extras = [name for name in result if name != "map"] if isinstance(result, xr.Dataset) else []
-    if isinstance(result, xr.Dataset) and "map" not in result:
-        raise InputError(f"A map's dataset must hold 'map', and this has only {extras}.")
-    classes = result["map"] if isinstance(result, xr.Dataset) else result
-    if classes.ndim != 2 + ("quantity" in getattr(classes, "dims", ())):
-        raise InputError(f"A map has the dimensions ('y', 'x'), not the shape {classes.shape}.")
-    if not isinstance(classes, xr.DataArray):
-        classes = xr.DataArray(classes, dims=("y", "x"))
-    if classes.dtype == bool:  # a comparison has kept the attributes of the map that it came from
-        classes = classes.astype("uint8").drop_attrs(deep=False)
-    if classes.dtype.kind == "f" and STORED_NODATA in classes.encoding:
-        classes = _as_before_opening(classes)
-    names = {int(number): x for number, x in classes.attrs.get("class_names", {}).items()}
-    classes = classes.assign_attrs(class_names=names)
-    # A map that was read from a file lists its classes only in its legend.
-    listed = (classes.attrs.get(key, ()) for key in ("flag_values", "class_names", "class_colours"))
-    doubts = [number for number, name in names.items() if name == UNCLASSIFIED]
-    if "classes" not in classes.attrs and (ids := {int(x) for some in listed for x in some}):
-        classes.attrs["classes"] = sorted(ids - set(doubts))
-        classes.attrs |= {UNCLASSIFIED: doubts[0]} if doubts else {}
-    if classes.ndim == 2:
-        classes = with_usual_names(classes, "The map", Wanted(2))
-    layers = {"map": classes.transpose(..., "y", "x")}
-    if layers["map"].chunks is None:
-        layers["map"] = layers["map"].chunk(TILE_SIZE)
-    for name in map(str, extras):
-        layer = result[name].astype("uint8") if result[name].dtype == bool else result[name]
-        if not name.isidentifier() or not {"y", "x"} <= set(layer.dims) or layer.ndim > 3:
-            raise InputError(f"The layer {name!r} needs a plain name, and the map's y and x.")
-        layers[name] = layer.transpose(..., "y", "x").chunk()
-    if "probability" in layers:
-        titles = [names.get(number, str(number)) for number in result["class"].values.tolist()]
-        layers["probability"] = layers["probability"].assign_attrs(band_names=titles)
-    for name, layer in layers.items():
-        if "quantity" in layer.coords:  # whose attribute a selection has outdated
-            layers[name] = layer.assign_attrs(
-                band_names=list(map(str, np.ravel(layer["quantity"])))
-            )
-    return layers
-
-
 def write_map_from(
     result: xr.DataArray | xr.Dataset, output: Output, zarr_format: ZarrFormat, origin: Origin
 ) -> float | None:
@@ -239,7 +188,7 @@ def write_map_from(
     """
     if (suffix := suffix_of(output.path)) not in MAP_SUFFIXES:
         raise InputError(f"{output.path} must end in .tif or .zarr: a map is a raster.")
-    layers = _as_layers(result)
+    layers = as_layers(result)
     if suffix == ".zarr":
         with writing(output, origin.plan("map")) as job:
             _write_store(job, "map", layers, zarr_format, "Mapping")
