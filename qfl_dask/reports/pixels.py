@@ -133,7 +133,7 @@ def _pixel_report(examples: Examples, model: PixelClassifier, protocol: Protocol
         mapped = layers.drop_vars(["probability", "novelty"], errors="ignore").compute()
         caption = (
             f"{where}, from a model of {len(rows):,} labelled pixels. Its fit to those says "
-            "nothing of its accuracy: the figures above are from labels that were held out."
+            "nothing of its accuracy: the figures here are from labels that were held out."
         )
         yield "Map", Plate(class_panels(mapped, cube, truth), caption)
         if "confidence" in mapped:

@@ -1,5 +1,6 @@
 """What an evaluation found: as JSON, as text, and as one self-contained page."""
 
+import itertools
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -92,7 +93,9 @@ class Report(Mapping[str, Any]):
 
     def page(self, whole: bool = True, job: str = "") -> str:
         """The report as HTML: a `whole` document, or a part of one. `job` is its receipt."""
-        return unsigned(render("reports/page.html", report=self, whole=whole, job=job))
+        opening = list(itertools.takewhile(lambda part: isinstance(part, str), self.parts))
+        page = render("reports/page.html", report=self, opening=opening, whole=whole, job=job)
+        return unsigned(page)
 
     def _repr_html_(self) -> str:
         return self.page(whole=False)

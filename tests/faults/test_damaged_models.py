@@ -4,6 +4,8 @@ import copy
 import json
 import shutil
 from contextlib import suppress
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import qfl_dask as qfl
-from qfl_dask.io.model_store import ModelData, read_model, write_model
+from qfl_dask.io.model_store import ModelData, read_model
 from qfl_dask.io.stores import open_group, store_type_of
 from tests.support import fields, small_recipe
 
@@ -24,13 +26,18 @@ PLAUSIBLE = [-1, 2.5, True, 10**30]  # for some field, such as a class or a scal
     scope="module", params=["scene paper", "scene default", "reconstruction", "default"]
 )
 def saved(request, tmp_path_factory, classifier, images):
-    """A model's path, and a function that predicts with it."""
+    """A model's `path` and `data`; a function to `predict` with one, and its `expected` result."""
     is_scene, path = "scene" in request.param, tmp_path_factory.mktemp("model") / "model"
     if request.param == "scene default":
         classifier = qfl.SceneClassifier(qfl.QuaternionMoments(n_textures=2)).fit(images[::4])
     (classifier if is_scene else small_recipe(request.param).fit(CUBE, LABELS)).save(path)
     given = images[:2] if is_scene else CUBE
-    return path, lambda model: qfl.load(model).predict_proba(given).values
+
+    def predict(model):
+        return qfl.load(model).predict_proba(given).values
+
+    data = read_model(path, store_type_of(path))
+    return SimpleNamespace(path=path, data=data, predict=predict, expected=predict(path))
 
 
 def paths_in(node, path=()):
@@ -66,42 +73,45 @@ def damaged(model, draw):
 @pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
 @settings(max_examples=40)
 @given(data=st.data())
-def test_damage_gives_a_clear_error_and_never_another_result(saved, tmp_path_factory, data):
-    path, predict = saved
-    model, target = (
-        read_model(path, store_type_of(path)),
-        tmp_path_factory.mktemp("damaged") / "model",
-    )
-    changed, is_plausible = damaged(model, data.draw)
-    write_model(target, store_type_of(path), changed)
-    with suppress(qfl.InputError):
-        found = predict(target)
+def test_damage_gives_a_clear_error_and_never_another_result(saved, data):
+    changed, is_plausible = damaged(saved.data, data.draw)
+    assert changed.checksum() != saved.data.checksum()
+    # Writing each copy to a store would take ten times as long.
+    with (
+        patch("qfl_dask.pixels.model.read_model", return_value=changed) as of_pixels,
+        patch("qfl_dask.scenes.classifier.read_model", return_value=changed) as of_scenes,
+        suppress(qfl.InputError),
+    ):
+        found = saved.predict(saved.path)
         np.testing.assert_allclose(found.sum(axis=1 if found.ndim == 2 else 0), 1, rtol=1e-5)
         if not is_plausible:
-            np.testing.assert_array_equal(found, predict(path))
-    group = open_group(target, "r+")
-    group.attrs["qfl"] = group.attrs["qfl"] | {"checksum": model.checksum()}
-    with pytest.raises(qfl.InputError, match="is damaged"):
-        predict(target)
+            np.testing.assert_array_equal(found, saved.expected)
+    assert of_pixels.called or of_scenes.called
+
+
+def test_a_model_that_does_not_match_its_checksum_is_damaged(saved, tmp_path):
+    group = open_group(shutil.copytree(saved.path, tmp_path / "model"), "r+")
+    group.attrs["qfl"] = group.attrs["qfl"] | {"fields": saved.data.fields | {"new": 1}}
+    with pytest.raises(qfl.InputError, match="is damaged: its contents do not match"):
+        saved.predict(tmp_path / "model")
 
 
 @settings(max_examples=15)
 @given(data=st.data())
 def test_a_damaged_file_gives_an_error_or_the_same_values(saved, tmp_path_factory, data):
-    path, predict = saved
-    model = shutil.copytree(path, tmp_path_factory.mktemp("damaged") / "model")
+    model = shutil.copytree(saved.path, tmp_path_factory.mktemp("damaged") / "model")
     file = data.draw(st.sampled_from(sorted(x for x in model.rglob("*") if x.is_file())))
     content = bytearray(file.read_bytes())
     at = data.draw(st.integers(0, len(content) - 1))
     content[at] ^= 1 << data.draw(st.integers(0, 7))
     file.write_bytes(content[: data.draw(st.sampled_from([at, None]))])
     with suppress(qfl.InputError):
-        np.testing.assert_array_equal(predict(model), predict(path))
+        np.testing.assert_array_equal(saved.predict(model), saved.expected)
 
 
 @pytest.mark.parametrize("field", ["shape", "chunk_shape"])
 def test_an_array_that_claims_to_be_huge_is_refused_unread(saved, tmp_path, field):
-    model = shutil.copytree(saved[0], tmp_path / "model")
+    model = shutil.copytree(saved.path, tmp_path / "model")
     file = sorted(model.glob("*/zarr.json"))[0]
     metadata = json.loads(file.read_text())
     (metadata if field == "shape" else metadata["chunk_grid"]["configuration"])[field][0] = 10**12
