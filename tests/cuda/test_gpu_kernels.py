@@ -102,6 +102,7 @@ def test_a_job_on_the_gpu_is_never_mixed_with_one_on_the_cpu(gpu, qfl_command, c
     assert qfl.open_raster("map.tif").values.tolist() == [[[3, 3]]]
 
 
+@pytest.mark.integration
 def test_without_a_gpu_the_error_says_what_to_install(qfl_command, classifier, folder):
     classifier.save("model")
     words = [sys.executable, "-m", "qfl_dask", "predict", "model", folder, "-o", "labels.csv"]
@@ -112,6 +113,7 @@ def test_without_a_gpu_the_error_says_what_to_install(qfl_command, classifier, f
     assert 'pip install ".[gpu]"' in done.stderr
 
 
+@pytest.mark.integration
 def test_the_kernels_compile_for_tensor_cores(gpu):
     script, real = Path(__file__).with_name("compile_for_gpus.py"), {"TRITON_INTERPRET": "0"}
     printed = subprocess.check_output([sys.executable, script], env=os.environ | real)

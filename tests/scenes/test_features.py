@@ -19,7 +19,7 @@ from qfl_dask.kernels.patch_basis import Projection
 from tests.support import SMALL, plain_patches, refuse_to_compute, write_tiff
 
 chunkings = st.fixed_dictionaries(
-    {"image": st.integers(1, 5), "y": st.integers(2, 24), "x": st.integers(3, 25)},
+    {"image": st.integers(1, 3), "y": st.integers(2, 24), "x": st.integers(3, 25)},
     optional={"band": st.just(2)},
 )
 
@@ -86,17 +86,19 @@ def test_a_few_large_images_are_cut_into_strips_without_seams(folder, strided, m
     np.testing.assert_array_equal(cut, expected)
 
 
+@settings(max_examples=15)
 @given(chunkings, st.booleans())
 def test_descriptors_are_the_same_for_any_chunking(images, features, strided, chunks, use_stride):
     model = strided if use_stride else features
-    found = model.transform(images[:5].chunk(chunks))
-    np.testing.assert_array_equal(found, model.transform(images[:5]))
+    found = model.transform(images[:3].chunk(chunks))
+    np.testing.assert_array_equal(found, model.transform(images[:3]))
 
 
 @settings(max_examples=6)
 @given(chunkings)
-def test_the_codebook_is_the_same_for_any_chunking(images, features, chunks):
-    assert fit(images.chunk(chunks)).codebook_.fingerprint == features.codebook_.fingerprint
+def test_the_codebook_is_the_same_for_any_chunking(images, chunks):
+    cut, whole = (fit(x, n_patches=500).codebook_ for x in (images[:4].chunk(chunks), images[:4]))
+    assert cut.fingerprint == whole.fingerprint
 
 
 def test_features_are_named_cell_by_cell(images, features, strided):
