@@ -11,8 +11,7 @@ from typing import Any
 import xarray as xr
 
 from qfl_dask.errors import InputError, few
-from qfl_dask.io.rasters.folders import expanded, is_folder
-from qfl_dask.io.rasters.folders import raster_files as raster_files
+from qfl_dask.io.rasters.folders import expanded, is_folder, raster_files
 from qfl_dask.io.rasters.folders import require_not_bands as require_not_bands
 from qfl_dask.io.rasters.manifests import RasterFiles, only_raster, read_manifest
 from qfl_dask.io.rasters.manifests import is_series_manifest as is_series_manifest
