@@ -22,6 +22,7 @@ from qfl_dask.io.stores import reading
 from qfl_dask.kernels import Array
 from qfl_dask.locations import PathLike
 from qfl_dask.reports import accuracy, pictures
+from qfl_dask.reports.map_panels import confidence_panels
 from qfl_dask.reports.plates import confusion_plate
 from qfl_dask.reports.report import Plate, Plates, Report, as_json
 from qfl_dask.version import __version__
@@ -80,8 +81,8 @@ def _report(result: xr.Dataset, cube: Array, truth: Array, labels: Array) -> Rep
         maps.axes[0].set_title("Imagery and training polygons")
         maps.axes[2].set_title("Ground truth")
         yield "Map", Plate(maps, "The class of the white ground is not known.")
-        confidence = pictures.confidence(result)
-        yield "Confidence", Plate(confidence, "The probability that the mapped class is right.")
+        caption = "The probability that the mapped class is right."
+        yield "Confidence", Plate(confidence_panels(result), caption)
         yield confusion_plate(scores)
         filters = pictures.filters(qfl.QuaternionFeatures(n_words=100).fit(view[None]))
         yield "Filters", Plate(filters, "The quaternion paper's filters, learned with no labels.")

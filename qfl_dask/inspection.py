@@ -17,9 +17,11 @@ from qfl_dask.io.images.array_collection import ArrayCollection, image_coordinat
 from qfl_dask.io.images.file_collection import FileCollection
 from qfl_dask.io.images.opening import as_collection
 from qfl_dask.io.outputs.staging import staged
+from qfl_dask.io.rasters.folders import is_raster
 from qfl_dask.io.rasters.grids import Grid
-from qfl_dask.io.rasters.opening import is_raster, open_stored
-from qfl_dask.io.rasters.raster_lists import as_texts, is_series_manifest, open_rasters
+from qfl_dask.io.rasters.manifests import is_series_manifest
+from qfl_dask.io.rasters.opening import open_stored
+from qfl_dask.io.rasters.raster_lists import as_texts, open_rasters
 from qfl_dask.io.rasters.series import Series, series_of
 from qfl_dask.io.rasters.spectra import FILL_BORDER
 from qfl_dask.io.rasters.values import as_stored, nodata_of, stored_dtype

@@ -26,7 +26,9 @@ Maps: TypeAlias = Annotated[
 def assess(
     maps: Annotated[
         list[str],
-        Parameter(name="MAP", help="Rasters of classes, a folder of them, or a table of images."),
+        Parameter(
+            name="MAP", help="Maps, a folder of them, or a table of labelled images."
+        ),
     ],
     /,
     *,
@@ -41,6 +43,9 @@ def assess(
             help="The labels are points drawn at random, over the map or within its classes. "
             "Adds error-adjusted areas. Those from `qfl sample` need no flag."
         ),
+    ] = False,
+    quantity: Annotated[
+        bool, Parameter(help="The map holds amounts, not classes. One that qfl made needs no flag.")
     ] = False,
     mistakes: Annotated[
         str | None, Parameter(help="Also write the map's mistakes to this GeoPackage, for QGIS.")
@@ -58,6 +63,7 @@ def assess(
         raise InputError("Name the labels with --labels.")
     options = labelling.options | vars(findings)
     options |= {"probability_sample": probability_sample, "mistakes": mistakes, "legend": legend}
+    options["quantity"] = quantity
     with computing.session():
         print(with_flags(qfl.assess(maps, labelling.labels, **options)))
 
@@ -174,6 +180,4 @@ def sample(
         f"With all labelled, the map's accuracy and each class's share of it are known to within "
         f"±{table.attrs['margin']:.1%}, at 95% confidence."
     )
-    print(
-        "Give each its true class, from the first on, and pass the file to `qfl assess --labels`."
-    )
+    print("Label them in order; you may stop early. Then pass the file to `qfl assess --labels`.")

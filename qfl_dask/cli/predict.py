@@ -91,6 +91,8 @@ def predict(
         return report_archive(done.table, destination.path)
     for path, shape in done.written.items():
         print("Wrote {}: {:,}×{:,} pixels.".format(path, *shape))
+        if beside := done.layers.get(path):
+            print(f"  Beside it: {', '.join(file.name for file in beside)}")
         if path in done.unclassified:
             outcome = (
                 "are too unlike the labels for an amount" if done.quantities else "are unclassified"

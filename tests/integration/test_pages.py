@@ -37,10 +37,10 @@ def test_a_report_needs_nothing_else_and_keeps_names_as_text(samples, own_networ
         page.screenshot(path="report.png", full_page=True)
         assert (fetched, complaints) == ([address], [])
         assert page.title() == "Accuracy of image labels: images"
-        assert page.locator("script, img, figure b, td b").count() == 0
-        for holder in "td", "svg text":
+        assert page.locator("script, img[src=x], figure b, td b").count() == 0
+        for holder in "td", ".matrix th":
             assert set(NAMES.values()) <= set(page.locator(holder).all_text_contents())
-        assert any("/<b>" in text for text in page.locator("svg text").all_text_contents())
-        assert all(figure.bounding_box()["height"] > 100 for figure in page.locator("svg").all())
+        assert any("/<b>" in text for text in page.locator(".sheet span").all_text_contents())
+        assert all(figure.bounding_box()["height"] > 100 for figure in page.locator("figure").all())
         page.set_viewport_size({"width": 400, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= 400
