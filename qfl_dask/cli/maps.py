@@ -26,9 +26,7 @@ Maps: TypeAlias = Annotated[
 def assess(
     maps: Annotated[
         list[str],
-        Parameter(
-            name="MAP", help="Maps, a folder of them, or a table of labelled images."
-        ),
+        Parameter(name="MAP", help="Maps, a folder of them, or a table of labelled images."),
     ],
     /,
     *,

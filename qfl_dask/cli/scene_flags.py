@@ -59,9 +59,9 @@ class FeatureFlags:
     n_basis_patches: Annotated[int | None, Parameter(name="--basis-patches"), _OF_PAPER] = None
     """The patches that the PCA basis is computed from."""
     batch_size: Annotated[int | None, _OF_PAPER] = None
-    """The patches in a batch of minibatch k-means."""
+    """The patches in a batch of minibatch k-means, for over 512 words."""
     n_passes: Annotated[int | None, Parameter(name="--passes"), _OF_PAPER] = None
-    """The passes of full k-means that follow minibatch k-means."""
+    """The passes of k-means over all patches. 0 makes one pass in minibatches instead."""
 
     def _changes(self) -> dict[str, Any]:
         changes = {name: value for name, value in asdict(self).items() if value is not None}
