@@ -16,7 +16,7 @@ from cyclopts import Parameter
 
 from qfl_dask.cli.arguments import COMPUTING
 from qfl_dask.cli.progress import shown_progress
-from qfl_dask.cli.startup import start_quickly
+from qfl_dask.cli.startup import start_worker
 from qfl_dask.errors import InputError, require_integer
 from qfl_dask.kernels.devices import Device, chosen, require_gpu
 
@@ -25,6 +25,12 @@ _CONNECT_SECONDS = 15
 _KEEP_MEMORY = {
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 256 << 20,
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 << 20,
+}
+# Nobody looks at a local cluster's dashboard, and feeding it takes 3% of a core for each process.
+_UNWATCHED = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "5s",
 }
 
 
@@ -116,7 +122,7 @@ class Computing:
         target: object = address
         stack.enter_context(dask.config.set({"scheduler-address": None}))  # flags come first
         if self.processes:
-            stack.enter_context(dask.config.set(_KEEP_MEMORY))
+            stack.enter_context(dask.config.set(_KEEP_MEMORY | _UNWATCHED))
             with _ctrl_c_deferred():
                 cluster = distributed.LocalCluster(
                     n_workers=workers,
@@ -130,7 +136,7 @@ class Computing:
                 target = stack.enter_context(cluster)
         client = stack.enter_context(self._client_of(target))
         if self.processes:
-            client.run(start_quickly)
+            client.run(start_worker)
         elif not client.nthreads():
             print("The scheduler has no worker yet. Waiting for one.", file=sys.stderr)
 
