@@ -65,6 +65,8 @@ class ImagePart:
             return self
         pixels = conformer.with_bands(self.pixels, found, self.name)
         resized = conformer.with_size(pixels, found.pixel_size, self.name)
+        if resized is self.pixels:
+            return self
         size = self.image_size if resized is pixels else resized.shape[:2]
         stored = self.format._replace(bands=pixels.shape[2])
         return replace(self, format=stored, pixels=resized, image_size=size)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,6 +69,35 @@ def is_large(height: int, width: int) -> bool:
     return height * width > _LARGE_PIXELS
 
 
+class _Encoding(NamedTuple):
+    """How a file's stored values stand for its pixels."""
+
+    bands: list[int]  # of data, from 1
+    alpha: int | None  # the index of the band of transparency
+    has_mask: bool  # or a nodata value
+    has_palette: bool
+    is_scaled: bool
+
+    @classmethod
+    def of(cls, dataset: Any) -> "_Encoding":
+        colours, flags, alpha = dataset.colorinterp, dataset.mask_flag_enums[0], None
+        if ColorInterp.alpha in colours[1:]:
+            last = len(colours) - colours[::-1].index(ColorInterp.alpha)
+            seen = dataset.read(last, out_shape=tuple(min(n, _ALPHA_SIDE) for n in dataset.shape))
+            alpha = last - 1 if is_transparency(dataset, seen) else None
+        return cls(
+            [band for band in dataset.indexes if band - 1 != alpha],
+            alpha,
+            MaskFlags.all_valid not in flags and MaskFlags.alpha not in flags,
+            colours[0] == ColorInterp.palette,
+            is_scaled(dataset),
+        )
+
+    @property
+    def is_converted(self) -> bool:
+        return self.alpha is not None or self.has_palette or self.is_scaled
+
+
 @dataclass(frozen=True)
 class WindowedPixels:
     """Stands for the (y, x, band) array of a large file. Two slices read a part of it."""
@@ -77,7 +106,7 @@ class WindowedPixels:
     content: bytes | None
     shape: tuple[int, int, int]
     dtype: np.dtype
-    alpha: int | None
+    encoding: _Encoding
 
     @property
     def nbytes(self) -> int:
@@ -88,7 +117,7 @@ class WindowedPixels:
         rows, columns = (range(n)[span] for n, span in zip(self.shape[:2], spans, strict=True))
         window = Window.from_slices((rows.start, rows.stop), (columns.start, columns.stop))
         part = {"window": window, "out_shape": (len(rows), len(columns))}
-        read = functools.partial(_pixels, alpha=self.alpha, **part)
+        read = functools.partial(_pixels, encoding=self.encoding, **part)
         return read_with(self.path, read, _DRIVERS, self.content)[0]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -114,11 +143,11 @@ def _short_name(wkt: str) -> str:
     return str(CRS.from_wkt(wkt).to_string())
 
 
-def _imaging(dataset: Any, bands: list[int], pixel_size: PixelSize | None) -> Imaging:
-    if dataset.colorinterp[0] == ColorInterp.palette:
+def _imaging(dataset: Any, encoding: _Encoding, pixel_size: PixelSize | None) -> Imaging:
+    if encoding.has_palette:
         return Imaging(BandLayout(3), pixel_size, is_rgb=True)
-    layout = band_layout(dataset, bands)
-    is_rgb = len(bands) == 3 and dataset.driver in _PICTURES and not layout.identifies(layout)
+    layout = band_layout(dataset, encoding.bands)
+    is_rgb = layout.count == 3 and dataset.driver in _PICTURES and not layout.identifies(layout)
     return Imaging(layout, pixel_size, is_rgb)
 
 
@@ -130,54 +159,46 @@ def _footprint(dataset: Any, crs: Any, transform: Any) -> Footprint:
     return Footprint(_short_name(crs.wkt), tuple(v for at in corners for v in transform @ at))
 
 
-def _alpha_band(dataset: Any) -> int | None:
-    """The index of the band that holds transparency, if any does."""
-    colours = dataset.colorinterp
-    if ColorInterp.alpha not in colours[1:]:
-        return None
-    alpha = len(colours) - 1 - colours[::-1].index(ColorInterp.alpha)
-    seen = dataset.read(alpha + 1, out_shape=tuple(min(n, _ALPHA_SIDE) for n in dataset.shape))
-    return alpha if is_transparency(dataset, seen) else None
+def _stored_pixels(dataset: Any, **part: Any) -> Array:
+    """(y, x, band) as the file has them. `part` is a window, and a shape to thin it to."""
+    if dataset.driver == "JPEG" and not part:  # which then decodes straight into the array
+        pixels = np.empty((*dataset.shape, dataset.count), dataset.dtypes[0])
+        dataset.read(out=pixels.transpose(2, 0, 1))
+        return pixels
+    return np.asarray(dataset.read(**part).transpose(1, 2, 0))
 
 
-def _decode(dataset: Any, path: str, is_placed: bool, window: Any = None) -> DecodedImage:
-    """The image, or with a `window` only those of its pixels."""
-    _require_within_limit(dataset, path)
-    is_plain = MaskFlags.all_valid in dataset.mask_flag_enums[0] and not is_scaled(dataset)
-    stored = np.dtype(dataset.dtypes[0]).itemsize
-    value_bytes = stored if is_plain else stored + 1 + max(stored, 4)  # with a mask, and as floats
-    n_pixels = window.height * window.width if window else dataset.height * dataset.width
-    with room_for(path, n_pixels * dataset.count * value_bytes):
-        pixels, found, bands = _pixels(dataset, _alpha_band(dataset), window=window)
-    crs, transform = georeference(dataset) if is_placed else (None, Affine.identity())
-    imaging = _imaging(dataset, bands, PixelSize.of(crs, transform, *dataset.shape))
-    return DecodedImage(pixels, found, _footprint(dataset, crs, transform), imaging)
-
-
-def _pixels(dataset: Any, alpha: int | None, **part: Any) -> tuple[Array, Format, list[int]]:
-    """Upright (y, x, band) with NaN for nodata, their format, and the file's bands of data."""
-    planes, bands = dataset.read(**part), list(dataset.indexes)
-    colours, flags = dataset.colorinterp, dataset.mask_flag_enums[0]
-    missing = np.False_
-    if alpha is not None:
-        planes, missing = np.delete(planes, alpha, axis=0), ~(planes[alpha] > 0)
-        del bands[alpha]
-    if MaskFlags.all_valid not in flags and MaskFlags.alpha not in flags:
-        missing = missing | (dataset.read_masks(bands, **part) == 0).any(axis=0)
-    if colours[0] == ColorInterp.palette:
+def _pixels(dataset: Any, encoding: _Encoding, **part: Any) -> tuple[Array, Format]:
+    """Upright (y, x, band) with NaN for nodata, and their format."""
+    pixels, gaps = _stored_pixels(dataset, **part), []
+    if encoding.alpha is not None:
+        gaps.append(~(pixels[..., encoding.alpha] > 0))
+        pixels = pixels[..., np.subtract(encoding.bands, 1)]
+    if encoding.has_mask:
+        gaps.append((dataset.read_masks(encoding.bands, **part) == 0).any(axis=0))
+    if encoding.has_palette:
         entries = dataset.colormap(1)
         palette = np.array([entries[i] for i in range(len(entries))], np.uint8)
-        planes = np.moveaxis(palette.take(planes[0], axis=0, mode="clip"), -1, 0)
-        planes, missing = planes[:-1], missing | (planes[-1] == 0)
-    elif is_scaled(dataset):
-        factors = np.array([dataset.scales, dataset.offsets])[:, np.subtract(bands, 1)]
-        planes = unpacked(planes, *factors)
-    pixels, found = np.moveaxis(planes, 0, -1), _format(dataset, len(planes), planes.dtype.name)
-    if missing.any():
+        pixels = palette.take(pixels[..., 0], axis=0, mode="clip")
+        gaps.append(pixels[..., -1] == 0)
+        pixels = pixels[..., :-1]
+    elif encoding.is_scaled:
+        factors = np.array([dataset.scales, dataset.offsets])[:, np.subtract(encoding.bands, 1)]
+        pixels = unpacked(pixels.transpose(2, 0, 1), *factors).transpose(1, 2, 0)
+    found = _format(dataset, pixels.shape[2], pixels.dtype.name)
+    if any(gap.any() for gap in gaps):
         pixels = pixels.astype(np.result_type(pixels, np.float32))
-        pixels[missing] = np.nan
-    upright = Orientation.of(dataset).upright(np.moveaxis(pixels, -1, 0))
-    return np.moveaxis(upright, 0, -1), found, bands
+        pixels[np.any(gaps, axis=0)] = np.nan
+    upright = Orientation.of(dataset).upright(pixels.transpose(2, 0, 1))
+    return upright.transpose(1, 2, 0), found
+
+
+def _all_pixels(dataset: Any, encoding: _Encoding, path: str) -> tuple[Array, Format]:
+    value_bytes = np.dtype(dataset.dtypes[0]).itemsize
+    if encoding.has_mask or encoding.is_converted:
+        value_bytes += 1 + max(value_bytes, 4)  # a mask, and the values as floats
+    with room_for(path, dataset.height * dataset.width * dataset.count * value_bytes):
+        return _pixels(dataset, encoding)
 
 
 def fetch(path: str) -> bytes | None:
@@ -195,12 +216,18 @@ def read_image(
     """Decode a file. With `by_window`, a large TIFF or JPEG 2000 gives `WindowedPixels`."""
 
     def decode(dataset: Any) -> DecodedImage:
-        if not (by_window and dataset.driver in _WINDOWED and is_large(*dataset.shape)):
-            return _decode(dataset, path, is_placed)
-        corner = _decode(dataset, path, is_placed, _CORNER)
-        shape, dtype = (dataset.height, dataset.width, corner.format.bands), corner.pixels.dtype
-        pixels: Any = WindowedPixels(path, content, shape, dtype, _alpha_band(dataset))
-        return replace(corner, pixels=pixels)
+        _require_within_limit(dataset, path)
+        encoding = _Encoding.of(dataset)
+        pixels: Any
+        if by_window and dataset.driver in _WINDOWED and is_large(*dataset.shape):
+            corner, found = _pixels(dataset, encoding, window=_CORNER)
+            shape = dataset.height, dataset.width, found.bands
+            pixels = WindowedPixels(path, content, shape, corner.dtype, encoding)
+        else:
+            pixels, found = _all_pixels(dataset, encoding, path)
+        crs, transform = georeference(dataset) if is_placed else (None, Affine.identity())
+        imaging = _imaging(dataset, encoding, PixelSize.of(crs, transform, *dataset.shape))
+        return DecodedImage(pixels, found, _footprint(dataset, crs, transform), imaging)
 
     return read_with(path, decode, _DRIVERS, content)
 
@@ -210,18 +237,15 @@ def read_header(path: str) -> Header:
 
     def header(dataset: Any) -> Header:
         _require_within_limit(dataset, path)
+        encoding = _Encoding.of(dataset)
+        found, has_nodata = _format(dataset, dataset.count, dataset.dtypes[0]), encoding.has_mask
+        if encoding.is_converted and is_large(*dataset.shape):
+            found, has_nodata = _pixels(dataset, encoding, window=_CORNER)[1], True
+        elif encoding.is_converted:
+            pixels, found = _pixels(dataset, encoding)
+            has_nodata = bool(np.isnan(pixels).any())
         height, width = Orientation.of(dataset).shape(*dataset.shape)
-        is_converted = {ColorInterp.palette, ColorInterp.alpha} & set(dataset.colorinterp)
-        if is_converted or is_scaled(dataset):
-            corner = _CORNER if is_large(height, width) else None
-            image = _decode(dataset, path, True, corner)
-            has_nodata = bool(corner or np.isnan(image.pixels).any())
-            return Header(height, width, image.format, has_nodata, image.imaging)
-        has_nodata = MaskFlags.all_valid not in dataset.mask_flag_enums[0]
         size = PixelSize.of(*georeference(dataset), *dataset.shape)
-        found = _format(dataset, dataset.count, dataset.dtypes[0])
-        return Header(
-            height, width, found, has_nodata, _imaging(dataset, list(dataset.indexes), size)
-        )
+        return Header(height, width, found, has_nodata, _imaging(dataset, encoding, size))
 
     return read_with(path, header, _DRIVERS, fetch(path))

@@ -1,14 +1,14 @@
 """Images that are files. Work starts after a few headers, and each image keeps its own size."""
 
 import os
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import islice
-from typing import Self, TypeVar
+from typing import Self, TypeAlias, TypeVar
 
 import dask.array as da
 import numpy as np
@@ -18,6 +18,7 @@ from dask.task_spec import Task
 
 from qfl_dask.errors import InputError
 from qfl_dask.inputs import note_inputs, note_listing
+from qfl_dask.io.gdal import environment
 from qfl_dask.io.images.collection import (
     DIMS,
     PIXEL_SIDES,
@@ -40,9 +41,11 @@ from qfl_dask.kernels import Array
 from qfl_dask.locations import absolute, beside, digest, file_stamp, is_url
 
 Result = TypeVar("Result")
+Content: TypeAlias = bytes | InputError | None  # of a remote file, or why it could not be had
 
 _REQUESTS, _REQUESTS_AHEAD = 16, 256
 _MANY_TASKS = 2048
+_BYTES_A_RUN = 1 << 20
 
 
 def for_each(function: Callable[[str], Result], paths: Iterable[str]) -> Iterator[Result]:
@@ -76,6 +79,16 @@ def paths_of(origin: str, names: Array) -> Iterator[str]:
     return (absolute(beside(origin, name)) for name in names)
 
 
+def _next_run(parts: Iterator[ImagePart]) -> deque[ImagePart]:
+    """Read the next large image or many small ones, under one setting up of GDAL, which is slow."""
+    run, n_bytes = deque[ImagePart](), 0
+    with environment():
+        while n_bytes < _BYTES_A_RUN and (part := next(parts, None)):
+            run.append(part)
+            n_bytes += part.pixels.nbytes
+    return run
+
+
 def _read_tiles(
     paths: Iterable[str],
     first: int,
@@ -86,14 +99,14 @@ def _read_tiles(
     """Yield each image. With a `home`, each gets a full note, and a bad one raises no error."""
     is_placed = bool(home or (conformer and conformer.wanted.pixel_size))
 
-    def get(path: str) -> tuple[str, int, bytes | InputError | None]:
+    def get(path: str) -> tuple[str, int, Content]:
         stamp = stamp_or_zero(path, home) if home else 0  # first, so a later change shows
         try:
             return path, stamp, fetch(path)
         except InputError as error:
             return path, stamp, error
 
-    for position, (path, stamp, content) in enumerate(for_each(get, paths), first):
+    def decoded(position: int, path: str, stamp: int, content: Content) -> ImagePart:
         try:
             if isinstance(content, InputError):
                 raise content
@@ -101,12 +114,16 @@ def _read_tiles(
             note = Note(stamp, "", image.footprint, image.imaging.pixel_size)
             size = image.pixels.shape[:2]
             part = ImagePart(position, path, image.format, image.pixels, (0, 0), size, note)
-            part = part.conformed(image.imaging, conformer)
+            return part.conformed(image.imaging, conformer)
         except InputError as error:
             if not home and not isinstance(error, TooLarge):
                 raise
-            part = ImagePart.missing(position, path, Note(stamp, str(error)))
-        yield part
+            return ImagePart.missing(position, path, Note(stamp, str(error)))
+
+    parts = (decoded(position, *got) for position, got in enumerate(for_each(get, paths), first))
+    while run := _next_run(parts):
+        while run:
+            yield run.popleft()
 
 
 def _read_padded(

@@ -92,6 +92,8 @@ class Conformer:
     drops_bands: bool = True  # that are not wanted; or else leaves such an image as it is
 
     def with_bands(self, pixels: Array, found: Imaging, name: str) -> Array:
+        if found.layout == self.wanted.layout:
+            return pixels
         if not self.drops_bands and found.layout.count != self.wanted.layout.count:
             return pixels
         indices = self.wanted.band_indices(found, name)
