@@ -52,7 +52,8 @@ def write_codes(rows: Array, centre: Array, codes: Array, lengths: Array) -> Non
             for j in range(len(centre)):
                 code[j] = np.int32(np.rint(offsets[j] * scale))
         else:
-            code[:] = 0
+            for j in range(len(centre)):
+                code[j] = 0
 
 
 def unit_rows(rows: Array) -> Array:

@@ -51,7 +51,8 @@ def _sweep(starts: Array, columns: Array, weights: Array, x: Array, y: Array, ov
     """A sweep of successive over-relaxation on y = x + weights · y."""
     total, rate = np.empty(x.shape[1], np.float32), np.float32(over)
     for i in range(len(x)):
-        total[:] = x[i]
+        for j in range(len(total)):
+            total[j] = x[i, j]
         for link in range(starts[i], starts[i + 1]):
             other, weight = y[columns[link]], weights[link]
             for j in range(len(total)):
@@ -69,6 +70,17 @@ def _diffused(rows: Array, neighbours: Array, alpha: float) -> Array:
     return unit_rows(result)
 
 
+@reordering_kernel
+def _add_neighbours(table: Array, neighbours: Array, weights: Array, totals: Array) -> None:
+    """Add to each row of `totals` the weighted rows of the table that are its neighbours."""
+    for i in range(len(totals)):
+        total = totals[i]
+        for rank in range(neighbours.shape[1]):
+            other, weight = table[neighbours[i, rank]], weights[i, rank]
+            for j in range(len(total)):
+                total[j] += weight * other[j]
+
+
 def _read_off(diffused: Array, neighbours: Neighbours, undiffused: Array) -> Array:
     """Points as if diffused: their own rows, plus their nearest nodes' by inverse distance.
 
@@ -77,9 +89,14 @@ def _read_off(diffused: Array, neighbours: Neighbours, undiffused: Array) -> Arr
     distances = (1 - neighbours.cosines).clip(1e-6)
     by_rank = np.arange(1, distances.shape[1] + 1, dtype=np.float32) ** -0.5
     total = undiffused * (by_rank.sum() / distances[:, -1:])
-    for rows, weights in zip(neighbours.rows.T, (by_rank / distances).T, strict=True):
-        total += weights[:, None] * diffused[rows]
+    _add_neighbours(diffused, neighbours.rows, by_rank / distances, total)
     return unit_rows(total)
+
+
+def whitening_axes(codes: Array) -> Array:
+    """(axes, columns): the leading principal axes of some codes, scaled to partly whiten them."""
+    vectors, variances = principal_axes(unit_rows(at_most(_MOST_FOR_AXES, codes)), _N_AXES)
+    return np.asarray(vectors * variances[:, None] ** (-_WHITENING / 2))
 
 
 class _Round(NamedTuple):
@@ -97,9 +114,9 @@ class Diffusion:
     rows: Array  # the codes' own places, as `place` would give them
 
     @classmethod
-    def of(cls, codes: Array) -> Self:
-        vectors, variances = principal_axes(unit_rows(at_most(_MOST_FOR_AXES, codes)), _N_AXES)
-        axes = vectors * variances[:, None] ** (-_WHITENING / 2)
+    def of(cls, codes: Array, axes: Array | None = None) -> Self:
+        """Diffuse along `whitening_axes`, by default those of these codes."""
+        axes = whitening_axes(codes) if axes is None else axes
         start = places = _projected(axes, codes)
         count, rounds = 1 + min(_N_NEIGHBOURS, len(codes) // _ROWS_A_NEIGHBOUR), []
         for alpha in _ALPHAS:

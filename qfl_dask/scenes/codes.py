@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import dask.array as da
@@ -13,11 +14,17 @@ from qfl_dask.features.quaternion.sampling import sampled_images
 from qfl_dask.io.spilling import row_batches
 from qfl_dask.jobs.blocks import Blocks, Constant
 from qfl_dask.jobs.runner import compute_blocks
+from qfl_dask.jobs.scheduling import current_client
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.chi2 import EXPANSION, chi2_map
 from qfl_dask.kernels.cosines import as_floats, row_slices, write_codes
+from qfl_dask.kernels.diffusion import whitening_axes
+from qfl_dask.kernels.strata import at_most
 from qfl_dask.scenes.descriptors import Descriptors
 
+SMALL_BYTES = 64 << 20  # of a table that is simply held in memory
+
+_MOST_KEPT, _MOST_KEPT_VALUES = 2048, 1 << 25  # of the sample
 _VALUES_A_BLOCK, _MOST_ROWS = 1 << 24, 1 << 16
 _VALUES_IN_CACHE = 1 << 17
 
@@ -62,13 +69,22 @@ def _mapped(rows: Array, is_histogram: bool) -> Array:
     return chi2_map(rows) if is_histogram else as_floats(rows)
 
 
-def _centre(table: Any, is_histogram: bool) -> Array:
-    """The mean of a sample of rows, which is the same for every chunking."""
-    total, count = np.zeros(table.shape[1] * (EXPANSION if is_histogram else 1)), 0
-    for rows in row_batches(table[sampled_images(len(table), 0)], "Sampling"):
-        mapped = _mapped(rows[np.isfinite(rows).all(axis=1)], is_histogram)
-        total, count = total + mapped.sum(axis=0, dtype=float), count + len(mapped)
-    return np.asarray(total / max(count, 1), mapped.dtype)
+def _sampled(table: Any, is_histogram: bool) -> tuple[Space, Array]:
+    """The space about the mean of a sample of rows, and the codes of some of them.
+
+    The sample is the same for every chunking.
+    """
+    rows, width = sampled_images(len(table), 0), table.shape[1] * (EXPANSION if is_histogram else 1)
+    is_kept = np.isin(rows, at_most(int(np.clip(_MOST_KEPT_VALUES // width, 1, _MOST_KEPT)), rows))
+    total, count, kept = np.zeros(width), 0, []
+    for batch in row_batches(table[rows], "Sampling"):
+        kept.append(batch[is_kept[: len(batch)]])
+        is_kept = is_kept[len(batch) :]
+        mapped = _mapped(batch[np.isfinite(batch).all(axis=1)], is_histogram)
+        total += mapped.sum(axis=0, dtype=float)
+        count += len(mapped)
+    space = Space(np.asarray(total / max(count, 1), mapped.dtype), is_histogram)
+    return space, space.encode(0, *kept).codes
 
 
 @dataclass(frozen=True)
@@ -77,13 +93,16 @@ class Codes:
 
     n_rows: int
     space: Space
+    sample: Array  # the codes of rows from all over the archive
     blocks: Blocks
 
     @classmethod
     def of(cls, store: Descriptors, is_histogram: bool) -> Self:
         """Read a sample of the store now, and the rest whenever a job needs the blocks."""
         table, name = store.array.data, f"codes-{uuid.uuid4().hex}"
-        space = Space(_centre(table, is_histogram), is_histogram)
+        if isinstance(table, da.Array) and table.nbytes <= SMALL_BYTES and not current_client():
+            table = np.vstack(list(row_batches(table, "Reading")))  # once, not again for the sample
+        space, sample = _sampled(table, is_histogram)
         size = int(np.clip(_VALUES_A_BLOCK // len(space.centre), 1, _MOST_ROWS))
         needs: list[Any] = [shared := Constant.of(f"space-{name}", space)]
         if isinstance(table, da.Array):
@@ -99,7 +118,7 @@ class Codes:
             own = chunks[edges[i] : edges[i + 1]]
             return Task(None, Space.encode, shared.ref(), int(starts[edges[i]]), *own)
 
-        return cls(len(table), space, Blocks(name, (len(edges) - 1,), task, needs))
+        return cls(len(table), space, sample, Blocks(name, (len(edges) - 1,), task, needs))
 
     @property
     def width(self) -> int:
@@ -108,6 +127,11 @@ class Codes:
     @property
     def n_bytes(self) -> int:
         return 2 * self.n_rows * self.width
+
+    @cached_property
+    def axes(self) -> Array:
+        """The axes along which these codes are diffused."""
+        return whitening_axes(self.sample)
 
     def map(self, function: Callable[..., Any], *shared: Any) -> Blocks:
         """`function(block, *shared)` for each block."""

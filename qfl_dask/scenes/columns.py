@@ -4,7 +4,7 @@ Only the chunks that hold those rows are read.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 
@@ -34,8 +34,11 @@ def column(store: Descriptors, name: str, rows: Array) -> Array:
         return np.array([f"image {row}" for row in rows.tolist()], object)
     coords = {}
     if name in store.array.coords:
-        values, at = store.array[name].variable, as_slice(rows) if _is_ascending(rows) else rows
+        values = store.array.coords.variables[name]
+        at = as_slice(rows) if _is_ascending(rows) else rows
         with reading(store.source):
+            if values.encoding.get("chunks", ()) >= values.shape:  # one chunk, so keep it
+                values.load()
             coords[name] = values.isel(image=at, missing_dims="ignore").compute()
     return image_coordinate(xr.DataArray(rows, coords, "image"), name)
 
@@ -44,14 +47,24 @@ def _is_ascending(rows: Array) -> bool:
     return bool(len(rows) and np.all(np.diff(rows) > 0))
 
 
-def _hashes(names: Sequence[object]) -> Array:
-    """A number for the last part of each path."""
-    each = (hash(str(name).rpartition("/")[2]) & 0xFFFF_FFFF for name in names)
-    return np.fromiter(each, np.uint32, len(names))
+def _base(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def _stem(path: str) -> str:
+    """A file's own name, less its suffix."""
+    return path.rpartition("/")[2].rsplit(".", 1)[0]
+
+
+def _hashes(texts: Iterable[str]) -> Array:
+    return np.fromiter(map(hash, texts), np.int64).astype(np.uint32)
 
 
 class Names:
-    """Finds an archive's rows by any ending of their paths. It holds four bytes a row."""
+    """Finds an archive's rows by any ending of their paths, with or without the suffix.
+
+    It holds four bytes a row.
+    """
 
     def __init__(self, store: Descriptors) -> None:
         self.store = store
@@ -61,25 +74,34 @@ class Names:
         count, parts = len(self.store), []
         for first in range(0, count, _NAMES_AT_A_TIME):
             rows = np.arange(first, min(first + _NAMES_AT_A_TIME, count))
-            parts.append(_hashes(column(self.store, "file", rows).tolist()))
+            parts.append(_hashes(map(_stem, map(str, column(self.store, "file", rows)))))
         return np.concatenate(parts)
 
     def rows_of(self, names: Sequence[str]) -> dict[str, int]:
         """The row of each of these names that the archive has."""
         if not names:
             return {}
-        rows, alike = np.flatnonzero(np.isin(self._hashes, _hashes(names))), defaultdict(list)
+        stems = [*map(_stem, names), *map(_base, names)]  # as a name may lack its suffix
+        rows = np.flatnonzero(np.isin(self._hashes, _hashes(stems)))
+        alike = defaultdict[str, dict[str, int]](dict)
         for row, file in zip(rows.tolist(), column(self.store, "file", rows), strict=True):
-            alike[str(file).rpartition("/")[2]].append((str(file), row))
+            alike[_stem(str(file))].setdefault(str(file), row)
         found = {}
         for name in names:
-            files = dict(reversed(alike[name.rpartition("/")[2]]))
-            fits = [name] if name in files else [x for x in files if f"/{x}".endswith(f"/{name}")]
-            if len(fits) > 1:
-                raise InputError(f"{name} could be {few(sorted(fits), 3)}. Add its folder.")
+            files = alike[_stem(name)] | alike[_base(name)]
+            if len(fits := _named(name, files)) > 1:
+                raise InputError(f"{name} could be {few(sorted(fits), 3)}. Give more of its path.")
             if fits:
                 found[name] = files[fits[0]]
         return found
+
+
+def _named(name: str, files: Collection[str]) -> list[str]:
+    """The files that a name stands for, in the surest way that fits any."""
+    if name in files:
+        return [name]
+    whole = [x for x in files if f"/{x}".endswith(f"/{name}")]
+    return whole or [x for x in files if f"/{x.rpartition('.')[0]}".endswith(f"/{name}")]
 
 
 def _notes(store: Descriptors, rows: Array) -> Columns:

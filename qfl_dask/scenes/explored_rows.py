@@ -8,8 +8,6 @@ from typing import Self
 import numpy as np
 
 from qfl_dask.errors import InputError
-from qfl_dask.features.quaternion.sampling import sampled_images
-from qfl_dask.io.spilling import row_batches
 from qfl_dask.jobs.runner import compute_blocks
 from qfl_dask.jobs.scheduling import on_local_threads
 from qfl_dask.jobs.threads import one_blas_thread
@@ -25,11 +23,9 @@ _MOST_BYTES, _WIDEST, _NARROWEST = 1 << 30, 1024, 64
 _ROWS_FOR_AXES = 1024
 
 
-def _narrowing(store: Descriptors, codes: Codes, width: int) -> Array:
+def _narrowing(codes: Codes, width: int) -> Array:
     """(width, columns): leading axes, then random ones that keep the cosines of what is left."""
-    sample = store.array.data[at_most(_ROWS_FOR_AXES, sampled_images(len(store), 0))]
-    blocks = [codes.space.encode(0, rows) for rows in row_batches(sample, "Sampling")]
-    units = unit_rows(CodeBlock.joined(blocks).codes)
+    units = unit_rows(at_most(_ROWS_FOR_AXES, codes.sample))
     leading = principal_axes(units, width // 2).vectors if len(units) else units
     count = width - len(leading)
     others = np.random.default_rng(0).standard_normal((count, codes.width), np.float32)
@@ -68,7 +64,7 @@ class ExploredRows:
             )
         codes = Codes.of(store, is_histogram)
         width = int(np.clip(_MOST_BYTES // (2 * len(store)), _NARROWEST, _WIDEST))
-        axes = _narrowing(store, codes, width) if codes.width > width else None
+        axes = _narrowing(codes, width) if codes.width > width else None
         blocks = compute_blocks(codes.map(_held, axes, statistics), "Reading")
         rows, lengths, values, keys = (np.concatenate([x[i] for x in blocks]) for i in range(1, 5))
         if not len(rows):

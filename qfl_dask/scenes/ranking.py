@@ -17,8 +17,9 @@ from qfl_dask.scenes.codes import CodeBlock, Codes
 
 N_CANDIDATES = 2048
 MOST_IN_ONE_GRAPH = 4096  # rows, however few the queries
+FEW_CANDIDATES, FEW_HITS = 1024, 100  # one example's first hits are as good from these
 
-_MANY_QUERIES = 64
+_MANY_QUERIES = 16
 _MOST_BYTES = 2 << 30  # of the codes in a graph that many queries share
 _CANDIDATE_VALUES, _MOST_AT_A_TIME = 1 << 25, 256  # for the queries of one scan
 _COSINE_SHARE = 0.1  # of a similarity. It keeps a copy ahead of the rest of its neighbourhood
@@ -95,12 +96,13 @@ def _best(pool: CodeBlock, similarities: Array, cosines: Array, top: int) -> Ran
     return Ranking(pool.rows[best], *values)
 
 
-def _diffusion(pool: CodeBlock, diffuses: bool) -> Diffusion | None:
-    return Diffusion.of(pool.codes) if diffuses and len(pool.rows) else None
+def _diffusion(pool: CodeBlock, axes: Array | None) -> Diffusion | None:
+    """The diffusion along these axes. Without any, the ranking is by cosine alone."""
+    return Diffusion.of(pool.codes, axes) if axes is not None and len(pool.rows) else None
 
 
-def _rank_for_each(pool: CodeBlock, queries: Array, top: int, diffuses: bool) -> Ranking:
-    diffusion, parts = _diffusion(pool, diffuses), []
+def _rank_for_each(pool: CodeBlock, queries: Array, top: int, axes: Array | None) -> Ranking:
+    diffusion, parts = _diffusion(pool, axes), []
     for some in row_slices(len(queries), len(pool.rows), 1 << 22):
         similarities = cosines = dots(unit_rows(queries[some]), pool.codes).clip(-1, 1)
         if diffusion:
@@ -110,12 +112,12 @@ def _rank_for_each(pool: CodeBlock, queries: Array, top: int, diffuses: bool) ->
 
 
 def _rank_for_all(
-    pool: CodeBlock, examples: Array, n_like: int, top: int, diffuses: bool
+    pool: CodeBlock, examples: Array, n_like: int, top: int, axes: Array | None
 ) -> Ranking:
     units = unit_rows(examples)
     similarities = cosines = dots(units, pool.codes).clip(-1, 1)
     among = units @ units.T
-    if diffusion := _diffusion(pool, diffuses):
+    if diffusion := _diffusion(pool, axes):
         places = diffusion.place(examples)
         similarities = _blend(places @ diffusion.rows.T, cosines)
         among = _blend(places @ places.T, among)
@@ -145,16 +147,22 @@ def _pool_size(codes: Codes, top: int, diffuses: bool) -> int:
     return codes.n_rows if codes.n_rows <= MOST_IN_ONE_GRAPH else max(top, N_CANDIDATES)
 
 
+def _axes(codes: Codes, diffuses: bool) -> Array | None:
+    return codes.axes if diffuses and len(codes.sample) else None
+
+
 def rank_separately(codes: Codes, queries: Array, top: int, diffuses: bool) -> Ranking:
     """The `top` rows of an archive for each of the codes in `queries`."""
-    count = _pool_size(codes, top, diffuses)
+    count, axes = _pool_size(codes, top, diffuses), _axes(codes, diffuses)
+    if top <= FEW_HITS:
+        count = min(count, FEW_CANDIDATES)
     # A graph costs the square of its rows, so many queries share one of the whole archive.
     is_cheaper = len(queries) >= max(_MANY_QUERIES, (codes.n_rows / count) ** 2)
     if count >= codes.n_rows or (is_cheaper and codes.n_bytes <= _MOST_BYTES):
-        return _rank_for_each(_whole(codes), queries, top, diffuses)
+        return _rank_for_each(_whole(codes), queries, top, axes)
     pools = _candidates(codes, unit_rows(queries)[:, None], count)
     each = zip(pools, queries[:, None], strict=True)
-    return _stacked([_rank_for_each(pool, query, top, diffuses) for pool, query in each])
+    return _stacked([_rank_for_each(pool, query, top, axes) for pool, query in each])
 
 
 def rank_together(codes: Codes, like: Array, unlike: Array, top: int, diffuses: bool) -> Ranking:
@@ -165,4 +173,4 @@ def rank_together(codes: Codes, like: Array, unlike: Array, top: int, diffuses: 
     if diffuses:  # the examples may differ, and each needs its neighbourhood in the graph
         directions = np.vstack([directions, at_most(_MOST_SCANNED, units[: len(like)])])
     [pool] = _candidates(codes, directions[None], count)
-    return _rank_for_all(pool, examples, len(like), top, diffuses)
+    return _rank_for_all(pool, examples, len(like), top, _axes(codes, diffuses))

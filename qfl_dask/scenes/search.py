@@ -1,7 +1,7 @@
 """The images of an encoded archive that are most like a query."""
 
 import itertools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,8 +18,8 @@ from qfl_dask.io.spilling import row_batches
 from qfl_dask.jobs.scheduling import current_client
 from qfl_dask.jobs.scratch import Columns
 from qfl_dask.kernels import Array
-from qfl_dask.locations import PathLike, as_paths, locate
-from qfl_dask.scenes.codes import Codes
+from qfl_dask.locations import PathLike, as_paths, locate, stamp
+from qfl_dask.scenes.codes import SMALL_BYTES, Codes
 from qfl_dask.scenes.columns import Names, column, table_output
 from qfl_dask.scenes.descriptors import Descriptors, as_image_rows, describe, stored_rows
 from qfl_dask.scenes.parts import GivenEmbeddings
@@ -27,7 +27,6 @@ from qfl_dask.scenes.ranking import Ranking, rank_separately, rank_together
 
 MAX_TOP, MAX_HITS, MAX_EXAMPLES = 50_000, 1 << 27, 4096
 
-_SMALL_BYTES = 64 << 20  # of codes, which are then read only once
 _MOST_KEPT_BYTES, _MOST_KEPT_ROWS = 2 << 30, 1 << 21
 
 
@@ -39,7 +38,7 @@ class _Archive:
     names: Names
 
 
-_kept: dict[str, _Archive] = {}  # the store that was searched last, by a name that changes with it
+_kept: dict[object, _Archive] = {}  # the store that was searched last, by its path and stamp
 
 
 def encoded(features: Images, transformer: Any = None) -> tuple[Descriptors, Encoder]:
@@ -65,18 +64,19 @@ def _fits_in_memory(codes: Codes) -> bool:
 
 
 def _opened(features: Images, transformer: Any, keep: bool) -> _Archive:
-    store, encoder = encoded(features, transformer)
-    is_local = not current_client()
-    is_kept = keep and is_local and transformer is None and bool(as_paths(features))
-    if is_kept and (known := _kept.get(store.array.data.name)):
-        return replace(known, store=store)
+    is_local, paths = not current_client(), as_paths(features)
+    is_kept = keep and is_local and transformer is None and len(paths) == 1
+    version = (paths[0], stamp(locate(paths[0]))) if is_kept else None
+    if version in _kept:
+        return _kept[version]
     if is_kept or not keep:
         _kept.clear()
+    store, encoder = encoded(features, transformer)
     codes = Codes.of(store, encoder.is_histogram)
-    is_held = is_local and (codes.n_bytes <= _SMALL_BYTES or (is_kept and _fits_in_memory(codes)))
+    is_held = is_local and (codes.n_bytes <= SMALL_BYTES or (is_kept and _fits_in_memory(codes)))
     archive = _Archive(store, encoder, codes.in_memory() if is_held else codes, Names(store))
     if is_kept and is_held:
-        _kept[store.array.data.name] = archive
+        _kept[version] = archive
     return archive
 
 

@@ -227,7 +227,7 @@ def test_the_commands_warning_of_a_guess_names_the_flag(qfl_command, tmp_path, c
     write_tiff(tmp_path / "images/a.tif", np.ones((SIDE, SIDE, 5), "u2"))
     with pytest.raises(SystemExit, match="is not on this machine"):
         qfl_command("scenes learn images --encoder ./nowhere -o codebook.qfl")
-    assert "sees bands 1, 2, 3. Choose others with --encoder-bands." in caplog.text
+    assert "sees bands 3, 2, 1. Choose others with --encoder-bands." in caplog.text
 
 
 def test_other_bands_do_not_reach_the_network(network):

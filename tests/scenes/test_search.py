@@ -112,6 +112,11 @@ def test_the_least_archives_can_be_searched(table):
     assert np.isfinite(found).all()
 
 
+def test_a_name_may_lack_its_folders_and_its_suffix(tmp_path):
+    found = qfl.search(write_store(tmp_path / "e.zarr"), ["tiles/1/7.tif", "8.tif", "3/9", "10"], 1)
+    assert found.row.values.ravel().tolist() == [7, 8, 9, 10]
+
+
 def test_only_the_names_of_hits_are_read(tmp_path):
     store = write_store(tmp_path / "e.zarr")
     for chunk in set(range(12)) - {3}:

@@ -15,7 +15,6 @@ from qfl_dask.jobs.notices import notify
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.value_range import LARGEST_VALUE, ValueRange
 
-_SENTINEL_COUNTS, _SENTINEL_COLOURS = (12, 13), [3, 2, 1]
 _MIDDLE_GREY, _LEAST_GAMMA = 0.4, 0.3
 _OVERSAMPLING = 4  # the pixels a side that are read, of a large image, for each of the picture's
 
@@ -32,13 +31,12 @@ def seen_bands(layout: BandLayout, chosen: Sequence[int | str] | None) -> list[i
     every = np.arange(layout.count)
     if found := true_colour_bands(layout, every):
         return found
-    is_sentinel = layout.count in _SENTINEL_COUNTS and not layout.identifies(layout)
-    guess = _SENTINEL_COLOURS if is_sentinel else bands_by_position(every)
+    guess = bands_by_position(every)
     if layout.count not in (1, 3):
         notify(
             f"Warning: nothing says which of the {layout.count} bands are red, green and blue, so "
-            f"the network sees bands {few(band + 1 for band in guess)}"
-            f"{', as in Sentinel-2' if is_sentinel else ''}. Choose others with `encoder_bands`."
+            f"the network sees bands {few(band + 1 for band in guess)}. Choose others with "
+            "`encoder_bands`."
         )
     return guess
 
