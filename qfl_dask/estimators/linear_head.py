@@ -99,7 +99,7 @@ def _n_columns(n_features: int, kernel: str) -> int:
 
 
 def _finite_rows(tables: Sequence[Any]) -> Iterator[Array]:
-    for batch in (x for table in tables for x in row_batches(table, "Encoding")):
+    for batch in (x for table in tables for x in row_batches(table, "Reading")):
         for first in range(0, len(batch), _ROWS_AT_A_TIME):
             if not np.isfinite(rows := batch[first : first + _ROWS_AT_A_TIME]).all():
                 raise InputError("The table has NaN or infinity. Fill or remove those rows.")

@@ -6,7 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from qfl_dask.estimators.ridge_head import RidgeHead, train_ridge_head
+from qfl_dask.estimators.class_heads import train_ridge_head
+from qfl_dask.estimators.ridge_head import RidgeHead
 from qfl_dask.estimators.table_classifier import TableClassifier
 
 

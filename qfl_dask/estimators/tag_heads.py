@@ -5,18 +5,21 @@ neighbour graph. The head then learns that regression's answers, and so needs no
 """
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.special import expit
 
 from qfl_dask.errors import InputError
-from qfl_dask.estimators.ridge_head import (
+from qfl_dask.estimators.ridge_head import RidgeHead
+from qfl_dask.estimators.ridge_training import (
     MOST_LANDMARKS,
-    RidgeHead,
+    Regression,
     Solution,
     TrainingRows,
+    exact_regressions,
     fit_head,
+    threaded_ridge,
 )
 from qfl_dask.io.model_store import ModelData
 from qfl_dask.jobs.notices import notify
@@ -24,7 +27,7 @@ from qfl_dask.kernels import Array
 from qfl_dask.kernels.calibration import fit_sigmoids
 from qfl_dask.kernels.cosines import ONE, unit_rows
 from qfl_dask.kernels.diffusion import Diffusion
-from qfl_dask.kernels.kernel_ridge import FeatureMap, Ridge
+from qfl_dask.kernels.kernel_ridge import FeatureMap, GaussianKernel
 from qfl_dask.kernels.positives import spread_positives
 from qfl_dask.kernels.strata import at_most, rarest_tags
 
@@ -52,29 +55,6 @@ class TagHead(RidgeHead):
         return np.array(data.fields["tags"])
 
 
-class _Regression(NamedTuple):
-    """Of the tags, less their shares."""
-
-    error: float  # the mean square of the left-out rows
-    cost: float
-    weights: Array  # (features, tags)
-    left_out: Array  # (tested rows, tags)
-
-
-def _regression(
-    gram: Array, products: Array, features: Array, codes: Array, cost: float | None
-) -> _Regression:
-    """The best of the costs, by the rows whose `features` and `codes` are given, each left out."""
-
-    def solve(cost: float) -> _Regression:
-        ridge = Ridge.of(gram, 1 / cost, features)
-        weights = ridge.weights(products)
-        left_out = ridge.left_out(features @ weights, codes)
-        return _Regression(float(np.mean((left_out - codes) ** 2)), cost, weights, left_out)
-
-    return min(map(solve, [cost] if cost else _COSTS), key=lambda found: found.error)
-
-
 def _beside_diffusion(rows: TrainingRows) -> Array:
     """Every row, and then its place after diffusion, at the scale that the kernel expects."""
     points = rows.scaled(np.arange(len(rows)))
@@ -84,28 +64,30 @@ def _beside_diffusion(rows: TrainingRows) -> Array:
     return np.hstack([(1 - _DIFFUSED_SHARE) ** 0.5 * points, _DIFFUSED_SHARE**0.5 * places])
 
 
-def _copied(features: Array, answers: Array) -> tuple[Array, Array]:
-    """The weights that imitate centred answers for all rows, and each row's left-out scores."""
-    ridge = Ridge.of(features.T @ features, 1 / _COPYING_COST, features)
-    return ridge.weights(features.T @ answers), ridge.left_out(ridge.fitted(answers), answers)
+def _copied(rows: TrainingRows, answers: Array) -> Regression:
+    """The regression that imitates centred answers for all rows."""
+    ridge = rows.on_all_rows(_COPYING_COST)
+    left_out = ridge.left_out(ridge.fitted(answers), answers)
+    return Regression(_COPYING_COST, rows.coefficients(ridge, answers), left_out)
 
 
 def _solve_tags(rows: TrainingRows, tags: Array, cost: float | None) -> Solution:
-    shares, n_labelled = tags.mean(axis=0), len(tags)
+    shares, costs = tags.mean(axis=0), [cost] if cost else _COSTS
     codes = (tags - shares).astype(np.float32)
-    tested = np.sort(rows.random.permutation(n_labelled)[:MOST_LANDMARKS])
-    equations = rows.normal_equations(codes.__getitem__, tested)
-    best = _regression(*equations, codes[tested], cost)
+
+    def error(found: Regression) -> float:
+        return float(np.mean((found.left_out - codes[rows.tested]) ** 2))
+
+    best = min(rows.regressions(codes.__getitem__, costs), key=error)
     if rows.n_unlabelled:
         points = _beside_diffusion(rows)
-        features = FeatureMap.of(points[:n_labelled])(points)
-        own = features[:n_labelled]
-        diffused = _regression(own.T @ own, own.T @ codes, own, codes, cost)
-        if diffused.error < best.error:  # else the tags do not follow the archive's clusters
-            weights, _ = _copied(rows.all_features(), features @ diffused.weights)
-            best = diffused._replace(weights=weights)
-    slopes, offsets = fit_sigmoids(best.left_out + shares, tags[tested])
-    return Solution(best.weights * np.float32(slopes), shares * slopes + offsets, best.cost, 1.0)
+        labelled = points[: len(tags)]
+        diffused = min(exact_regressions(labelled, codes, costs), key=error)
+        if error(diffused) < error(best):  # else the tags do not follow the archive's clusters
+            answers = GaussianKernel(labelled)(points) @ diffused.coefficients
+            best = diffused._replace(coefficients=_copied(rows, answers).coefficients)
+    slopes, offsets = fit_sigmoids(best.left_out + shares, tags[rows.tested])
+    return Solution(best.coefficients * slopes, shares * slopes + offsets, best.cost)
 
 
 def train_tag_head(
@@ -119,24 +101,24 @@ def train_tag_head(
 ) -> RidgeHead:
     """Train on a NumPy or Dask table, its boolean (row, tag) labels, and any rows without them."""
     solve = partial(_solve_tags, tags=tags, cost=cost)
-    return fit_head(TagHead, solve, table, rarest_tags(tags), names, unlabelled, seed)
+    # While there is room, each labelled row is a landmark: a rare tag may have no other example.
+    strata = np.arange(len(tags)) if len(tags) <= MOST_LANDMARKS // 2 else rarest_tags(tags)
+    return fit_head(TagHead, solve, table, strata, names, unlabelled, seed)
 
 
 def _solve_kind(rows: TrainingRows, name: str, classes: Array, cost: float) -> Solution:
     points, n_examples = _beside_diffusion(rows), rows.n_labelled
-    features = FeatureMap.of(points[rows.landmarks])(points)
-    found = spread_positives(Ridge.of(features.T @ features, 1 / cost, features), n_examples)
+    features = FeatureMap.of(points[rows.seeds])(points)
+    found = spread_positives(threaded_ridge(features, cost), n_examples)
     notify(
         f"The labels have one class, so the model tells {name} from anything else. It takes about "
         f"{found[n_examples:].mean():.1%} of the unlabelled images for {name}."
     )
     share = found.mean()
-    weights, left_out = _copied(rows.all_features(), found[:, None] - share)
-    slope, offset = fit_sigmoids(left_out + share, found[:, None])
+    copied = _copied(rows, found[:, None] - share)
+    slope, offset = fit_sigmoids(copied.left_out + share, found[:, None])
     is_kind = classes == name  # and the other class always scores 0
-    return Solution(
-        weights * np.float32(slope * is_kind), (share * slope + offset) * is_kind, cost, 1.0
-    )
+    return Solution(copied.coefficients * slope * is_kind, (share * slope + offset) * is_kind, cost)
 
 
 def train_kind_head(

@@ -8,20 +8,46 @@ import numpy as np
 from scipy import linalg
 
 from qfl_dask.kernels import Array
+from qfl_dask.kernels.neighbours import squared_distances_to
 from qfl_dask.kernels.packed_matrix import PackedMatrix
 
 _GAMMA = np.float32(0.6)  # for rows that lie about 1 from their mean
 _JITTER = 2e-3  # lets float32 factorise landmarks that are nearly the same
+_PANEL = 256  # columns of a triangular matrix
 
 
-def _lower_factor(matrix: Array, ridge: float) -> Array:
-    ridged = matrix + np.diag(np.full(len(matrix), ridge, np.float32))
-    return np.asarray(linalg.cholesky(ridged, lower=True, overwrite_a=True, check_finite=False))
+def _inverse_factor(matrix: Array, ridge: float) -> Array:
+    """The lower triangular W for which WᵀW is the inverse of the symmetric `matrix` + `ridge`·I."""
+    ridged = matrix.copy()
+    ridged.flat[:: len(ridged) + 1] += max(ridge, _JITTER)
+    upper = linalg.cholesky(ridged.T, overwrite_a=True, check_finite=False)
+    return np.asarray(linalg.lapack.strtri(upper, overwrite_c=True)[0].T)
 
 
-def _solved(lower: Array, columns: Array, transposed: bool = False) -> Array:
-    trans = "T" if transposed else "N"
-    return np.asarray(linalg.solve_triangular(lower, columns, trans, True, check_finite=False))
+def _whitened(rows: Array, lower: Array) -> Array:
+    """rows · lowerᵀ, past most of its zeros. SciPy's triangular routines would hold the GIL."""
+    result = np.empty(rows.shape, np.float32)
+    for first in range(0, len(lower), _PANEL):
+        stop = first + _PANEL
+        np.matmul(rows[:, :stop], lower[first:stop, :stop].T, out=result[:, first:stop])
+    return result
+
+
+def cell_means(points: Array, seeds: Array) -> Array:
+    """The mean of the points that are nearest to each seed. A seed with none stays where it is."""
+    cells = squared_distances_to(points, seeds).argmin(axis=1)
+    order = np.argsort(cells, kind="stable")
+    used, starts, counts = np.unique(cells[order], return_index=True, return_counts=True)
+    means = seeds.copy()
+    means[used] = np.add.reduceat(points[order], starts) / counts[:, None]
+    return means
+
+
+def exact_regression(matrix: Array, ridge: float, targets: Array) -> tuple[Array, Array]:
+    """From the kernel between all rows: their coefficients, and each one's scores if left out."""
+    lower = _inverse_factor(matrix, ridge)
+    coefficients = lower.T @ (lower @ targets)
+    return coefficients, targets - coefficients / np.einsum("ij,ij->j", lower, lower)[:, None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +63,7 @@ class GaussianKernel:
         """exp(−γ |row − landmark|²) for float32 rows, as (rows, landmarks)."""
         directions, lengths = self._packed
         powers = directions.times(rows) - lengths
-        powers -= _GAMMA * np.sum(rows**2, axis=1, keepdims=True)
+        powers -= _GAMMA * np.vecdot(rows, rows)[:, None]
         return np.asarray(np.exp(powers.clip(-30, 0, out=powers), out=powers))  # no denormals
 
 
@@ -50,14 +76,14 @@ class FeatureMap(NamedTuple):
     @classmethod
     def of(cls, landmarks: Array) -> "FeatureMap":
         kernel = GaussianKernel(landmarks)
-        return cls(kernel, _lower_factor(kernel(landmarks), _JITTER))
+        return cls(kernel, _inverse_factor(kernel(landmarks), _JITTER))
 
     def __call__(self, rows: Array) -> Array:
-        return _solved(self.lower, self.kernel(rows).T).T
+        return _whitened(self.kernel(rows), self.lower)
 
     def coefficients(self, weights: Array) -> Array:
-        """(scores, landmarks) for the kernel, from (features, scores) for the features."""
-        return np.ascontiguousarray(_solved(self.lower, weights, transposed=True).T)
+        """(landmarks, scores) for the kernel, from (features, scores) for the features."""
+        return np.asarray(self.lower.T @ weights)
 
 
 class Ridge(NamedTuple):
@@ -70,13 +96,17 @@ class Ridge(NamedTuple):
     @classmethod
     def of(cls, gram: Array, ridge: float, features: Array) -> "Ridge":
         """`gram` is featuresᵀ · features over all rows, of which `features` may be only some."""
-        lower = _lower_factor(gram, ridge)
-        basis = _solved(lower, features.T).T
-        return cls(lower, basis, np.einsum("ij,ij->i", basis, basis)[:, None].clip(0, 0.999))
+        lower = _inverse_factor(gram, ridge)
+        basis = _whitened(features, lower)
+        return cls(lower, basis, np.vecdot(basis, basis)[:, None].clip(0, 0.999))
 
-    def weights(self, products: Array) -> Array:
-        """(features, scores), from featuresᵀ · targets over all rows."""
-        return _solved(self.lower, _solved(self.lower, products), transposed=True)
+    def solved(self, products: Array) -> Array:
+        """The weights (features, scores), from featuresᵀ · targets over all rows."""
+        return np.asarray(self.lower.T @ (self.lower @ products))
+
+    def weights(self, targets: Array) -> Array:
+        """The weights (features, scores), if the rows are all the rows."""
+        return np.asarray(self.lower.T @ (self.basis.T @ targets))
 
     def fitted(self, targets: Array) -> Array:
         """The scores of the rows, if they are all the rows."""

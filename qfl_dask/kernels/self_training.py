@@ -9,12 +9,11 @@ import numpy as np
 
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.calibration import softmax
-from qfl_dask.kernels.kernel_ridge import Ridge
-
-UNLABELLED = -1
+from qfl_dask.kernels.kernel_ridge import Ridge, exact_regression
 
 _N_ROUNDS, _N_BALANCINGS = 6, 10
-_SHARPNESS = 4  # of the softmax, for scores with a deviation of 1
+_INVERSE_TEMPERATURE = 4  # of the softmax, for scores with a deviation of 1
+_UNEVENNESS_OF_ONE_LABEL = 0.1  # that even classes seem to have, judged from one label each
 _LABEL_WEIGHT, _FIRST_RIDGE = 2, 0.03
 
 
@@ -26,10 +25,15 @@ class _Policy(NamedTuple):
     first_share: float  # what the verdict of the labels alone keeps in every round
 
 
-# Pushing gains most where classes are of even size, and does harm where they are very uneven. So a
-# trial with the middle policy measures their unevenness, and that chooses among or between these.
-_POLICIES = _Policy(1, 0.5, 0.2), _Policy(0, 0.5, 0.2), _Policy(0, 0.05, 0.45)
-_UNEVENNESSES = 0.012, 0.028, 0.09
+# Pushing gains most where classes are of even size. Where one fills the archive, it would be split
+# among the small ones. So the policy follows the unevenness, down to trusting the labels alone.
+_POLICIES = {
+    0.0: _Policy(1, 0.5, 0.2),
+    0.04: _Policy(0, 0.5, 0.2),
+    0.16: _Policy(0, 0.05, 0.45),
+    0.3: _Policy(0, 0, 0.7),
+    0.5: _Policy(0, 0, 1),
+}
 
 
 def _standardised(scores: Array) -> Array:
@@ -37,24 +41,31 @@ def _standardised(scores: Array) -> Array:
     return np.asarray(centred / max(centred.std(), 1e-12))
 
 
-def _from_labels_alone(features: Array, known: Array, truth: Array) -> Array:
+def _from_labels_alone(kernel: Array, known: Array, truth: Array) -> Array:
     """Every row's scores, from a regression on the labelled ones in which classes weigh alike."""
-    products = features[known] @ features[known].T
-    ridge = _FIRST_RIDGE * np.eye(len(known), dtype=np.float32)
     even = truth / truth.sum(axis=0).clip(1) ** 0.5
-    duals = np.linalg.solve(products + ridge, even - even.mean(axis=1, keepdims=True))
-    return _standardised(features @ (features[known].T @ duals))
+    centred = even - even.mean(axis=1, keepdims=True)
+    coefficients, _ = exact_regression(kernel[known], _FIRST_RIDGE, centred)
+    return _standardised(kernel @ coefficients)
+
+
+def _balanced(probabilities: Array, sizes: Array) -> Array:
+    """The probabilities, with each class scaled until its mean is its size (Sinkhorn's method)."""
+    by_row = np.ones(len(probabilities), np.float32)
+    for _ in range(_N_BALANCINGS):
+        by_class = sizes * len(by_row) / (by_row @ probabilities)
+        by_row = 1 / (probabilities @ by_class)
+    return np.asarray(probabilities * by_row[:, None] * by_class)
 
 
 def _rounds(ridge: Ridge, first: Array, known: Array, truth: Array, policy: _Policy) -> Array:
     """Every row's probabilities, after rounds that begin from the `first` scores."""
     scores, shares = first, truth.mean(axis=0)
     for done in range(_N_ROUNDS + 1):
-        probabilities = softmax(_SHARPNESS * scores, axis=1) + np.float32(1e-9)
-        wanted = probabilities.mean(axis=0) ** (1 - policy.balancing) * shares**policy.balancing
-        for _ in range(_N_BALANCINGS if policy.balancing else 0):
-            probabilities *= wanted / probabilities.mean(axis=0)
-            probabilities /= probabilities.sum(axis=1, keepdims=True)
+        probabilities = softmax(_INVERSE_TEMPERATURE * scores, axis=1) + np.float32(1e-9)
+        if policy.balancing:
+            sizes = probabilities.mean(axis=0) ** (1 - policy.balancing) * shares**policy.balancing
+            probabilities = _balanced(probabilities, sizes)
         probabilities[known] = truth
         if done < _N_ROUNDS:
             sizes = probabilities.mean(axis=0)
@@ -65,21 +76,22 @@ def _rounds(ridge: Ridge, first: Array, known: Array, truth: Array, policy: _Pol
     return probabilities
 
 
-def _unevenness(probabilities: Array, shares: Array) -> float:
-    """The divergence of the rows' class sizes from these shares, less what chance would give."""
-    sizes = probabilities.mean(axis=0)
-    return float(np.sum(sizes * np.log(sizes / shares)) - len(sizes) / (2 * len(probabilities)))
+def _unevenness(classes: Array, n_labels: Array) -> float:
+    """The divergence of some rows' class sizes from the labels', less what chance would give."""
+    sizes = np.bincount(classes, minlength=len(n_labels)) / len(classes)
+    divergence = np.sum(sizes * np.log(sizes.clip(1e-9) * n_labels.sum() / n_labels))
+    chance = len(sizes) / (2 * len(classes)) + _UNEVENNESS_OF_ONE_LABEL * np.mean(1 / n_labels)
+    return float(divergence - chance)
 
 
-def spread_labels(features: Array, ridge: Ridge, targets: Array) -> Array:
-    """float32 (rows, classes): the labels, and probabilities for the rows that are `UNLABELLED`.
+def spread_labels(ridge: Ridge, kernel: Array, known: Array, classes: Array) -> Array:
+    """float32 (rows, classes): the `classes` of the `known` rows, and probabilities for the rest.
 
-    `ridge` is a regression on all the rows of `features`. Every class needs a label.
+    `ridge` is a regression on all rows, and `kernel` is (rows, known). Each class needs a label.
     """
-    known = np.flatnonzero(targets != UNLABELLED)
-    truth = np.eye(targets.max() + 1, dtype=np.float32)[targets[known]]
-    first = _from_labels_alone(features, known, truth)
-    trial = _rounds(ridge, first, known, truth, _POLICIES[1])
-    unevenness = _unevenness(trial[targets == UNLABELLED], truth.mean(axis=0))
-    settings = (np.interp(unevenness, _UNEVENNESSES, x) for x in zip(*_POLICIES, strict=True))
-    return _rounds(ridge, first, known, truth, _Policy(*map(float, settings)))
+    truth = np.eye(classes.max() + 1, dtype=np.float32)[classes]
+    first = _from_labels_alone(kernel, known, truth)
+    unevenness = _unevenness(np.delete(first.argmax(axis=1), known), truth.sum(axis=0))
+    settings = np.transpose(list(_POLICIES.values()))
+    policy = _Policy(*(float(np.interp(unevenness, list(_POLICIES), x)) for x in settings))
+    return _rounds(ridge, first, known, truth, policy)

@@ -186,7 +186,7 @@ Head: TypeAlias = RidgeHead | LinearHead | ForeignHead
 
 def train_foreign_head(estimator: Any, table: Any, targets: Array, classes: Array) -> ForeignHead:
     """Fit a classifier in place, on the whole table in memory."""
-    estimator.fit(np.vstack(list(row_batches(table, "Encoding"))), classes[targets])
+    estimator.fit(np.vstack(list(row_batches(table, "Reading"))), classes[targets])
     return ForeignHead(classes, estimator)
 
 

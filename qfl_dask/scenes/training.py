@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from qfl_dask.errors import InputError
 from qfl_dask.estimators.linear_head import LinearHead
 from qfl_dask.estimators.linear_svm import LinearSVM
-from qfl_dask.estimators.ridge_head import MOST_SELF_TRAINED
+from qfl_dask.estimators.ridge_training import MOST_SELF_TRAINED
 from qfl_dask.estimators.self_training_ridge import SelfTrainingRidge
 from qfl_dask.estimators.table_classifier import TableClassifier
 from qfl_dask.estimators.tag_heads import train_kind_head, train_tag_head

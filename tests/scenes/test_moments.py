@@ -8,7 +8,7 @@ import zarr
 from PIL import Image
 
 import qfl_dask as qfl
-from qfl_dask.estimators import ridge_head
+from qfl_dask.estimators import ridge_training
 from qfl_dask.scenes import windows
 from tests.support import CLASSES, texture, write_tiff
 
@@ -91,7 +91,7 @@ def test_each_cell_of_a_map_is_what_its_window_gets_as_an_image(model, monkeypat
 def test_a_table_on_disk_trains_as_one_in_memory(model, monkeypatch):
     descriptors = model.features_.transform(TILES).compute()
     expected = qfl.SceneClassifier(model.features_, C=10).fit(descriptors, KINDS)
-    monkeypatch.setattr(ridge_head, "MAX_TABLE_BYTES", 0)
+    monkeypatch.setattr(ridge_training, "MAX_TABLE_BYTES", 0)
     found = qfl.SceneClassifier(model.features_, C=10).fit(descriptors, KINDS)
     np.testing.assert_allclose(
         *(x.decision_function(descriptors) for x in (found, expected)), atol=1e-3

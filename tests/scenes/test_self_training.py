@@ -6,8 +6,8 @@ import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import qfl_dask as qfl
-from qfl_dask.estimators import ridge_head
-from qfl_dask.kernels.kernel_ridge import GaussianKernel, Ridge
+from qfl_dask.estimators import ridge_training
+from qfl_dask.kernels.kernel_ridge import GaussianKernel, Ridge, exact_regression
 
 
 def clustered(sizes):
@@ -54,6 +54,8 @@ def test_a_left_out_score_is_that_of_a_regression_without_the_row():
     weights = np.linalg.solve(rest.T @ rest + 0.5 * np.eye(5), rest.T @ targets[1:])
     found = ridge.left_out(ridge.fitted(targets), targets)
     np.testing.assert_allclose(found[0], features[0] @ weights, atol=1e-4)
+    _, left_out = exact_regression(features @ features.T, 0.5, targets)
+    np.testing.assert_allclose(left_out, found, atol=1e-3)
 
 
 def test_ten_times_the_rows_cost_at_most_ten_times_the_kernel_values(monkeypatch):
@@ -63,7 +65,8 @@ def test_ten_times_the_rows_cost_at_most_ten_times_the_kernel_values(monkeypatch
         counts.append(len(rows) * len(kernel.landmarks))
         return plain(kernel, rows)
 
-    monkeypatch.setattr(ridge_head, "MOST_LANDMARKS", 64)
+    monkeypatch.setattr(ridge_training, "MOST_LANDMARKS", 64)
+    monkeypatch.setattr(ridge_training, "MOST_EXACT", 64)
     monkeypatch.setattr(GaussianKernel, "__call__", counted)
     totals = []
     for size in 100, 1000:
