@@ -14,7 +14,6 @@ from qfl_dask.errors import InputError, few
 from qfl_dask.io.rasters.folders import expanded, is_folder, raster_files
 from qfl_dask.io.rasters.folders import require_not_bands as require_not_bands
 from qfl_dask.io.rasters.manifests import RasterFiles, only_raster, read_manifest
-from qfl_dask.io.rasters.manifests import is_series_manifest as is_series_manifest
 from qfl_dask.io.rasters.opening import open_listed
 from qfl_dask.io.rasters.options import RasterOptions
 from qfl_dask.io.tables import is_table
