@@ -1,12 +1,13 @@
 """The default's map of ground that nobody labelled, beside what an analyst would do instead.
 
-python benchmarks/new_ground.py DATA [--seeds N] [--ablations]
+python benchmarks/new_ground.py DATA [--seeds N] [--first-seed N] [--protocol NAME] [--ablations]
 
 DATA is the folder of QFL_TEST_DATA.
 A score is the mean of overall accuracy and macro F1, in percent. An unclassified pixel is a miss.
 """
 
 import argparse
+import itertools
 from pathlib import Path
 
 import harness  # noqa: F401 (it sets up BLAS)  # isort: split
@@ -91,16 +92,29 @@ def trial(scene, blurs, labels, tested, variants):
     return scores | {"overconfidence": 100 * gap, "unclassified": 100 * declined}
 
 
+def headline(trials, baseline):
+    """The mean scores over the scenes, and how far other draws of labels would move them."""
+    trials = trials.assign(lead=trials["default"] - trials[baseline])
+    by_scene = trials.groupby("scene")[["default", baseline, "lead"]]
+    errors = np.sqrt(np.square(by_scene.sem()).sum(skipna=False)) / by_scene.ngroups
+    each = (f"{name} {x:.1f} ± {errors[name]:.1f}" for name, x in by_scene.mean().mean().items())
+    return f"Means, with their standard errors: {'; '.join(each)}"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--seeds", type=int, default=8)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--protocol", choices=PROTOCOLS, help="Only this one.")
     parser.add_argument("--ablations", action="store_true")
     given = parser.parse_args()
     variants, rows = ABLATIONS if given.ablations else {}, []
+    protocols = [given.protocol] if given.protocol else PROTOCOLS
+    seeds = range(given.first_seed, given.first_seed + given.seeds)
     for name, scene in scenes(given.data):
         blurs = blurred(scene.cube)
-        for protocol, seed in ((x, seed) for x in PROTOCOLS for seed in range(given.seeds)):
+        for protocol, seed in itertools.product(protocols, seeds):
             labels, tested = scene.draw(protocol, seed)
             if len(np.unique(labels[labels > 0])) > 1:
                 found = trial(scene, blurs, labels, tested, variants)
@@ -111,6 +125,7 @@ def main():
         table["best baseline"] = others.max(axis=1)
         leads = table[["default", *variants]].mean() - others.mean().max()
         print(f"\n{protocol}\n{table.round(1).to_string()}")
+        print(headline(trials, others.mean().idxmax()))
         print(f"Lead over the best single baseline: {leads.round(1).to_dict()}")
         print(f"On the worst scene: {(table['default'] - table['best baseline']).min():+.1f}")
         print(f"Confidence is off by {table['overconfidence'].abs().mean():.1f}")
