@@ -57,6 +57,8 @@ class Ensemble(BaseEstimator, ABC):  # type: ignore[misc]
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if any(hasattr(type(self), name) for name in state):
+            raise ValueError(f"its {type(self).__name__} replaces a part of its class")
         super().__setstate__(dict(state))
         if self._members_attribute in state:
             self.read_members(ModelData(*state[self._members_attribute]))

@@ -97,7 +97,7 @@ def _draw(
 ) -> Array:
     """Rows of y, x, class and shape."""
     salt = seed << 20 | layer
-    y, x = np.nonzero(block != UNLABELLED)
+    y, x = np.divmod(np.flatnonzero(block != UNLABELLED), block.shape[1])
     if chances is not None:
         at = np.searchsorted(chances.classes, block[y, x])
         tiles = _uniform((y + top) // TILE_SIZE, (x + left) // TILE_SIZE, 2 * salt + 1)

@@ -37,8 +37,7 @@ def without_idle_smooth_bands(training: TrainingSet) -> TrainingSet:
     if training.bands.series:  # each of its features mixes all the bands
         return training
     sample, pixels = training.scene.sample, training.pixels
-    variances = sample.moments.covariance.diagonal()
-    varies = np.ptp(sample.values, axis=0) > 0
+    variances, varies = sample.moments.covariance.diagonal(), sample.varies
     roughness = sample.noise.diagonal() / np.where(varies, variances, 1)
     limit = min(_SMOOTHER_THAN_OTHERS * np.median(roughness[varies]), _ROUGHEST)
     kept = ~varies | (roughness >= limit)

@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import qfl_dask as qfl
+from qfl_dask.io.foreign_parts import foreign_data, foreign_part
 from tests.support import GRID, fields, refuse_to_compute, small_recipe, write_tiff
 
 CUBE, TRUTH, LABELS = fields()
@@ -187,3 +188,23 @@ def test_a_saved_model_is_not_taken_for_one_with_other_fields(tmp_path):
     model.fit(CUBE, LABELS).set_params(kinds__indices__rows=np.where(rows == rows[50, 6], 0, rows))
     assert model.kinds_[0].rows is rows
     assert model.fit_to(CUBE, tmp_path / "m", LABELS, overwrite=True)
+
+
+@pytest.mark.parametrize(
+    "ensemble",
+    [
+        qfl.RotationEnsemble(n_estimators=3),
+        qfl.KernelRotationEnsemble(),
+        qfl.KernelRotationRegressor(),
+    ],
+)
+def test_our_ensembles_are_saved_inside_a_pipeline_and_checked_on_loading(ensemble):
+    table, truth = CUBE.reshape(-1, 12)[::23], TRUTH.ravel()[::23]
+    pipeline = make_pipeline(StandardScaler(), clone(ensemble)).fit(table, truth)
+    loaded = foreign_part(foreign_data("part", pipeline), "part", ())
+    np.testing.assert_array_equal(loaded.predict(table + 99), pipeline.predict(table + 99))
+    state = pipeline[-1].__getstate__() | {"n_features_in_": 11}
+    with pytest.raises(ValueError, match=r"11 columns|out of range|not float64 \(11"):
+        clone(ensemble).__setstate__(state)
+    with pytest.raises(ValueError, match="replaces a part of its class"):
+        clone(ensemble).__setstate__(state | {"_members_attribute": "none"})
