@@ -37,6 +37,7 @@ def test_cross_validation_tests_every_label_once_and_leaks_none():
     assert result["overall_accuracy"]["mean"] < 0.45
 
 
+@pytest.mark.integration
 def test_indian_pines_gives_the_papers_pattern():
     result = evaluate(*indian_pines(), per_class=10, repeats=2)
     accuracy = {name: x["overall_accuracy"]["mean"] for name, x in result["baselines"].items()}

@@ -1,3 +1,4 @@
+import dask
 import pytest
 
 import qfl_dask as qfl
@@ -11,4 +12,11 @@ for name in qfl.__all__:
 @pytest.fixture(autouse=True)
 def small_tiles(monkeypatch):
     """So that a small cube has several."""
-    monkeypatch.setattr(tiling, "TILE_SIZE", 16)
+    monkeypatch.setattr(tiling, "TILE_SIZE", 32)
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """Tasks this small cost less than handing them to a pool. A client overrides this."""
+    with dask.config.set(scheduler="sync"):
+        yield

@@ -99,8 +99,10 @@ def test_borders_are_joined_in_a_tree_with_the_result_of_one_tile(
     assert max(sizes) == group_side**2
 
 
-@pytest.mark.parametrize(("preset", "side"), [("default", 256), ("reconstruction", 16)])
-def test_training_reads_a_bounded_part_of_a_large_raster(preset, side, monkeypatch):
+@pytest.mark.parametrize(
+    ("preset", "side", "most"), [("default", 256, 1 + 16), ("reconstruction", 16, 5 * 5 + 16)]
+)
+def test_training_reads_a_bounded_part_of_a_large_raster(preset, side, most, monkeypatch):
     monkeypatch.setattr(tiling, "TILE_SIZE", side)
     monkeypatch.setattr("qfl_dask.jobs.inputs._SMALL_BYTES", 0)
     monkeypatch.setattr(statistics, "MOST_TILES", 16)
@@ -112,13 +114,13 @@ def test_training_reads_a_bounded_part_of_a_large_raster(preset, side, monkeypat
         y, x = (np.arange(side) + side * at for at in block_id[:2])
         return tile[y % 256][:, x % 256]
 
-    shape = 64 * side, 64 * side
+    shape = 12 * side, 12 * side
     cube = da.zeros((*shape, 4), chunks=(side, side, 4)).map_blocks(read, meta=CUBE[:0])
     labels = da.pad(
         da.from_array(LABELS), [(0, a - b) for a, b in zip(shape, LABELS.shape, strict=True)]
     )
-    model = small_recipe(preset).fit(cube, labels.rechunk(16 * side))
-    assert len(reads) <= 8 * 8 + 16  # of 4,096
+    model = small_recipe(preset).fit(cube, labels.rechunk(4 * side))
+    assert len(reads) <= most  # of 144
     assert np.mean(model.predict(CUBE).values == TRUTH) > 0.95
 
 

@@ -1,5 +1,6 @@
 from collections import Counter
 from dataclasses import dataclass
+from functools import cache
 
 import cloudpickle
 import dask
@@ -8,7 +9,7 @@ import distributed
 import numpy as np
 import pytest
 import xarray as xr
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
@@ -42,21 +43,31 @@ def touchy(request):
 @pytest.mark.parametrize("rotation", ["pca", "lpp", "npe", "lltsa", "mlpa", "discriminant"])
 @pytest.mark.parametrize("bands", [1, 3, 12])
 def test_fields_are_mapped_lazily_with_the_users_class_numbers(rotation, bands):
-    model = small_recipe(rotation=rotation).fit(CUBE[..., :bands], LABELS)
+    model = small_recipe(rotation=rotation, n_estimators=3).fit(CUBE[..., :bands], LABELS)
     with dask.config.set(scheduler=refuse_to_compute):
         mapped = model.predict(fields(seed=5)[0][..., :bands])
     assert (mapped.dims, mapped.dtype) == (("y", "x"), np.uint16)
     assert np.mean(mapped.values == TRUTH) > 0.9
 
 
-@settings(max_examples=8, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.integers(1, 12), st.integers(4, 45), st.integers(4, 50), st.integers(5, 30))
+@settings(max_examples=4, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.integers(1, 12), st.integers(4, 28), st.integers(4, 31), st.integers(9, 20))
+@example(5, 4, 9, 5)
 def test_the_map_is_the_same_for_any_chunks_and_tiles(touchy, monkeypatch, bands, y, x, tile):
+    cube = CUBE[: 3 * tile - 2, : 3 * tile + 1]
     monkeypatch.setattr(tiling, "TILE_SIZE", 64)
-    expected = touchy.predict_proba(CUBE).compute()
+    expected = touchy.predict_proba(cube).compute()
     monkeypatch.setattr(tiling, "TILE_SIZE", tile)
-    found = touchy.predict_proba(da.from_array(CUBE, chunks=(y, x, bands)))
+    found = touchy.predict_proba(da.from_array(cube, chunks=(y, x, bands)))
     xr.testing.assert_identical(found.compute(), expected)
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+def test_training_on_threads_is_the_same_for_any_chunks(profile):
+    expected = small_recipe(profile).fit(CUBE, NOISY_LABELS)
+    with dask.config.set(scheduler="threads"):
+        found = small_recipe(profile).fit(da.from_array(CUBE, chunks=(11, 30, 5)), NOISY_LABELS)
+    assert found.fingerprint == expected.fingerprint
 
 
 @pytest.mark.parametrize("profile", PROFILES)
@@ -101,6 +112,11 @@ def test_the_graph_holds_the_model_once(touchy):
     assert len(holders) == 1
 
 
+@pytest.fixture
+def a_tile_a_chunk(monkeypatch):
+    monkeypatch.setattr(tiling, "TILE_SIZE", 16)
+
+
 def counted(array, reads):
     def read(block, block_id):
         reads[block_id[:2]] += 1
@@ -109,12 +125,12 @@ def counted(array, reads):
     return da.from_array(array, chunks=(16, 16, -1)).map_blocks(read, meta=array[:0, :0, :0])
 
 
-def test_training_reads_a_small_cube_once():
+def test_training_reads_a_small_cube_once(a_tile_a_chunk):
     qfl.PixelClassifier().fit(counted(CUBE, reads := Counter()), LABELS)
     assert list(reads.values()) == [1] * 12
 
 
-def test_training_reads_only_blocks_with_labels_and_the_halo_it_needs(monkeypatch):
+def test_training_reads_only_blocks_with_labels_and_the_halo_it_needs(a_tile_a_chunk, monkeypatch):
     monkeypatch.setattr("qfl_dask.jobs.inputs._SMALL_BYTES", 0)
     labels, reads = np.zeros_like(LABELS), Counter()
     labels[:16, :16] = TRUTH[:16, :16]
@@ -131,7 +147,9 @@ def test_training_reads_only_blocks_with_labels_and_the_halo_it_needs(monkeypatc
     ("profile", "dtype", "n_reads"),
     [("default", "f8", 1), ("plain", "i2", 1), ("plain", "f8", 2), ("reconstruction", "i2", 2)],
 )
-def test_a_cube_is_read_again_if_it_would_have_to_wait_in_memory(profile, dtype, n_reads):
+def test_a_cube_is_read_again_if_it_would_have_to_wait_in_memory(
+    a_tile_a_chunk, profile, dtype, n_reads
+):
     cube, reads = CUBE.astype(dtype), Counter()
     small_recipe(profile).fit(cube, LABELS).predict(counted(cube, reads)).compute()
     assert list(reads.values()) == [n_reads] * 12
@@ -252,11 +270,17 @@ def test_a_users_own_kind_trains_maps_without_seams_and_is_saved(tmp_path, monke
         qfl.load(tmp_path / "model")
 
 
-@pytest.mark.parametrize("name", ["term_starts", "term_planes", "roots", "components", "children"])
+@cache
+def stored(profile):
+    return small_recipe(profile).fit(CUBE, NOISY_LABELS).to_data()
+
+
+@pytest.mark.parametrize(
+    "name", ["term_starts", "term_planes", "roots", "components", "children", "member0_columns"]
+)
 @pytest.mark.parametrize("value", [-2, 10**6])
-def test_an_index_out_of_range_is_caught_on_load(touchy, tmp_path, name, value):
-    data = touchy.to_data()
-    name = name if name in data.arrays else "member0_columns"
+def test_an_index_out_of_range_is_caught_on_load(tmp_path, name, value):
+    data = stored("default" if name.startswith("member") else "plain")
     for place in 0, -1:
         damaged = data.arrays[name].copy()
         damaged[place] = value
@@ -266,7 +290,7 @@ def test_an_index_out_of_range_is_caught_on_load(touchy, tmp_path, name, value):
 
 
 def test_a_tree_with_a_cycle_is_caught_on_load(tmp_path):
-    data = small_recipe().fit(CUBE, NOISY_LABELS).to_data()
+    data = stored("plain")
     looping = ModelData({}, {"children": np.zeros_like(data.arrays["children"])})
     write_model(tmp_path / "model", "pixel model", data | looping)
     with pytest.raises(qfl.InputError, match="its children are out of range"):

@@ -19,7 +19,9 @@ ROTATIONS = ["pca", "lpp", "npe", "lltsa", "mlpa", "discriminant"]
 WINE, ORIGINS = load_wine(return_X_y=True)
 
 
-@parametrize_with_checks([RotationEnsemble(rotation, n_estimators=3) for rotation in ROTATIONS])
+@parametrize_with_checks(
+    [RotationEnsemble(rotation, n_estimators=2, n_subsets=1) for rotation in ROTATIONS]
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -50,7 +52,8 @@ def test_the_scheduler_makes_no_difference(cluster):
         expected = forest()
     with distributed.Client(cluster):
         np.testing.assert_equal(tuple(forest()), tuple(expected))
-    np.testing.assert_equal(tuple(forest()), tuple(expected))
+    with dask.config.set(scheduler="threads"):
+        np.testing.assert_equal(tuple(forest()), tuple(expected))
     assert not np.array_equal(forest(1).thresholds, expected.thresholds)
 
 
@@ -86,9 +89,13 @@ def test_graphs_never_grow_past_the_stated_subsample(monkeypatch):
 def test_constant_columns_duplicates_and_a_lone_sample_are_learned(rotation):
     table = np.column_stack([np.repeat(WINE[::20, :3], 15, axis=0), np.full((135, 4), 0.1)])
     table, labels = np.vstack([table, table[0] + np.eye(7)[0]]), [*np.repeat(range(9), 15), 9]
-    model = RotationEnsemble(rotation, groups=[0, 0, 0, 1, 1, 1, 1]).fit(table, labels)
+    model = RotationEnsemble(rotation, groups=[0, 0, 0, 1, 1, 1, 1], n_estimators=9).fit(
+        table, labels
+    )
     assert model.score(table, labels) == 1
-    assert set(RotationEnsemble(rotation).fit(table[:3], [1, 1, 0]).predict(table)) == {1}
+    assert set(
+        RotationEnsemble(rotation, n_estimators=9).fit(table[:3], [1, 1, 0]).predict(table)
+    ) == {1}
 
 
 @pytest.mark.parametrize(

@@ -15,11 +15,6 @@ CUBE = CUBE.astype("f4")
 CLOUD = np.s_[10:25, 20:40]
 
 
-@pytest.fixture(autouse=True)
-def one_tile(monkeypatch):
-    monkeypatch.setattr(tiling, "TILE_SIZE", 32)
-
-
 @pytest.fixture(scope="module", params=["default", "plain"])
 def model(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("model") / "model"
