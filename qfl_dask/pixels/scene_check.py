@@ -16,7 +16,7 @@ from qfl_dask.features.cube import Cube
 from qfl_dask.features.statistics import sampled_tiles
 from qfl_dask.features.validity import is_data, valid_pixels
 from qfl_dask.io.model_store import ModelData
-from qfl_dask.jobs.blocks import Stage
+from qfl_dask.jobs.blocks import Blocks, Stage
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.band_limits import quantiles, usual_rows
 from qfl_dask.kernels.strata import at_most
@@ -152,9 +152,15 @@ def check_stage(cube: Cube, require: Callable[[Array], None] | None, model: str)
 
     `require` is given (pixels, bands), and `model` must change when it does.
     """
-    tiles = sampled_tiles([cube], _PROBED_TILES)
-    reads = [Task(None, _thinned, cube.read(tile)) for _, tile in tiles]
+    tiles = [tile for _, tile in sampled_tiles([cube], _PROBED_TILES)]
+    # Each is thinned by a task of its own, so that no task holds all of their chunks.
+    samples = Blocks(
+        f"thinned-{cube.token}",
+        (len(tiles),),
+        lambda number: Task(None, _thinned, cube.read(tiles[number])),
+        [cube.data],
+    )
     sources = [cube.band_sources[band] for band in cube.bands]
-    task = Task(None, _check, require, sources, cube.nodata, *reads)
+    task = Task(None, _check, require, sources, cube.nodata, *map(samples.ref, range(len(tiles))))
     name = f"check-values-{tokenize(cube.token, model, require is None)}"
-    return Stage(name, (1,), lambda _: task, [cube.data], title="Checking")
+    return Stage(name, (1,), lambda _: task, [samples], title="Checking")
