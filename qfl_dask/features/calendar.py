@@ -44,13 +44,8 @@ class Calendar:
         The steps are the clear enough days of the season that has most, or evenly spaced if those
         are over `MAX_STEPS`.
         """
-        usable = max(
-            (
-                x[shares >= _LEAST_CLEAR * shares.max()]
-                for x, shares in zip(days, clear_shares, strict=True)
-            ),
-            key=len,
-        )
+        seasons = zip(days, clear_shares, strict=True)
+        usable = max((x[clear >= _LEAST_CLEAR * clear.max()] for x, clear in seasons), key=len)
         every_day = np.concatenate(days)
         usable = usable if len(usable) > 1 else np.unique(every_day)
         if len(usable) > MAX_STEPS:
@@ -72,19 +67,19 @@ class Calendar:
     def weights(self, days: Array) -> Array:
         """(steps, days): each day is shared between the steps on either side of it."""
         steps = np.array(self.steps)
-        shares = np.array([np.interp(days, steps, own) for own in np.eye(len(steps))])
+        weights = np.array([np.interp(days, steps, own) for own in np.eye(len(steps))])
         beyond = np.maximum(steps[0] - days, days - steps[-1]).clip(0)
         tapers = (1 - beyond / (2 * self._spacing)).clip(_LEAST_END_WEIGHT)
-        return np.asarray(shares * tapers * self.holds(days))
+        return np.asarray(weights * tapers * self.holds(days))
 
     def _lack(self, days: Array) -> float:
         """The season's time without a date, in units of what is allowed."""
         start, end = self.steps[0], self.steps[-1]
-        if not len(days := days[self.holds(days)].clip(start, end)):
+        days = days[self.holds(days)].clip(start, end)
+        if not len(days):
             return np.inf
-        at_ends = (days[0] - start + end - days[-1]) / (
-            _MOST_AT_ENDS * (end - start) + self._margin
-        )
+        allowed_at_ends = _MOST_AT_ENDS * (end - start) + self._margin
+        at_ends = (days[0] - start + end - days[-1]) / allowed_at_ends
         longest = max(_MOST_WITHIN * (end - start), 1.5 * np.diff(self.steps).max())
         return float(max(at_ends, np.diff(days).max(initial=0) / longest))
 
@@ -113,12 +108,11 @@ class Calendar:
             )
         gaps = np.diff(dates).astype(int)
         gap = f", with up to {gaps.max()} days between two" if len(gaps) else ""
+        first, last = self.period(self.year)
         raise InputError(
-            "{} does not cover the model's season, which ran from {} to {} in training. ".format(
-                source, *self.period(self.year)
-            )
-            + f"Its {len(dates)} dates run from {dates[0]} to {dates[-1]}{gap}. Add dates, or "
-            "train on that part of the year with `period`."
+            f"{source} does not cover the model's season, which ran from {first} to {last} in "
+            f"training. Its {len(dates)} dates run from {dates[0]} to {dates[-1]}{gap}. Add dates, "
+            "or train on that part of the year with `period`."
         )
 
     @classmethod

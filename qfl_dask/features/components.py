@@ -23,7 +23,10 @@ LEVELS_PER_DEVIATION = 512  # which leaves room for 64 standard deviations eithe
 
 
 class ComponentKind(FeatureKind):
-    """Each tile is projected once, and its neighbours take their halos from the result."""
+    """A kind that reads a few linear components of the spectrum.
+
+    Each tile is projected once, and its neighbours take their halos from the result.
+    """
 
     n_components: int
     centre: Any  # (bands,), once learned
@@ -34,15 +37,12 @@ class ComponentKind(FeatureKind):
     def n_learned(self, n_bands: int) -> int:
         """The number of components. It is an error if they were not fitted to so many bands."""
         centre, axes = np.asarray(self.centre), np.asarray(self.axes)
-        fits = centre.shape == axes.shape[1:] == (n_bands,) and 0 < len(axes) <= self.n_components
-        if (
-            not fits
-            or {centre.dtype.kind, axes.dtype.kind} != {"f"}
-            or not np.isfinite(axes + centre).all()
-            or not (
-                self.floors is None or np.isfinite(self.floors).sum() == len(self.floors) == n_bands
-            )
-        ):
+        floors = np.zeros(n_bands) if self.floors is None else np.asarray(self.floors)
+        has_shapes = centre.shape == floors.shape == axes.shape[1:] == (n_bands,)
+        are_finite = all(
+            x.dtype.kind == "f" and np.isfinite(x).all() for x in (centre, axes, floors)
+        )
+        if not (has_shapes and are_finite and 0 < len(axes) <= self.n_components):
             raise InputError(f"This {type(self).__name__} was not fitted on {n_bands} bands.")
         return len(axes)
 
@@ -75,12 +75,12 @@ class LocalKind(ComponentKind):
         """float32 (features, y, x) for the core of a window of `levels`."""
 
     def planes(self, block: Array) -> Array:
-        return self.of_levels(
-            self.levels(block), (slice(0, block.shape[1]), slice(0, block.shape[2]))
-        )
+        whole = slice(0, block.shape[1]), slice(0, block.shape[2])
+        return self.of_levels(self.levels(block), whole)
 
     def tile_planes(self, cube: Cube) -> TilePlanes:
-        window, halo = self.level_windows(cube, levels := self.tile_levels(cube)), self.halo
+        levels = self.tile_levels(cube)
+        window, halo = self.level_windows(cube, levels), self.halo
         return TilePlanes(
             lambda tile: Task(None, self.of_levels, window(tile, halo), tile.core(halo)), [levels]
         )

@@ -123,11 +123,11 @@ class MorphologicalProfile(ComponentKind):
         """In a huge raster, labels are reconstructed from the ground within a tile's side alone."""
         if not self.by_reconstruction or len(cube.tiling) <= MOST_TILES_TO_TRAIN_ON:
             return self.tile_planes(cube)
-        window, halo = self.level_windows(cube, levels := self.tile_levels(cube)), cube.tiling.size
+        levels = self.tile_levels(cube)
+        window, halo = self.level_windows(cube, levels), cube.tiling.size
 
         def task(tile: Tile) -> Task:
-            return Task(
-                None, _crop, Task(None, self._of_levels, window(tile, halo)), tile.core(halo)
-            )
+            around = Task(None, self._of_levels, window(tile, halo))
+            return Task(None, _crop, around, tile.core(halo))
 
         return TilePlanes(task, [levels])

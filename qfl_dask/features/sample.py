@@ -123,7 +123,7 @@ def _sample_tasks(
     tiles = sampled_tiles(cubes, _MOST_TILES)
     if not whole_tiles and len(tiles) > _FEW_TILES:
         tiles = [(cube, _middle(tile)) for cube, tile in tiles]
-    chance = n_pixels / sum(np.ptp(tile.y) * np.ptp(tile.x) for _, tile in tiles)
+    chance = n_pixels / sum(tile.size for _, tile in tiles)
     return [(x, Task(None, _draw, x.read(tile), x.nodata, tile, chance)) for x, tile in tiles]
 
 

@@ -22,10 +22,12 @@ from qfl_dask.kernels import Array
 
 
 def plain_band_names(raster: xr.DataArray) -> list[str]:
+    """The names of a raster's bands, or else band_1, band_2 and so on."""
     return band_names(raster) or [f"band_{number + 1}" for number in range(len(raster))]
 
 
 def _distinct(names: Sequence[str]) -> list[str]:
+    """The names, with a number after each repeat."""
     uses: Counter[str] = Counter()
     numbered = []
     for name in names:
@@ -36,12 +38,13 @@ def _distinct(names: Sequence[str]) -> list[str]:
 
 def mixed(mixing: sparse.csr_array, *planes: Array) -> Array:
     """float32 (features, pixels), from the bands and the spatial planes as (planes, pixels)."""
-    stacked = np.concatenate(planes, dtype=np.result_type(*planes, np.float32))
-    return np.asarray(mixing.astype(stacked.dtype) @ stacked, np.float32)
+    stacked = np.concatenate(planes) if len(planes) > 1 else planes[0]
+    dtype = np.result_type(*planes, np.float32)
+    return np.asarray(mixing.astype(dtype) @ stacked.astype(dtype, copy=False), np.float32)
 
 
 def _blank_bands(n_bands: int, tile: Tile) -> Array:
-    return np.broadcast_to(np.uint8(0), (n_bands, np.ptp(tile.y), np.ptp(tile.x)))
+    return np.broadcast_to(np.uint8(0), (n_bands, *tile.shape))
 
 
 class FeatureStack:
@@ -66,7 +69,8 @@ class FeatureStack:
         names, groups, rows, n_planes = [], [], [], len(bands)
         owners: list[int] = []
         for index, kind in enumerate(kinds):
-            names += (own := kind.feature_names(bands))
+            own = kind.feature_names(bands)
+            names += own
             groups.append(kind.groups(len(own)) + len(owners))
             owners += [index] * kind.n_groups
             if isinstance(kind, BandMixture):
@@ -98,7 +102,7 @@ class FeatureStack:
 
     def features(self, planes: Array) -> Array:
         """float32 (pixels, features) from (pixels, planes)."""
-        return np.asarray(planes @ self.mixing.T.astype(planes.dtype), np.float32)
+        return mixed(self.mixing, planes.T).T
 
     @property
     def _reads_bands(self) -> bool:
@@ -126,14 +130,18 @@ class FeatureStack:
     def parts(self, planes: Sequence[Array]) -> list[Array]:
         """Each kind's (features, pixels), from all of `tile_planes` as (planes, pixels)."""
         bands, spatial = planes[0], iter(planes[1:])
-        return [
-            next(spatial)
-            if matrix is None
-            else bands
-            if type(kind) is Spectrum
-            else mixed(matrix, bands)
-            for kind, matrix in zip(self.kinds, self._mixtures, strict=True)
-        ]
+        parts = []
+        for kind, matrix in zip(self.kinds, self._mixtures, strict=True):
+            if matrix is None:
+                parts.append(next(spatial))
+            else:
+                parts.append(bands if type(kind) is Spectrum else mixed(matrix, bands))
+        return parts
+
+    def broad_planes(self, planes: Sequence[Array]) -> Array | None:
+        """Those of all `tile_planes` that are the broad bands, if it has that kind."""
+        pairs = zip(self.spatial, planes[1:], strict=True)
+        return next((some for kind, some in pairs if kind is self.broad_bands), None)
 
     def planes_of(self, columns: Array) -> list[tuple[int, slice]]:
         """Where some spatial features are, as runs: which of `tile_planes`, and its planes."""

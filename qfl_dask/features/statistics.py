@@ -1,4 +1,4 @@
-"""The covariance of the spectra, from a bounded sample of tiles."""
+"""A bounded sample of tiles, and the covariance of the spectra in them."""
 
 import functools
 import operator
@@ -26,7 +26,7 @@ _VALUES_AT_A_TIME = 1 << 18
 
 
 def _of_tile(block: Array, nodata: float | None, fences: Array) -> Moments:
-    """Taken a few rows at a time, so that their float64 copy stays in the cache."""
+    """The moments of a tile, a few rows at a time so that their float64 copy stays in the cache."""
     usable = valid_pixels(block, nodata)
     for band, low, high in zip(block, *fences, strict=True):
         if not low <= band.min() <= band.max() <= high:
@@ -34,9 +34,8 @@ def _of_tile(block: Array, nodata: float | None, fences: Array) -> Moments:
 
     def of_rows(y: slice) -> Moments:
         rows = block[:, y]
-        return Moments.of(
-            (rows.reshape(len(rows), -1) if usable[y].all() else rows[:, usable[y]]).T
-        )
+        spectra = rows.reshape(len(rows), -1) if usable[y].all() else rows[:, usable[y]]
+        return Moments.of(spectra.T)
 
     step = max(_VALUES_AT_A_TIME // block[:, :1].size, 1)
     parts = (of_rows(np.s_[y : y + step]) for y in range(0, block.shape[1], step))

@@ -40,14 +40,11 @@ def _step_block(
     model: "TemporalComponents", step: int, nodata: float | None, terms: Array, *blocks: Array
 ) -> Array:
     """A step's levels, from its dates. `terms` has a weight and a count for each."""
-    arrays, shape = model.arrays, blocks[0].shape[1:]
-    sums = np.zeros((N_PLANES + 1, shape[0] * shape[1]), np.float32)
+    arrays, dates = model.arrays, np.stack(blocks) if len(blocks) > 1 else blocks[0][None]
     usual_square = float(np.sum(arrays.loadings[step] ** 2)) + model.n_axes
-    own = arrays.is_rooted, arrays.centres[step], arrays.axes[step], usual_square
-    marker = np.nan if nodata is None else nodata
-    for block, (weight, count) in zip(blocks, terms, strict=True):
-        seasons.add_date(block.reshape(len(block), -1), marker, *own, weight, count, sums)
-    return seasons.step_levels(sums).reshape(N_PLANES, *shape)
+    own = seasons.StepModel(arrays.is_rooted, arrays.centres[step], arrays.axes[step], usual_square)
+    levels = seasons.step_levels(dates.reshape(*dates.shape[:2], -1), nodata, own, terms)
+    return levels.reshape(N_PLANES, *dates.shape[2:])
 
 
 def _feature_block(model: "TemporalComponents", steps: list[int], *blocks: Array) -> Array:
@@ -77,8 +74,8 @@ class TemporalComponents:
     def learn(cls, year: int, samples: Sequence[SeasonSample], source: str) -> Self:
         """From a sample of each training season. The calendar takes its name from `year`."""
         masks = [~np.isnan(sample.values[:, :, 0]) for sample in samples]
-        shares = [mask.mean(axis=0) for mask in masks]
-        calendar = Calendar.of(year, [sample.days for sample in samples], shares)
+        clear_shares = [mask.mean(axis=0) for mask in masks]
+        calendar = Calendar.of(year, [sample.days for sample in samples], clear_shares)
         observed = [sample.values[mask] for sample, mask in zip(samples, masks, strict=True)]
         is_rooted = rooted_bands(np.concatenate(observed))
         sums, weights = [], []
@@ -124,7 +121,7 @@ class TemporalComponents:
         """
         weights, chunks = self.calendar.weights(days), dates[0].data.chunks[1:]
         steps, nearest = np.flatnonzero(weights.any(axis=1)).tolist(), weights.argmax(axis=0)
-        # Chunks that are too large for that have their steps put aside first, tile by tile.
+        # If a chunk's steps would not fit in memory together, a stage stores them tile by tile.
         is_staged = max(chunks[0]) * max(chunks[1]) * len(steps) * N_PLANES * 2 > _MOST_BLOCK_BYTES
         if is_staged:
             chunks = da.core.normalize_chunks(TILE_SIZE, dates[0].data.shape[1:])

@@ -8,9 +8,8 @@ from qfl_dask.kernels.value_range import LARGEST_VALUE
 
 def is_data(values: Array, nodata: float | None) -> Array:
     """Where values are neither `nodata`, NaN nor an extreme fill value."""
-    known = (
-        np.abs(values) < LARGEST_VALUE if values.dtype.kind == "f" else np.ones(values.shape, bool)
-    )
+    is_float = values.dtype.kind == "f"
+    known = np.abs(values) < LARGEST_VALUE if is_float else np.ones(values.shape, bool)
     return known if nodata is None else known & (values != nodata)
 
 

@@ -25,7 +25,7 @@ _MOST_WORDS = 64
 
 
 def _mixed(levels: Array, axes: Array) -> Array:
-    """Other levels, as sums of these."""
+    """New planes of levels, which are the sums of these planes that `axes` weigh."""
     return project_levels(levels, levels[0] != NODATA, np.full(len(levels), TOP // 2.0), axes)
 
 
@@ -60,7 +60,8 @@ class QuaternionTexture(BroadBands):
 
     @property
     def halo(self) -> int:
-        return REACH - (0 if self.has_coarse else sum(WIDE_SCALES[1]))  # links outreach a patch
+        # A patch adds nothing to this, since links reach farther than it does.
+        return REACH if self.has_coarse else REACH - sum(WIDE_SCALES[1])
 
     def for_groups(self, used: set[int]) -> Self:
         return replace(self, has_coarse=1 in used)
@@ -69,7 +70,8 @@ class QuaternionTexture(BroadBands):
         return np.arange(n_features) // self.n_words
 
     def _channel_planes(self, cube: Cube, channels: Array) -> TilePlanes:
-        window = self.level_windows(cube, levels := self.tile_levels(cube))
+        levels = self.tile_levels(cube)
+        window = self.level_windows(cube, levels)
         return TilePlanes(lambda tile: Task(None, _mixed, window(tile, 0), channels), [levels])
 
     def _patches(self, cube: Cube, channels: Array) -> Array:
@@ -107,9 +109,8 @@ class QuaternionTexture(BroadBands):
         return [f"texture{i + 1}_{x}" for x in ("middle", "coarse") for i in range(self.n_words)]
 
     def of_levels(self, levels: Array, core: tuple[slice, slice]) -> Array:
-        channels, guides = np.split(
-            _mixed(levels, np.vstack([self.channels, self.guides])), [len(self.channels)]
-        )
+        both = _mixed(levels, np.vstack([self.channels, self.guides]))
+        channels, guides = np.split(both, [len(self.channels)])
         links, _ = edge_links(guides, np.ones(len(guides), np.float32))
         matches = pixel_words.patch_matches(channels, self.filters, self.variance_floor)
         out = np.empty((2 * self.n_words, *levels[0][core].shape), np.float32)
@@ -148,9 +149,8 @@ class SpectralWords(BroadBands):
         metric = (axes[:, :N_GUIDES] * (variances * variances[0]) ** -0.25).T * LEVELS_PER_DEVIATION
         spectra = np.vstack([spectra for *_, spectra in cube.sample.located(_N_SPECTRA)])
         points = _mixed(learned.levels(spectra.T[:, None]), metric)[:, 0].T - TOP // 2.0
-        words, squares = kmeans(
-            points, np.ones(len(points)), self.n_words, np.random.default_rng(0)
-        )
+        random = np.random.default_rng(0)
+        words, squares = kmeans(points, np.ones(len(points)), self.n_words, random)
         words = np.resize(words, (self.n_words, points.shape[1]))
         return replace(learned, metric=metric, words=words, softness=float(squares.mean() + 1))
 
@@ -161,8 +161,10 @@ class SpectralWords(BroadBands):
         return [f"share{i + 1}" for i in range(self.n_words)]
 
     def of_levels(self, levels: Array, core: tuple[slice, slice]) -> Array:
-        shares = pixel_words.memberships(_mixed(levels, self.metric), self.words, self.softness)
+        memberships = pixel_words.memberships(
+            _mixed(levels, self.metric), self.words, self.softness
+        )
         links = plain_links(levels[0] != NODATA, len(_POOLING))
         pooled = np.empty((self.n_words, *levels[0][core].shape), np.float32)
-        smooth(shares, links, [_POOLING], core, pooled, strengths=[1] * len(_POOLING))
+        smooth(memberships, links, [_POOLING], core, pooled, strengths=[1] * len(_POOLING))
         return np.sqrt(pooled, out=pooled)

@@ -13,9 +13,19 @@ Span: TypeAlias = tuple[int, int]  # start and stop
 
 
 class Tile(NamedTuple):
+    """A rectangle of a raster: one of a `Tiling`, or a part of one."""
+
     number: int  # in raster order
     y: Span
     x: Span
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.y[1] - self.y[0], self.x[1] - self.x[0]
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1]
 
     def grown(self, halo: int) -> tuple[Span, Span]:
         """The tile's rows and columns with a halo around them, which may reach past the raster."""

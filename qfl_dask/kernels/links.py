@@ -37,10 +37,10 @@ _LEAST_ENERGY, _USUAL_SHARE = np.float32(0.1), np.float32(0.9)
 _ZERO, _ONE, _TINY = np.float32(0), np.float32(1), np.float32(1e-6)
 
 
-def _frames(count: int, height: int, width: int, dtype: Any = np.float32) -> Array:
+def _frames(count: int, shape: tuple[int, ...], dtype: Any = np.float32) -> Array:
     """Framed planes of zeros. A row's right border is the left one of the next."""
-    shape = height + 2 * BORDER, BORDER + round_up(width, LANES)
-    return aligned_zeros(count, shape[0] * shape[1], dtype).reshape(count, *shape)
+    height, width = shape[0] + 2 * BORDER, BORDER + round_up(shape[1], LANES)
+    return aligned_zeros(count, height * width, dtype).reshape(count, height, width)
 
 
 def _flat(planes: Array) -> Array:
@@ -137,7 +137,7 @@ def _lengthen(links: Array) -> Array:
 
 def plain_links(valid: Array, n_lengths: int) -> Array:
     """Framed float32 (lengths, 2, y, x) for the lengths 1, 2, 4 and on: 0 across nodata, else 1."""
-    links = _frames(2 * n_lengths, *valid.shape)
+    links = _frames(2 * n_lengths, valid.shape)
     along_y, along_x = _inside(links[:2], *valid.shape)
     along_y[:-1], along_x[:, :-1] = valid[:-1] & valid[1:], valid[:, :-1] & valid[:, 1:]
     return _lengthen(links.reshape(n_lengths, 2, *links.shape[1:]))
@@ -150,9 +150,9 @@ def edge_links(levels: Array, gains: Array, n_energies: int = 0) -> tuple[Array,
     A pixel's energy is the sum of its squared jumps to its four neighbours.
     """
     shape = levels.shape[1:]
-    guides = _frames(min(len(levels), N_GUIDES), *shape, np.uint16)
+    guides = _frames(min(len(levels), N_GUIDES), shape, np.uint16)
     _inside(guides, *shape)[:] = levels[:N_GUIDES]
-    links, energies = _frames(8, *shape), _frames(n_energies, *shape)
+    links, energies = _frames(8, shape), _frames(n_energies, shape)
     work = _flat(links[4:])  # the two longest lengths, which are filled in afterwards
     _link(_flat(guides), gains, guides.shape[2], work, _flat(links), _flat(energies))
     return _lengthen(links.reshape(4, 2, *links.shape[1:])), _inside(energies, *shape)

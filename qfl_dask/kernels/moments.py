@@ -9,6 +9,8 @@ from qfl_dask.kernels import Array
 
 @dataclass(frozen=True)
 class Moments:
+    """The count, mean and scatter of some rows. Those of two tables add to those of both."""
+
     count: int
     mean: Array  # (columns,)
     scatter: Array  # (columns, columns), summed outer products about the mean

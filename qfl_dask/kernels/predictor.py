@@ -48,8 +48,9 @@ class Predictor(NamedTuple):
     @classmethod
     def of(cls, forest: Forest) -> "Predictor":
         starts, planes = forest.term_starts, forest.term_planes
-        bundles, weights, rows = [], [np.empty((0, _BUNDLE))], []
-        n_terms = 0
+        bundles: list[tuple[int, ...]] = []
+        rows: list[int] = []
+        weights, n_terms = [np.empty((0, _BUNDLE))], 0
         for _, run in groupby(pairwise(starts), lambda span: planes[slice(*span)].tobytes()):
             alike = list(run)
             for spans in np.array_split(alike, -(-len(alike) // _BUNDLE)):
@@ -166,9 +167,11 @@ def _descend(
         for first in range(0, len(predictor.forest.roots), _TREES):
             for i in range(_descend_together(predictor, first, work)):
                 choice = np.int64(predictor.nodes[leaves[i, 0], 1])
-                row, amount = (choice, 1) if by_class else (leaves[i, 2], choice)
-                total = add_to_lanes(load(totals, row, 0, STRIP), leaves[i, 1], np.uint16(amount))
-                store(totals, row, 0, total)
+                target, amount = (choice, 1) if by_class else (leaves[i, 2], choice)
+                total = add_to_lanes(
+                    load(totals, target, 0, STRIP), leaves[i, 1], np.uint16(amount)
+                )
+                store(totals, target, 0, total)
         for row in range(len(totals)):
             put_strip(totals[row:], starts[strip], out, row)
 

@@ -9,104 +9,120 @@ A step that this estimate fits much worse than the others, as under missed cloud
 and z is estimated again. Each vector lane holds one pixel, so no result depends on the chunks.
 """
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.jit import kernel, step
 from qfl_dask.kernels.products import TILE, tile_product
+from qfl_dask.kernels.tables import aligned_empty, round_up, zero_padded
 from qfl_dask.kernels.value_range import LARGEST_VALUE
-from qfl_dask.kernels.vectors import LANES, convert, load, maximum, multiply_add, splat, store
+from qfl_dask.kernels.vectors import (
+    LANES,
+    Vector,
+    convert,
+    load,
+    magnitude,
+    maximum,
+    minimum,
+    multiply_add,
+    rounded,
+    splat,
+    square_root,
+    store,
+    where_greater,
+)
 
 N_AXES, N_COMPONENTS = TILE, 2 * TILE  # of a step's bands; and of the season
 WEIGHT, COUNT, N_PLANES = N_AXES, N_AXES + 1, N_AXES + 2  # the planes of a step, after its axes
 LEVELS, WEIGHT_LEVELS = 64, 4096  # of int16, to a deviation of the noise and to a weight of 1
 
-_RUN, _A_PART = 512, 129 * LANES  # pixels. Rows of a power of two would share lines of the cache
+_AT_A_TIME = 129 * LANES  # pixels. Rows of a power of two would share lines of the cache
 _FAR = 4  # times the usual squared distance from the mean, a date has half its weight in a step
 _MISFIT = 3  # times a pixel's usual squared residual, a step has half its weight
 _N_PAIRS = N_COMPONENTS * (N_COMPONENTS + 1) // 2
+_ZERO, _ONE, _MOST_LEVEL = np.float32(0), np.float32(1), np.float32(32767)
+_ZEROS = np.zeros(TILE, np.float32)
 
 _product = tile_product(LANES)
 
 
-@kernel
-def add_date(
-    bands: Array,
-    nodata: float,
-    is_rooted: Array,
-    centre: Array,
-    axes: Array,
-    usual_square: float,
-    weight: float,
-    count: float,
-    sums: Array,
-) -> None:
-    """Add the clear pixels of (bands, pixels) to a step's float32 sums, (N_PLANES + 1, pixels).
+@step
+def _floats(levels: Array, row: int, first: int) -> Vector:
+    return convert(load(levels, row, first, LANES), _ZERO)
 
-    Among the dates of a step, one that is far from the scene's mean counts less, as cloud is. The
-    last plane sums the weights after that.
-    """
-    one, zero = np.float32(1), np.float32(0)
-    far = np.float32(1 / (_FAR * usual_square))
-    points, values = np.empty((N_AXES, _RUN), np.float32), np.empty(_RUN, np.float32)
-    clear = np.empty(_RUN, np.float32)
-    for first in range(0, bands.shape[1], _RUN):
-        size = min(_RUN, bands.shape[1] - first)
-        points[:], clear[:] = 0, 1
-        for band in range(len(bands)):
-            stored, root, middle = bands[band, first : first + size], is_rooted[band], centre[band]
-            for i in range(size):
-                value = np.float32(stored[i])
-                is_data = (stored[i] != nodata) & (abs(value) < np.float32(LARGEST_VALUE))
-                value = value if is_data else zero
-                clear[i] = clear[i] if is_data else zero
-                values[i] = (np.sqrt(max(value, zero)) if root else value) - middle
-            for axis in range(N_AXES):
-                factor, point = axes[axis, band], points[axis]
-                for i in range(size):
-                    point[i] += factor * values[i]
-        for i in range(size):
-            square = zero
-            for axis in range(N_AXES):
-                square += points[axis, i] * points[axis, i]
-            excess = min(square * far, np.float32(1e6))
-            values[i] = np.float32(weight) * clear[i] / (one + excess * excess)
-        for axis in range(N_AXES):
-            total, point = sums[axis, first : first + size], points[axis]
-            for i in range(size):
-                total[i] += values[i] * point[i]
-        for plane, factor, terms in (
-            (WEIGHT, np.float32(weight), clear),
-            (COUNT, np.float32(count), clear),
-            (N_PLANES, one, values),
-        ):
-            total = sums[plane, first : first + size]
-            for i in range(size):
-                total[i] += factor * terms[i]
+
+class StepModel(NamedTuple):
+    """How the bands of a date become a point on the axes of one calendar step."""
+
+    is_rooted: Array  # (bands,): whether each is read as its square root
+    centre: Array  # (bands,)
+    axes: Array  # (N_AXES, bands)
+    usual_square: float  # of a point's distance from the centre
 
 
 @step
-def _rounded(value: Any) -> Any:
-    """The nearest integer, in a form that the compiler vectorises."""
-    return np.int32(value + np.copysign(np.float32(0.5), value))
+def _whiten(
+    bands: Array, at: int, nodata: np.float32, model: StepModel, values: Array
+) -> tuple[Vector, tuple[Vector, ...]]:
+    """For some pixels of one date: 1 where all bands have data and else 0, and their points."""
+    largest, clear = splat(np.float32(LARGEST_VALUE), LANES), splat(_ONE, LANES)
+    for band in range(len(bands)):
+        value = _floats(bands, band, at)
+        clear = where_greater(largest, magnitude(value), clear, _ZERO)
+        clear = where_greater(magnitude(value - nodata), _ZERO, clear, _ZERO)
+        value = where_greater(clear, _ZERO, value, _ZERO)
+        if model.is_rooted[band]:
+            value = square_root(maximum(value, _ZERO))
+        store(values, 0, band * LANES, value - model.centre[band])
+    return clear, _product(_ZEROS, model.axes, 0, values, 0)
 
 
 @kernel
-def step_levels(sums: Array) -> Array:
-    """int16 (N_PLANES, pixels) from a step's sums: the mean on each axis, weight and count."""
-    out, most = np.empty((N_PLANES, sums.shape[1]), np.int16), np.float32(32767)
-    factors = np.float32(LEVELS) / np.maximum(sums[N_PLANES], np.float32(1e-30))
-    for axis in range(N_AXES):
-        total, levels = sums[axis], out[axis]
-        for i in range(len(total)):
-            levels[i] = _rounded(min(max(total[i] * factors[i], -most), most))
-    weights, counts = sums[WEIGHT], sums[COUNT]
-    for i in range(len(weights)):
-        out[WEIGHT, i] = _rounded(min(weights[i], np.float32(1)) * np.float32(WEIGHT_LEVELS))
-        out[COUNT, i] = _rounded(counts[i])
-    return out
+def _join_dates(
+    dates: Array, nodata: np.float32, model: StepModel, terms: Array, values: Array, out: Array
+) -> None:
+    zero, one = splat(_ZERO, LANES), splat(_ONE, LANES)
+    sums, far = np.empty((N_AXES, LANES), np.float32), np.float32(1 / (_FAR * model.usual_square))
+    for first in range(0, out.shape[1], LANES):
+        at = min(first, out.shape[1] - LANES)
+        weight = count = total = zero
+        for axis in range(N_AXES):
+            store(sums, axis, 0, zero)
+        for date in range(len(dates)):
+            clear, point = _whiten(dates[date], at, nodata, model, values)
+            square = zero
+            for axis in range(N_AXES):
+                square = multiply_add(point[axis], point[axis], square)
+            excess = minimum(square * far, np.float32(1e6))
+            own = clear * terms[date, 0] / multiply_add(excess, excess, one)
+            for axis in range(N_AXES):
+                store(sums, axis, 0, multiply_add(own, point[axis], load(sums, axis, 0, LANES)))
+            weight, count = weight + clear * terms[date, 0], count + clear * terms[date, 1]
+            total = total + own
+        factor = one * np.float32(LEVELS) / maximum(total, np.float32(1e-30))
+        for axis in range(N_AXES):
+            mean = load(sums, axis, 0, LANES) * factor
+            store(out, axis, at, rounded(minimum(maximum(mean, -_MOST_LEVEL), _MOST_LEVEL)))
+        store(out, WEIGHT, at, rounded(minimum(weight, _ONE) * np.float32(WEIGHT_LEVELS)))
+        store(out, COUNT, at, count)
+
+
+def step_levels(dates: Array, nodata: float | None, model: StepModel, terms: Array) -> Array:
+    """int16 (N_PLANES, pixels) of a step: the mean of its clear dates, their weight and count.
+
+    `dates` is (dates, bands, pixels), and `terms` has each date's weight and what it adds to the
+    count. Among the dates, one that is far from the scene's mean counts less, as cloud is.
+    """
+    n_pixels = dates.shape[2]
+    if n_pixels < LANES:
+        dates = np.pad(dates, [(0, 0), (0, 0), (0, LANES - n_pixels)])
+    out = np.empty((N_PLANES, dates.shape[2]), np.int16)
+    values = np.empty((1, dates.shape[1] * LANES), np.float32)
+    marker = np.float32(np.inf if nodata is None or abs(nodata) > LARGEST_VALUE else nodata)
+    _join_dates(np.ascontiguousarray(dates), marker, model, terms.astype(np.float32), values, out)
+    return out[:, :n_pixels]
 
 
 @step
@@ -119,13 +135,8 @@ def _multiply(starts: Array, left: Array, right: Array, out: Array) -> None:
 
 
 @step
-def _at(rows: Array, row: int) -> Any:
+def _at(rows: Array, row: int) -> Vector:
     return load(rows, 0, row * LANES, LANES)
-
-
-@step
-def _floats(levels: Array, row: int, first: int) -> Any:
-    return convert(load(levels, row, first, LANES), np.float32(0))
 
 
 @step
@@ -167,18 +178,24 @@ def _weigh_by_fit(x: Array, fit: Array, weights: Array, squares: Array, n_axes: 
         store(weights, 0, k * LANES, _at(weights, k) / multiply_add(misfit, misfit, one))
 
 
+class _Tables(NamedTuple):
+    """The left-hand sides of the products that estimate z."""
+
+    loadings: Array  # (steps × N_AXES, N_COMPONENTS): all W_k
+    transposed: Array
+    pairs: Array  # (_N_PAIRS, steps): the lower triangle of each W_kᵀ W_k
+    identity: Array  # (_N_PAIRS,): that of I
+    mixing: Array  # (N_COMPONENTS, N_COMPONENTS)
+    zeros: Array
+
+
 @kernel
-def _components(
-    steps: Array, loadings: Array, pairs: Array, diagonal: Array, mixing: Array, n_axes: int
-) -> Array:
-    n_steps, _, n_pixels = steps.shape
-    transposed, zeros = np.ascontiguousarray(loadings.T), np.zeros(len(loadings) + 2 * TILE, "f4")
-    x = np.empty((1, len(loadings) * LANES), "f4")
-    other, mixed = np.empty_like(x), np.empty((1, N_COMPONENTS * LANES), "f4")
-    weights, squares = np.empty((1, n_steps * LANES), "f4"), np.empty((1, n_steps * LANES), "f4")
-    lower, z = np.empty((1, _N_PAIRS * LANES), "f4"), np.empty((1, N_COMPONENTS * LANES), "f4")
-    out, planes = np.empty((N_COMPONENTS, n_pixels), "f4"), steps.reshape(-1, n_pixels)
-    for first in range(0, n_pixels, LANES):
+def _components(planes: Array, tables: _Tables, n_axes: int, work: Array, out: Array) -> None:
+    n_steps, n_rows, zeros = tables.pairs.shape[1], len(tables.loadings), tables.zeros
+    x, other = work[:1, : n_rows * LANES], work[1:2, : n_rows * LANES]
+    weights, squares = work[2:3, : n_steps * LANES], work[3:4]
+    z, lower = work[4:5, : N_COMPONENTS * LANES], work[5:]
+    for first in range(0, planes.shape[1], LANES):
         for k in range(n_steps):
             for axis in range(N_AXES):
                 levels = _floats(planes, k * N_PLANES + axis, first)
@@ -187,17 +204,16 @@ def _components(
             store(weights, 0, k * LANES, levels * np.float32(1 / WEIGHT_LEVELS))
         for is_second in range(2):
             if is_second:
-                _multiply(zeros, loadings, z, other)
+                _multiply(zeros, tables.loadings, z, other)
                 _weigh_by_fit(x, other, weights, squares, n_axes)
-            for row in range(len(loadings)):
+            for row in range(n_rows):
                 store(other, 0, row * LANES, _at(x, row) * _at(weights, row // N_AXES))
-            _multiply(zeros, transposed, other, z)
-            _multiply(diagonal, pairs, weights, lower)
+            _multiply(zeros, tables.transposed, other, z)
+            _multiply(tables.identity, tables.pairs, weights, lower)
             _solve(lower, z)
-        _multiply(zeros, mixing, z, mixed)
+        _multiply(zeros, tables.mixing, z, other)
         for row in range(N_COMPONENTS):
-            store(out, row, first, _at(mixed, row))
-    return out
+            store(out, row, first, _at(other, row))
 
 
 def components(steps: list[Array], loadings: Array, mixing: Array, n_axes: int) -> Array:
@@ -206,16 +222,24 @@ def components(steps: list[Array], loadings: Array, mixing: Array, n_axes: int) 
     `loadings` is float32 (steps, N_AXES, N_COMPONENTS), of which `n_axes` are not all zero.
     """
     rows, columns = np.tril_indices(N_COMPONENTS)
-    pairs = np.einsum("kap,kap->pk", loadings[:, :, rows], loadings[:, :, columns])
-    tables = loadings.reshape(-1, N_COMPONENTS), np.ascontiguousarray(pairs)
-    diagonal, n_pixels = (rows == columns).astype(np.float32), steps[0].shape[1]
-    square = np.pad(mixing, [(0, N_COMPONENTS - len(mixing)), (0, 0)])
+    flat = loadings.reshape(-1, N_COMPONENTS)
+    depth = max(len(flat), _N_PAIRS)
+    tables = _Tables(
+        flat,
+        np.ascontiguousarray(flat.T),
+        np.einsum("kap,kap->kp", loadings[:, :, rows], loadings[:, :, columns]).T.copy(),
+        (rows == columns).astype(np.float32),
+        zero_padded(mixing, N_COMPONENTS, N_COMPONENTS),
+        np.zeros(depth, np.float32),
+    )
+    n_pixels, work = steps[0].shape[1], aligned_empty(6, depth * LANES)
     out = np.empty((len(mixing), n_pixels), np.float32)
-    part = np.zeros((len(steps), N_PLANES, _A_PART), np.int16)
-    for first in range(0, n_pixels, _A_PART):
-        size = min(_A_PART, n_pixels - first)
+    part = np.zeros((len(steps), N_PLANES, min(_AT_A_TIME, round_up(n_pixels, LANES))), np.int16)
+    found = np.empty((N_COMPONENTS, part.shape[2]), np.float32)
+    for first in range(0, n_pixels, _AT_A_TIME):
+        size = min(_AT_A_TIME, n_pixels - first)
         for number, levels in enumerate(steps):
             part[number, :, :size] = levels[:, first : first + size]
-        found = _components(part, *tables, diagonal, square, n_axes)
+        _components(part.reshape(-1, part.shape[2]), tables, n_axes, work, found)
         out[:, first : first + size] = found[: len(mixing), :size]
     return out

@@ -26,6 +26,8 @@ def _without_fill(values: Array) -> Array:
 
 @dataclass(frozen=True)
 class ValueRange:
+    """The dtype of the training pixels, and the range that nearly all of their values lie in."""
+
     dtype: str
     low: float
     high: float
@@ -54,7 +56,7 @@ class ValueRange:
         return max(abs(self.low), abs(self.high))
 
     def is_sure_of(self, dtype: str) -> bool:
-        """Bytes have one scale, and need no look at their values."""
+        """Whether input of this dtype must be on the same scale, as bytes are."""
         return dtype == self.dtype == "uint8"
 
     def _refusal(self, source: str, dtype: str, peak: float, owner: str) -> InputError:
@@ -66,7 +68,7 @@ class ValueRange:
     def require_dtype_fits(
         self, source: str, dtype: str, pixels: Array, owner: str = _MODEL
     ) -> None:
-        """Any part of the input can show this: its dtype is another, and so is its scale."""
+        """Refuse pixels of another dtype whose values are plainly on another scale too."""
         if dtype == self.dtype or not self._size:
             return
         ours, theirs = np.dtype(self.dtype), np.dtype(dtype)
@@ -78,7 +80,7 @@ class ValueRange:
     def require_same_scale(
         self, source: str, dtype: str, parts: Iterable[Array], owner: str = _MODEL
     ) -> None:
-        """This takes parts from all over the input, since any one may be dark or bright."""
+        """Refuse input that is far darker or brighter. `parts` must come from all over it."""
         values = np.abs(np.concatenate([part.ravel() for part in parts]), dtype=np.float64)
         values = values[values < LARGEST_VALUE]
         if not values.size or not self._size or not np.ptp(values):
@@ -87,7 +89,7 @@ class ValueRange:
             raise self._refusal(source, dtype, values.max(), owner)
 
     def require_alike(self, source: str, dtype: str, sample: Array, owner: str = _MODEL) -> None:
-        """Both checks, on values from all over the input."""
+        """Refuse a sample from all over the input if its dtype or its scale does not fit."""
         self.require_dtype_fits(source, dtype, sample, owner)
         if not self.is_sure_of(dtype):
             self.require_same_scale(source, dtype, [sample], owner)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import dask.array as da
 import numpy as np
@@ -93,9 +93,14 @@ class TableVoter:
             out[:, y, x] = self.scores(np.ascontiguousarray(table)).T
 
 
-def voter_for(
-    fitted: Any, stack: FeatureStack, target: Target | None = None
-) -> KernelVoter | ForestVoter | TableVoter:
+Voter: TypeAlias = KernelVoter | ForestVoter | TableVoter
+
+
+def voter_for(fitted: Any, stack: FeatureStack, target: Target | None = None) -> Voter:
+    """What applies a fitted estimator to a tile.
+
+    It is called with the valid pixels, the stack's planes, and the (score, y, x) array to fill.
+    """
     if is_kernel_ensemble(fitted):
         return KernelVoter(fitted.committee_, stack)
     if is_kernel_regressor(fitted):
@@ -109,16 +114,16 @@ def voter_for(
 
 @dataclass(frozen=True, eq=False)
 class TileMapper:
-    """All that a worker needs of a model."""
+    """All that a worker needs of a model to turn a tile's planes into scores and novelty."""
 
-    voter: KernelVoter | ForestVoter | TableVoter
+    voter: Voter
     stack: FeatureStack
     novelty: PixelNovelty | None
     n_scores: int
 
     @property
     def columns(self) -> Array | slice:
-        """The features that it reads."""
+        """The indices of the features that the estimator and the novelty read."""
         if not isinstance(self.voter, KernelVoter):
             return slice(None)
         of_members = [member.columns for member in self.voter.committee.members]
@@ -130,9 +135,8 @@ class TileMapper:
 
     def _measure_novelty(self, nodata: float | None, planes: list[Array], out: Array) -> None:
         assert self.novelty is not None
-        if self.stack.broad_bands:
-            broad = planes[1 + list(map(id, self.stack.spatial)).index(id(self.stack.broad_bands))]
-        else:
+        broad = self.stack.broad_planes(planes)
+        if broad is None:
             kind = self.novelty.scale.bands
             broad = kind.of_levels(kind.levels(planes[0], nodata), (slice(None), slice(None)))
         spatial = [_flat(planes[number][some]) for number, some in self._novelty_planes]

@@ -50,35 +50,37 @@ def clear_shares(series: Series) -> list[float]:
 
     blocks = Blocks(f"clear-{series.token}", (len(dates), len(tiles)), task, series.scenes)
     counts = np.reshape(compute_blocks(blocks, "Counting clear pixels"), blocks.shape)
-    return list((counts.sum(axis=1) / sum(np.ptp(x.y) * np.ptp(x.x) for x in tiles)).tolist())
+    return list((counts.sum(axis=1) / sum(tile.size for tile in tiles)).tolist())
 
 
-def _places(cubes: Sequence[Cube], labelled: Sequence[Pixels], count: int) -> list[Array]:
-    """For each cube, (pixels, 2): rows and columns in a few tiles. A few more are labelled ones,
-    so that a rare class is among them."""
+def _drawn_pixels(cubes: Sequence[Cube], labelled: Sequence[Pixels], count: int) -> list[Array]:
+    """For each cube, the rows and columns of a sample from a few tiles, as (pixels, 2).
+
+    About `count` are drawn at random. A few more are labelled, so that a rare class is among them.
+    """
     owners = [cube.tile_at(at.y, at.x) for cube, at in zip(cubes, labelled, strict=True)]
     cubes = [
         replace(cube, labelled_tiles=np.unique(numbers).tolist())
         for cube, numbers in zip(cubes, owners, strict=True)
     ]
     tiles, random = sampled_tiles(cubes, _SAMPLED_TILES), np.random.default_rng(0)
-    n_pixels = sum(np.ptp(tile.y) * np.ptp(tile.x) for _, tile in tiles)
-    n_labelled, places = sum(map(len, owners)), []
+    n_pixels = sum(tile.size for _, tile in tiles)
+    n_labelled, positions = sum(map(len, owners)), []
     for cube, at, numbers in zip(cubes, labelled, owners, strict=True):
         own = [tile for one, tile in tiles if one is cube]
         is_drawn = np.isin(numbers, [tile.number for tile in own])
         is_drawn &= random.random(len(numbers)) * n_labelled < _LABELLED_PIXELS
         found = [np.column_stack([at.y, at.x])[is_drawn]]
         for tile in own:
-            is_drawn = random.random((np.ptp(tile.y), np.ptp(tile.x))) * n_pixels < count
+            is_drawn = random.random(tile.shape) * n_pixels < count
             found.append(np.argwhere(is_drawn) + np.array([tile.y[0], tile.x[0]]))
-        places.append(np.unique(np.vstack(found), axis=0))
-    return places
+        positions.append(np.unique(np.vstack(found), axis=0))
+    return positions
 
 
-def _sampled(series: Series, bands: Array, places: Array) -> Array:
+def _sampled(series: Series, bands: Array, positions: Array) -> Array:
     """float32 (pixels, dates, bands), with NaN for nodata."""
-    like, (y, x) = Cube.of(series.like, bands), places.T
+    like, (y, x) = Cube.of(series.like, bands), positions.T
     dates = [replace(like, data=scene) for scene in series.scenes]
     tables = gather([(date, [date.spectra], y, x) for date in dates], "Sampling the series")
     values = np.stack(tables, axis=1)
@@ -91,11 +93,20 @@ def _first_year(series: Series, reference: Series) -> int:
     return year_of(reference.dates[0]) + round(float(ours - theirs) / YEAR)
 
 
+def _season(series: Series, values: Array, reference: Series) -> SeasonSample:
+    """Those of (pixels, dates, bands) that are ever clear. A date is clear if all its bands are."""
+    is_clear = np.asarray(~np.isnan(values).any(axis=2))
+    values = np.where(is_clear[:, :, None], values, np.nan)[is_clear.any(axis=1)]
+    year = _first_year(series, reference)
+    return SeasonSample(year, days_since(year, series.dates), values)
+
+
 def learn_series_input(
     rasters: Sequence[xr.DataArray], labelled: Sequence[Pixels]
 ) -> SeriesInput | None:
     """How a model will read these training rasters, if they are time series."""
-    if not (found := list(filter(None, map(series_of, rasters)))):
+    found = list(filter(None, map(series_of, rasters)))
+    if not found:
         return None
     if len(found) < len(rasters):
         other = next(x for x in rasters if not series_of(x)).encoding["source"]
@@ -107,23 +118,19 @@ def learn_series_input(
     require_read_alike(likes)
     bands = common_bands(likes)
     count = min(_SAMPLED_PIXELS, _MOST_VALUES // (len(reference.dates) * len(bands[0])))
-    places = _places(list(map(Cube.of, likes)), labelled, count)
-    drawn = [each for each in zip(found, bands, places, strict=True) if len(each[2])]
-    tables = [_sampled(*each) for each in drawn]
-    alive = np.any([~np.isnan(table).all(axis=(0, 1)) for table in tables], axis=0)
-    samples = []
-    for (series, _, _), table in zip(drawn, tables, strict=True):
-        is_clear = ~np.isnan(table[:, :, alive]).any(axis=2) & alive.any()
-        if is_clear.any():
-            values = np.where(is_clear[:, :, None], table[:, :, alive], np.nan)
-            year, seen = _first_year(series, reference), values[is_clear.any(axis=1)]
-            samples.append(SeasonSample(year, days_since(year, series.dates), seen))
+    positions = _drawn_pixels(list(map(Cube.of, likes)), labelled, count)
+    tables = [
+        (series, _sampled(series, own_bands, at))
+        for series, own_bands, at in zip(found, bands, positions, strict=True)
+        if len(at)
+    ]
+    has_data = np.any([~np.isnan(table).all(axis=(0, 1)) for _, table in tables], axis=0)
+    seasons = (_season(series, table[:, :, has_data], reference) for series, table in tables)
+    samples = [season for season in seasons if season.values.size]
     if not samples:
         raise InputError(f"{found[0].source} has no clear date at its labels. Check its `mask`.")
     components = TemporalComponents.learn(year_of(reference.dates[0]), samples, found[0].source)
     observed = samples[0].values[~np.isnan(samples[0].values[:, :, 0])]
     extent = ValueRange.of(observed, stored_dtype(likes[0]).name)
-    of_dates = Bands(
-        BandLayout.of(likes[0]), bands[0][alive].tolist(), extent, reading_of(likes[0])
-    )
-    return SeriesInput(of_dates, components)
+    layout, used = BandLayout.of(likes[0]), bands[0][has_data].tolist()
+    return SeriesInput(Bands(layout, used, extent, reading_of(likes[0])), components)

@@ -49,6 +49,27 @@ def test_the_kernel_gives_the_reweighted_least_squares_estimate():
         np.testing.assert_allclose(found[:, pixel], z, atol=2e-3)
 
 
+@pytest.mark.parametrize("n_pixels", [5, 21])
+def test_a_step_is_the_mean_of_its_clear_dates_with_less_weight_for_far_ones(n_pixels):
+    random = np.random.default_rng(0)
+    dates = random.uniform(1, 50, (3, 2, n_pixels)).astype("f4")
+    dates[0, 1, 0], dates[1, 0, 1], dates[2, 0, 2], dates[:, 0, 3] = np.nan, -9, -3e38, -9
+    axes, centre = random.normal(0, 0.1, (seasons.N_AXES, 2)).astype("f4"), np.float32([5, 25])
+    step = seasons.StepModel(np.array([True, False]), centre, axes, 2.0)
+    terms = np.array([[0.5, 1], [0.25, 0], [0.75, 1]])
+    found = seasons.step_levels(dates, -9, step, terms)
+
+    is_clear = (dates > 0).all(axis=1)
+    values = np.where(dates > 0, dates, 1)
+    points = axes @ (np.stack([values[:, 0] ** 0.5, values[:, 1]], axis=1) - centre[:, None])
+    weights = is_clear * terms[:, :1] / (1 + (np.sum(points**2, axis=1) / 8) ** 2)
+    means = np.sum(weights[:, None] * points, axis=0) / weights.sum(axis=0).clip(1e-9)
+    np.testing.assert_allclose(found[: seasons.N_AXES], means * seasons.LEVELS, atol=0.51)
+    totals = terms.T @ is_clear
+    np.testing.assert_array_equal(found[seasons.WEIGHT], totals[0].clip(max=1) * 4096)
+    np.testing.assert_array_equal(found[seasons.COUNT], totals[1])
+
+
 def test_every_pixel_with_three_clear_dates_is_mapped_and_counted(model):
     series = crops(cloud=0.7, seed=1)
     mapped, counts = model.classify(series).compute(), series[:, 0].count("time").values

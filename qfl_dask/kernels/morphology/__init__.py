@@ -13,5 +13,5 @@ RUN = 32  # levels in one vector
 
 
 def inverted(levels: Array) -> Array:
-    """Upside down, with nodata kept."""
+    """Turn a plane of levels upside down. Nodata stays nodata."""
     return np.asarray(~levels * (levels != NODATA))

@@ -36,25 +36,21 @@ class Basins(NamedTuple):
 
 
 @kernel
-def _higher_neighbours(levels: Array, width: int) -> Array:
-    """A bit for each higher neighbour, on a flattened plane with a border of nodata."""
-    bits = np.zeros(len(levels), np.uint8)
-    first, count = width + 1, len(levels) - 2 * width - 2
+def _mark_higher_neighbours(levels: Array, steps: Array, bits: Array) -> None:
+    """Set a bit for each higher neighbour, on a flattened plane with a border of nodata."""
+    first = steps[7]
+    count = len(levels) - 2 * first
     own, found = levels[first : first + count], bits[first : first + count]
     for k in range(8):
-        other = levels[first + _NEIGHBOURS[k, 0] * width + _NEIGHBOURS[k, 1] :]
+        other = levels[first + steps[k] :]
         tie, bit = np.uint16(k >= 4), np.uint8(1 << k)
         for i in range(count):
             is_higher = (np.uint16(other[i] + tie) > own[i]) & (own[i] != NODATA)
             found[i] |= bit if is_higher else np.uint8(0)
-    return bits
 
 
 @kernel
-def _climb(levels: Array, width: int) -> tuple[Array, int, Array]:
-    ways = _higher_neighbours(levels, width)
-    steps = np.zeros(65, np.int64)  # `lowest_bit` is 64 at a peak, which stays where it is
-    steps[:8] = _NEIGHBOURS[:, 0] * width + _NEIGHBOURS[:, 1]
+def _climb(levels: Array, steps: Array, ways: Array) -> tuple[Array, int, Array]:
     size = len(levels)
     above, labels = np.empty(size, np.uint32), np.empty(size, np.int32)
     forks = np.empty(size, np.uint32)
@@ -94,10 +90,13 @@ def _climb(levels: Array, width: int) -> tuple[Array, int, Array]:
 
 
 def find_basins(levels: Array) -> Basins:
-    """Pixels touch at sides and corners."""
+    """The basins of a plane of levels, in which pixels touch at sides and corners."""
     bordered = np.zeros((levels.shape[0] + 2, levels.shape[1] + 2), np.uint16)
     bordered[1:-1, 1:-1] = levels
-    labels, n_basins, saddles = _climb(bordered.ravel(), bordered.shape[1])
-    return Basins(
-        np.ascontiguousarray(labels.reshape(bordered.shape)[1:-1, 1:-1]), n_basins, saddles
-    )
+    steps = np.zeros(65, np.int64)  # `lowest_bit` is 64 at a peak, which stays where it is
+    steps[:8] = _NEIGHBOURS @ [bordered.shape[1], 1]
+    ways = np.zeros(bordered.size, np.uint8)
+    _mark_higher_neighbours(bordered.ravel(), steps, ways)
+    labels, n_basins, saddles = _climb(bordered.ravel(), steps, ways)
+    inner = np.ascontiguousarray(labels.reshape(bordered.shape)[1:-1, 1:-1])
+    return Basins(inner, n_basins, saddles)

@@ -21,10 +21,8 @@ def _root(parents: Array, node: np.uint32) -> np.uint32:
 
 
 @kernel
-def _kruskal(edges: Array, order: Array, kept: Array) -> Array:
-    parents = np.arange(len(kept)).astype(np.uint32)
-    sizes = 1 + (kept.astype(np.int64) << 32)  # a kept node outranks any number of others
-    tree, n_links = np.empty((len(kept), 3), np.int32), 0
+def _kruskal(edges: Array, order: Array, parents: Array, sizes: Array, tree: Array) -> int:
+    n_links = 0
     for edge in order:
         child = _root(parents, np.uint32(edges[edge, 0]))
         parent = _root(parents, np.uint32(edges[edge, 1]))
@@ -35,7 +33,7 @@ def _kruskal(edges: Array, order: Array, kept: Array) -> Array:
             sizes[parent] += sizes[child]
             tree[n_links, 0], tree[n_links, 1], tree[n_links, 2] = child, parent, edges[edge, 2]
             n_links += 1
-    return tree[:n_links]
+    return n_links
 
 
 def spanning_tree(edges: Array, kept: Array) -> Array:
@@ -43,7 +41,10 @@ def spanning_tree(edges: Array, kept: Array) -> Array:
 
     So the links between kept nodes say all that the graph says about the ways between them.
     """
-    return _kruskal(edges, np.argsort((TOP - edges[:, 2]).astype(np.uint16), kind="stable"), kept)
+    highest_first = np.argsort((TOP - edges[:, 2]).astype(np.uint16), kind="stable")
+    parents, tree = np.arange(len(kept), dtype=np.uint32), np.empty((len(kept), 3), np.int32)
+    sizes = 1 + (kept.astype(np.int64) << 32)  # a kept node outranks any number of others
+    return tree[: _kruskal(edges, highest_first, parents, sizes, tree)]
 
 
 @step
@@ -55,11 +56,13 @@ def _pass_on(markers: Array, source: np.int64, target: np.int64, level: int) -> 
 
 @kernel
 def flood_up(tree: Array, markers: Array) -> None:
+    """Pass the markers from the leaves of a spanning tree to its roots, in place."""
     for link in range(len(tree)):
         _pass_on(markers, np.int64(tree[link, 0]), np.int64(tree[link, 1]), tree[link, 2])
 
 
 @kernel
 def flood_down(tree: Array, markers: Array) -> None:
+    """Pass the markers from the roots of a spanning tree to its leaves, in place."""
     for link in range(len(tree) - 1, -1, -1):
         _pass_on(markers, np.int64(tree[link, 1]), np.int64(tree[link, 0]), tree[link, 2])

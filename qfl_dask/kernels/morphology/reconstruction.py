@@ -33,7 +33,7 @@ def _mark_basins(
     square: Array,
     markers: Array,
 ) -> None:
-    """The highest erosion in each basin, for every radius."""
+    """Raise each basin's `markers` to the highest erosion in it, for every radius."""
     height, width = labels.shape
     for y in range(height):
         erode_row(framed, y, chords, offsets, starts, eroded, 0)
@@ -61,7 +61,8 @@ def _paint(levels: Array, labels: Array, markers: Array, squares: Array, out: Ar
                 if count == RUN:
                     store(out, disk + i, first, load(square, i, 0, RUN))
                 else:
-                    out[disk + i, first:] = square[i, :count]
+                    for x in range(count):
+                        out[disk + i, first + x] = square[i, x]
 
 
 class Rim(NamedTuple):
