@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import numpy as np
 import pandas as pd
 
-from qfl_dask.errors import InputError, few, require_integer
+from qfl_dask.errors import MAX_SEED, InputError, few, require_integer
 from qfl_dask.inputs import guards_inputs
 from qfl_dask.io.images.opening import Images
 from qfl_dask.io.outputs.staging import staged
@@ -63,7 +63,7 @@ def explore(
     """
     if n_groups is not None:
         require_integer("n_groups", n_groups, 1, MAX_GROUPS)
-    require_integer("random_state", random_state, 0, 2**32 - 1)
+    require_integer("random_state", random_state, 0, MAX_SEED)
     with table_output(path, overwrite, places=False) as save, ExitStack() as stack:
         if report is not None:
             require_suffix(str(report), ".html", "`report`")

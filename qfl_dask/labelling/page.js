@@ -142,7 +142,7 @@ function save() {
     given === CANNOT_TELL ? sheet.cannotTell : null,
   ]);
   find("textarea").value = downloadCsv(sheet.fileName, [[...sheet.columns, "note"], ...rows]);
-  find(".summary").textContent = `${sheet.fileName} has ${nLabelled()} label(s).`;
+  find(".summary").textContent = `${sheet.fileName} has ${nLabelled()} label${nLabelled() === 1 ? "" : "s"}.`;
   find(".copy").textContent = "Copy";
   find(".saved").hidden = false;
 }

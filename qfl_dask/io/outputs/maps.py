@@ -182,14 +182,13 @@ def _tiff_plan(output: Output, layers: Layers, plan: Plan) -> Plan:
 def write_map_from(
     result: xr.DataArray | xr.Dataset, output: Output, zarr_format: ZarrFormat, origin: Origin
 ) -> float | None:
-    """Write a map and its other layers as rasters. If `origin` has facts, the job resumes.
+    """Write a map and its other layers to a .zarr, or else as GeoTIFFs.
 
-    Returns the share of its data that is unclassified, if it has a value for that.
+    If `origin` has facts, the job resumes. Returns the share of the map's data that is
+    unclassified, if it has a value for that.
     """
-    if (suffix := suffix_of(output.path)) not in MAP_SUFFIXES:
-        raise InputError(f"{output.path} must end in .tif or .zarr: a map is a raster.")
     layers = as_layers(result)
-    if suffix == ".zarr":
+    if suffix_of(output.path) == ".zarr":
         with writing(output, origin.plan("map")) as job:
             _write_store(job, "map", layers, zarr_format, "Mapping")
             return _unclassified_share(job.target, layers)
