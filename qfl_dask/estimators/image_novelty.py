@@ -10,12 +10,14 @@ from qfl_dask.io.model_store import ModelData
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.cosines import unit_rows
 from qfl_dask.kernels.landmarks import LandmarkModel, softened_distances
+from qfl_dask.kernels.strata import balanced_sample
 
 MOST_LANDMARKS = 480
 
 _PREFIXES = "novelty_of_statistics", "novelty_of_embedding"
 _PRIOR_ROWS, _RIDGE = 10, 0.01  # the statistics' covariance is shrunk toward no correlation
 _TIMES_MEDIAN, _LEAST_DEVIATIONS = 2.05, 4.5
+_USUAL = 0.85  # the novelty up to which an unlabelled image is learned from
 _N_COMPONENTS = 64  # later ones favour the very images that the embedding was learned from
 _CONTENT_MARGIN, _LEAST_CONTENT, _UNTESTED_CONTENT = 0.04, 0.8, 1.45
 
@@ -36,19 +38,40 @@ def _around(marks: Array, columns: Array, rotation: Array, width: int, limit: fl
     return Novelty(np.zeros(width), model, limit)
 
 
-def _of_statistics(labelled: Array, population: Array, columns: Array, unit: float) -> Novelty:
-    """Junk has a contrast or a colour, or a mixture of them, that no labelled image comes near."""
-    scores = (population[:, columns] / unit).clip(-3, 3)
-    scores -= scores.mean(axis=0)
-    prior = _PRIOR_ROWS * np.eye(len(columns))
-    variances, axes = np.linalg.eigh((scores.T @ scores + prior) / (len(scores) + _PRIOR_ROWS))
-    rotation = (axes / np.sqrt(variances + _RIDGE)).T / unit
-    points = labelled[:, columns] @ rotation.T
-    distances = softened_distances(points, points[:MOST_LANDMARKS])
-    np.fill_diagonal(distances, np.inf)
+def _whitening(offsets: Array) -> Array:
+    """The matrix that gives these centred rows of statistics unit covariance."""
+    prior = _PRIOR_ROWS * np.eye(offsets.shape[1])
+    variances, axes = np.linalg.eigh((offsets.T @ offsets + prior) / (len(offsets) + _PRIOR_ROWS))
+    return np.asarray(axes / np.sqrt(variances + _RIDGE))
+
+
+def _of_statistics(
+    labelled: Array, targets: Array, population: Array, n_statistics: int, unit: float
+) -> Novelty:
+    """Junk has a contrast or colour that no labelled image comes near, or that belies its content.
+
+    So the statistics count twice: as they are, and less what a regression on the content expects.
+    `population` begins with the labelled rows.
+    """
+    content, scores = np.hsplit(population, [-n_statistics])
+    content, scores = (x - x.mean(axis=0) for x in (content, (scores / unit).clip(-3, 3)))
+    solver = np.linalg.solve(content.T @ content + np.eye(content.shape[1]), content.T)
+    slopes, leverages = solver @ scores, np.vecdot(content, solver.T)[:, None]
+    residuals = scores - content @ slopes
+    left_out = residuals / (1 - leverages)
+    plain, unexpected = _whitening(scores), _whitening(left_out)
+    of_content = np.hstack([np.zeros_like(slopes), -slopes @ unexpected])
+    rotation = np.vstack([of_content, np.hstack([plain, unexpected]) / unit]) / np.sqrt(2)
+    points = labelled @ rotation
+    as_if_new = points.copy()
+    as_if_new[:, n_statistics:] += (left_out - residuals)[: len(points)] @ unexpected / np.sqrt(2)
+    marks = balanced_sample(targets, MOST_LANDMARKS, np.random.default_rng(0))
+    distances = softened_distances(as_if_new, points[marks])
+    distances[marks, np.arange(len(marks))] = np.inf
     held_out = distances.min(axis=1)
     limit = max(_TIMES_MEDIAN * float(np.median(held_out)), _high(held_out), _LEAST_DEVIATIONS)
-    return _around(points[:MOST_LANDMARKS], columns, rotation, labelled.shape[1], limit)
+    width = labelled.shape[1]
+    return _around(points[marks], np.arange(width), rotation.T, width, limit)
 
 
 def _of_content(labelled: Array, targets: Array, columns: Array) -> Novelty:
@@ -78,14 +101,17 @@ class ImageNovelty:
     def fit(
         cls, labelled: Array, targets: Array, unlabelled: Array, n_statistics: int, unit: float
     ) -> Self:
-        """Learn from labelled rows, of which the first become landmarks, and unlabelled ones.
+        """Learn from labelled rows and unlabelled ones.
 
         The statistics have a deviation of about `unit`.
         """
         labelled, unlabelled = (_viewed(x, n_statistics) for x in (labelled, unlabelled))
-        content, statistics = np.split(np.arange(labelled.shape[1]), [-n_statistics])
-        population = np.vstack([labelled, unlabelled])
-        of_statistics = _of_statistics(labelled, population, statistics, unit)
+        content = np.arange(labelled.shape[1] - n_statistics)
+        of_statistics = _of_statistics(labelled, targets, labelled, n_statistics, unit)
+        if len(unlabelled):  # less any junk among them, which would widen what counts as usual
+            usual = unlabelled[of_statistics.measure([unlabelled.T]) <= _USUAL]
+            population = np.vstack([labelled, usual])
+            of_statistics = _of_statistics(labelled, targets, population, n_statistics, unit)
         return cls(n_statistics, (of_statistics, _of_content(labelled, targets, content)))
 
     def measure(self, rows: Array) -> Array:

@@ -32,14 +32,14 @@ from qfl_dask.locations import suffix_of
 from qfl_dask.scenes.descriptors import Descriptors, ImageRows, require_suitable
 from qfl_dask.scenes.tagging import Tagger
 from qfl_dask.scenes.targets import Target
+from qfl_dask.signatures import shown
 
 
 def _stored_rows(block: Array, names: Array) -> Columns:
-    is_missing = ~np.isfinite(block.sum(axis=1, dtype=float))
-    notes = [
-        missing_note(x) if lacks else Note() for x, lacks in zip(names, is_missing, strict=True)
-    ]
-    return note_columns(notes) | {BULK: block}
+    notes = {name: x.repeat(len(block), axis=0) for name, x in note_columns([Note()]).items()}
+    is_missing = ~np.isfinite(block).all(axis=1)
+    notes["problem"][is_missing] = [shown(missing_note(x).problem) for x in names[is_missing]]
+    return notes | {BULK: block}
 
 
 def _stored_parts(descriptors: Descriptors, rows: Array) -> Parts:
@@ -65,7 +65,9 @@ class TableOptions:
 
 def _classified(block: Columns, tagger: Tagger, keeps_all: bool) -> Columns:
     columns = dict(block)
-    rows = np.nan_to_num(columns.pop(BULK), posinf=0, neginf=0)
+    rows, is_missing = columns.pop(BULK), columns["problem"] != ""
+    if is_missing.any():
+        rows = np.where(is_missing[:, None], 0, rows)
     answers = tagger.answers(rows).astype(np.float32)
     columns |= tagger.target.record(answers[:, : len(tagger.head.classes)], keeps_all)
     if tagger.novelty:
@@ -73,12 +75,24 @@ def _classified(block: Columns, tagger: Tagger, keeps_all: bool) -> Columns:
     return columns
 
 
+def _is_novel(options: TableOptions, rows: Columns) -> Array | None:
+    if "novelty" in rows and options.max_novelty < np.inf:
+        return rows["novelty"] > options.max_novelty
+    return None
+
+
+def _count_unclassified(options: TableOptions, rows: Columns) -> int:
+    is_withheld = np.zeros(len(rows["problem"]), bool)
+    if (is_novel := _is_novel(options, rows)) is not None:
+        is_withheld |= is_novel
+    if "confidence" in rows and options.min_confidence:
+        is_withheld |= rows["confidence"] < np.float32(options.min_confidence)
+    return int(np.sum(is_withheld & (rows["problem"] == "")))
+
+
 def _shown(target: Target, options: TableOptions, rows: Columns) -> dict[str, Any]:
     """The columns of the table that is written, masked where an image is missing."""
-    is_novel = None
-    if "novelty" in rows and options.max_novelty < np.inf:
-        is_novel = rows["novelty"] > options.max_novelty
-    table = target.columns(rows, options.min_confidence, is_novel)
+    table = target.columns(rows, options.min_confidence, _is_novel(options, rows))
     if options.novelty:
         table["novelty"] = rows["novelty"]
     if "probability" in rows:
@@ -127,4 +141,6 @@ def label_archive(
     show = partial(_shown, tagger.target, options)
     facts = {"model": checksum, "setting": settings, "device": encoder.device}
     home = images.home if isinstance(images, FileCollection) else None
-    return table_job(archive, output, make, show, home, **facts)
+    return table_job(
+        archive, output, make, show, partial(_count_unclassified, options), home, **facts
+    )

@@ -77,17 +77,28 @@ def _tagged(rows: Array, labels: Array, source: str) -> Labelled:
     return Labelled(rows, tags, names)
 
 
-def find_labelled(labels: npt.ArrayLike, n_images: int, source: str) -> Labelled:
-    """Check one label for each image. Empty text, None, NaN and a mask all mean no label."""
-    values: Array = np.ma.filled(np.ma.array(labels, object, copy=True), NO_CLASS)
+def _filled(labels: npt.ArrayLike) -> Array:
+    values = np.ma.filled(np.ma.array(labels, object, copy=True), NO_CLASS)
+    return np.where(pd.isna(values), NO_CLASS, values)
+
+
+def labelled_rows(labels: npt.ArrayLike, n_images: int, source: str) -> Array:
+    """The images that have a label. Empty text, None, NaN and a mask all mean that one has none."""
+    values = _filled(labels)
     if values.shape != (n_images,):
         raise InputError(f"{n_images:,} images need as many labels, not the shape {values.shape}.")
-    rows = np.flatnonzero(np.where(pd.isna(values), NO_CLASS, values) != NO_CLASS)
+    rows = np.flatnonzero(values != NO_CLASS)
     if not len(rows):
         raise InputError(
             f"{source} has no labels. Put the images of each class in a subfolder, and name "
             "the folder that holds those subfolders; or give a table as `labels`."
         )
+    return rows
+
+
+def find_labelled(labels: npt.ArrayLike, n_images: int, source: str) -> Labelled:
+    """Check one label for each image, and that a model can be trained on them."""
+    rows, values = labelled_rows(labels, n_images, source), _filled(labels)
     if all(isinstance(value, ImageTags) for value in values[rows]):
         return _tagged(rows, values[rows], source)
     classes, targets = np.unique(_typed(values[rows]), return_inverse=True)

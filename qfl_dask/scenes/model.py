@@ -4,6 +4,8 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, Self
 
+import numpy as np
+import numpy.typing as npt
 import xarray as xr
 from dask.base import tokenize
 from sklearn.base import ClassifierMixin
@@ -25,7 +27,8 @@ from qfl_dask.kernels import Array
 from qfl_dask.locations import PathLike
 from qfl_dask.scenes.answers import classified, per_class
 from qfl_dask.scenes.archives import TableOptions, label_archive
-from qfl_dask.scenes.descriptors import as_image_rows, describe
+from qfl_dask.scenes.descriptors import as_image_rows, describe, labels_of
+from qfl_dask.scenes.labels import labelled_rows
 from qfl_dask.scenes.tagging import Tagger
 from qfl_dask.scenes.training import (
     estimator_of,
@@ -103,6 +106,25 @@ class SceneModel(ClassifierMixin, Composite):  # type: ignore[misc]
     def predict(self, images: Images) -> xr.DataArray:
         """The lazy class of each image, as `classify` gives it."""
         return self.classify(images)["prediction"]
+
+    def score(
+        self,
+        X: Images,
+        y: "npt.ArrayLike | PathLike | None" = None,
+        sample_weight: npt.ArrayLike | None = None,
+    ) -> float:
+        """The share of the labelled images that get their class, or exactly their tags.
+
+        `y` is as for `fit`. An unclassified image is a miss.
+        """
+        images = as_image_rows(X)
+        labels = labels_of(images, y)
+        rows = labelled_rows(labels, len(images), images.source)
+        is_right = self._tagger.target.are_right(
+            self.predict(images.take(rows)).values, labels[rows]
+        )
+        weights = None if sample_weight is None else np.asarray(sample_weight)[rows]
+        return float(np.average(is_right, weights=weights))
 
     def classify_windows(
         self,

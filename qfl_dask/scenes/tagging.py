@@ -14,7 +14,7 @@ from qfl_dask.io.model_store import ModelData
 from qfl_dask.io.spilling import row_batches
 from qfl_dask.jobs.blocks import Constant
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.strata import at_most, rank_in_class, rarest_tags
+from qfl_dask.kernels.strata import at_most, balanced_sample, rarest_tags
 from qfl_dask.scenes.parts import Head, head_from, usual_kernel
 from qfl_dask.scenes.targets import OneClass, SeveralTags, Target
 
@@ -75,13 +75,12 @@ class Trainer:
     n_statistics: int = 0  # see `Encoder.n_statistics`
 
     def _novelty(self, table: Any, targets: Array, unlabelled: Array) -> ImageNovelty:
-        """From a bounded number of labelled rows, in an order that goes round the classes."""
-        ranks = rank_in_class(targets, np.random.default_rng(0))
-        rows = np.sort(np.argsort(ranks, kind="stable")[:_NOVELTY_ROWS])
+        """From a bounded sample of the labelled rows."""
+        rows = balanced_sample(targets, _NOVELTY_ROWS, np.random.default_rng(0))
         labelled = np.vstack(list(row_batches(table[rows], "Reading")))
-        order = np.argsort(ranks[rows], kind="stable")
-        given = labelled[order], targets[rows][order], unlabelled
-        return ImageNovelty.fit(*given, self.n_statistics, STATISTIC_WEIGHT)
+        return ImageNovelty.fit(
+            labelled, targets[rows], unlabelled, self.n_statistics, STATISTIC_WEIGHT
+        )
 
     def _for_one_kind(self, table: Any, targets: Array, classes: Array, others: Array) -> Tagger:
         """Any unlabelled image is "other" or of the kind, so only one unlike them all is novel."""

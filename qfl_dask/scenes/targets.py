@@ -7,12 +7,17 @@ import numpy as np
 import xarray as xr
 
 from qfl_dask.errors import InputError
-from qfl_dask.io.classes import UNCLASSIFIED
+from qfl_dask.io.classes import UNCLASSIFIED, as_typed, spelling_key
 from qfl_dask.io.labels.tag_tables import SEPARATOR
 from qfl_dask.jobs.scratch import Columns
 from qfl_dask.kernels import Array
 
 LIKELY = 0.5  # the probability from which an image has a tag
+
+
+def name_key(name: object) -> str:
+    """A value that is equal for all the spellings of one class or tag."""
+    return spelling_key(as_typed(name))
 
 
 def novel_name(classes: Array) -> str:
@@ -41,6 +46,12 @@ class OneClass:
             names = np.append(names, novel_name(names) if is_text else min(names[0], 0) - 1)
         prediction = "image", best.map_blocks(names.take, meta=names[:0])
         return {"prediction": prediction, "confidence": confidence}
+
+    def are_right(self, predicted: Array, labels: Array) -> Array:
+        """Whether each image's predicted class is its label, in any spelling."""
+        return np.array(
+            [name_key(x) == name_key(y) for x, y in zip(predicted, labels, strict=True)]
+        )
 
     def record(self, probabilities: Array, keeps_all: bool) -> Columns:
         """What a table's ledger keeps of (image, class) probabilities."""
@@ -78,6 +89,12 @@ class SeveralTags:
         has_tag = probabilities >= LIKELY
         has_tag = has_tag if is_novel is None else has_tag & ~is_novel
         return {"prediction": has_tag, "probability": probabilities}
+
+    def are_right(self, predicted: Array, labels: Array) -> Array:
+        """Whether each image's predicted tags, as (image, tag), are exactly those of its label."""
+        ours = (set(map(name_key, self.classes[row])) for row in predicted)
+        theirs = (set(map(name_key, getattr(label, "own", [label]))) for label in labels)
+        return np.array([x == y for x, y in zip(ours, theirs, strict=True)])
 
     def record(self, probabilities: Array, keeps_all: bool) -> Columns:
         """What a table's ledger keeps of (image, class) probabilities: always all."""

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import zarr
 
 import qfl_dask as qfl
 from tests.support import GRID, write_tiff
@@ -12,6 +13,15 @@ def test_images_go_into_a_store_and_a_bad_one_is_listed(own_folder, images, tmp_
     summary = qfl.ingest(own_folder, store := tmp_path / "images.zarr")
     assert (summary.n_rows, len(summary.problems)) == (len(images) + 1, 1)
     np.testing.assert_array_equal(qfl.open_images(store)[:-1], images)
+
+
+def test_a_copy_of_a_store_keeps_its_footprints_and_is_made_once(tmp_path):
+    for name in "ab":
+        write_tiff(tmp_path / f"tiles/x/{name}.tif", CUBE, **GRID)
+    qfl.ingest(tmp_path / "tiles", first := tmp_path / "a.zarr")
+    assert [qfl.ingest(first, tmp_path / "b.zarr").n_new for _ in range(2)] == [2, None]
+    footprints = [zarr.open_array(tmp_path / f"{name}.zarr/footprint")[:] for name in "ab"]
+    np.testing.assert_array_equal(*footprints)
 
 
 def test_a_raster_goes_in_as_a_path_or_as_a_cube(tmp_path):

@@ -46,6 +46,12 @@ def test_whole_numbers_stay_numbers_and_gaps_are_unlabelled(images, features):
     np.testing.assert_array_equal(model.predict(images), labels.astype(int), strict=True)
 
 
+def test_the_score_takes_labels_as_fit_does(folder, classifier, tmp_path):
+    table = tmp_path / "check.csv"
+    table.write_text("file,class\nrows0,Rows\nrows1,rows\nchecks0,checks\nchecks1,rows\n")
+    assert (classifier.score(folder), classifier.score(folder, table)) == (1, 0.75)
+
+
 def test_one_image_a_class_is_enough(images, features):
     model = qfl.SceneClassifier(features).fit(images[::8])
     assert model.score(images, images.label) == 1

@@ -86,7 +86,7 @@ def test_tags_are_learned_from_any_form_in_python(archive, form):
     }[form]
     model = qfl.SceneClassifier().fit(rows, given)
     assert model.classes_.tolist() == (sorted(names) if form == "sets" else names)
-    assert model.n_labelled_ == 30
+    assert (model.n_labelled_, model.score(rows, given)) == (30, 1)
     np.testing.assert_array_equal(model.predict(rows).sel({"class": names}), truth)
 
 

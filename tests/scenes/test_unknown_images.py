@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 import qfl_dask as qfl
+from qfl_dask.estimators.image_novelty import ImageNovelty
+from qfl_dask.kernels.cosines import unit_rows
 from tests.support import GRID, texture, write_tiff
 
 random = np.random.default_rng(0)
@@ -43,6 +45,17 @@ def test_blank_and_noisy_tiles_are_unclassified_with_no_confidence(model):
     assert set(model.classify(MIXED, max_novelty=np.inf).prediction.values) <= set(classes)
 
 
+def test_a_brightness_that_belies_the_content_is_novel_though_the_archive_has_many_such():
+    random, kinds = np.random.default_rng(0), np.arange(400) % 20
+    content = unit_rows(random.normal(size=(20, 8))[kinds] + random.normal(0, 0.5, (400, 8)))
+    statistics = content @ random.normal(size=(8, 16)) + random.normal(0, 0.1, (400, 16))
+    usual, odd = (np.hstack([content, x]) for x in (statistics, statistics[::-1]))
+    archive = np.vstack([usual[100:300], odd[300:330]])
+    novelty = ImageNovelty.fit(usual[:100], kinds[:100], archive, 16, 1)
+    assert np.mean(novelty.measure(usual[300:]) > 1) < 0.05
+    assert np.mean(novelty.measure(odd[300:]) > 1) > 0.8
+
+
 def test_a_table_withholds_their_labels_unless_the_limit_is_lifted(model, qfl_command, tmp_path):
     model.save(tmp_path / "m.qfl")
     written(tmp_path / "tiles", MIXED)
@@ -53,6 +66,8 @@ def test_a_table_withholds_their_labels_unless_the_limit_is_lifted(model, qfl_co
     assert table["label"].tolist() == classes + ["unclassified"] * 3
     assert (table["novelty"] > 1).tolist() == [False] * 2 + [True] * 3
     assert set(lifted["label"]) == set(classes)
+    again = model.predict_to("tiles", "t.csv", novelty=True)
+    assert (again.n_new, again.n_unclassified) == (None, 3)
 
 
 def test_windows_of_junk_are_unclassified(model, tmp_path):

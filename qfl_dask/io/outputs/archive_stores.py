@@ -48,7 +48,7 @@ from qfl_dask.io.outputs.archives import (
 from qfl_dask.io.outputs.ledgers import Ledger, work_through
 from qfl_dask.io.outputs.staging import Job, Output, Plan, facts_of, writing
 from qfl_dask.io.outputs.writes import write_blocks
-from qfl_dask.io.stores import StoreType, create_variable, new_store, write_small
+from qfl_dask.io.stores import StoreType, create_variable, new_store, store_type_of, write_small
 from qfl_dask.jobs.blocks import Blocks
 from qfl_dask.jobs.memory import TooLarge, room_for
 from qfl_dask.jobs.scratch import Columns
@@ -189,13 +189,21 @@ def _earlier_rows(store: Location) -> Columns:
     return pixel_size_columns([None] * len(notes["key"])) | notes
 
 
+def _copy_store(images: ImageCollection, output: Output) -> Summary:
+    source = locate(images.source)
+    notes = stored_notes(source, "has_nodata") if store_type_of(source) else {}
+    try:
+        with writing(output, Plan("images", facts_of(input=stamp(source)), "blocks")) as job:
+            _write_images(job, images.to_array(), notes, 0, home_to_record(images, output.path))
+    except AlreadyFinished:
+        return Summary(len(images), None, [])
+    return Summary(len(images), len(images), [])
+
+
 def ingest_images(images: ImageCollection, output: Output) -> Summary:
     """Copy images into a store, padded to one size. A bad file is noted, and stops nothing."""
     if not isinstance(images, FileCollection):
-        plan = Plan("images", facts_of(input=stamp(locate(images.source))), "blocks")
-        with writing(output, plan) as job:
-            _write_images(job, images.to_array(), {}, 0, home_to_record(images, output.path))
-        return Summary(len(images), len(images), [])
+        return _copy_store(images, output)
     files = at_home(images, output.path, home_of(output.path))
     archive, usual = Archive.of(files), usual_format([x.format for x in files.some_headers])
 
@@ -218,7 +226,7 @@ def ingest_images(images: ImageCollection, output: Output) -> Summary:
             ledger = ledger.without(large, list(map(_too_large, archive.files[large])))
             heights[large] = widths[large] = 0
         height, width = padded_size(archive.files, heights, widths)
-        dtype = np.result_type(usual.dtype, *[np.float32] * bool(has_nodata.any()))
+        dtype = np.result_type(usual.dtype, np.float32 if has_nodata.any() else usual.dtype)
         size = images_per_task(len(images), height, width)
         data = ledger.bulk(job, "images", (height, width, usual.bands), dtype, size)
         coords = row_coords(archive, ledger) | size_coords(heights, widths)

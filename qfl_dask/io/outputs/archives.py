@@ -136,6 +136,7 @@ class Summary:
     problems: list[str]
     n_dropped: int = 0
     shape: tuple[int, ...] | None = None  # (band, y, x), if a raster was written
+    n_unclassified: int = 0  # of a table of labels: the images that were read, and got no class
 
     @classmethod
     def of(cls, columns: Columns, n_new: int | None, n_dropped: int = 0) -> "Summary":

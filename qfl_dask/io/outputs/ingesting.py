@@ -12,8 +12,9 @@ from qfl_dask.io.outputs.archive_stores import ingest_images
 from qfl_dask.io.outputs.archives import Summary
 from qfl_dask.io.outputs.maps import Origin, ingest_raster
 from qfl_dask.io.outputs.staging import Output, require_no_input
-from qfl_dask.io.rasters.opening import is_raster, open_stored
-from qfl_dask.io.rasters.raster_lists import open_rasters, require_not_bands
+from qfl_dask.io.rasters.folders import is_raster, require_not_bands
+from qfl_dask.io.rasters.opening import open_stored
+from qfl_dask.io.rasters.raster_lists import open_rasters
 from qfl_dask.io.tables import is_table
 from qfl_dask.locations import PathLike, as_paths, locate
 

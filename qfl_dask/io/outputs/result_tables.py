@@ -8,6 +8,7 @@ import json
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -132,6 +133,7 @@ def table_job(
     output: Output,
     make: Callable[[Job, Columns | None], Ledger],
     show: Show,
+    count_unclassified: Callable[[Columns], int],
     home: Home | None,
     **facts: object,
 ) -> Summary:
@@ -161,5 +163,6 @@ def table_job(
             about = {"job": receipt, "home": np.array(json.dumps(home and vars(home)))}
             _ledger_of(job.target).write_bytes(bytes(pack(ledger.columns | about)))
     except AlreadyFinished:
-        return Summary.of(earlier, None)
-    return Summary.of(ledger.columns, ledger.n_new, ledger.n_dropped)
+        return replace(Summary.of(earlier, None), n_unclassified=count_unclassified(earlier))
+    summary = Summary.of(ledger.columns, ledger.n_new, ledger.n_dropped)
+    return replace(summary, n_unclassified=count_unclassified(ledger.columns))
