@@ -82,9 +82,8 @@ class RegionRows:
         targets, sizes = targets[rows], sizes[present]
         is_mixed = np.bincount(regions, targets != targets[firsts][regions]) > 0
         own = stands_for[targets]
-        own *= (_n_samples(sizes, is_mixed) * sizes**_SIZE_POWER / np.bincount(regions, own))[
-            regions
-        ]
+        worth = _n_samples(sizes, is_mixed) * sizes**_SIZE_POWER
+        own *= (worth / np.bincount(regions, own))[regions]
         of_classes, power = np.bincount(targets, own), 1 - is_mixed.mean() / 2
         own *= ((np.median(of_classes) / of_classes) ** power)[targets]
         weights = own * weights[rows] / np.average(weights[rows], weights=own)

@@ -25,7 +25,7 @@ _UNTESTED_INVERSE_TEMPERATURE, _UNTESTED_VETO = 5.0, 0.3  # what held-out region
 _MOST_HELD_OUT, _FEW_POLYGONS_GAIN = 4000, 0.5
 
 
-def _shares(logits: Array, axis: int) -> Array:
+def _centred_probabilities(logits: Array, axis: int) -> Array:
     """The discriminant's probabilities, on the scale of the other members' scores."""
     return np.asarray(softmax(logits, axis) - 1 / logits.shape[axis])
 
@@ -60,7 +60,9 @@ class Committee:
         """float32 (classes, rows)."""
         *scores, linear = self.member_scores(parts)
         total = _objections(linear, 0) * np.float32(self.veto) + self.offsets[:, None]
-        for own, weight in zip([*scores, _shares(linear, 0)], self.weights, strict=True):
+        for own, weight in zip(
+            [*scores, _centred_probabilities(linear, 0)], self.weights, strict=True
+        ):
             total += np.multiply(own, weight, out=own)
         return np.asarray(total)
 
@@ -134,7 +136,7 @@ def _weigh(
     counts *= labels.n_samples[np.unique(regions)].sum()
 
     *kernel_scores, linear = (member.held_out_scores[tested] for member in members)
-    own = np.array([*kernel_scores, _shares(linear, 1)])
+    own = np.array([*kernel_scores, _centred_probabilities(linear, 1)])
     others = own[:, random.choice(len(tested), len(tested), p=counts / counts.sum())]
     scores = np.concatenate([own, own + spatial_shares[:, None, None] * (others - own)], axis=1)
     in_polygon = labels.is_polygon[regions]

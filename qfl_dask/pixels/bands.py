@@ -11,60 +11,23 @@ import xarray as xr
 from qfl_dask.errors import InputError, few, require_integer
 from qfl_dask.features.cube import Cube, coords_of
 from qfl_dask.features.temporal import TemporalComponents
-from qfl_dask.io.band_layouts import MAX_BANDS, BandLayout
+from qfl_dask.io.band_layouts import BandLayout
 from qfl_dask.io.pixel_sizes import PixelSize
-from qfl_dask.io.rasters.opening import UNNAMED
 from qfl_dask.io.rasters.reshaping import take_bands
 from qfl_dask.io.rasters.series import Series, series_of
 from qfl_dask.io.rasters.sources import named
-from qfl_dask.io.rasters.spectra import (
-    BAND_FILES,
-    CHOSEN_BANDS,
-    FILL_BORDER,
-    GIVEN_NODATA,
-    GIVEN_SCALE,
-    PRODUCT_SCALE,
-    RAW_SENTINEL,
-)
 from qfl_dask.io.rasters.stacking import join_bands
-from qfl_dask.io.rasters.values import as_floats, nodata_of, stored_dtype, with_nodata
 from qfl_dask.jobs.inputs import in_tiles
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.value_range import ValueRange
+from qfl_dask.pixels.reading_alike import Reading, read_alike, scale_sentence, stored_reading
+from qfl_dask.pixels.reading_alike import reading_of as reading_of
+from qfl_dask.pixels.reading_alike import require_read_alike as require_read_alike
 
 
 def good_bands(cube: xr.DataArray) -> Array:
     """A mask of the bands that the file does not flag as bad."""
     return cube["good"].values.astype(bool) if "good" in cube.coords else np.ones(len(cube), bool)
-
-
-def reading_of(cube: xr.DataArray) -> dict[str, Any]:
-    names = GIVEN_NODATA, GIVEN_SCALE, CHOSEN_BANDS, RAW_SENTINEL, BAND_FILES
-    return {name: cube.attrs[name] for name in names if name in cube.attrs}
-
-
-def require_same_order(reading: dict[str, Any], cube: xr.DataArray) -> None:
-    """Refuse the training scene's band files in another order, when only order tells them apart."""
-    ours, theirs = reading.get(BAND_FILES, []), cube.attrs.get(BAND_FILES, [])
-    if ours != theirs and sorted(ours) == sorted(theirs):
-        raise InputError(
-            f"{cube.encoding['source']} are in another order than the training scene's. "
-            f"Give them as {few(ours, 30)}."
-        )
-
-
-def _is_across_offset_change(era: str | None, cube: xr.DataArray) -> bool:
-    """Whether one of two raw Sentinel-2 scenes has the offset of January 2022, and one has not."""
-    return {era, cube.attrs.get(RAW_SENTINEL)} == {"before", "after"}
-
-
-def require_same_offset(reading: dict[str, Any], cube: xr.DataArray) -> None:
-    if _is_across_offset_change(reading.get(RAW_SENTINEL), cube):
-        raise InputError(
-            f"{cube.encoding['source']} and the training scene lie either side of January 2022, "
-            "when Sentinel-2 gained an offset. Keep each one's MTD_MSIL*.xml with its bands; or "
-            "give both `scale=0.0001`, and the one with the offset `offset=-0.1`."
-        )
 
 
 def common_bands(cubes: Sequence[xr.DataArray]) -> list[Array]:
@@ -78,13 +41,6 @@ def common_bands(cubes: Sequence[xr.DataArray]) -> list[Array]:
     if not good.any():
         raise InputError(f"Every band of {cubes[0].encoding['source']} is flagged as bad.")
     return [at[good] for at in indices]
-
-
-def require_read_alike(rasters: Sequence[xr.DataArray]) -> None:
-    for raster in rasters:
-        require_same_offset(reading_of(rasters[0]), raster)
-        if not BandLayout.of(rasters[0]).identifies(BandLayout.of(raster)):
-            require_same_order(reading_of(rasters[0]), raster)
 
 
 @dataclass(frozen=True)
@@ -150,7 +106,7 @@ class Bands:
     layout: BandLayout
     used: list[int]  # the others were flagged bad, or were nodata at every labelled pixel
     values: ValueRange
-    reading: dict[str, Any]  # what the attributes of the training cube say of how it was read
+    reading: Reading
     pixel_size: PixelSize | None = None
     series: SeriesInput | None = None  # then the other fields are of its features
 
@@ -178,22 +134,16 @@ class Bands:
     @property
     def how_read(self) -> str:
         """For messages: a space and a sentence on the scale that training was given, if any."""
-        scale, offset, *_ = self.reading.get(GIVEN_SCALE, (1, 0))
-        sentence = f" The model was trained with `scale={scale:g}` and `offset={offset:g}`."
-        return "" if (scale, offset) == (1, 0) else sentence
+        return scale_sentence(self.reading)
 
     def to_json(self) -> dict[str, Any]:
-        size = {"pixel_size": list(self.pixel_size)} if self.pixel_size else {}
-        return (
-            asdict(self.layout)
-            | size
-            | ({"series": self.series.to_json()} if self.series else {})
-            | {
-                "used": self.used,
-                "values": asdict(self.values),
-                "reading": self.reading,
-            }
-        )
+        fields = asdict(self.layout)
+        fields |= {"used": self.used, "values": asdict(self.values), "reading": self.reading}
+        if self.pixel_size:
+            fields["pixel_size"] = list(self.pixel_size)
+        if self.series:
+            fields["series"] = self.series.to_json()
+        return fields
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Bands":
@@ -202,67 +152,21 @@ class Bands:
             require_integer("a band", band, 0, layout.count - 1)
         if not fields["used"] or fields["used"] != sorted(set(fields["used"])):
             raise ValueError("its bands are not distinct and in order")
-        reading = dict(fields.get("reading", {}))
-        for number in reading.get(CHOSEN_BANDS, ()):
-            require_integer("a chosen band", number, 0, MAX_BANDS)
-        reading |= {x: list(map(str, reading[x])) for x in [BAND_FILES] if x in reading}
-        reading |= {name: float(reading[name]) for name in [GIVEN_NODATA] if name in reading}
-        if GIVEN_SCALE in reading:
-            scale, offset, dtype, era = reading[GIVEN_SCALE]
-            reading[GIVEN_SCALE] = [float(scale), float(offset), np.dtype(dtype).name, str(era)]
+        reading = stored_reading(fields.get("reading", {}))
         size = PixelSize.from_json(fields.get("pixel_size"))
         series = SeriesInput.from_json(fields["series"]) if "series" in fields else None
         return cls(layout, fields["used"], ValueRange(**fields["values"]), reading, size, series)
 
     def read_alike(self, cube: xr.DataArray) -> xr.DataArray:
-        """The cube with the fill value, scale and offset that training was given, if it lacks its
-        own. Other omissions are refused. A time series comes as its features."""
+        """The cube as the training one was read. A time series comes as its features."""
         if self.series:
             return self.series.features(cube)
         if series := series_of(cube):
             cube = _dates_as_bands(series, self.layout.count)
-        source, ours, theirs = cube.encoding["source"], self.reading, BandLayout.of(cube)
-        require_same_offset(ours, cube)
-        count, *chosen = ours.get(CHOSEN_BANDS) or [0]
-        by_order = not self.layout.identifies(theirs)
-        if by_order:
-            require_same_order(ours, cube)
-        is_unchosen = CHOSEN_BANDS not in cube.attrs and chosen != list(range(count))
-        if by_order and is_unchosen and len(cube) == count:
-            numbers = [band + 1 for band in chosen]
-            raise InputError(
-                f"The model was trained with `bands={numbers}`. Give it for {source} too."
-            )
-        declares_nodata = nodata_of(cube) is not None and FILL_BORDER not in cube.attrs
-        if GIVEN_NODATA in ours and GIVEN_NODATA not in cube.attrs and not declares_nodata:
-            cube = with_nodata(cube, ours[GIVEN_NODATA])
-        is_scale_given = GIVEN_SCALE in ours or GIVEN_SCALE in cube.attrs
-        was_raw = np.dtype(self.values.dtype).kind != "f"
-        if PRODUCT_SCALE in cube.attrs and was_raw and not is_scale_given:
-            raise InputError(
-                f"The model was trained on raw numbers, but {source} is scaled by its product's "
-                "metadata. Train it again on files with their metadata, or undo that with `scale` "
-                "and `offset`."
-            )
-        if GIVEN_SCALE not in ours or GIVEN_SCALE in cube.attrs:
-            return cube
-        scale, offset, dtype, era = ours[GIVEN_SCALE]
-        is_raw = np.dtype(dtype).kind != "f"  # then a cube of floats is scaled already
-        if (scale, offset) == (1, 0) or is_raw == (stored_dtype(cube).kind == "f"):
-            return cube
-        if source == UNNAMED and not is_raw:
-            raise InputError(
-                f"{source} may or may not be scaled.{self.how_read} Open it with those, or with "
-                "`scale=1` if it is scaled already."
-            )
-        if _is_across_offset_change(era, cube):
-            raise InputError(
-                f"{source} and the training scene lie either side of January 2022, when Sentinel-2 "
-                f"gained an offset.{self.how_read} Give this scene its own."
-            )
-        return as_floats(cube, scale, offset)
+        return read_alike(self.reading, self.layout, self.values.dtype, cube)
 
     def indices_in(self, cube: xr.DataArray) -> Array:
+        """Where a cube has the bands in use."""
         source = cube.encoding["source"]
         indices = self.layout.indices_in(BandLayout.of(cube), self.used, source)
         if len(bad := indices[~good_bands(cube)[indices]]):
@@ -275,7 +179,3 @@ class Bands:
     def in_order(self, raster: xr.DataArray) -> Cube:
         """The bands that the model needs, in its order, of a raster that has been read alike."""
         return replace(Cube.of(raster, self.indices_in(raster)), data=in_tiles(raster.data))
-
-    def cube_of(self, raster: xr.DataArray) -> Cube:
-        """The bands of a new raster that the model needs, in the raster's own pixels."""
-        return self.in_order(self.read_alike(raster))

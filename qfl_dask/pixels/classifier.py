@@ -12,7 +12,6 @@ from sklearn.utils.validation import check_is_fitted
 from qfl_dask import presets
 from qfl_dask.choices import PresetName, ProfileName
 from qfl_dask.errors import InputError, require_choice, require_integer
-from qfl_dask.estimators.resampling import checked_weights
 from qfl_dask.estimators.rotation_ensemble import RotationEnsemble
 from qfl_dask.features.cube import coords_of
 from qfl_dask.features.kinds import FeatureKind
@@ -133,7 +132,6 @@ class PixelClassifier(PixelModel):
             weight_parameter(ensemble)
         least = per_class or LEAST_A_CLASS
         training = read_training_set(examples, self.seed, least, not per_class, sample_weight)
-        checked_weights(training.pixels.weights, len(training.pixels))
         training = self.screened(training)
         rows = self.drawn_rows(training, per_class)
         return self.fit_table(training, feature_table(training, kinds, rows, ensemble))
@@ -219,7 +217,8 @@ class PixelClassifier(PixelModel):
         check_is_fitted(self)
         if min_confidence is not None:
             self.require_probabilities()
-        scores = self._scores(raster := open_stored(cube), max_novelty, match_radiometry)
+        raster = open_stored(cube)
+        scores = self._scores(raster, max_novelty, match_radiometry)
         result = self.target_.layers(scores.planes, coords_of(raster), max_novelty, min_confidence)
         result = result.assign(scores.layers)
         if hasattr(self.ensemble_, "predict_proba"):
@@ -227,6 +226,7 @@ class PixelClassifier(PixelModel):
         return result.drop_vars(["confidence", "probability", "class"])
 
     def require_probabilities(self) -> None:
+        """Refuse an estimator that has no `predict_proba`."""
         if not hasattr(self.ensemble_, "predict_proba"):
             raise InputError(
                 f"{type(self.ensemble_).__name__} gives no probabilities, and so no confidence. "

@@ -200,12 +200,6 @@ def read_all_labels(labels: xr.DataArray) -> tuple[Pixels, int]:
     return pixels, left_out[PIXEL_CAUSES[DISPUTED]]
 
 
-def _require_every_class(wanted: Array, found: Array, names: dict[int, str], message: str) -> None:
-    """Raise `message`, with the classes in place of {}, if any that are wanted are not found."""
-    if len(lost := np.setdiff1d(wanted, found)):
-        raise InputError(message.replace("{}", few(names.get(x, x) for x in lost.tolist()), 1))
-
-
 class LabelSampler:
     """Draws the labelled pixels of some layers, under one legend, and alike for any chunks.
 
@@ -229,6 +223,10 @@ class LabelSampler:
         proportional = self.sizes * SAMPLE_SIZE / max(sizes.total(), 1) * in_proportion
         self.quotas = np.maximum(proportional, _SPARE * self.least + 20)
 
+    def names_of(self, classes: Array) -> list[object]:
+        """The name, or else the number, of each distinct class."""
+        return [self.listed.names.get(number, number) for number in np.unique(classes).tolist()]
+
     def widen(self, usable: Array) -> bool:
         """Given the classes of the drawn pixels that are usable, say whether to draw again.
 
@@ -251,19 +249,18 @@ class LabelSampler:
     def draw(self) -> tuple[list[Pixels], Counter[str]]:
         """The pixels of each layer, and the labels that are left out, by cause."""
         chances = _Chances.of(self.classes, self.sizes, self.quotas) if len(self.classes) else None
-        found, names = self.reader.draw(chances, self.seed), self.listed.names
+        found = self.reader.draw(chances, self.seed)
         classes = np.concatenate([pixels.classes for pixels in found])
         left_out = self.reader.left_out + Counter({NOT_DRAWN: int(self.sizes.sum()) - len(classes)})
-        _require_every_class(
-            np.array(list({x for layer in self.layers for x in layer.attrs.get("classes", ())})),
-            classes,
-            names,
-            f"Class {{}} in {self.source} has no pixel: its shapes lie off the raster, or under "
-            "another class. Correct or remove those shapes.",
-        )
+        listed = [number for layer in self.layers for number in layer.attrs.get("classes", ())]
+        if len(lost := np.setdiff1d(listed, classes)):
+            raise InputError(
+                f"Class {few(self.names_of(lost))} in {self.source} has no pixel: its shapes lie "
+                "off the raster, or under another class. Correct or remove those shapes."
+            )
         if self.has_amounts:
             return found, left_out
-        present = [names.get(x, x) for x in np.unique(classes).tolist()]
+        present = self.names_of(classes)
         if len(present) == 1 and left_out[ZEROS]:
             raise InputError(
                 f"{self.source} has a single class, {present[0]!r}, beside 0 or black, which is "

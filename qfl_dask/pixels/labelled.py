@@ -1,14 +1,16 @@
 """The training set of one or more rasters: the labelled pixels, their classes and their spectra."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import xarray as xr
 
 from qfl_dask.errors import InputError, few, require_classes
+from qfl_dask.estimators.resampling import checked_weights
 from qfl_dask.features.cube import Cube, gather
 from qfl_dask.features.validity import is_data
 from qfl_dask.io.band_layouts import BandLayout
@@ -21,19 +23,17 @@ from qfl_dask.io.rasters.values import as_floats
 from qfl_dask.jobs.inputs import in_memory_if_small
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.regions import regions_of
+from qfl_dask.kernels.strata import at_most
 from qfl_dask.kernels.value_range import ValueRange
 from qfl_dask.locations import is_path
-from qfl_dask.pixels.bands import (
-    Bands,
-    common_bands,
-    reading_of,
-    require_read_alike,
-)
+from qfl_dask.pixels.bands import Bands, common_bands
 from qfl_dask.pixels.label_sample import LEAST_A_CLASS, LabelSampler, Pixels
+from qfl_dask.pixels.reading_alike import reading_of, require_read_alike
 from qfl_dask.pixels.series import learn_series_input
 
 _UNIT_SIDE, _FIELD_SIZE = 20, 150  # pixels
 _MANY_FIELDS, _MAP_COVERAGE = 12, 0.15  # labels with gaps between their fields are still a map
+_RANGE_ROWS = 10_000
 WITHOUT_DATA = "pixel(s) that are nodata in the raster"
 
 Examples: TypeAlias = Sequence[tuple[xr.DataArray, xr.DataArray]]  # rasters, each with its labels
@@ -80,7 +80,7 @@ class LabelledPixels:
         if self.shapes.all():
             return self.regions
         alike, cells = np.zeros(len(self), int), self.positions // self.spacing.max()
-        pieces = regions_of(cells, alike, alike)
+        pieces = regions_of(cells, alike, alike)  # of ground that is labelled without a gap
         firsts = np.unique(pieces, return_index=True)[1]
         is_mixed = np.bincount(pieces, self.classes != self.classes[firsts][pieces]) > 0
         sizes = np.bincount(pieces)
@@ -134,9 +134,10 @@ def _in_frame(y: Array, x: Array, grid: Grid | None, frame: Grid | None) -> Arra
     return np.asarray(np.floor(np.column_stack([y, x])), np.int64)
 
 
-def _value_range(cubes: Sequence[Cube], spectra: Sequence[Array]) -> ValueRange:
+def _value_range(cubes: Sequence[Cube], pixels: LabelledPixels) -> ValueRange:
     """The range of the first cube that has pixels. It is an error if another's is unlike it."""
-    samples = [(cube, x[:: 1 + len(x) // 10_000]) for cube, x in zip(cubes, spectra, strict=True)]
+    spectra = np.split(pixels.spectra, np.searchsorted(pixels.raster, np.arange(1, len(cubes))))
+    samples = [(cube, at_most(_RANGE_ROWS, x)) for cube, x in zip(cubes, spectra, strict=True)]
     (first, sample), *others = [(cube, sample) for cube, sample in samples if len(sample)]
     values = ValueRange.of(sample, first.stored_dtype)
     for cube, sample in others:
@@ -171,29 +172,69 @@ def _values_at(cubes: Sequence[Cube], drawn: Sequence[Pixels], title: str) -> li
     return gather([(x, [x.spectra], at.y, at.x) for x, at in zip(cubes, drawn, strict=True)], title)
 
 
-def _require_data(
-    cubes: Sequence[Cube],
-    drawn: Sequence[Pixels],
-    known: Sequence[Array],
-    alive: Array,
-    kept: Array,
-    sampler: LabelSampler,
-) -> None:
-    """Refuse if a class is not among those `kept`, and name the bands that lack data there."""
-    for cube, pixels, has_data in zip(cubes, drawn, known, strict=True):
-        if (is_lost := ~np.isin(pixels.classes, kept)).any():
-            lacking = cube.bands[~has_data[is_lost].all(axis=0) & (alive | ~alive.any())]
+class _Draw(NamedTuple):
+    """A draw of the labelled pixels. Lists have an item for each raster, and arrays span them."""
+
+    pixels: list[Pixels]
+    spectra: list[Array]  # (pixels, bands)
+    is_known: list[Array]  # (pixels, bands): the values that are not nodata
+    is_alive: Array  # (bands,): those that have data at some label, in each raster that has any
+    has_data: Array  # in all of those bands
+    weights: Array
+    left_out: Counter[str]  # the labels that were not drawn, by cause
+
+    @classmethod
+    def of(cls, sampler: LabelSampler, cubes: Sequence[Cube], weights: Sequence[Cube]) -> "_Draw":
+        pixels, left_out = sampler.draw()
+        spectra = _values_at(cubes, pixels, "Reading spectra")
+        is_known = [is_data(x, cube.nodata) for cube, x in zip(cubes, spectra, strict=True)]
+        is_alive = np.all([mask.any(axis=0) | ~mask.any() for mask in is_known], axis=0)
+        has_data = np.vstack(is_known)[:, is_alive].all(axis=1) & is_alive.any()
+        at_pixels = np.ones(len(has_data))
+        if weights:
+            at_pixels = np.vstack(_values_at(weights, pixels, "Reading weights"))[:, 0]
+        return cls(pixels, spectra, is_known, is_alive, has_data, at_pixels, left_out)
+
+    @property
+    def classes(self) -> Array:
+        return np.concatenate([own.classes for own in self.pixels])
+
+    @property
+    def is_usable(self) -> Array:
+        return np.asarray(self.has_data & (self.weights != 0) & ~np.isnan(self.weights))
+
+    def require_usable(self, cubes: Sequence[Cube], sampler: LabelSampler) -> None:
+        """Refuse if nodata hides a class, naming the bands at fault; or if weights leave one."""
+        kept = np.unique(self.classes[self.has_data])
+        for cube, pixels, is_known in zip(cubes, self.pixels, self.is_known, strict=True):
+            if not (is_lost := ~np.isin(pixels.classes, kept)).any():
+                continue
+            is_needed = self.is_alive | ~self.is_alive.any()
+            lacking = cube.bands[~is_known[is_lost].all(axis=0) & is_needed]
             where = few((cube.band_sources[band] for band in lacking), 3)
-            lost = f"pixel of class {few(_named(pixels.classes[is_lost], sampler))}"
+            lost = few(sampler.names_of(pixels.classes[is_lost]))
             raise InputError(
                 f"{cube.source if len(lacking) == len(cube.bands) else where} has nodata at every "
-                f"{'label' if sampler.has_amounts else lost} in {sampler.source}. Leave out those "
-                "labels, or the bands that lack data."
+                f"{'label' if sampler.has_amounts else f'pixel of class {lost}'} in "
+                f"{sampler.source}. Leave out those labels, or the bands that lack data."
             )
+        if not sampler.has_amounts:
+            weighted = np.unique(self.classes[self.is_usable]).tolist()
+            require_classes(weighted, "What `sample_weight` leaves")
+        if not self.is_usable.any():
+            raise InputError("`sample_weight` is 0 or nodata at every labelled pixel.")
+        checked_weights(self.weights[self.is_usable], self.is_usable.sum())
 
-
-def _named(classes: Array, sampler: LabelSampler) -> list[object]:
-    return [sampler.listed.names.get(number, number) for number in np.unique(classes).tolist()]
+    def usable(self, rasters: Sequence[xr.DataArray], sampler: LabelSampler) -> LabelledPixels:
+        grids = list(map(Grid.of, rasters))
+        frame = next((grid for grid in grids if grid and grid.crs), None)
+        placed = zip(self.pixels, grids, strict=True)
+        positions = np.vstack([_in_frame(own.y, own.x, grid, frame) for own, grid in placed])
+        owners = np.repeat(range(len(rasters)), list(map(len, self.spectra)))
+        y, x, classes, shapes = map(np.concatenate, zip(*self.pixels, strict=True))
+        spacing, spectra = sampler.spacing(classes), np.vstack(self.spectra)[:, self.is_alive]
+        columns = owners, y, x, classes, shapes, spacing, positions, spectra, self.weights
+        return LabelledPixels(*columns).take(self.is_usable)
 
 
 def read_training_set(
@@ -214,45 +255,26 @@ def read_training_set(
     rasters = in_memory_if_small([series.features(x) for x in given] if series else given)
     require_read_alike(rasters)
     cubes = list(map(Cube.of, rasters, common_bands(rasters)))
-    weight_cubes = None if sample_weight is None else _weight_cubes(sample_weight, rasters)
-    while True:
-        drawn, left_out = sampler.draw()
-        spectra = _values_at(cubes, drawn, "Reading spectra")
-        known = [is_data(table, cube.nodata) for cube, table in zip(cubes, spectra, strict=True)]
-        alive = np.all([mask.any(axis=0) | ~mask.any() for mask in known], axis=0)
-        has_data = np.concatenate([mask[:, alive].all(axis=1) & alive.any() for mask in known])
-        weights = np.ones(len(has_data))
-        if weight_cubes:
-            weights = np.vstack(_values_at(weight_cubes, drawn, "Reading weights"))[:, 0]
-        y, x, classes, shapes = map(np.concatenate, zip(*drawn, strict=True))
-        usable = has_data & (weights != 0) & ~np.isnan(weights)
-        if not sampler.widen(classes[usable]):
-            break
-    left_out[WITHOUT_DATA] = int(np.sum(~has_data))
-    left_out["pixel(s) of weight 0"] = int(np.sum(has_data & ~usable))
-    _require_data(cubes, drawn, known, alive, np.unique(classes[has_data]), sampler)
-    present = set(np.unique(classes[usable]).tolist())
-    names = {k: x for k, x in sampler.listed.names.items() if k in present}
-    colours = {k: x for k, x in sampler.listed.colours.items() if k in present}
-    if not sampler.has_amounts:
-        require_classes(np.unique(classes[usable]).tolist(), "What `sample_weight` leaves")
-    if not usable.any():
-        raise InputError("`sample_weight` is 0 or nodata at every labelled pixel.")
+    weights = [] if sample_weight is None else _weight_cubes(sample_weight, rasters)
+    draw = _Draw.of(sampler, cubes, weights)
+    while sampler.widen(draw.classes[draw.is_usable]):
+        draw = _Draw.of(sampler, cubes, weights)
+    draw.require_usable(cubes, sampler)
+    draw.left_out[WITHOUT_DATA] = int(np.sum(~draw.has_data))
+    draw.left_out["pixel(s) of weight 0"] = int(np.sum(draw.has_data & ~draw.is_usable))
 
-    grids = list(map(Grid.of, rasters))
-    frame = next((grid for grid in grids if grid and grid.crs), None)
-    positions = [_in_frame(at.y, at.x, grid, frame) for at, grid in zip(drawn, grids, strict=True)]
-    owners = np.repeat(range(len(cubes)), list(map(len, spectra)))
-    columns = sampler.spacing(classes), np.vstack(positions), np.vstack(spectra)[:, alive], weights
-    pixels = LabelledPixels(owners, y, x, classes, shapes, *columns).take(usable)
-    cubes = [replace(cube, bands=cube.bands[alive]) for cube in cubes]
-    starts = np.searchsorted(pixels.raster, np.arange(1, len(cubes)))
-    values = _value_range(cubes, np.split(pixels.spectra, starts))
-    bands = Bands(
-        BandLayout.of(rasters[0]), cubes[0].bands.tolist(), values, reading_of(rasters[0])
+    pixels = draw.usable(rasters, sampler)
+    cubes = [replace(cube, bands=cube.bands[draw.is_alive]) for cube in cubes]
+    used, values = cubes[0].bands.tolist(), _value_range(cubes, pixels)
+    bands = Bands(BandLayout.of(rasters[0]), used, values, reading_of(rasters[0]), series=series)
+    present = set(np.unique(pixels.classes).tolist())
+    return TrainingSet(
+        given if series else rasters,
+        cubes,
+        pixels,
+        bands,
+        names={number: x for number, x in sampler.listed.names.items() if number in present},
+        colours={number: x for number, x in sampler.listed.colours.items() if number in present},
+        left_out=dict(+draw.left_out),
+        has_polygons=any(layer.attrs.get("has_polygons") for _, layer in examples),
     )
-    if series:
-        rasters, bands = given, replace(bands, series=series)
-    has_polygons = any(layer.attrs.get("has_polygons") for _, layer in examples)
-    causes = dict(+left_out)
-    return TrainingSet(rasters, cubes, pixels, bands, names, causes, has_polygons, colours=colours)

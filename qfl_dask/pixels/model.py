@@ -144,7 +144,8 @@ class PixelModel(Composite):
     def transform(self, cube: Raster) -> xr.DataArray:
         """The lazy float32 features (feature, y, x), with their names, and NaN at nodata."""
         check_is_fitted(self)
-        view = ModelView.of(self.bands_, raster := open_stored(cube), self.stack_.reach)
+        raster = open_stored(cube)
+        view = ModelView.of(self.bands_, raster, self.stack_.reach)
         features = self.stack_.transform(view.raster, view.cube)
         coords = coords_of(raster) | {"feature": features["feature"].variable}
         return xr.DataArray(view.on_raster(features.data), coords, features.dims, features.name)
@@ -220,6 +221,7 @@ class PixelModel(Composite):
         return replace(cube, data=data, nodata=None, stored_dtype=data.dtype.name)
 
     def require_novelty(self) -> None:
+        """Refuse a model that was saved without a measure of novelty."""
         if self.novelty_ is None:
             raise InputError(
                 "This model is from qfl 0.1, and keeps nothing of its training scene. Train it "
@@ -263,10 +265,8 @@ class PixelModel(Composite):
         """The model in a store. `trusted` names any further types that its estimator may hold."""
         data, model = read_model(store, "pixel model"), cls()
         with reading(store):
-            model.target_, model.bands_ = (
-                cls._target_type.from_data(data),
-                Bands.from_json(data.fields["bands"]),
-            )
+            model.target_ = cls._target_type.from_data(data)
+            model.bands_ = Bands.from_json(data.fields["bands"])
             model.stack_ = FeatureStack(storage.read_kinds(data), model.bands_.names)
             model.ensemble_ = storage.read_estimator(data, model.target_, model.stack_, trusted)
             model.novelty_ = model.scene_ = None

@@ -9,7 +9,6 @@ from sklearn.base import is_regressor
 
 from qfl_dask import presets
 from qfl_dask.errors import InputError
-from qfl_dask.estimators.resampling import checked_weights
 from qfl_dask.features.cube import coords_of
 from qfl_dask.features.kinds import FeatureKind
 from qfl_dask.inputs import guards_inputs
@@ -85,7 +84,6 @@ class PixelRegressor(PixelModel):
         if sample_weight is not None:
             weight_parameter(ensemble)
         training = read_measured_set(examples, self.seed, sample_weight)
-        checked_weights(training.pixels.weights, len(training.pixels))
         return self.fit_table(training, feature_table(training, kinds, estimator=ensemble))
 
     def fit_table(self, training: TrainingSet, table: FeatureTable) -> Self:
@@ -135,10 +133,10 @@ class PixelRegressor(PixelModel):
             to their range. `inf` also maps a scene unlike the training one.
         match_radiometry : as for `PixelClassifier.classify`.
         """
-        scores = self._scores(raster := open_stored(cube), max_novelty, match_radiometry)
-        return self.target_.layers(scores.planes, coords_of(raster), max_novelty).assign(
-            scores.layers
-        )
+        raster = open_stored(cube)
+        scores = self._scores(raster, max_novelty, match_radiometry)
+        result = self.target_.layers(scores.planes, coords_of(raster), max_novelty)
+        return result.assign(scores.layers)
 
     def predict(self, cube: Raster) -> xr.DataArray:
         """The lazy map: (y, x), or (quantity, y, x) for several amounts."""
