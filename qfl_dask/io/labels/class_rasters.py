@@ -28,7 +28,7 @@ _NO_CLASS_NAMES = (
 
 
 def _is_marked(block: Array, markers: list[Any]) -> Array:
-    marked: Array = np.isnan(block)
+    marked: Array = np.isnan(block) if block.dtype.kind == "f" else np.zeros(block.shape, bool)
     for marker in markers:
         marked |= block == marker
     return marked
@@ -68,15 +68,16 @@ def _class_ids(
             "background. Give `unlabelled=0`, or another number if 0 is a class."
         )
     marked = _is_marked(block, markers)
-    values = block[~marked]
-    if block.dtype.kind == "f" and not np.all((abs(values) < 2**53) & (values == values.round())):
-        raise InputError(f"{source} must hold whole class numbers. {AMOUNTS_HINT}")
-    if not len(values):
+    if block.dtype.kind == "f":
+        block = np.where(marked, 1, block)
+        if not np.all((abs(block) < 2**53) & (block == block.round())):
+            raise InputError(f"{source} must hold whole class numbers. {AMOUNTS_HINT}")
+    if marked.all():
         return np.broadcast_to(np.int64(UNLABELLED), block.shape)
     if not zero_is_class and not block.any():
         return np.broadcast_to(np.int64(_DROPPED_ZERO), block.shape)
-    ids = np.full(block.shape, UNLABELLED)
-    ids[~marked] = values
+    ids = block.astype(np.int64)
+    ids[marked] = UNLABELLED
     if not zero_is_class:
         ids[ids == 0] = _DROPPED_ZERO
     return ids
