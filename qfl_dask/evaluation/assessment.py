@@ -10,11 +10,10 @@ import xarray as xr
 
 from qfl_dask.errors import MAX_CLASSES, InputError
 from qfl_dask.evaluation.answers import Answers, counted_answers, listed_answers
-from qfl_dask.evaluation.class_matching import matched, shared_names
+from qfl_dask.evaluation.class_matching import Recoding, in_map_numbers, recoded, shared_names
 from qfl_dask.evaluation.metrics import summarise
 from qfl_dask.evaluation.stratified import Strata, adjusted
 from qfl_dask.io.labels.layers import features_left_out
-from qfl_dask.io.legends import Legend
 from qfl_dask.kernels import Array
 from qfl_dask.maps.class_maps import ClassMap, not_a_map
 from qfl_dask.maps.counting import class_areas, without_overlaps
@@ -32,14 +31,11 @@ class Assessment(NamedTuple):
 def _answered(
     examples: Sequence[tuple[ClassMap, xr.DataArray]],
     alone: Sequence[ClassMap],
-    names: dict[int, str],
-    legend: Legend | None,
     lists_labels: bool,
 ) -> Answers:
-    """The labels of all maps, in the maps' numbers, with their `map` and whether it `has_data`.
+    """The labels of all maps, with their `map` and whether it `has_data`.
 
     `alone` is each map without the ground of those before it. Shared labels count there once.
-    `names` gains the classes that only the labels have.
     """
     tables, sources, left_out = [], set(), features_left_out([layer for _, layer in examples])
     for number, (mapped, layer) in enumerate(examples):
@@ -47,13 +43,28 @@ def _answered(
         sources.add(layer.encoding["source"])
         read = listed_answers if lists_labels or "points" in layer.attrs else counted_answers
         table, causes = read(layer, mapped, alone[number] if is_shared else None)
-        truth = matched(table, layer, mapped, names, legend)
-        names |= truth.names
         has_data = table["answer"] != mapped.nodata
-        table = table.assign(truth=truth.classes, is_recoded=truth.is_recoded)
         tables.append(table.assign(map=number, has_data=has_data))
         left_out += causes + Counter({_ON_NODATA: int(table["count"][~has_data].sum())})
     return Answers(pd.concat(tables, ignore_index=True), left_out)
+
+
+def _matched(
+    table: pd.DataFrame,
+    examples: Sequence[tuple[ClassMap, xr.DataArray]],
+    names: dict[int, str],
+    recoding: Recoding,
+) -> pd.DataFrame:
+    """The labels in the maps' numbers, and whether each `is_recoded`. `names` gains their own."""
+    given = table["truth"].to_numpy()
+    classes = np.unique(given)  # of all maps, so that one with few labels reads them as the rest do
+    truth, is_recoded = np.empty(len(table), np.int64), np.empty(len(table), bool)
+    for number, rows in table.groupby("map").indices.items():
+        mapped, layer = examples[number]
+        codes = recoded(classes, layer, mapped, names, recoding)
+        truth[rows] = in_map_numbers(given[rows], layer, names, mapped.source, codes)
+        is_recoded[rows] = np.isin(given[rows], list(codes))
+    return table.assign(truth=truth, is_recoded=is_recoded)
 
 
 def _from_own_sample(
@@ -84,7 +95,7 @@ def assess(
     examples: Sequence[tuple[ClassMap, xr.DataArray]],
     others: Sequence[ClassMap] = (),
     is_probability_sample: bool = False,
-    legend: Legend | None = None,
+    recoding: Recoding = None,
     lists_labels: bool = False,
 ) -> Assessment:
     """Accuracy and areas of maps, each with its labels. `others` have none, and only add areas.
@@ -98,9 +109,8 @@ def assess(
         raise InputError("The pixels of a polygon are no probability sample. Give points.")
     alone = without_overlaps(maps)
     areas = pd.concat(map(class_areas, alone)).groupby("code")["area"].sum()
-    table, left_out = _answered(
-        examples, alone, names, legend, lists_labels or is_probability_sample
-    )
+    table, left_out = _answered(examples, alone, lists_labels or is_probability_sample)
+    table = _matched(table, examples, names, recoding)
     if not len(tested := table[table["has_data"]]):
         raise InputError(f"{source} has no label where {maps[0].source} has data.")
     codes = np.union1d(tested["truth"], areas.index.union(tested["answer"].unique()))

@@ -2,21 +2,22 @@
 
 import json
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import NamedTuple
+from typing import TypeAlias
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from qfl_dask.errors import InputError, few
-from qfl_dask.io.classes import has_class_names, spelling_key
+from qfl_dask.io.classes import UNCLASSIFIED, has_class_names, spelling_key
 from qfl_dask.io.legends import Legend
 from qfl_dask.io.outputs.geotiff import RECODING
 from qfl_dask.kernels import Array
 from qfl_dask.maps.class_maps import ClassMap
 
 _OWN_NUMBERS = 2**62  # from here on, for the labels' classes that a map lacks
+
+# A table for the labels; or whether to use the one that the map records; or None to find that out.
+Recoding: TypeAlias = Legend | bool | None
 
 
 def _has_codes(labels: xr.DataArray) -> bool:
@@ -25,23 +26,28 @@ def _has_codes(labels: xr.DataArray) -> bool:
 
 
 def in_map_numbers(
-    classes: Array, labels: xr.DataArray, names: dict[int, str], source: str
+    classes: Array,
+    labels: xr.DataArray,
+    names: dict[int, str],
+    source: str,
+    codes: dict[int, int] | None = None,
 ) -> Array:
     """The labels' `classes` as the map numbers them: by name if both have names, else as they are.
 
-    A name that the map lacks is added to `names`, with a number of its own.
+    `codes` settles some of them. A name that the map lacks is added to `names`, with a new number.
     """
     theirs, has_names = labels.attrs.get("class_names", {}), has_class_names(names)
-    if not (_has_codes(labels) or has_names):
+    distinct, indices = np.unique(classes, return_inverse=True)
+    codes = codes or {}
+    others = [x for x in distinct.tolist() if x not in codes]
+    if others and not (_has_codes(labels) or has_names):
         raise InputError(
             f"{labels.encoding['source']} names its classes, but {source} only numbers "
             "them. Give `field` a column of those numbers."
         )
-    distinct, indices = np.unique(classes, return_inverse=True)
-    if not has_names or theirs.keys().isdisjoint(distinct.tolist()):
-        return classes
+    named = [x for x in others if has_names and x in theirs]
     numbers = {str(x): x for x in names} | {spelling_key(name): x for x, name in names.items()}
-    if numbers.keys().isdisjoint(map(spelling_key, theirs.values())):
+    if named and not codes and numbers.keys().isdisjoint(map(spelling_key, theirs.values())):
         raise InputError(
             f"{source} has the classes {few(names.values())}, but the labels have "
             f"{few(theirs.values())}."
@@ -52,21 +58,18 @@ def in_map_numbers(
         names.setdefault(number, name)
         return number
 
-    matched = [number_of(theirs[x]) if x in theirs else x for x in distinct.tolist()]
-    return np.array(matched)[indices]
+    codes = codes | {x: number_of(theirs[x]) for x in named}
+    return np.array([codes.get(x, x) for x in distinct.tolist()], np.int64)[indices]
 
 
-def _through_legend(
-    classes: Array, labels: xr.DataArray, names: dict[int, str], source: str, legend: Legend | None
-) -> Array:
-    """As `in_map_numbers`, but classes that a legend lists first get its code or its name."""
-    if legend is None:
-        return in_map_numbers(classes, labels, names, source)
+def _legend_codes(
+    classes: Array, labels: xr.DataArray, names: dict[int, str], source: str, legend: Legend
+) -> dict[int, int]:
+    """The map's code for each of the labels' `classes` to which a legend gives a code or a name."""
     theirs, rows = labels.attrs.get("class_names", {}), {spelling_key(x.of): x for x in legend.rows}
     by_name = {spelling_key(name): code for code, name in names.items()}
-    distinct, indices = np.unique(classes, return_inverse=True)
-    numbers, is_listed = distinct.copy(), np.zeros(len(distinct), bool)
-    for index, number in enumerate(distinct.tolist()):
+    codes = {}
+    for number in classes.tolist():
         row = rows.get(spelling_key(theirs.get(number, "")))
         row = row or (rows.get(str(number)) if _has_codes(labels) else None)
         if row and (row.code is not None or row.name):
@@ -74,53 +77,67 @@ def _through_legend(
                 raise InputError(
                     f"{source} has no class {row.name}. Is {legend.source} its legend?"
                 )
-            numbers[index], is_listed[index] = code, True
-    if not is_listed.all():
-        numbers[~is_listed] = in_map_numbers(distinct[~is_listed], labels, names, source)
-    return np.asarray(numbers[indices])
+            codes[number] = code
+    return codes
 
 
-def _recorded_legend(mapped: ClassMap) -> Legend | None:
-    """The legend that a map was made with, if it has a record of one."""
-    changes = json.loads(mapped.raster.attrs.get(RECODING, "[]"))
-    rows = [(str(old), str(code)) for *known_as, code in changes for old in known_as if old != ""]
-    return Legend.read(pd.DataFrame(rows, columns=["class", "code"])) if rows else None
+def _readings(
+    classes: Array, labels: xr.DataArray, mapped: ClassMap
+) -> tuple[dict[int, int], dict[int, int]]:
+    """The map's code for each of the labels' `classes` that its model has, and that it has itself.
 
-
-class Matched(NamedTuple):
-    """Some labels' classes, as a map numbers them."""
-
-    classes: Array
-    names: dict[int, str]  # the map's, and those of any classes that only the labels have
-    is_recoded: bool  # by the legend that the map has a record of
-
-
-def matched(
-    answers: pd.DataFrame,
-    labels: xr.DataArray,
-    mapped: ClassMap,
-    names: dict[int, str],
-    legend: Legend | None,
-) -> Matched:
-    """The `truth` of some labels in the map's numbers. Each row has its `answer` and `count`.
-
-    If the map was made with a legend, they may be in that or in the model's own classes. Unless
-    `legend` says which, they are read in the way that agrees more with the map.
+    A class is known by its name. Its number counts only where there are no names to compare.
     """
-    classes, given, counts = (answers[name].to_numpy() for name in ("truth", "answer", "count"))
+    changes, theirs = json.loads(mapped.raster.attrs[RECODING]), labels.attrs.get("class_names", {})
+    old_names = {spelling_key(name): code for _, name, code in changes if name}
+    new_names = {spelling_key(x): code for code, x in mapped.names.items() if x != UNCLASSIFIED}
+    old_numbers, new_numbers = {old: code for old, _, code in changes}, {x: x for *_, x in changes}
+    of_model, of_map = dict[int, int](), dict[int, int]()
+    sides = (of_model, old_names, old_numbers), (of_map, new_names, new_numbers)
+    for number in classes.tolist():
+        key = spelling_key(theirs.get(number, ""))
+        is_numbered = _has_codes(labels) and key not in old_names and key not in new_names
+        for found, names, numbers in sides:
+            if key in names:
+                found[number] = names[key]
+            elif is_numbered and number in numbers and not (key and names):
+                found[number] = numbers[number]
+    return of_model, of_map
 
-    def read_with(table: Legend | None) -> Matched:
-        known = dict(names)
-        numbers = _through_legend(classes, labels, known, mapped.source, table)
-        return Matched(numbers, known, table is not legend)
 
-    if legend or not (recorded := _recorded_legend(mapped)):
-        return read_with(legend)
-    readings = []
-    for table in None, recorded:
-        with suppress(InputError):
-            readings.append(read_with(table))
-    return max(readings or [read_with(None)], key=lambda x: counts[x.classes == given].sum())
+def _recorded_codes(
+    classes: Array, labels: xr.DataArray, mapped: ClassMap, recode: bool | None
+) -> dict[int, int]:
+    """The map's codes for the labels' `classes`, if those are its model's and it recoded them.
+
+    Only names and numbers decide that. To ask which reading fits the map would flatter it.
+    """
+    if RECODING not in mapped.raster.attrs:
+        if recode:
+            raise InputError(f"{mapped.source} records no legend. Give its table as `legend`.")
+        return {}
+    of_model, of_map = _readings(classes, labels, mapped)
+    if recode is None:
+        recode = bool(of_model.keys() - of_map.keys())
+        clashes = [x for x, code in of_model.items() if of_map.get(x, code) != code]
+        if clashes and recode == bool(of_map.keys() - of_model.keys()):
+            names = labels.attrs.get("class_names", {})
+            raise InputError(
+                f"{mapped.source} was made with a legend that changes the meaning of the class "
+                f"{few(names.get(x, x) for x in clashes)}. Give `recode=True` if "
+                f"{labels.encoding['source']} has the model's classes, or `recode=False` if it has "
+                "the map's."
+            )
+    return of_model if recode else {}
+
+
+def recoded(
+    classes: Array, labels: xr.DataArray, mapped: ClassMap, names: dict[int, str], how: Recoding
+) -> dict[int, int]:
+    """The map's code for each of the labels' distinct `classes` that a legend applies to."""
+    if isinstance(how, Legend):
+        return _legend_codes(classes, labels, names, mapped.source, how)
+    return {} if how is False else _recorded_codes(classes, labels, mapped, how)
 
 
 def shared_names(maps: Sequence[ClassMap]) -> dict[int, str]:

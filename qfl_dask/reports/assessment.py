@@ -42,6 +42,7 @@ def assess(
     *,
     field: str | None = None,
     legend: "PathLike | pd.DataFrame | None" = None,
+    recode: bool | None = None,
     probability_sample: bool = False,
     quantity: bool = False,
     json_file: "PathLike | None" = None,
@@ -60,6 +61,8 @@ def assess(
     field, label_options : arguments of `open_labels`.
     legend : a table that recodes or merges the labels' classes into the map's. A map that `predict`
         made with a legend needs none.
+    recode : for such a map, whether the labels have the model's classes and not the map's. It is
+        needed only where their names and numbers could be either.
     probability_sample : other points were drawn at random, so areas can be error-adjusted.
     quantity : the map holds amounts, and gets an RMSE, a bias and an R². A map that a
         `PixelRegressor` made needs no telling.
@@ -69,6 +72,7 @@ def assess(
     """
     findings = json_file, report, overwrite
     for_classes = {"legend": legend, "probability_sample": probability_sample, "mistakes": mistakes}
+    for_classes["recode"] = recode
     if len(paths := as_paths(classes)) == 1 and (answers := read_answers(paths[0])) is not None:
         for name, value in (for_classes | {"quantity": quantity} | label_options).items():
             if value is not None and value is not False:
@@ -79,6 +83,8 @@ def assess(
         refuse_for_amounts(**for_classes)
         return _assess_amounts(rasters, labels, findings, field=field, **label_options)
 
+    if legend is not None and recode is False:
+        raise InputError("A `legend` recodes the labels. Give it or `recode=False`, but not both.")
     maps, table = list(map(ClassMap.of, rasters)), None if legend is None else Legend.read(legend)
     found = as_examples(rasters, labels, keeps_grids=True, field=field, **label_options)
     reached = {identity_of(cube): opened for cube, opened in found}
@@ -89,7 +95,7 @@ def assess(
 
     def facts() -> Any:
         inputs = examples_identity(found), identities, [mapped.names for mapped in maps]
-        return facts_of(input=inputs, setting=(probability_sample, table and table.rows))
+        return facts_of(input=inputs, setting=(probability_sample, table.rows if table else recode))
 
-    run = partial(map_report, examples, others, probability_sample, table, bool(mistakes))
+    run = partial(map_report, examples, others, probability_sample, table or recode, bool(mistakes))
     return deliver_with_mistakes(run, facts, *findings, mistakes)

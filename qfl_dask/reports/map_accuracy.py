@@ -6,8 +6,8 @@ from typing import Any
 import xarray as xr
 
 from qfl_dask.evaluation.assessment import assess
+from qfl_dask.evaluation.class_matching import Recoding
 from qfl_dask.io.classes import UNCLASSIFIED
-from qfl_dask.io.legends import Legend
 from qfl_dask.maps.class_maps import ClassMap
 from qfl_dask.maps.ground import HECTARE, SQUARE_METRES
 from qfl_dask.maps.sampling import ENOUGH_A_CLASS
@@ -76,11 +76,11 @@ def map_report(
     examples: Sequence[tuple[ClassMap, xr.DataArray]],
     others: Sequence[ClassMap],
     is_probability_sample: bool,
-    legend: Legend | None,
+    recoding: Recoding,
     has_mistakes: bool,
 ) -> Evaluated:
     """Assess maps, each with its labels. `others` have no labels, and only add to the areas."""
-    result, tested = assess(examples, others, is_probability_sample, legend, has_mistakes)
+    result, tested = assess(examples, others, is_probability_sample, recoding, has_mistakes)
     first, n_maps = examples[0][0], len(examples) + len(others)
     where = f" on {n_maps:,} maps" if n_maps > 1 else ""
     if adjusted := result.get("adjusted"):
@@ -92,7 +92,7 @@ def map_report(
         parts = [f"{result['n_labelled']:,} labelled pixels or points{where}."]
         figures, headline = _counted_parts(result), accuracy.headline(result)
     if result.get("labels_recoded"):
-        parts.append("The labels have the model's own classes, and were recoded as the map was.")
+        parts.append("The labels were recoded by the map's legend.")
 
     def draw() -> Plates:
         which = f" This is the first of {n_maps:,} maps." if n_maps > 1 else ""

@@ -208,7 +208,39 @@ def test_a_map_remembers_its_legend_and_takes_labels_in_either(tmp_path, name):
     cube, truth, labels = fields()
     legend = pd.DataFrame({"class": [3, 7, 300], "code": [7, 3, 3]})
     qfl.predict(small_recipe().fit(cube, labels), cube, path := tmp_path / name, legend=legend)
-    models, maps = qfl.assess(path, truth), qfl.assess(path, np.where(truth == 3, 7, 3))
+    models = qfl.assess(path, truth)
+    maps = qfl.assess(path, np.where(truth == 3, 7, 3), recode=False)
     assert models["confusion_matrix"] == maps["confusion_matrix"]
     assert models["overall_accuracy"]["mean"] > 0.9
     assert ("labels_recoded" in models, "labels_recoded" in maps) == (True, False)
+
+
+def recoded_map(classes, changes, names=None):
+    attrs = {"recoding": json.dumps(changes), "class_names": names or {}}
+    return qfl.open_raster(np.array([classes], "u1")[..., None]).assign_attrs(attrs)
+
+
+def test_labels_are_not_read_in_the_way_that_flatters_the_map():
+    mapped = recoded_map([10, 20, 20, 20], [[1, "", 20], [2, "", 10], [10, "", 20], [20, "", 10]])
+    truth = np.array([[20, 10, 10, 20]])
+    with pytest.raises(qfl.InputError, match=r"meaning of the class 10, 20.*`recode=True`"):
+        qfl.assess(mapped, truth)
+    for recode, accuracy in (True, 0.75), (False, 0.25):
+        assert qfl.assess(mapped, truth, recode=recode)["overall_accuracy"]["mean"] == accuracy
+    # Only the model has a class 2, so these are its classes, though the map then looks worse.
+    assert qfl.assess(mapped, np.array([[10, 20, 20, 2]]))["overall_accuracy"]["mean"] == 0
+
+
+@pytest.mark.parametrize(
+    ("names", "matrix"),
+    [
+        ({1: "water", 2: "wood"}, [[1, 0], [0, 2]]),
+        ({1: "oak", 2: "pine"}, [[0, 0], [1, 2]]),
+        ({1: "sand", 2: "oak"}, [[0, 0, 0], [0, 2, 0], [1, 0, 0]]),
+    ],
+)
+def test_names_tell_whether_labels_have_the_models_classes(tmp_path, names, matrix):
+    changes = [[1, "oak", 2], [2, "pine", 2], [3, "water", 1]]
+    mapped = recoded_map([1, 2, 2], changes, {1: "water", 2: "wood"})
+    truth = write_classes(tmp_path / "truth.tif", [[1, 2, 2]], names)
+    assert qfl.assess(mapped, truth)["confusion_matrix"] == matrix
