@@ -8,7 +8,7 @@ import numpy as np
 from dask.task_spec import List, Task, TaskRef
 
 from qfl_dask.errors import InputError, require_integer
-from qfl_dask.evaluation.metrics import Answers, summarise
+from qfl_dask.evaluation.metrics import Answers, spread, summarise
 from qfl_dask.evaluation.tags import TagAnswers, summarise_tags
 from qfl_dask.features.quaternion.codebook import Encoder
 from qfl_dask.features.quaternion.extractors import QuaternionExtractor
@@ -37,7 +37,7 @@ class Tested(NamedTuple):
 
     answers: Any  # `Answers`, or `TagAnswers`
     cost: float | None  # the classifier's C
-    n_novel: int  # of the tested images
+    is_novel: Array  # for each tested image
     n_unlabelled: int  # the images that it learned from without their labels
 
 
@@ -83,8 +83,8 @@ def train_and_test(
         if labelled.are_tags
         else Answers.of(tested, truth, probabilities)
     )
-    facts, n_novel = tagger.head.summary(), int(np.sum(novelty > 1))
-    return Tested(answers, facts.get("C"), n_novel, facts.get("unlabelled_used", 0))
+    facts, is_novel = tagger.head.summary(), (novelty > 1).any(axis=1)
+    return Tested(answers, facts.get("C"), is_novel, facts.get("unlabelled_used", 0))
 
 
 def whole_table(table: da.Array) -> Task:
@@ -109,16 +109,18 @@ def _test_splits(
 
     With `sees_all`, whatever learns without labels may learn from the whole archive.
     """
-    images = archive.take(labelled.rows)
+    images, is_stored = archive.take(labelled.rows), isinstance(archive, Descriptors)
 
     def encoder_for(training: Array) -> Encoder:
         rows = np.flatnonzero(training)
         own = Labelled(np.arange(len(rows)), labelled.targets[rows], labelled.classes)
         return model.fit_encoder(images.take(rows), own)
 
-    def table_for(encoder: Encoder) -> da.Array:
+    def table_for(encoder: Encoder) -> Any:
         table: da.Array = describe(images, encoder).data
-        return table if isinstance(images, Descriptors) else persist_array(table, "Encoding")
+        if table.nbytes <= _MOST_TASK_BYTES and not current_client():  # each split reads it thrice
+            return np.vstack(list(row_batches(table, "Reading" if is_stored else "Encoding")))
+        return table if is_stored else persist_array(table, "Encoding")
 
     is_shared = not model.learns_features(images) or (sees_all and learns_unaided(model))
     first = model.fit_encoder(archive, None) if is_shared else encoder_for(masks[0])
@@ -152,13 +154,15 @@ def _test_splits(
     return [found[split] for split in range(len(masks))], first
 
 
-def _measures(answers: list[Any], labelled: Labelled, files: Array) -> dict[str, Any]:
+def _measures(splits: list[Tested], labelled: Labelled, files: Array) -> dict[str, Any]:
     """The measures of each split's answers, as JSON. `files` are those of the labelled images."""
-    classes = labelled.classes
+    classes, answers = labelled.classes, [split.answers for split in splits]
     if labelled.are_tags:
         return summarise_tags(answers, classes)
     pooled = Answers.joined(answers)
+    hits = [(x.answers.truth == x.answers.predicted) & ~x.is_novel for x in splits]
     return summarise([split.confusion(len(classes)) for split in answers], classes) | {
+        "accuracy_as_predicted": spread(np.mean(hits, axis=1)),
         "calibration": pooled.calibration(),
         "mistakes": [
             {"file": unsigned(str(files[row])), "row": int(labelled.rows[row])} | mistake
@@ -198,19 +202,18 @@ def evaluate_splits(
     masks = list(stratified_splits(strata, train_fraction, repeats, model.random_state, per_class))
     splits, encoder = _test_splits(images, labelled, model, masks, per_class is not None)
 
-    answers, n_test = [split.answers for split in splits], int(np.sum(~masks[0]))
     origin = "learned from each split's training images"
     if not model.learns_features(images):
         origin = "given"
     elif per_class and learns_unaided(model):
         origin = "learned from all the images, without their labels"
-    return _measures(answers, labelled, images.files[labelled.rows]) | {
+    return _measures(splits, labelled, images.files[labelled.rows]) | {
         "n_train": int(masks[0].sum()),
-        "n_test": n_test,
+        "n_test": int(np.sum(~masks[0])),
         "n_unlabelled": n_unlabelled,
         "per_class": per_class,
         "unlabelled_used": splits[0].n_unlabelled,
-        "unclassified": sum(split.n_novel for split in splits) / (n_test * repeats),
+        "unclassified": float(np.mean([split.is_novel for split in splits])),
         "repeats": repeats,
         "seed": model.random_state,
         "C": [split.cost for split in splits],

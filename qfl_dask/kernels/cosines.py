@@ -9,6 +9,7 @@ import numpy as np
 
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.jit import kernel, reordering_kernel
+from qfl_dask.kernels.vectors import LANES, lanes_at_least, load
 
 ONE = 32767  # the length of a code
 
@@ -136,14 +137,18 @@ def keep_nearest(cosines: Array, own: Array, others: Array, rows: Array, best: A
     for i in range(len(own)):
         line, listed, values = cosines[i], rows[own[i]], best[own[i]]
         least = values[last]
-        for j in range(len(others)):
-            if line[j] > least:
-                at = last
-                while at and values[at - 1] < line[j]:
-                    listed[at], values[at] = listed[at - 1], values[at - 1]
-                    at -= 1
-                listed[at], values[at] = others[j], line[j]
-                least = values[last]
+        for first in range(0, len(others), LANES):
+            is_whole = first + LANES <= len(others)
+            if is_whole and not lanes_at_least(load(cosines, i, first, LANES), least):
+                continue
+            for j in range(first, min(first + LANES, len(others))):
+                if line[j] > least:
+                    at = last
+                    while at and values[at - 1] < line[j]:
+                        listed[at], values[at] = listed[at - 1], values[at - 1]
+                        at -= 1
+                    listed[at], values[at] = others[j], line[j]
+                    least = values[last]
 
 
 def nearest_rows(asked: Array, among: Array, count: int) -> Neighbours:

@@ -12,6 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from qfl_dask.errors import InputError
 from qfl_dask.io.images.decoding import read_image
 from qfl_dask.jobs.runner import compute_tasks
+from qfl_dask.jobs.threads import one_blas_thread
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.overlay import miniature, overlay_score
 from qfl_dask.kernels.strata import at_most
@@ -56,6 +57,7 @@ def _suspects(rows: ExploredRows, seed: int) -> _Suspects:
     return _Suspects(pairs[order], gaps[order], float(chance))
 
 
+@one_blas_thread
 def _overlay_scores(paths: Array) -> Array:
     """The score of each of some (pairs, 2) of files; NaN where either cannot be read."""
     miniatures = {}

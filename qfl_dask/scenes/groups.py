@@ -10,11 +10,12 @@ from sklearn.cluster import KMeans
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.cosines import dots, unit_rows
 from qfl_dask.kernels.diffusion import Diffusion
+from qfl_dask.kernels.strata import at_most
 from qfl_dask.scenes.explored_rows import ExploredRows
 
 MAX_GROUPS = 1000
 
-_SAMPLE = 4096
+_SAMPLE, _MOST_IN_TREE = 4096, 2048
 _MOST_CHOSEN, _FEWEST_A_GROUP = 100, 5
 _COST_OF_A_GROUP = 0.003  # in silhouette. Without it, ever smaller groups would win
 _RIDGE = 0.3  # of the mean diagonal
@@ -30,34 +31,42 @@ def _members(groups: Array) -> Array:
     return np.asarray(np.unique(groups)[:, None] == groups, np.float32)
 
 
-def _silhouette(points: Array, groups: Array) -> float:
-    """The mean silhouette of unit rows by cosine distance, which needs only each group's sum."""
-    members = _members(groups)
-    sizes, is_own = members.sum(axis=1, keepdims=True), members > 0
-    totals = sizes - members @ points @ points.T
-    within = np.sum(totals / (sizes - 1).clip(1), axis=0, where=is_own)
-    between = np.min(totals / sizes, axis=0, where=~is_own, initial=2)
+def _silhouette(totals: Array, groups: Array) -> float:
+    """The mean silhouette, from each group's total distance to each row, as (groups, rows)."""
+    sizes, own = np.bincount(groups), (groups, np.arange(len(groups)))
+    within = totals[own] / (sizes[groups] - 1).clip(1)
+    means = totals / sizes[:, None].astype(np.float32)
+    means[own] = 2
+    between = means.min(axis=0)
     widths = (between - within) / np.maximum(between, within).clip(1e-6)
-    return float(np.mean(widths * (members.T @ sizes > 1)[:, 0]))
+    return float(np.mean(widths * (sizes[groups] > 1)))
 
 
 def _first_groups(points: Array, count: int | None) -> Array:
     """A cut of Ward's tree: into `count` groups, or into as many as are best separated."""
-    distances = squareform(points @ points.T, checks=False)
-    tree = hierarchy.linkage(np.sqrt((2 - 2 * distances).clip(0)), "ward")
+    cosines = squareform(points @ points.T, checks=False)
+    tree = hierarchy.linkage(np.sqrt((2 - 2 * cosines).clip(0)), "ward")
     most = int(np.clip(len(points) // _FEWEST_A_GROUP, 2, _MOST_CHOSEN))
-    cuts = [
-        hierarchy.fcluster(tree, x, "maxclust") for x in ([count] if count else range(2, most + 1))
-    ]
-    return np.asarray(max(cuts, key=lambda x: _silhouette(points, x) - _COST_OF_A_GROUP * x.max()))
+    finest = hierarchy.fcluster(tree, count or most, "maxclust") - 1
+    if count:
+        return np.asarray(finest)
+    members, firsts = _members(finest), np.unique(finest, return_index=True)[1]
+    totals = members.sum(axis=1, keepdims=True) - members @ points @ points.T
+
+    def merit(cut: Array) -> float:  # each of its groups is a union of the finest
+        return _silhouette(_members(cut[firsts]) @ totals, cut) - _COST_OF_A_GROUP * cut.max()
+
+    cuts = (hierarchy.fcluster(tree, x, "maxclust") - 1 for x in range(2, most + 1))
+    return np.asarray(max(cuts, key=merit))
 
 
 def _clustered(codes: Array, count: int | None) -> Array:
     points = Diffusion.of(codes).rows if len(codes) > 2 else unit_rows(codes)
     if len(codes) < 2 or not points.size:
         return np.zeros(len(codes), int)
-    members = _members(_first_groups(points, count))
-    centres = members @ points / members.sum(axis=1, keepdims=True)
+    some = at_most(_MOST_IN_TREE, points)
+    members = _members(_first_groups(some, count))
+    centres = members @ some / members.sum(axis=1, keepdims=True)
     groups = KMeans(len(centres), init=centres, n_init=1).fit_predict(points)
     return np.unique(groups, return_inverse=True)[1]
 
