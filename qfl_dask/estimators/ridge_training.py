@@ -15,11 +15,11 @@ from qfl_dask.jobs.progress import progress_bar
 from qfl_dask.jobs.scheduling import on_local_threads
 from qfl_dask.jobs.threads import one_blas_thread
 from qfl_dask.kernels import Array
+from qfl_dask.kernels.cells import cell_means
 from qfl_dask.kernels.kernel_ridge import (
     FeatureMap,
     GaussianKernel,
     Ridge,
-    cell_means,
     exact_regression,
 )
 from qfl_dask.kernels.strata import balanced_sample

@@ -8,7 +8,6 @@ import numpy as np
 from scipy import linalg
 
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.neighbours import squared_distances_to
 from qfl_dask.kernels.packed_matrix import PackedMatrix
 
 _GAMMA = np.float32(0.6)  # for rows that lie about 1 from their mean
@@ -31,16 +30,6 @@ def _whitened(rows: Array, lower: Array) -> Array:
         stop = first + _PANEL
         np.matmul(rows[:, :stop], lower[first:stop, :stop].T, out=result[:, first:stop])
     return result
-
-
-def cell_means(points: Array, seeds: Array) -> Array:
-    """The mean of the points that are nearest to each seed. A seed with none stays where it is."""
-    cells = squared_distances_to(points, seeds).argmin(axis=1)
-    order = np.argsort(cells, kind="stable")
-    used, starts, counts = np.unique(cells[order], return_index=True, return_counts=True)
-    means = seeds.copy()
-    means[used] = np.add.reduceat(points[order], starts) / counts[:, None]
-    return means
 
 
 def exact_regression(matrix: Array, ridge: float, targets: Array) -> tuple[Array, Array]:

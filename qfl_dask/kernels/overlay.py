@@ -47,9 +47,7 @@ def _best_correlation(inner: Array, outers: Array) -> float:
     """Of the middle of one miniature, with any window of its size in any of some others."""
     middle = np.s_[_MOST_SHIFT:-_MOST_SHIFT, _MOST_SHIFT:-_MOST_SHIFT]
     template = inner[middle] - inner[middle].mean()
-    poses = np.stack(
-        [x[::down, ::across] for x in turned for down in (1, -1) for across in (1, -1)]
-    )
+    poses = np.stack([np.rot90(x, turns) for x in (template, template.T) for turns in range(4)])
     products = _at_shifts(fft.rfft2(outers)[:, None] * fft.rfft2(poses, (SIDE, SIDE)).conj())
     energies = _WINDOWS @ outers**2 @ _WINDOWS.T
     lengths = np.sqrt(energies * np.sum(template**2))

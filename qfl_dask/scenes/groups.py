@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
-from sklearn.cluster import KMeans
 
 from qfl_dask.kernels import Array
+from qfl_dask.kernels.cells import cell_means, nearest_cells
 from qfl_dask.kernels.cosines import dots, unit_rows
 from qfl_dask.kernels.diffusion import Diffusion
 from qfl_dask.kernels.strata import at_most
@@ -16,6 +16,7 @@ from qfl_dask.scenes.explored_rows import ExploredRows
 MAX_GROUPS = 1000
 
 _SAMPLE, _MOST_IN_TREE = 4096, 2048
+_MOST_ROUNDS = 30  # of k-means
 _MOST_CHOSEN, _FEWEST_A_GROUP = 100, 5
 _COST_OF_A_GROUP = 0.003  # in silhouette. Without it, ever smaller groups would win
 _RIDGE = 0.3  # of the mean diagonal
@@ -67,7 +68,7 @@ def _clustered(codes: Array, count: int | None) -> Array:
     some = at_most(_MOST_IN_TREE, points)
     members = _members(_first_groups(some, count))
     centres = members @ some / members.sum(axis=1, keepdims=True)
-    groups = KMeans(len(centres), init=centres, n_init=1).fit_predict(points)
+    groups = nearest_cells(points, cell_means(points, centres, _MOST_ROUNDS))
     return np.unique(groups, return_inverse=True)[1]
 
 

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-from sklearn.cluster import KMeans
 
 from qfl_dask.jobs.progress import progress_bar
 from qfl_dask.jobs.scheduling import on_local_threads
 from qfl_dask.jobs.threads import one_blas_thread
 from qfl_dask.kernels import Array
+from qfl_dask.kernels.cells import cell_means
 from qfl_dask.kernels.cosines import (
     Neighbours,
     dots,
@@ -29,7 +29,7 @@ from qfl_dask.scenes.explored_rows import ExploredRows
 MOST_IN_ONE_CELL = 16_384  # rows, of an archive that is not cut
 
 _ROWS_A_CELL, _LARGEST_CELL, _N_PROBES = 1024, 4096, 3
-_N_AXES, _SAMPLE_A_CELL = 64, 32
+_N_AXES, _SAMPLE_A_CELL, _N_ROUNDS = 64, 32, 4
 
 
 def _nearest_cells(rows: ExploredRows, seed: int) -> Array:
@@ -41,9 +41,9 @@ def _nearest_cells(rows: ExploredRows, seed: int) -> Array:
     def projected(which: Array | slice) -> Array:
         return unit_rows(np.ascontiguousarray(dots(axes, rows.codes[which]).T))
 
-    # Minibatch k-means is no faster on this sample, and leaves some cells ten times too full.
-    k_means = KMeans(count, init="random", n_init=1, max_iter=4, random_state=seed)
-    centres = unit_rows(k_means.fit(projected(sample)).cluster_centers_)
+    points = projected(sample)
+    seeds = np.random.default_rng(seed).choice(points, count, replace=False)
+    centres = unit_rows(cell_means(points, seeds, _N_ROUNDS))
     return rows.map(lambda run: nearest_rows(projected(run), centres, _N_PROBES).rows)
 
 

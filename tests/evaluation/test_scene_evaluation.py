@@ -69,12 +69,7 @@ def test_splits_train_on_workers_and_find_the_same(
     expected = evaluate(folder, features, 3, labels).figures
     monkeypatch.setattr(scenes, "row_batches", None)  # which the client must not need
     with distributed.Client(cluster):
-        found = evaluate(folder, features, 3, labels).figures
-    if not is_fitted:  # learning may round differently, and the confidences with it
-        confidences = [x.pop("calibration")["mean_confidence"] for x in (found, expected)]
-        assert confidences[0] == pytest.approx(confidences[1], abs=0.01)
-        del found["mistakes"], expected["mistakes"]
-    assert found == expected
+        assert evaluate(folder, features, 3, labels).figures == expected
 
 
 def test_a_finished_evaluation_is_read_and_not_run_again(folder, features, tmp_path, monkeypatch):
