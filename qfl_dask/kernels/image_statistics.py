@@ -16,24 +16,24 @@ _FLOOR = np.float32(1e-3)  # of the archive's deviation
 
 
 @kernel
-def _mean_differences(planes: Array, step: int, reach: int) -> Array:
-    """Each plane's mean, its mean difference at this reach, and the first's mean root of that."""
+def _mean_differences(planes: Array, step: int, reaches: tuple[int, ...], totals: Array) -> None:
+    """Fill (3, reaches, channels): each plane's mean, its mean difference, and their mean root."""
     n_channels, height, width = planes.shape
-    totals, count = np.zeros((3, 4)), 0
-    for y in range(0, height - reach, step):
-        for x in range(0, width - reach, step):
-            if np.isnan(planes[0, y, x] + planes[0, y + reach, x] + planes[0, y, x + reach]):
-                continue
-            count += 1
-            for channel in range(n_channels):
-                here = planes[channel, y, x]
-                down, across = planes[channel, y + reach, x], planes[channel, y, x + reach]
-                difference = abs(down - here) + abs(across - here)
-                totals[0, channel] += here
-                totals[1, channel] += difference
-                if channel == 0:
-                    totals[2, 0] += np.sqrt(difference + _FLOOR)
-    return totals / max(count, 1)
+    for i, reach in enumerate(reaches):
+        for channel in range(n_channels):
+            values = differences = roots = count = 0.0
+            for y in range(0, height - reach, step):
+                row, below = planes[channel, y], planes[channel, y + reach]
+                for x in range(0, width - reach, step):
+                    difference = abs(below[x] - row[x]) + abs(row[x + reach] - row[x])
+                    if not np.isnan(difference):
+                        count += 1
+                        values += row[x]
+                        differences += difference
+                        roots += np.sqrt(difference + _FLOOR) if channel == 0 else 0
+            totals[0, i, channel] = values / max(count, 1)
+            totals[1, i, channel] = differences / max(count, 1)
+            totals[2, i, channel] = roots / max(count, 1)
 
 
 def image_statistics(planes: Array) -> Array:
@@ -45,7 +45,8 @@ def image_statistics(planes: Array) -> Array:
     side = min(planes.shape[1:])
     step = max(side // _SAMPLES_A_SIDE, 1)
     reaches = 1, min(4, side // 2), min(side, _LARGEST_SIDE) // 4
-    means, differences, roots = np.stack([_mean_differences(planes, step, x) for x in reaches], 1)
+    means, differences, roots = totals = np.zeros((3, len(reaches), 4))
+    _mean_differences(np.ascontiguousarray(planes), step, reaches, totals)
     differences[:, 2] += differences[:, 3]
     contrasts = np.log(differences + _FLOOR)
     contrasts[:, 3] = contrasts[:, 0] - np.log(np.maximum(roots[:, 0] ** 2, _FLOOR))

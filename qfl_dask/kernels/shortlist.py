@@ -35,7 +35,7 @@ LARGEST_PATCH_CODE, _LONGEST_WORD = (127, 1 << 14) if SUM_BITS == 32 else (64, 2
 _LARGEST_WORD_CODE = 127
 AXES_PANEL = max(TARGET.panel // 2, LANES)  # a summary often fits in half a panel
 N_PROBES = 2048  # the patches that a hint is made from
-_BOOKKEEPING = 4000  # for each patch
+_BOOKKEEPING = 4000  # a shortlist's fixed cost for each patch, in float32 multiply-adds
 _SECOND_LOOK_COST = 300  # in 8-bit multiply-adds, for each value of a patch
 
 

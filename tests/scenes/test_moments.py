@@ -1,4 +1,5 @@
 import json
+import warnings
 from pathlib import Path
 
 import distributed
@@ -70,6 +71,15 @@ def write_all(folder):
     for i, (kind, tile) in enumerate(zip(KINDS, TILES, strict=True)):
         write_tiff(folder / "tiles" / kind / f"{i:02}.tif", tile)
     return folder / "tiles"
+
+
+def test_tiles_that_are_all_or_mostly_nodata_are_learned_from_in_silence():
+    tiles = TILES.astype("f4")
+    tiles[0], tiles[1:9, :, 3:] = np.nan, np.nan
+    with warnings.catch_warnings(action="error"):
+        features = qfl.QuaternionMoments(n_textures=2).fit(tiles)
+    rows = features.transform(TILES[9:]).values
+    np.testing.assert_allclose(np.linalg.norm(rows, axis=1), 1, atol=1e-3)
 
 
 def test_what_cannot_be_described_is_named(model):

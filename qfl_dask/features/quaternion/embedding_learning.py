@@ -17,7 +17,7 @@ from qfl_dask.jobs.blocks import Constant
 from qfl_dask.jobs.runner import compute_tasks
 from qfl_dask.jobs.threads import one_blas_thread
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.equivariant.views import N_VIEWS, other_views
+from qfl_dask.kernels.equivariant.views import other_views
 from qfl_dask.kernels.image_statistics import image_statistics
 
 _N_CROPS, _N_VIEWED = 1024, 768
@@ -41,27 +41,26 @@ def _views(
 ) -> list[Array]:
     """Other views of a crop's planes, if it is among those that get any."""
     random = np.random.default_rng([codebook.settings.random_state, crop.image, *crop.origin])
-    if random.random() >= viewing.share or np.isnan(planes[0, ::4, ::4]).all():
+    if random.random() >= viewing.share:
         return []
     return other_views(planes, viewing.deviations, codebook.least_size, random)
 
 
 @one_blas_thread
 def _describe(crops: ImageParts, codebook: MomentCodebook, viewing: _Viewing) -> list[_Described]:
-    """Each crop that has data. Some are also seen in other views."""
+    """What each crop with data teaches. Some are also seen in other views."""
     remaining, described = iter(crops), []
     while batch := list(itertools.islice(remaining, _CROPS_AT_A_TIME)):
         images = [codebook.encoder.planes(codebook.usable_pixels(crop)) for crop in batch]
-        views = [_views(*x, codebook, viewing) for x in zip(batch, images, strict=True)]
-        # Kind by kind, so that views of one size are together.
-        by_kind = [x for kind in zip(*filter(None, views), strict=True) for x in kind]
-        of_images, of_views = np.split(codebook.moments([*images, *by_kind]), [len(images)])
-        of_each = iter(of_views.reshape(N_VIEWS, -1, of_images.shape[1]).swapaxes(0, 1))
-        for planes, own, is_viewed in zip(images, of_images, map(bool, views), strict=True):
-            moments = np.vstack([own, next(of_each)]) if is_viewed else own[None]
-            if own.any():
-                moments = np.where(moments.any(axis=1, keepdims=True), moments, own)
-                described.append(_Described(moments, image_statistics(planes)))
+        each = zip(batch, images, strict=True)
+        groups = [[planes, *_views(crop, planes, codebook, viewing)] for crop, planes in each]
+        moments = codebook.moments(itertools.chain(*groups))
+        ends = np.cumsum([len(group) for group in groups])
+        for planes, rows in zip(images, np.split(moments, ends[:-1]), strict=True):
+            has_data = rows.any(axis=1, keepdims=True)
+            if has_data[0]:  # a view without data shows no difference
+                filled = np.where(has_data, rows, rows[0])
+                described.append(_Described(filled, image_statistics(planes)))
     return described
 
 

@@ -8,15 +8,14 @@ import numpy as np
 
 from qfl_dask.kernels import Array
 
-N_VIEWS = 3
-
 _ZOOMS, _STRETCH, _CROPS = (-0.7, 0.3), 0.15, (0.55, 0.8)  # the first two are logarithms
 
 
 def _relit(planes: Array, deviations: Array, random: np.random.Generator) -> Array:
     """With another brightness, contrast, saturation, hue and tone curve."""
     count = len(planes)
-    means = np.nanmean(planes[:, ::4, ::4], axis=(1, 2), keepdims=True)
+    some = planes[:, ::4, ::4]
+    means = np.nansum(some, axis=(1, 2), keepdims=True) / max(int(np.isfinite(some[0]).sum()), 1)
     mixing = np.diag(np.exp(0.4 * random.normal() * (np.arange(count) > 0)))
     mixing += 0.25 * deviations[:, None] * random.normal(size=(count, count))
     mixing *= np.exp(0.35 * random.normal())
@@ -48,6 +47,7 @@ def _zoomed(planes: Array, least: int, random: np.random.Generator) -> Array:
 
 
 def _cropped(planes: Array, least: int, random: np.random.Generator) -> Array:
+    """A random part, of the same proportions."""
     whole = np.array(planes.shape[1:])
     size = np.clip(whole * random.uniform(*_CROPS), least, whole).astype(int)
     y, x = random.integers(whole - size + 1)

@@ -32,7 +32,7 @@ from qfl_dask.kernels.vectors import (
 
 MOST_GAPS = 0.25  # of a ring's points
 
-_BATCH = 256  # positions that are gathered at a time
+_BATCH = 256  # positions at a time, whose harmonics stay in the second-level cache
 _REGISTER, _PANEL = TARGET.lanes, TARGET.panel
 _COLUMNS = _PANEL // _REGISTER  # of a tile of a block
 _ZERO, _ONE, _LOWEST = np.float32(0), np.float32(1), np.float32(-np.inf)
