@@ -7,11 +7,15 @@ The peer is slow and starts at once, so its rate is taken from some 250 of the i
 
 import argparse
 import itertools
+import sys
 import tempfile
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 
 import harness  # isort: split
+
+if "--avx2" in sys.argv:  # the libraries read their limits as they are imported
+    (LIMITS := ExitStack()).enter_context(harness.as_avx2())
 
 import numpy as np
 import tifffile
@@ -100,10 +104,7 @@ def main():
     arguments, learn_flags = parser.parse_known_args()
     harness.describe_machine()
     paths = as_collection(arguments.images).paths[:: arguments.every]
-    with (
-        tempfile.TemporaryDirectory() as work,
-        harness.as_avx2() if arguments.avx2 else nullcontext(),
-    ):
+    with tempfile.TemporaryDirectory() as work:
         files = gather(paths, Path(work) / "images", arguments.dtype)
         compare(Path(work), files, ["--preset", "paper", *learn_flags])
 

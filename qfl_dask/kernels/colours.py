@@ -9,6 +9,6 @@ UNCLASSIFIED_COLOUR = (128, 128, 128)
 
 
 def class_colours(n_classes: int) -> list[tuple[int, ...]]:
-    """8-bit RGB."""
+    """An 8-bit (red, green, blue) for each of so many classes."""
     colours = (colorsys.hsv_to_rgb(i * _GOLDEN % 1, *_SHADES[i % 3]) for i in range(n_classes))
     return [tuple(round(255 * channel) for channel in colour) for colour in colours]

@@ -12,7 +12,7 @@ Device: TypeAlias = Literal["auto", "cpu", "cuda"]
 
 
 def chosen(device: str) -> str:
-    """`auto` stays on the CPU until the GPU kernels have been checked on hardware."""
+    """The device that a name means. `auto` is the CPU until the kernels have run on a GPU."""
     require_choice("device", device, get_args(Device))
     return "cpu" if device == "auto" else device
 
@@ -23,7 +23,7 @@ def is_interpreted() -> bool:
 
 
 def require_gpu() -> None:
-    """An OSError, since an archive's job would blame an InputError on one image."""
+    """Raise an OSError if no GPU can be used. A job would blame an InputError on one image."""
     lack = f"The device cuda cannot be used on {socket.gethostname()}"
     if not all(map(importlib.util.find_spec, ("torch", "triton"))):
         raise OSError(f'{lack}. It needs an NVIDIA GPU, and in the checkout: pip install ".[gpu]"')

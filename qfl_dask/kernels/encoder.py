@@ -41,6 +41,7 @@ def _as_floats(values: Array, floor: float, spare: int = LANES) -> tuple[Array, 
 
 
 def _value_mask(n_values: int) -> Array:
+    """A one for each value of a patch, and zeros to the end of the last vector."""
     return (np.arange(round_up(n_values, LANES)) < n_values).astype(np.float32)[None]
 
 
@@ -55,6 +56,7 @@ def _copy(
 
 @step
 def _normalise(patches: Array, n_values: int, mask: Array, floor: np.float32) -> None:
+    """Normalise rows in place. Each step goes over all rows, so that their latencies overlap."""
     zero = splat(np.float32(0), LANES)
     for row in range(len(patches)):
         store(patches, row, n_values, zero)
@@ -119,22 +121,24 @@ def _find_words(
 
 
 def _search(
-    values: Array, starts: Array, patch_rows: int, floor: np.float32, searcher: Searcher
+    values: Array, starts: Array, patch_rows: int, floor: float, bank: FilterBank, work: Workspace
 ) -> tuple[Array, Array]:
     words, scores = np.empty(len(starts), np.int32), np.empty(len(starts), np.float32)
-    mask, work = _value_mask(searcher[0].n_values), new_workspace(searcher)
-    _find_words(values, starts, patch_rows, mask, floor, searcher, work, words, scores)
+    mask = _value_mask(bank.filters.shape[1])
+    _find_words(
+        values, starts, patch_rows, mask, np.float32(floor), bank.searcher, work, words, scores
+    )
     return words, scores
 
 
 def best_words(patches: Array, bank: FilterBank) -> tuple[Array, Array]:
     """The word and its score for each row of normalised (patches, values): k-means' assignment."""
-    results = []
+    results, work = [], new_workspace(bank.searcher)
     n_rows = max(_STRIP_VALUES // patches.shape[1], 1)
     for first in range(0, len(patches), n_rows):
         rows, _ = _as_floats(patches[first : first + n_rows], 1)
         starts = np.arange(0, rows.size, rows.shape[1])
-        results.append(_search(rows, starts, 1, np.float32(0), bank.searcher))
+        results.append(_search(rows, starts, 1, 0, bank, work))
     words, scores = (np.concatenate(parts) for parts in zip(*results, strict=True))
     return words, scores
 
@@ -158,7 +162,8 @@ def word_strips(
             continue
         values, scaled_floor = _as_floats(strip, floor)
         starts = (np.arange(count)[:, None] * width + np.arange(n_columns)) * (stride * bands)
-        words, _ = _search(values, starts.ravel(), patch_size, scaled_floor, bank.searcher)
+        work = new_workspace(bank.searcher)
+        words, _ = _search(values, starts.ravel(), patch_size, float(scaled_floor), bank, work)
         yield first, words.reshape(count, n_columns)
 
 

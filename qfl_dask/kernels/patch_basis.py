@@ -31,12 +31,14 @@ class PatchBasis:
 
 
 def quaternion_pca(moment: Array, n_bands: int) -> PatchBasis:
+    """The quaternion principal components, from the second moment of real patches."""
     embedding = quaternion.embedding(len(moment) // n_bands, n_bands)
     values, vectors = quaternion.eigenbasis(quaternion.covariance(embedding @ moment @ embedding.T))
     return PatchBasis(values, vectors, embedding)
 
 
 def real_pca(moment: Array) -> PatchBasis:
+    """The ordinary principal components, from the second moment of patches."""
     return PatchBasis(*principal_components(moment), np.eye(len(moment)))
 
 

@@ -73,6 +73,7 @@ class Workspace(NamedTuple):
 
 
 def new_workspace(searcher: Searcher) -> Workspace:
+    """Scratch memory that is large enough for either of a searcher's tables."""
     tables = searcher[1]
     length = tables.balance.shape[1]
     codes = aligned_zeros(BATCH, length * _SUMS_A_LANE, np.int8)
@@ -112,6 +113,7 @@ def _for_each_row(
 
 @step
 def sum_of_squares(table: Array, row: int, length: int) -> Any:
+    """Of a row's first values, which zeros must follow to the end of a vector."""
     total = splat(_ZERO, LANES)
     for at in range(0, length, LANES):
         values = load(table, row, at, LANES)

@@ -58,7 +58,7 @@ def _describe(crops: ImageParts, codebook: MomentCodebook, viewing: _Viewing) ->
         ends = np.cumsum([len(group) for group in groups])
         for planes, rows in zip(images, np.split(moments, ends[:-1]), strict=True):
             has_data = rows.any(axis=1, keepdims=True)
-            if has_data[0]:  # a view without data shows no difference
+            if rows[0].any():  # a view without data shows no difference
                 filled = np.where(has_data, rows, rows[0])
                 described.append(_Described(filled, image_statistics(planes)))
     return described

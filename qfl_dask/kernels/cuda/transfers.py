@@ -20,6 +20,7 @@ _local, _at_work = threading.local(), threading.Semaphore(_THREADS_AT_WORK)
 
 @contextmanager
 def own_stream() -> Iterator[None]:
+    """Inside, this thread's work goes to its own stream. Only a few threads may be inside."""
     if not (is_interpreted() or hasattr(_local, "stream")):
         _local.stream = torch.cuda.Stream()
     try:
@@ -30,6 +31,7 @@ def own_stream() -> Iterator[None]:
 
 
 def batch_bytes() -> int:
+    """How much of the GPU's memory one thread's batch may take."""
     if is_interpreted():
         return _INTERPRETED_BYTES
     cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
@@ -47,6 +49,7 @@ def stacked(arrays: Sequence[Array]) -> torch.Tensor:
 
 
 def upload(array: Array) -> torch.Tensor:
+    """A copy of an array on the GPU, for this thread's stream alone."""
     return stacked([array])[0]
 
 
@@ -59,4 +62,5 @@ def resident(array: Array) -> torch.Tensor:
 
 
 def download(tensor: torch.Tensor) -> Array:
+    """A tensor as an array on the host."""
     return tensor.cpu().numpy()

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qfl_dask.kernels import Array
+from qfl_dask.kernels.equivariant.folding import FoldedWords
 from qfl_dask.kernels.equivariant.harmonics import NO_HARMONICS, Harmonics
 from qfl_dask.kernels.equivariant.maps import (
-    FoldedWords,
     MapScratch,
     blur_and_root,
     patch_places,

@@ -1,8 +1,4 @@
-"""The maps of `Words`, for a strip of an image, with a cell in each vector lane.
-
-The poses of a texture word come in fours that mirror each other across the two axes. A patch is
-split into its parts that are even or odd along each axis. One product for each part then gives all
-four responses, by sums and differences, in a quarter of the multiplications.
+"""The maps of `Words` for a strip of an image, with a cell in each vector lane. See `folding`.
 
 A strip is flat: cell (y, x) is column y × `row_length` + x, and the ends of its rows are junk.
 """
@@ -13,7 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.equivariant.symmetry import DISC, MOVES, N_POSES, PATCH_SIDE, move_index
+from qfl_dask.kernels.equivariant.folding import (
+    PART_ROWS,
+    PART_SIZES,
+    QUADRANT,
+    RADIUS,
+    REPEATS,
+    FoldedWords,
+)
+from qfl_dask.kernels.equivariant.symmetry import DISC, PATCH_SIDE
 from qfl_dask.kernels.equivariant.words import (
     BLUR,
     COLOUR_GAIN,
@@ -21,12 +25,11 @@ from qfl_dask.kernels.equivariant.words import (
     LEAST_COVER,
     THRESHOLD,
     Lattice,
-    Words,
 )
 from qfl_dask.kernels.instruction_sets import TARGET
 from qfl_dask.kernels.jit import step
 from qfl_dask.kernels.products import TILE, tile_product
-from qfl_dask.kernels.tables import aligned_zeros, round_up
+from qfl_dask.kernels.tables import aligned_zeros
 from qfl_dask.kernels.vectors import (
     Vector,
     lane_sum,
@@ -42,54 +45,6 @@ from qfl_dask.kernels.vectors import (
 _PANEL = TARGET.panel
 _ZERO, _ONE, _LOWEST = np.float32(0), np.float32(1), np.float32(-np.inf)
 _times_part = tile_product(_PANEL)
-
-_RADIUS = PATCH_SIDE // 2
-_MIRRORS = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]])  # and, in this order, the parities
-_QUADRANT = DISC[(DISC >= _RADIUS).all(axis=1)] - _RADIUS
-_MIRRORED = _QUADRANT[:, None] * _MIRRORS + _RADIUS  # (quadrant's points, mirrors, 2)
-_REPEATS = 2 ** np.sum(_QUADRANT == 0, axis=1)  # a point on an axis is its own mirror image
-# An odd part is zero on its axis, so each part has a row for only some of the quadrant's points.
-_IS_IN_PART: Array = np.asarray(((_QUADRANT > 0) | (_MIRRORS[:, None] > 0)).all(axis=2))
-_PART_SIZES = _IS_IN_PART.sum(axis=1)
-_PART_ROWS = np.where(_IS_IN_PART, _IS_IN_PART.cumsum(axis=1) - 1, len(_QUADRANT) - 1)
-
-
-def _fours(at_points: Array) -> Array:
-    """(fours, mirrors): the filters that mirror each other, from their values at `_MIRRORED`.
-
-    Those of format 2 do so only roughly, and each then stands alone.
-    """
-    n_textures = len(at_points) // N_POSES
-    poses = move_index(_MIRRORS[:, :, None] * MOVES[:, None])
-    poses = poses[poses[:, 0] == poses.min(axis=1)]
-    fours = (poses[:, None] * n_textures + np.arange(n_textures)[:, None]).reshape(-1, 4)
-    asymmetry = at_points[fours, :, 0] - at_points[fours[:, 0]].swapaxes(1, 2)
-    if np.abs(asymmetry).max() > 1e-4 * np.abs(at_points).max():
-        return np.arange(len(at_points)).reshape(-1, 1)
-    return np.ascontiguousarray(fours)
-
-
-class FoldedWords(NamedTuple):
-    """`Words`, laid out for the kernel."""
-
-    filters: Array  # (parts, fours, rows × channels) float32, padded to whole tiles
-    maps: Array  # (fours, mirrors): the map that each response goes to
-    colours: Array  # (colour words, channels + 1) float32, with the bias last
-
-    @classmethod
-    def of(cls, words: Words) -> "FoldedWords":
-        n_filters, n_channels = len(words.filters), words.colours.shape[1]
-        squares = np.zeros((n_filters, PATCH_SIDE, PATCH_SIDE, n_channels))
-        squares[:, *DISC.T] = words.filters.reshape(n_filters, len(DISC), n_channels)
-        at_points = squares[:, _MIRRORED[..., 0], _MIRRORED[..., 1]]
-        maps = _fours(at_points)
-        signs = np.where(_MIRRORS[:, None] < 0, _MIRRORS, 1).prod(axis=2)
-        parts = np.einsum("pm,wqmc,q->pwqc", signs, at_points[maps[:, 0]], 1 / (4 * _REPEATS))
-        filters = np.zeros((4, round_up(len(maps), TILE), len(_QUADRANT), n_channels), np.float32)
-        for part, is_in_part in enumerate(_IS_IN_PART):
-            filters[part, : len(maps), : _PART_SIZES[part]] = parts[part][:, is_in_part]
-        colours = np.column_stack([words.colours, words.colour_biases])
-        return cls(filters.reshape(*filters.shape[:2], -1), maps, colours.astype("f4", order="C"))
 
 
 class MapScratch(NamedTuple):
@@ -166,17 +121,19 @@ def _split_patches(places: Array, first: int, work: MapScratch) -> Vector:
             total = total + _pixels(phases, places, DISC[point, 0], DISC[point, 1], first)
         mean = total * np.float32(1 / len(DISC))
         store(work.means, channel, 0, mean)
-        for point in range(len(_QUADRANT)):
-            y, x = _QUADRANT[point, 0], _QUADRANT[point, 1]
-            a = _pixels(phases, places, _RADIUS + y, _RADIUS + x, first) - mean
-            b = _pixels(phases, places, _RADIUS + y, _RADIUS - x, first) - mean
-            c = _pixels(phases, places, _RADIUS - y, _RADIUS + x, first) - mean
-            d = _pixels(phases, places, _RADIUS - y, _RADIUS - x, first) - mean
-            weight = _ONE / np.float32(_REPEATS[point])
+        for point in range(len(QUADRANT)):
+            y, x = QUADRANT[point, 0], QUADRANT[point, 1]
+            a = _pixels(phases, places, RADIUS + y, RADIUS + x, first) - mean
+            b = _pixels(phases, places, RADIUS + y, RADIUS - x, first) - mean
+            c = _pixels(phases, places, RADIUS - y, RADIUS + x, first) - mean
+            d = _pixels(phases, places, RADIUS - y, RADIUS - x, first) - mean
+            weight = _ONE / np.float32(REPEATS[point])
             squares = multiply_add(a * a + b * b + c * c + d * d, weight, squares)
-            for part, values in enumerate(_sums_and_differences(a, b, c, d)):
-                row = _PART_ROWS[part, point] * n_channels + channel
-                store(work.parts, part, row * _PANEL, values)
+            a, b, c, d = _sums_and_differences(a, b, c, d)
+            store(work.parts, 0, (PART_ROWS[0, point] * n_channels + channel) * _PANEL, a)
+            store(work.parts, 1, (PART_ROWS[1, point] * n_channels + channel) * _PANEL, b)
+            store(work.parts, 2, (PART_ROWS[2, point] * n_channels + channel) * _PANEL, c)
+            store(work.parts, 3, (PART_ROWS[3, point] * n_channels + channel) * _PANEL, d)
     variance = squares * np.float32(1 / len(DISC))
     return splat(_ONE, _PANEL) / square_root(variance + np.float32(FLOOR))
 
@@ -199,7 +156,7 @@ def _add_textures(
     threshold, gain = splat(np.float32(THRESHOLD), _PANEL) / scale, scale * weight
     for tile in range(0, len(words.maps), TILE):
         for part in range(4):
-            panels = work.parts[:, : _PART_SIZES[part] * len(work.means) * _PANEL]
+            panels = work.parts[:, : PART_SIZES[part] * len(work.means) * _PANEL]
             a, b, c, d, e, f = _times_part(work.zeros, words.filters[part], tile, panels, part)
             store(work.sums, part, 0, a)
             store(work.sums, part, _PANEL, b)

@@ -178,6 +178,13 @@ def _unpack(widths: Array, work: MomentScratch) -> None:
 
 
 @step
+def _clear(table: Array) -> None:
+    for row in range(table.shape[0]):
+        for column in range(table.shape[1]):
+            table[row, column] = 0
+
+
+@step
 def _sum_cell(
     layer: Layer,
     planes: Array,
@@ -188,8 +195,9 @@ def _sum_cell(
     work: MomentScratch,
 ) -> None:
     """Fill `work.cell` with the sums of a rectangle of positions, whose corner is at `first`."""
-    work.products[:] = 0
-    work.cell[-layer.widths[0] - 1 :] = 0
+    _clear(work.products)
+    for i in range(len(work.cell) - layer.widths[0] - 1, len(work.cell)):
+        work.cell[i] = 0
     y = x = 0
     while y < height:
         n_runs = count = 0
@@ -251,7 +259,7 @@ def add_windows(
         bottom, first_down, last_down = _cell_from(rows, top, end_row)
         if first_down >= last_down:
             continue
-        work.band[:] = 0
+        _clear(work.band)
         right = 0
         while right < columns[-1, 1]:
             left = right
