@@ -10,7 +10,7 @@ import numpy as np
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.jit import kernel
 from qfl_dask.kernels.neighbours import squared_distances_to
-from qfl_dask.kernels.panels import PANEL, panel_start, times_panel
+from qfl_dask.kernels.panels import PANEL, panel_start, times_panel, times_panel_up_to
 from qfl_dask.kernels.products import TILE
 from qfl_dask.kernels.tables import aligned_empty, round_up, zero_padded
 from qfl_dask.kernels.vectors import load, maximum, minimum, multiply_add, splat, square_root, store
@@ -103,7 +103,7 @@ def _apply(model: Compiled, panels: Array, work: Array, out: Array) -> None:
             store(inputs, 0, i * PANEL, load(panels, panel, model.columns[i] * PANEL, PANEL))
         length, nearest = splat(np.float32(0), PANEL), splat(np.float32(np.inf), PANEL)
         for first in range(0, n_components, TILE):
-            tile = times_panel(model.zeros, model.rotation, first, inputs, 0)
+            tile = times_panel_up_to(n_components, model.zeros, model.rotation, first, inputs, 0)
             for i in range(TILE):
                 store(components, 0, (first + i) * PANEL, tile[i])
                 length = multiply_add(tile[i], tile[i], length)
@@ -116,7 +116,9 @@ def _apply(model: Compiled, panels: Array, work: Array, out: Array) -> None:
                     store(distances, 0, (first + i) * PANEL, square_root(square))
         store(out, n_scores, at, square_root(nearest))
         for first in range(0, n_scores, TILE):
-            tile = times_panel(model.intercepts, model.coefficients, first, terms, 0)
+            tile = times_panel_up_to(
+                n_scores, model.intercepts, model.coefficients, first, terms, 0
+            )
             for i in range(TILE):
                 if first + i < n_scores:
                     store(out, first + i, at, tile[i])

@@ -10,14 +10,26 @@ import numpy as np
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.instruction_sets import TARGET
 from qfl_dask.kernels.jit import kernel, step
-from qfl_dask.kernels.products import tile_product
+from qfl_dask.kernels.products import TILE, tile_product
 from qfl_dask.kernels.tables import aligned_empty
-from qfl_dask.kernels.vectors import convert, load, store
+from qfl_dask.kernels.vectors import Vector, convert, load, splat, store
 
 PANEL = TARGET.panel
 _AT_A_TIME = 512 // PANEL  # panels, so that reading runs along each plane for a while
 
 times_panel = tile_product(PANEL)
+
+
+@step
+def times_panel_up_to(
+    n_rows: int, starts: Array, left: Array, row: int, panels: Array, panel: int
+) -> tuple[Vector, ...]:
+    """As `times_panel`, but quicker where the last two rows lie past `n_rows`. They may be 0."""
+    if n_rows - row > TILE - 2:
+        return times_panel(starts, left, row, panels, panel)  # type: ignore[no-any-return]
+    a, b, c, d, _, _ = times_panel(starts, left, row, panels, panel)  # LLVM drops the unused sums
+    zero = splat(np.float32(0), PANEL)
+    return a, b, c, d, zero, zero
 
 
 @step

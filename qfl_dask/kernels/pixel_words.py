@@ -6,7 +6,7 @@ from qfl_dask.kernels import Array
 from qfl_dask.kernels.equivariant.learning import posed_kmeans
 from qfl_dask.kernels.jit import kernel, step
 from qfl_dask.kernels.morphology import NODATA, TOP
-from qfl_dask.kernels.panels import PANEL, centred_panels, panel_start, times_panel
+from qfl_dask.kernels.panels import PANEL, centred_panels, panel_start, times_panel_up_to
 from qfl_dask.kernels.patch_basis import quaternion_pca
 from qfl_dask.kernels.products import TILE
 from qfl_dask.kernels.tables import aligned_zeros, round_up, zero_padded
@@ -87,7 +87,7 @@ def _match(
             at = (y + _RADIUS) * stride + x + _RADIUS
             scale = _fill_patches(values, at, offsets, floor, patches)
             for first in range(0, len(filters), TILE):
-                tile = times_panel(zeros, filters, first, patches, 0)
+                tile = times_panel_up_to(len(out), zeros, filters, first, patches, 0)
                 for i in range(TILE):
                     if first + i < len(out):
                         store(out[first + i], y, x, magnitude(tile[i] * scale))

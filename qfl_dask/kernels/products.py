@@ -9,20 +9,17 @@ from qfl_dask.kernels.vectors import accumulate, load, splat
 TILE = 6  # rows whose sums stay in registers together
 
 
-def tile_product(width: int, stride: int | None = None) -> Any:
-    """A product with panels of `width` columns. In wider ones, `at` says which columns to take."""
-    stride = stride or width
+def tile_product(width: int) -> Any:
+    """A product with panels of `width` columns, each of which is one row of a table."""
 
     @step
-    def product(
-        starts: Array, left: Array, row: int, panels: Array, panel: int, at: int = 0
-    ) -> Any:
+    def product(starts: Array, left: Array, row: int, panels: Array, panel: int) -> Any:
         """`starts + left @ panel` for TILE rows, as a tuple of vectors."""
         a, b = splat(starts[row], width), splat(starts[row + 1], width)
         c, d = splat(starts[row + 2], width), splat(starts[row + 3], width)
         e, f = splat(starts[row + 4], width), splat(starts[row + 5], width)
-        for depth in range(panels.shape[1] // stride):
-            right = load(panels, panel, depth * stride + at, width)
+        for depth in range(panels.shape[1] // width):
+            right = load(panels, panel, depth * width, width)
             a = accumulate(a, right, left[row, depth])
             b = accumulate(b, right, left[row + 1, depth])
             c = accumulate(c, right, left[row + 2, depth])

@@ -5,7 +5,7 @@ import numpy as np
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.jit import kernel
 from qfl_dask.kernels.morphology import NODATA, TOP
-from qfl_dask.kernels.panels import PANEL, centred_panels, panel_start, times_panel
+from qfl_dask.kernels.panels import PANEL, centred_panels, panel_start, times_panel_up_to
 from qfl_dask.kernels.products import TILE
 from qfl_dask.kernels.tables import round_up, zero_padded
 from qfl_dask.kernels.vectors import maximum, minimum, store
@@ -22,7 +22,7 @@ def _project(
     for panel in range(len(panels)):
         at = start + panel_start(panel, stop - start)
         for first in range(0, len(axes), TILE):
-            tile = times_panel(middles, axes, first, panels, panel)
+            tile = times_panel_up_to(len(levels), middles, axes, first, panels, panel)
             for i in range(TILE):
                 if first + i < len(levels):
                     store(levels, first + i, at, minimum(maximum(tile[i], lowest), highest))

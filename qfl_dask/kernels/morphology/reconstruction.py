@@ -48,7 +48,7 @@ def _mark_basins(
 
 @kernel
 def _paint(levels: Array, labels: Array, markers: Array, squares: Array, out: Array) -> None:
-    """out[radius, pixel] = min(level, the basin's marker)."""
+    """Fill `out[radius, pixel]` with the lower of the pixel's level and its basin's marker."""
     block, square = squares[:RUN], squares[RUN:]
     for disk in range(0, len(out), RUN):
         for first in range(0, len(levels), RUN):
