@@ -21,15 +21,9 @@ from qfl_dask.jobs.blocks import Blocks
 from qfl_dask.jobs.runner import compute_blocks
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.value_range import ValueRange
-from qfl_dask.pixels.bands import (
-    Bands,
-    SeriesInput,
-    common_bands,
-    good_bands,
-    reading_of,
-    require_read_alike,
-)
+from qfl_dask.pixels.bands import Bands, SeriesInput, common_bands, good_bands
 from qfl_dask.pixels.label_sample import Pixels
+from qfl_dask.pixels.reading_alike import reading_of, require_read_alike
 
 _SAMPLED_TILES, _SAMPLED_PIXELS, _LABELLED_PIXELS = 12, 4000, 500
 _MOST_VALUES = 1 << 24  # in the sample
