@@ -1,7 +1,6 @@
 """Evaluating a regressor on held-out labels, beside baselines."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,35 +27,40 @@ _TOO_CLOSE = (
 )
 
 
-def _mean_by_position(known: FeatureTable, unknown: FeatureTable) -> Array:
-    """The mean of the nearest training pixels: what a split gives away with no imagery at all."""
-    ranks = range(1, min(_NEIGHBOURS, len(known.pixels)) + 1)
-    _, nearest = KDTree(known.pixels.positions).query(unknown.pixels.positions, ranks)
-    return np.asarray(known.pixels.truth[nearest].mean(axis=1))
-
-
-def _run_fold(
-    names: list[str], table: FeatureTable, trial: Trial, training: Array, tested: Array, seed: int
+def _test_model(
+    table: FeatureTable, trial: Trial, training: Array, tested: Array, seed: int
 ) -> dict[str, Array]:
-    """The truth, the estimates, any interval and the baselines, each as (pixels, quantities)."""
+    """The truth, the estimates and any interval of one fold."""
     known, unknown = table.take(training), table.take(tested)
     if not known.pixels.units.any():
         raise InputError(_TOO_CLOSE)
-    fitted, truth = known.fit(trial.seeded_estimator(seed)), known.pixels.truth
-    bounds, features = Bounds.of(truth.reshape(-1, len(names))), unknown.features()
-    found = {
-        "truth": unknown.pixels.truth,
-        "estimates": amounts_within(bounds, fitted, features),
-        "random forest": plain_forest(known.pixels.spectra, truth, unknown.pixels.spectra, seed),
-        "position only": _mean_by_position(known, unknown),
-    }
+    fitted, features = known.fit(trial.seeded_estimator(seed)), unknown.features()
+    bounds = Bounds.of(known.pixels.truth.reshape(len(known.pixels), -1))
+    found = {"truth": unknown.pixels.truth, "estimates": amounts_within(bounds, fitted, features)}
     if is_kernel_regressor(fitted):
         found |= fitted.predict_interval(features)._asdict()
-    return {name: values.reshape(-1, len(names)) for name, values in found.items()}
+    return found
 
 
-def _joined(parts: Sequence[dict[str, Array]]) -> dict[str, Array]:
-    return {name: np.vstack([part[name] for part in parts]) for name in parts[0]}
+def _test_baselines(
+    table: FeatureTable, trial: Trial, training: Array, tested: Array, seed: int
+) -> dict[str, Array]:
+    """The estimates of a forest on the bands, and the mean of the nearest training pixels."""
+    known, unknown = table.pixels.take(training), table.pixels.take(tested)
+    ranks = range(1, min(_NEIGHBOURS, len(known)) + 1)
+    _, nearest = KDTree(known.positions).query(unknown.positions, ranks)
+    return {
+        "random forest": plain_forest(known.spectra, known.truth, unknown.spectra, seed),
+        "position only": known.truth[nearest].mean(axis=1),
+    }
+
+
+def _joined(folds: Sequence[Sequence[dict[str, Array]]]) -> dict[str, Array]:
+    """All that both tests found in the folds of a repeat, each as (pixels, quantities)."""
+    parts = [of_model | of_baselines for of_model, of_baselines in folds]
+    return {
+        name: np.vstack([x[name].reshape(len(x[name]), -1) for x in parts]) for name in parts[0]
+    }
 
 
 def _measures(repeats: Sequence[dict[str, Array]], method: str, columns: slice) -> dict[str, Any]:
@@ -85,7 +89,9 @@ def evaluate_amounts(
     """A regressor's errors on held-out labels: pooled, and for each quantity."""
     protocol, names = protocol.settled(training), list(training.names.values())
     trials = [Trial(estimator, protocol, seed, n, False) for n in range(protocol.repeats or 1)]
-    repeats = list(map(_joined, run_folds(partial(_run_fold, names), table, trials, _TOO_CLOSE)))
+    repeats = list(
+        map(_joined, run_folds([_test_model, _test_baselines], table, trials, _TOO_CLOSE))
+    )
 
     def of_method(method: str) -> dict[str, Any]:
         each = {x: _measures(repeats, method, slice(i, i + 1)) for i, x in enumerate(names)}

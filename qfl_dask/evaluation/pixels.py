@@ -2,9 +2,9 @@
 
 import uuid
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from dask.task_spec import Task
@@ -33,8 +33,6 @@ from qfl_dask.pixels.labelled import WITHOUT_DATA, TrainingSet
 from qfl_dask.pixels.mapping import class_probabilities
 from qfl_dask.pixels.novelty import PixelNovelty
 from qfl_dask.pixels.table import FeatureTable, is_foldable, is_ours
-
-Found = TypeVar("Found")
 
 
 def nearest_by_position(positions: Array, targets: Array, training: Array, tested: Array) -> Array:
@@ -94,38 +92,45 @@ def _probabilities(fitted: Any, stack: FeatureStack, classes: Array, planes: Arr
     return probabilities / len(choices)
 
 
-def _run_fold(
+def _test_model(
     table: FeatureTable, trial: Trial, training: Array, tested: Array, seed: int
 ) -> Outcome:
+    """The outcome of one fold, as yet without baselines."""
     classes, targets = np.unique(table.pixels.classes, return_inverse=True)
-    known, unknown = table.take(training), table.take(tested)
-    fitted, hits = known.fit(trial.seeded_estimator(seed)), []
+    fitted, unknown = table.take(training).fit(trial.seeded_estimator(seed)), table.take(tested)
     answer = partial(_probabilities, fitted, table.stack, classes)
-    probabilities = answer(unknown.planes)
+    answers = Answers.of(np.flatnonzero(tested), targets[tested], answer(unknown.planes))
+    hits, lost = [], np.empty((0, 2))
     if is_ours(fitted):
         rows = unknown.planes if is_foldable(fitted) else unknown.features()
         hits = [unknown.pixels.classes == fitted.predict_members(rows).T]
-    baselines = {}
-    if trial.with_tree_baselines:
-        baselines = dict(tree_baselines(known, targets[training], unknown, seed))
-    if trial.with_forest:
-        spectra = known.pixels.spectra, unknown.pixels.spectra
-        baselines["random forest"] = plain_forest(spectra[0], targets[training], spectra[1], seed)
-    positions = table.pixels.positions
-    baselines["position only"] = nearest_by_position(positions, targets, training, tested)
-    answers = Answers.of(np.flatnonzero(tested), targets[tested], probabilities)
-    lost = np.empty((0, 2))
     if trial.shuffles:
         lost = losses(answer, unknown.planes, targets[tested], table.planes, trial.shuffles, seed)
     sizes = np.bincount(targets[training], minlength=len(classes))
-    return Outcome(answers, baselines, hits, sizes, lost * tested.sum())
+    return Outcome(answers, {}, hits, sizes, lost * tested.sum())
+
+
+def _test_baselines(
+    table: FeatureTable, trial: Trial, training: Array, tested: Array, seed: int
+) -> dict[str, Array]:
+    """Each baseline's answers in one fold."""
+    pixels, targets = table.pixels, np.unique(table.pixels.classes, return_inverse=True)[1]
+    found: dict[str, Array] = {}
+    if trial.with_tree_baselines:
+        found |= tree_baselines(table.take(training), targets[training], table.take(tested), seed)
+    if trial.with_forest:
+        known, unknown = pixels.spectra[training], pixels.spectra[tested]
+        found["random forest"] = plain_forest(known, targets[training], unknown, seed)
+    found["position only"] = nearest_by_position(pixels.positions, targets, training, tested)
+    return found
 
 
 def run_folds(
-    run_fold: Callable[..., Found], table: FeatureTable, trials: Sequence[Trial], advice: str
-) -> list[list[Found]]:
-    """What `run_fold` finds in each fold of each trial. All run side by side, each as one task.
+    tests: Sequence[Callable[..., Any]], table: FeatureTable, trials: Sequence[Trial], advice: str
+) -> list[list[list[Any]]]:
+    """For each trial, and each of its folds, what each test finds. Each of those is one task.
 
+    A test is given the table, the trial, masks of the training and the tested rows, and a seed.
     `advice` is the error for labels of which none can be held out.
     """
     targets = np.unique(table.pixels.classes, return_inverse=True)[1]
@@ -138,11 +143,11 @@ def run_folds(
         folds += own
         counts.append(len(own))
     if len(folds) == 1:  # then its members are the tasks
-        return [[run_fold(table, *folds[0])]]
+        return [[[test(table, *folds[0]) for test in tests]]]
     shared = Constant.of(f"features-{uuid.uuid4().hex}", table)
-    tasks = [Task(None, as_one_task(run_fold), shared.ref(), *fold) for fold in folds]
+    tasks = [Task(None, as_one_task(x), shared.ref(), *fold) for fold in folds for x in tests]
     found = iter(compute_tasks(tasks, [shared], "Training and testing"))
-    return [[next(found) for _ in range(count)] for count in counts]
+    return [[[next(found) for _ in tests] for _ in range(count)] for count in counts]
 
 
 def run_trials(table: FeatureTable, trials: Sequence[Trial]) -> list[Outcome]:
@@ -152,7 +157,10 @@ def run_trials(table: FeatureTable, trials: Sequence[Trial]) -> list[Outcome]:
         "several pixels, or for a spatial split several polygons or blocks apart (see "
         "`block_size` and `buffer`). `split='random'` tests pixels beside the training ones."
     )
-    return list(map(Outcome.joined, run_folds(_run_fold, table, trials, advice)))
+    return [
+        Outcome.joined([replace(outcome, baselines=baselines) for outcome, baselines in folds])
+        for folds in run_folds([_test_model, _test_baselines], table, trials, advice)
+    ]
 
 
 def measures_of(repeats: Sequence[Outcome], classes: Array) -> dict[str, Any]:

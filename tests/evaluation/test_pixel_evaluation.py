@@ -64,4 +64,4 @@ def test_folds_run_side_by_side_on_a_cluster_with_the_same_result(cluster):
         found = evaluate(cube, noisy, None, repeats=2, rotation="pca", n_estimators=2)
     assert found.figures == expected.figures
     folds = [task for task in stream.data if task["key"][0].startswith("training-and-testing")]
-    assert (len(folds), len({task["worker"] for task in folds})) == (10, 2)
+    assert (len(folds), len({task["worker"] for task in folds})) == (20, 2)
