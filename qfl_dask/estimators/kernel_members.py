@@ -15,7 +15,7 @@ from qfl_dask.kernels.cross_validated_ridge import Fold, best_ridge_fit
 from qfl_dask.kernels.landmarks import LandmarkModel, softened_distances
 
 _SCENE_SHARE, _DIAGONAL_SHARE = 0.1, 0.02  # of the scene's covariance, added to that within classes
-_LEAST_PENALTY = 1e-6
+_LEAST_PENALTY = 1e-3  # or landmarks that nearly coincide would get huge weights, to fit rounding
 
 
 @dataclass(frozen=True)

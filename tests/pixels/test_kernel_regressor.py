@@ -60,6 +60,13 @@ def test_a_large_offset_or_another_unit_changes_nothing():
     np.testing.assert_allclose((moved.predict(table) + 1e7) * 100, plain.predict(table), atol=0.01)
 
 
+def test_labels_in_tight_clusters_give_no_wild_estimate_far_from_them():
+    places = np.arange(900) % 3
+    table = np.random.default_rng(1).normal(0, 1e-4, (900, 2)) + places[:, None] * [1, 0]
+    model = KernelRotationRegressor(n_landmarks=200).fit(table, places % 2 - 0.5)
+    assert np.abs(model.predict(table[:20] * 1.1 + 3000)).max() < 2
+
+
 def test_one_region_is_refused():
     with pytest.raises(InputError, match="two regions"):
         KernelRotationRegressor().fit(*counts(20, 0)[:2], regions=np.zeros(20))
