@@ -1,11 +1,15 @@
 import csv
 
+import numpy as np
 import pytest
 
+import qfl_dask as qfl
 from qfl_dask import InputError
 from qfl_dask.io.outputs.staging import staged
+from qfl_dask.io.rasters.opening import identity_of
 from qfl_dask.io.stores import new_store, read_record
 from qfl_dask.io.tables import write_csv
+from tests.support import write_tiff
 
 
 def write(path, kind="codebook", overwrite=False, fail=False, **notes):
@@ -55,3 +59,9 @@ def test_names_stay_text_in_a_spreadsheet(tmp_path):
     rows = list(csv.reader(text.splitlines()))
     assert rows == [["name", "id"], ["'=1+1", "-1"], ["'@x", "2"], ["a;=2", "3"], ["forêt", "4"]]
     assert '"a;=2"' in text
+
+
+def test_a_geotiff_has_the_identity_that_maps_of_release_0_1_record(tmp_path, monkeypatch):
+    monkeypatch.setattr("qfl_dask.io.rasters.gdal_rasters.file_stamp", lambda path: 1)
+    path = write_tiff(tmp_path / "a.tif", np.ones((40, 40, 4), "u2"))
+    assert identity_of(qfl.open_raster(path)) == "a4e505f30ab32a2cb48741dc45317239"

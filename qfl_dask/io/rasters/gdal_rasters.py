@@ -225,7 +225,10 @@ def _describe(dataset: Any, path: str, member: str | None) -> xr.DataArray:
     block, options = ((1, *dataset.block_shapes[0]), {}) if member else _access(dataset, path)
     read = _WindowReader(path, member, bands, alpha, has_mask, as_nan, orientation, dtype, options)
     stored = Stored(read, shape, dtype, (block[0], *orientation.shape(*block[1:])))
-    identity = _stamps(dataset, path), member, dataset.tags(ns="ENVI"), markers, shape, alpha
+    # Maps record this. Any change to it makes those of earlier releases look out of date.
+    identity = [_stamps(dataset, path), dataset.tags(ns="ENVI"), str(dataset.nodatavals), shape]
+    if member or alpha or orientation != Orientation():
+        identity.append((member, alpha, vars(orientation)))
     coords = _band_coords(dataset, bands)
     attrs = _band_attrs(dataset, bands, "band_name" in coords or "wavelength" in coords)
     if as_nan or dataset.nodata is not None:
