@@ -54,9 +54,10 @@ def _is_sound(tree: Any, n_features: float) -> bool:
             left, right, features = tree.children_left, tree.children_right, tree.feature
             is_split = left != -1
         case "sklearn.ensemble._hist_gradient_boosting.predictor", "TreePredictor":
-            left, right, features = (tree.nodes[x] for x in ("left", "right", "feature_idx"))
-            is_split = tree.nodes["is_leaf"] == 0
-            bitsets = tree.nodes["bitset_idx"][tree.nodes["is_categorical"] != 0]
+            nodes = np.asarray(tree.nodes)  # a mask would hide indices
+            left, right, features = (nodes[x] for x in ("left", "right", "feature_idx"))
+            is_split = nodes["is_leaf"] == 0
+            bitsets = nodes["bitset_idx"][nodes["is_categorical"] != 0]
             if not _are_within(bitsets, 0, len(tree.raw_left_cat_bitsets)):
                 return False
         case ("sklearn.neighbors._kd_tree", "KDTree") | ("sklearn.neighbors._ball_tree", _):

@@ -25,6 +25,10 @@ class ModelData:
     fields: dict[str, Any]  # JSON
     arrays: dict[str, Array]
 
+    def __post_init__(self) -> None:
+        # skops can load masked arrays, whose hidden values would pass every check.
+        object.__setattr__(self, "arrays", {k: np.asarray(x) for k, x in self.arrays.items()})
+
     def __or__(self, other: "ModelData") -> "ModelData":
         return ModelData(self.fields | other.fields, self.arrays | other.arrays)
 

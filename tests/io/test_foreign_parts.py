@@ -2,6 +2,7 @@ import sys
 
 import numpy as np
 import pytest
+import skops.io
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import (
@@ -18,6 +19,7 @@ from sklearn.svm import SVC
 
 import qfl_dask as qfl
 from qfl_dask.io.foreign_parts import foreign_data, foreign_part
+from qfl_dask.io.model_store import ModelData
 
 CLASSES = np.arange(90) % 3
 TABLE = np.random.default_rng(0).normal(size=(90, 4)) + CLASSES[:, None]
@@ -56,6 +58,22 @@ def test_a_tree_that_points_astray_is_refused(column, value):
     getattr(forest.estimators_[1].tree_, column)[0] = value
     with pytest.raises(ValueError, match="out of range"):
         foreign_part(foreign_data("part", forest), "part", ())
+
+
+def test_a_mask_hides_no_index_from_the_checks(monkeypatch):
+    boosted = HistGradientBoostingClassifier(max_iter=1).fit(TABLE, CLASSES)
+    tree = boosted._predictors[0][0]
+    tree.nodes["left"][0] = 10**6
+    tree.nodes = np.ma.array(tree.nodes)
+    tree.nodes["left"][0] = np.ma.masked
+    ours = qfl.RotationEnsemble(n_estimators=1).fit(TABLE, CLASSES)
+    state = ours.__getstate__()
+    state["forest_"][1]["roots"] = np.ma.masked_equal(np.array([10**6], "i4"), 10**6)
+    monkeypatch.setattr(qfl.RotationEnsemble, "__getstate__", lambda self: state)
+    for part in boosted, ours:
+        stored = ModelData({}, {"part": np.frombuffer(skops.io.dumps(part), "u1")})
+        with pytest.raises(ValueError, match="out of range"):
+            foreign_part(stored, "part", ())
 
 
 def test_other_code_loads_only_if_it_is_trusted():
