@@ -21,8 +21,6 @@ from qfl_dask.jobs.inputs import in_tiles
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.value_range import ValueRange
 from qfl_dask.pixels.reading_alike import Reading, read_alike, scale_sentence, stored_reading
-from qfl_dask.pixels.reading_alike import reading_of as reading_of
-from qfl_dask.pixels.reading_alike import require_read_alike as require_read_alike
 
 
 def good_bands(cube: xr.DataArray) -> Array:

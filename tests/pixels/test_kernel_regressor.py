@@ -61,10 +61,11 @@ def test_a_large_offset_or_another_unit_changes_nothing():
 
 
 def test_labels_in_tight_clusters_give_no_wild_estimate_far_from_them():
-    places = np.arange(900) % 3
-    table = np.random.default_rng(1).normal(0, 1e-4, (900, 2)) + places[:, None] * [1, 0]
-    model = KernelRotationRegressor(n_landmarks=200).fit(table, places % 2 - 0.5)
-    assert np.abs(model.predict(table[:20] * 1.1 + 3000)).max() < 2
+    amounts = np.append([3.0] * 5, np.arange(1500) % 3)
+    table = np.random.default_rng(1).normal(0, 1e-4, (1505, 2)) + amounts[:, None] * [1, 0]
+    table[:5] += 3000
+    estimates = KernelRotationRegressor().fit(table, amounts).predict(table[:5])
+    assert estimates.max() < 6
 
 
 def test_one_region_is_refused():
