@@ -20,7 +20,7 @@ from qfl_dask.io.colours import colours_of
 from qfl_dask.io.gdal import environment, read_with
 from qfl_dask.io.outputs.overviews import DRAFT, add_overviews
 from qfl_dask.io.outputs.receipts import Carrier, Facts, Receipt
-from qfl_dask.io.rasters.gdal_rasters import CLASS_TAG, RECEIPT_TAG
+from qfl_dask.io.rasters.gdal_rasters import CLASS_TAG, RECEIPT_TAG, RECODING_TAG
 from qfl_dask.io.rasters.grids import Grid
 from qfl_dask.io.rasters.values import nodata_of
 from qfl_dask.jobs.tiling import TILE_SIZE, Tiling
@@ -73,7 +73,7 @@ def _add_legend(file: Any, layer: xr.DataArray) -> None:
     names = layer.attrs.get("class_names", {})
     file.update_tags(1, **{f"{CLASS_TAG}{number}": name for number, name in names.items()})
     if RECODING in layer.attrs:
-        file.update_tags(1, RECODING=layer.attrs[RECODING])
+        file.update_tags(1, **{RECODING_TAG: layer.attrs[RECODING]})
     if layer.dtype in ("uint8", "uint16") and (colours := _colours(layer)):
         file.write_colormap(1, colours)
     for band, name in enumerate(layer.attrs.get("band_names", ()), 1):

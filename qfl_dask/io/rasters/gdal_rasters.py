@@ -29,6 +29,7 @@ from qfl_dask.locations import absolute, file_stamp, is_url, suffix_of
 
 CLASS_TAG = "CLASS_"  # and the id: a band tag that holds a class's name
 RECEIPT_TAG = "QFL_JOB"  # on the maps that qfl writes
+RECODING_TAG = "QFL_RECODING"  # on the band of a map that was made with a legend
 
 _HEADERLESS = (".tif", ".tiff", ".jp2", ".vrt", ".png", ".jpg", ".jpeg")
 _RGB = ColorInterp.red, ColorInterp.green, ColorInterp.blue
@@ -198,7 +199,7 @@ def _band_attrs(dataset: Any, bands: list[int], is_described: bool) -> dict[str,
     tagged = {key.removeprefix(CLASS_TAG): name for key, name in tags.items()}
     legend = {int(key): x for key, x in tagged.items() if re.fullmatch(r"-?\d+", key)}
     attrs: dict[str, Any] = categories_of(dataset, legend)
-    if recoding := tags.get("RECODING"):  # of a map that was made with a legend
+    if recoding := tags.get(RECODING_TAG):
         attrs["recoding"] = recoding
     interpretations = dataset.colorinterp
     colours = [interpretations[band - 1] for band in bands]
