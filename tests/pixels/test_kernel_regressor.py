@@ -61,8 +61,9 @@ def test_a_large_offset_or_another_unit_changes_nothing():
 
 
 def test_labels_in_tight_clusters_give_no_wild_estimate_far_from_them():
-    amounts = np.append([3.0] * 5, np.arange(1500) % 3)
-    table = np.random.default_rng(1).normal(0, 1e-4, (1505, 2)) + amounts[:, None] * [1, 0]
+    amounts = np.append([3.0] * 5, np.arange(5, 3000) % 3)
+    table = np.random.default_rng(1).normal(0, 1e-4, (3000, 2))
+    table[:, 0] += np.arange(3000) % 3
     table[:5] += 3000
     estimates = KernelRotationRegressor().fit(table, amounts).predict(table[:5])
     assert estimates.max() < 6
