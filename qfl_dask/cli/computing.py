@@ -16,7 +16,7 @@ from cyclopts import Parameter
 
 from qfl_dask.cli.arguments import COMPUTING
 from qfl_dask.cli.progress import shown_progress
-from qfl_dask.cli.startup import start_worker
+from qfl_dask.cli.startup import start_quickly
 from qfl_dask.errors import InputError, require_integer
 from qfl_dask.kernels.devices import Device, chosen, require_gpu
 
@@ -119,11 +119,14 @@ class Computing:
         import dask
         import distributed
 
+        from qfl_dask.jobs.forking import prepare_workers
+
         target: object = address
         stack.enter_context(dask.config.set({"scheduler-address": None}))  # flags come first
         if self.processes:
             stack.enter_context(dask.config.set(_KEEP_MEMORY | _UNWATCHED))
             with _ctrl_c_deferred():
+                stack.enter_context(dask.config.set(prepare_workers()))
                 cluster = distributed.LocalCluster(
                     n_workers=workers,
                     threads_per_worker=1,
@@ -136,7 +139,7 @@ class Computing:
                 target = stack.enter_context(cluster)
         client = stack.enter_context(self._client_of(target))
         if self.processes:
-            client.run(start_worker)
+            client.run(start_quickly)
         elif not client.nthreads():
             print("The scheduler has no worker yet. Waiting for one.", file=sys.stderr)
 

@@ -33,7 +33,15 @@ def assess(
     labelling: LabelFlags = DEFAULT_LABELS,
     legend: Annotated[
         str | None,
-        Parameter(help="The legend that the map was made with, to recode or merge the labels too."),
+        Parameter(help="A table that recodes or merges the labels' classes into the map's."),
+    ] = None,
+    recode: Annotated[
+        bool | None,
+        Parameter(
+            negative="--no-recode",
+            help="Whether the labels have the model's classes, and not those of the legend that "
+            "the map was made with. Needed only where they could be either.",
+        ),
     ] = None,
     probability_sample: Annotated[
         bool,
@@ -61,7 +69,7 @@ def assess(
         raise InputError("Name the labels with --labels.")
     options = labelling.options | vars(findings)
     options |= {"probability_sample": probability_sample, "mistakes": mistakes, "legend": legend}
-    options["quantity"] = quantity
+    options |= {"quantity": quantity, "recode": recode}
     with computing.session():
         print(with_flags(qfl.assess(maps, labelling.labels, **options)))
 

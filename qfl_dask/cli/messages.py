@@ -43,6 +43,8 @@ def _as_flag(match: re.Match[str]) -> str:
         return match[0]
     if (flag := _flags().get(f"label_{name}" if is_of_labels else name)) is None:
         return match[0]
+    if value == "False":
+        return "--no-" + flag.removeprefix("--")
     return flag if value in (None, "True") else flag + " " + re.sub(r"[\[\]\"' ]", "", value)
 
 

@@ -75,13 +75,14 @@ def predict(
     The labels of images are written as .csv, .gpkg or .parquet.
     After an interruption, the same command carries on where it stopped.
     """
-    from qfl_dask.io.outputs.result_tables import TABLE_SUFFIXES
     from qfl_dask.io.stores import store_type_of
     from qfl_dask.locations import locate, suffix_of
 
-    is_table = results.window is None and suffix_of(destination.path) in TABLE_SUFFIXES
-    if is_table and store_type_of(locate(model)) == "scene model":
-        reading.require_unused("without --window a table is made of images")
+    if results.window is None and store_type_of(locate(model)) == "scene model":
+        from qfl_dask.io.outputs.result_tables import TABLE_SUFFIXES
+
+        if suffix_of(destination.path) in TABLE_SUFFIXES:
+            reading.require_unused("without --window a table is made of images")
     sources = inputs if reading == DEFAULT_READING else reading.rasters(inputs)
     options: dict[str, Any] = vars(results) | vars(destination) | {"update": update}
     options |= {"device": computing.device, "scratch": computing.scratch}

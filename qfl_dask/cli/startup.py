@@ -47,10 +47,3 @@ def start_quickly() -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     _keep_freed_memory()
-
-
-def start_worker() -> None:
-    """Import the libraries on all local workers at once, and not in turn with their first tasks."""
-    start_quickly()
-    for name in "dask.array", "numba", "rioxarray":
-        importlib.import_module(name)
