@@ -27,7 +27,7 @@ import distributed
 import qfl_dask as qfl
 from qfl_dask.locations import remove
 
-BRIEF = 3  # a run shorter than this is repeated, since its first pays for imports
+BRIEF = 5  # a run shorter than this is repeated, since its first pays for imports
 
 
 def afresh(function):

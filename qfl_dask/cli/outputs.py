@@ -58,6 +58,8 @@ def report_archive(summary: "Summary", path: object, detail: str = "") -> None:
         print(f"Wrote {path}: {summary.n_rows:,} images{detail}.{reused if kept else ''}")
         if summary.n_dropped:
             print(f"Dropped {summary.n_dropped:,} that the input no longer has.")
+        if summary.n_unclassified:
+            print(f"  Unclassified, as unlike the labels or unsure: {summary.n_unclassified:,}.")
     where = f"{path} has each cause under 'problem'. Repair the files, then pass --update."
     fail_if_any(summary.problems, summary.n_rows, "images are marked missing", where)
 

@@ -10,6 +10,7 @@ from qfl_dask.cli.messages import with_flags
     [
         ("Set `band_axis`: first or last.", "Set --band-axis: first or last."),
         ("Give `unlabelled=0`, or pass `stack=True`.", "Give --unlabelled 0, or pass --stack."),
+        ("Give `recode=False`.", "Give --no-recode."),
         ("Say (`mask_values=[3, 8]`).", "Say (--mask-values 3,8)."),
         ("Name `variable='A,B,C'`", "Name --variable A,B,C"),
         ("`variable`, or `variable` of `open_labels`.", "--variable, or --label-variable."),
