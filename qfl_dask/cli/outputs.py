@@ -54,7 +54,8 @@ def report_archive(summary: "Summary", path: object, detail: str = "") -> None:
         print(AlreadyFinished(path))
     else:
         kept = summary.n_rows - summary.n_new
-        reused = f" {summary.n_new:,} were processed, and {kept:,} were done before."
+        verbs = ["was" if count == 1 else "were" for count in (summary.n_new, kept)]
+        reused = f" {summary.n_new:,} {verbs[0]} processed, and {kept:,} {verbs[1]} done before."
         print(f"Wrote {path}: {summary.n_rows:,} images{detail}.{reused if kept else ''}")
         if summary.n_dropped:
             print(f"Dropped {summary.n_dropped:,} that the input no longer has.")

@@ -63,7 +63,7 @@ def test_an_update_loses_no_row_to_a_partial_input_or_an_absent_disk(qfl_command
         qfl_command(command, "images/rows --update -o", output)
     Path("images/rows").rename("offline")
     Path("all.csv").write_text(Path("all.csv").read_text() + "\noffline/rows0.tif")
-    assert "1 were processed" in qfl_command(command, "all.csv --update -o", output).out
+    assert "1 was processed" in qfl_command(command, "all.csv --update -o", output).out
     name = "confidence" if "confidence" in before else "stamp"
     np.testing.assert_array_equal(contents(output)[name][:24], before[name])
 
@@ -78,7 +78,7 @@ def test_an_update_passes_down_a_chain_of_stores(qfl_command):
         qfl_command(command)
     write_tiff(Path("images/checks/added.tif"), NEW)
     for command in chain:
-        assert "1 were processed" in qfl_command(command, "--update").out
+        assert "1 was processed" in qfl_command(command, "--update").out
     qfl_command("predict model images -o direct.csv")
     assert Path("p.csv").read_text() == Path("direct.csv").read_text()
 

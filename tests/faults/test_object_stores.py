@@ -47,7 +47,7 @@ def test_an_archive_in_a_bucket_with_failing_requests(bucket, s3_server, qfl_com
     assert stored.label.values.tolist() == expected.label.values.tolist()
     s3_server.write_text("0")
     locate(f"{bucket}/images/rows/new.tif").write_bytes(Path("images/rows/rows0.tif").read_bytes())
-    assert "1 were processed" in qfl_command(encode, "--update").out
+    assert "1 was processed" in qfl_command(encode, "--update").out
     qfl_command(f"scenes train {bucket}/f.zarr -o {bucket}/model")
     qfl_command(f"predict {bucket}/model {bucket}/images/rows/*.tif -o {bucket}/out.csv")
     with locate(f"{bucket}/out.csv").open() as file:
