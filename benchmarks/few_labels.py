@@ -1,11 +1,12 @@
 """Tagging and searching archives from a few labels a class, beside frozen pretrained networks.
 
-python benchmarks/few_labels.py accuracy AID EUROSAT UCM [--first] [--networks]
+python benchmarks/few_labels.py accuracy AID EUROSAT UCM [--first] [--networks] [--seed N]
 python benchmarks/few_labels.py trust AID EUROSAT UCM     (junk, unseen and uneven classes)
 python benchmarks/few_labels.py bands EUROSAT13           (thirteen bands against their own RGB)
 
 An archive is 20, 40 and 30 images a class: random ones, or with --first the first by name, which
 are more alike. The default's settings were chosen on --sample 1, which shares no image with 0.
+Another --seed draws other archives, from the images outside sample 1, and other labels.
 """
 
 import argparse
@@ -26,11 +27,14 @@ NETWORKS = "facebook/dinov2-small", "microsoft/resnet-50"
 PHOTOGRAPHS = "astronaut", "camera", "cat", "coffee", "rocket"
 
 
-def archive(folder, size, sample, first=False):
+def archive(folder, size, sample, first=False, seed=0):
     """Sorted files, and their classes."""
     files = []
     for members in (sorted(x.iterdir()) for x in sorted(Path(folder).iterdir()) if x.is_dir()):
         order = np.random.default_rng(0).permutation(len(members))
+        if seed:
+            others = np.delete(order, np.s_[size : 2 * size])
+            order[:size] = np.random.default_rng(seed).choice(others, size, replace=False)
         chosen = range(size) if first else order[sample * size :][:size]
         files += [members[i] for i in sorted(chosen)]
     return list(map(str, files)), np.array([Path(x).parent.name for x in files])
@@ -44,11 +48,11 @@ def encoded(files, work, **params):
     return qfl.open_features(store).compute(), features
 
 
-def draws(classes, per_class, count, known=None):
-    """Labels for `per_class` random images of each class that is `known`, and "" for the rest."""
-    for seed in range(count):
+def draws(classes, per_class, seeds):
+    """For each seed, labels for `per_class` random images of each class, and "" for the rest."""
+    for seed in seeds:
         random, labels = np.random.default_rng([per_class, seed]), np.full_like(classes, "")
-        for name in np.unique(classes) if known is None else known:
+        for name in np.unique(classes):
             members = np.flatnonzero(classes == name)
             labels[random.choice(members, min(per_class, len(members) - 5), replace=False)] = name
         yield labels
@@ -69,10 +73,9 @@ def by_ridge(table, labels):
     return names[(products @ duals).argmax(axis=1)]
 
 
-def accuracy(answer, classes, per_class, count):
-    """In percent, on the images without a label. An unclassified one is a miss."""
-    each = [(answer(x) == classes)[x == ""].mean() for x in draws(classes, per_class, count)]
-    return 100 * np.mean(each)
+def accuracy(answer, classes, per_class, seeds):
+    """Of each draw in percent, on the images without a label. An unclassified one is a miss."""
+    return [100 * (answer(x) == classes)[x == ""].mean() for x in draws(classes, per_class, seeds)]
 
 
 def mean_average_precision(ranked, classes):
@@ -83,13 +86,13 @@ def mean_average_precision(ranked, classes):
     return np.mean((precisions * hits).sum(axis=1) / hits.sum(axis=1))
 
 
-def ours(store, classes, count):
+def ours(store, classes, seeds):
     scores = [
-        accuracy(lambda x: tagged(store, x).prediction.values, classes, n, count)
+        accuracy(lambda x: tagged(store, x).prediction.values, classes, n, seeds)
         for n in (1, 5, 20)
     ]
     ranked = qfl.search(store, store, top=len(store)).row.values
-    return [*scores, mean_average_precision(ranked, classes)]
+    return scores, mean_average_precision(ranked, classes)
 
 
 def network_rows(name, files):
@@ -111,29 +114,35 @@ def network_rows(name, files):
     return table / np.linalg.norm(table, axis=1, keepdims=True)
 
 
-def frozen(name, files, classes, count):
+def frozen(name, files, classes, seeds):
     """What `ours` gives, for a network alone."""
     table = network_rows(name, files)
-    scores = [accuracy(lambda x: by_ridge(table, x), classes, n, count) for n in (1, 5, 20)]
-    return [*scores, mean_average_precision(np.argsort(-table @ table.T), classes)]
+    scores = [accuracy(lambda x: by_ridge(table, x), classes, n, seeds) for n in (1, 5, 20)]
+    return scores, mean_average_precision(np.argsort(-table @ table.T), classes)
 
 
 def print_rows(results):
-    print("labels a class: 1, 5, 20 (at most all but five); search; then five on each archive")
-    for name, rows in results.items():
-        *means, search = np.mean(rows, axis=0)
-        print(
-            f"{name:24}", np.round(means, 1), f"{search:.3f}", np.round(rows, 1)[:, 1], flush=True
-        )
+    print(
+        "labels a class: 1, 5, 20 (at most all but five), with the standard error over the draws;"
+    )
+    print("search; then five labels on each archive")
+    for name, archives in results.items():
+        scores, searches = map(np.array, zip(*archives, strict=True))  # (archive, labels, draw)
+        errors = np.sqrt(scores.var(axis=2, ddof=1).sum(axis=0) / scores.shape[2]) / len(scores)
+        means = [
+            f"{x:.1f} ± {e:.1f}" for x, e in zip(scores.mean(axis=(0, 2)), errors, strict=True)
+        ]
+        each = scores[:, 1].mean(axis=1).round(1)
+        print(f"{name:24}", *means, f"{searches.mean():.3f}", each, sep="  ", flush=True)
 
 
 def measure_accuracy(archives, work, arguments):
-    results = {"default": [ours(encoded(x, work)[0], y, arguments.draws) for x, y in archives]}
+    results = {"default": [ours(encoded(x, work)[0], y, arguments.seeds) for x, y in archives]}
     print_rows(results)
     if arguments.networks:
         stores = ((encoded(x, work, encoder=NETWORKS[0])[0], y) for x, y in archives)
-        results["with the encoder"] = [ours(*x, arguments.draws) for x in stores]
-        results |= {x: [frozen(x, *y, arguments.draws) for y in archives] for x in NETWORKS}
+        results["with the encoder"] = [ours(*x, arguments.seeds) for x in stores]
+        results |= {x: [frozen(x, *y, arguments.seeds) for y in archives] for x in NETWORKS}
         print_rows(results)
 
 
@@ -172,7 +181,7 @@ def measure_trust(archives, work, arguments):
         tests = [features.transform(x).compute() for x in kinds]
         tests += [store, features.transform(archive(folder, size, 2)[0][::3]).compute()]
         rows = {}
-        for labels in draws(classes, 5, arguments.draws):
+        for labels in draws(classes, 5, arguments.seeds):
             model = qfl.SceneClassifier().fit(store, labels)
             found = [(model.predict(x) == "unclassified").mean().values for x in tests]
             rows.setdefault("unclassified: flat, noise, photographs, archive, new", []).append(
@@ -205,12 +214,12 @@ def measure_trust(archives, work, arguments):
             )
 
 
-def measure_bands(folder, count):
+def measure_bands(folder, seeds):
     images = qfl.open_images(folder)
     pixels, classes = images.values, images.label.values.astype(str)
     for name, bands in ("13 bands", slice(None)), ("their RGB", [3, 2, 1]):
         model = qfl.QuaternionMoments().fit(pixels[..., bands])
-        print_rows({name: [ours(model.transform(pixels[..., bands]).compute(), classes, count)]})
+        print_rows({name: [ours(model.transform(pixels[..., bands]).compute(), classes, seeds)]})
 
 
 def main():
@@ -218,15 +227,21 @@ def main():
     parser.add_argument("what", choices=["accuracy", "trust", "bands"])
     parser.add_argument("folders", nargs="+")
     parser.add_argument("--sample", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--draws", type=int, default=10)
     parser.add_argument("--first", action="store_true")
     parser.add_argument("--networks", action="store_true")
     arguments = parser.parse_args()
+    arguments.seeds = range(
+        arguments.seed * arguments.draws, (arguments.seed + 1) * arguments.draws
+    )
     harness.describe_machine()
     if arguments.what == "bands":
-        return measure_bands(arguments.folders[0], arguments.draws)
+        return measure_bands(arguments.folders[0], arguments.seeds)
     each = zip(arguments.folders, SIZES, strict=True)
-    archives = [archive(x, size, arguments.sample, arguments.first) for x, size in each]
+    archives = [
+        archive(x, size, arguments.sample, arguments.first, arguments.seed) for x, size in each
+    ]
     with tempfile.TemporaryDirectory() as work:
         measure = measure_accuracy if arguments.what == "accuracy" else measure_trust
         return measure(archives, work, arguments)

@@ -95,6 +95,7 @@ class Codes:
     space: Space
     sample: Array  # the codes of rows from all over the archive
     blocks: Blocks
+    held: list[CodeBlock] | None = None  # the blocks, if this process has them in memory
 
     @classmethod
     def of(cls, store: Descriptors, is_histogram: bool) -> Self:
@@ -143,8 +144,15 @@ class Codes:
 
         return Blocks(name, self.blocks.shape, task, [self.blocks, *constants])
 
+    def of_rows(self, store: Descriptors, rows: Array) -> CodeBlock:
+        """The codes of some distinct, ascending rows of the store that these are the codes of."""
+        if self.held:
+            return CodeBlock.joined([x.take(np.isin(x.rows, rows)) for x in self.held])
+        block = self.space.encode(0, *row_batches(store.array.data[rows], "Reading"))
+        return block._replace(rows=rows[block.rows])
+
     def in_memory(self) -> Self:
         """The same codes, read once and held by this process."""
         held = compute_blocks(self.blocks, "Reading")
         blocks = Blocks(f"held-{self.blocks.name}", self.blocks.shape, held.__getitem__)
-        return replace(self, blocks=blocks)
+        return replace(self, blocks=blocks, held=held)

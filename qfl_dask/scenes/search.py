@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
+from glob import has_magic
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,12 +89,11 @@ class _Examples(NamedTuple):
 
 def _stored_examples(archive: _Archive, names: list[str], rows: Array) -> _Examples:
     store = archive.store
-    table = np.vstack(list(row_batches(store.array.data[rows], "Reading")))
-    block = archive.codes.space.encode(0, table)
-    for at in np.setdiff1d(np.arange(len(rows)), block.rows):
+    block = archive.codes.of_rows(store, np.unique(rows))
+    for at in np.flatnonzero(~np.isin(rows, block.rows)):
         raise InputError(f"{names[at]} could not be encoded, so {store.source} has nothing for it.")
     files = column(store, "file", rows)
-    return _Examples(block.codes, files, store.paths(files))
+    return _Examples(block.codes[np.searchsorted(block.rows, rows)], files, store.paths(files))
 
 
 def _new_examples(archive: _Archive, query: Images) -> _Examples:
@@ -101,11 +101,14 @@ def _new_examples(archive: _Archive, query: Images) -> _Examples:
     if type(encoder) is GivenEmbeddings:
         table = stored_rows(query)
         if table is None or table.array.shape[1] != encoder.n_features:
-            unknown = f" It has no {few(as_paths(query), 3)}." * bool(as_paths(query) and not table)
+            names = [] if table else as_paths(query)
+            unknown = f" It has no {few(names, 3)}." if names else ""
             raise InputError(
                 f"{archive.store.source} holds embeddings, so a query is a name in it, or rows of "
                 f"{encoder.n_features:,} features that were embedded in the same way.{unknown}"
             )
+    if absent := [x for x in as_paths(query) if not has_magic(x) and not locate(x).exists()]:
+        raise InputError(f"{absent[0]} is neither a file nor a name in {archive.store.source}.")
     asked = as_image_rows(query)
     described = describe(asked, encoder)
     batches = row_batches(described.data, "Encoding")

@@ -62,6 +62,16 @@ def test_a_scan_finds_the_greatest_cosines(scanning):
     np.testing.assert_allclose(found, np.sort(units[:7] @ units.T)[:, :-6:-1], atol=1e-4)
 
 
+def test_a_store_that_is_read_by_chunks_gives_the_hits_of_its_table(
+    scanning, monkeypatch, tmp_path
+):
+    expected = qfl.search(TABLE, TABLE[:3] + 0.01, 40)
+    for module in codes, search:
+        monkeypatch.setattr(module, "SMALL_BYTES", 0)
+    found = qfl.search(write_store(tmp_path / "e.zarr"), TABLE[:3] + 0.01, 40, keep=False)
+    np.testing.assert_array_equal(found.row, expected.row)
+
+
 def test_chunks_and_workers_change_no_hit(scanning, cluster, tmp_path):
     expected = qfl.search(TABLE, TABLE[:3] + 0.01, 40)
     assert expected.row[:, 0].values.tolist() == [0, 1, 2]
@@ -112,9 +122,13 @@ def test_the_least_archives_can_be_searched(table):
     assert np.isfinite(found).all()
 
 
-def test_a_name_may_lack_its_folders_and_its_suffix(tmp_path):
-    found = qfl.search(write_store(tmp_path / "e.zarr"), ["tiles/1/7.tif", "8.tif", "3/9", "10"], 1)
-    assert found.row.values.ravel().tolist() == [7, 8, 9, 10]
+@pytest.mark.parametrize("is_held", [False, True])
+def test_a_name_may_lack_its_folders_and_its_suffix(tmp_path, monkeypatch, is_held):
+    for module in () if is_held else (codes, search):
+        monkeypatch.setattr(module, "SMALL_BYTES", 0)
+    names = ["tiles/1/7.tif", "300.tif", "3/9", "7"]
+    found = qfl.search(write_store(tmp_path / "e.zarr"), names, 1, keep=is_held)
+    assert found.row.values.ravel().tolist() == [7, 300, 9, 7]
 
 
 def test_only_the_names_of_hits_are_read(tmp_path):
@@ -161,5 +175,7 @@ def test_the_command_writes_hits_with_their_footprints(qfl_command):
     qfl.search(some, some[:2], 1, path="some.gpkg")
     written = geopandas.read_file("some.gpkg")
     assert written.bounds.minx.tolist() == [500_000 + 320 * int(Path(x).stem) for x in written.file]
+    with pytest.raises(qfl.InputError, match=r"77 is neither a file nor a name in f\.zarr"):
+        qfl.search("f.zarr", "77")
     with pytest.raises(SystemExit, match="--overwrite"):
         qfl_command(command, "-o hits.csv")

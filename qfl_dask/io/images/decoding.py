@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from affine import Affine
 from rasterio.crs import CRS
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.windows import Window
@@ -151,12 +150,15 @@ def _imaging(dataset: Any, encoding: _Encoding, pixel_size: PixelSize | None) ->
     return Imaging(layout, pixel_size, is_rgb)
 
 
-def _footprint(dataset: Any, crs: Any, transform: Any) -> Footprint:
+def _place(dataset: Any) -> tuple[Footprint, PixelSize | None]:
+    """Where an image lies, and the size of its pixels, if it has both a CRS and a transform."""
+    crs, transform = georeference(dataset)
     if not crs or transform.is_identity:
-        return Footprint()
+        return Footprint(), None
     height, width = dataset.shape
     corners = (0, 0), (0, height), (width, height), (width, 0)
-    return Footprint(_short_name(crs.wkt), tuple(v for at in corners for v in transform @ at))
+    footprint = Footprint(_short_name(crs.wkt), tuple(v for at in corners for v in transform @ at))
+    return footprint, PixelSize.of(crs, transform, height, width)
 
 
 def _stored_pixels(dataset: Any, **part: Any) -> Array:
@@ -225,9 +227,8 @@ def read_image(
             pixels = WindowedPixels(path, content, shape, corner.dtype, encoding)
         else:
             pixels, found = _all_pixels(dataset, encoding, path)
-        crs, transform = georeference(dataset) if is_placed else (None, Affine.identity())
-        imaging = _imaging(dataset, encoding, PixelSize.of(crs, transform, *dataset.shape))
-        return DecodedImage(pixels, found, _footprint(dataset, crs, transform), imaging)
+        footprint, size = _place(dataset) if is_placed else (Footprint(), None)
+        return DecodedImage(pixels, found, footprint, _imaging(dataset, encoding, size))
 
     return read_with(path, decode, _DRIVERS, content)
 
@@ -245,7 +246,7 @@ def read_header(path: str) -> Header:
             pixels, found = _pixels(dataset, encoding)
             has_nodata = bool(np.isnan(pixels).any())
         height, width = Orientation.of(dataset).shape(*dataset.shape)
-        size = PixelSize.of(*georeference(dataset), *dataset.shape)
+        _, size = _place(dataset)
         return Header(height, width, found, has_nodata, _imaging(dataset, encoding, size))
 
     return read_with(path, header, _DRIVERS, fetch(path))
