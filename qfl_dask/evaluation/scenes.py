@@ -83,7 +83,7 @@ def train_and_test(
         if labelled.are_tags
         else Answers.of(tested, truth, probabilities)
     )
-    facts, is_novel = tagger.head.summary(), (novelty > 1).any(axis=1)
+    facts, is_novel = tagger.head.summary(), np.asarray((novelty > 1).any(axis=1))
     return Tested(answers, facts.get("C"), is_novel, facts.get("unlabelled_used", 0))
 
 

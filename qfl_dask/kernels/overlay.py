@@ -15,7 +15,7 @@ _SHIFTS, _STEPS = np.arange(2 * _MOST_SHIFT + 1)[:, None], np.arange(SIDE)
 _WINDOWS = ((_STEPS >= _SHIFTS) & (_STEPS < _SHIFTS + SIDE - 2 * _MOST_SHIFT)).astype(np.float32)
 _WAVES = (np.exp(2j * np.pi * _SHIFTS * _STEPS / SIDE) / SIDE).astype(np.complex64)
 # A real transform keeps half the columns, and each but the ends stands for its mirror image too.
-_HALF_WAVES = _WAVES[:, : SIDE // 2 + 1].T * np.float32([[1], *[[2]] * (SIDE // 2 - 1), [1]])
+_HALF_WAVES = _WAVES[:, : SIDE // 2 + 1].T * np.array([[1], *[[2]] * (SIDE // 2 - 1), [1]], "f4")
 
 
 def _resized(plane: Array, share: float = 1) -> Array:

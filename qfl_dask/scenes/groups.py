@@ -55,7 +55,8 @@ def _first_groups(points: Array, count: int | None) -> Array:
     totals = members.sum(axis=1, keepdims=True) - members @ points @ points.T
 
     def merit(cut: Array) -> float:  # each of its groups is a union of the finest
-        return _silhouette(_members(cut[firsts]) @ totals, cut) - _COST_OF_A_GROUP * cut.max()
+        silhouette = _silhouette(_members(cut[firsts]) @ totals, cut)
+        return silhouette - _COST_OF_A_GROUP * int(cut.max())
 
     cuts = (hierarchy.fcluster(tree, x, "maxclust") - 1 for x in range(2, most + 1))
     return np.asarray(max(cuts, key=merit))

@@ -78,7 +78,7 @@ def _tagged(rows: Array, labels: Array, source: str) -> Labelled:
 
 
 def _filled(labels: npt.ArrayLike) -> Array:
-    values = np.ma.filled(np.ma.array(labels, object, copy=True), NO_CLASS)
+    values: Array = np.ma.filled(np.ma.array(labels, object, copy=True), NO_CLASS)
     return np.where(pd.isna(values), NO_CLASS, values)
 
 

@@ -117,7 +117,7 @@ class SceneModel(ClassifierMixin, Composite):  # type: ignore[misc]
 
         `y` is as for `fit`. An unclassified image is a miss.
         """
-        images = as_image_rows(X)
+        images: Any = as_image_rows(X)
         labels = labels_of(images, y)
         rows = labelled_rows(labels, len(images), images.source)
         is_right = self._tagger.target.are_right(
