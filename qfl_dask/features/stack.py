@@ -43,8 +43,13 @@ def mixed(mixing: sparse.csr_array, *planes: Array) -> Array:
     return np.asarray(mixing.astype(dtype) @ stacked.astype(dtype, copy=False), np.float32)
 
 
-def _blank_bands(n_bands: int, tile: Tile) -> Array:
-    return np.broadcast_to(np.uint8(0), (n_bands, *tile.shape))
+def _blank(n_planes: int) -> TilePlanes:
+    """Planes of zeros that take no memory, in place of some that nothing reads."""
+
+    def task(tile: Tile) -> Task:
+        return Task(None, np.broadcast_to, np.float32(0), (n_planes, *tile.shape))
+
+    return TilePlanes(task, [])
 
 
 class FeatureStack:
@@ -160,13 +165,14 @@ class FeatureStack:
         """
         used, spatial = np.unique(self.groups[columns]), []
         for number, kind in enumerate(self.kinds):
-            if not isinstance(kind, BandMixture):
-                own = used[self.owners[used] == number] - np.argmax(self.owners == number)
+            own = used[self.owners[used] == number] - np.argmax(self.owners == number)
+            shows_nodata = kind is self.broad_bands or not isinstance(kind, ComponentKind)
+            if not len(own) and not shows_nodata:
+                spatial.append(_blank(int(np.sum(self.owners[self.groups] == number))))
+            elif not isinstance(kind, BandMixture):
                 spatial.append(kind.for_groups(set(own.tolist())).tile_planes(cube))
-        if not self._reads_bands:
-            blank = partial(_blank_bands, len(cube.bands))
-            return [TilePlanes(lambda tile: Task(None, blank, tile), []), *spatial]
-        return [cube.spectra_after(spatial), *spatial]
+        bands = cube.spectra_after(spatial) if self._reads_bands else _blank(len(cube.bands))
+        return [bands, *spatial]
 
     def transform(self, raster: xr.DataArray, cube: Cube) -> xr.DataArray:
         """Lazy (feature, y, x) for a cube, with the coordinates of its raster."""
