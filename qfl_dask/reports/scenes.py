@@ -22,7 +22,11 @@ from qfl_dask.scenes.descriptors import ImageRows, as_image_rows, labels_of
 def unlabelled_parts(n_unlabelled: int, n_used: int) -> list[str]:
     """What became of the images whose labels training was not given."""
     if n_used:
-        return [f"Training also used {n_used:,} unlabelled images, whose classes it was not told."]
+        used = f"Training also used {n_used:,} unlabelled images, whose classes it was not told."
+        if n_used >= n_unlabelled:
+            return [used]
+        cause = "It samples a few thousand, and omits any that are unreadable or unlike the labels."
+        return [f"{used} {cause}"]
     sentence = f"Left out: {counted(n_unlabelled, 'image')} with no label or no features."
     return [sentence] if n_unlabelled else []
 
@@ -31,12 +35,15 @@ def _report(images: ImageRows, result: dict[str, Any]) -> Report:
     what = "The features were" if "method" in result["settings"] else "The codebook was"
     sizes = "{n_train:,} training and {n_test:,} test images".format(**result)
     before = f"{counted(result['repeats'], 'split')} of {sizes}. {what} {result['codebook']}."
-    parts = unlabelled_parts(result["n_unlabelled"], result["unlabelled_used"])
+    n_hidden = result["n_test"] if result["unlabelled_used"] else 0  # which served as unlabelled
+    parts = unlabelled_parts(result["n_unlabelled"] + n_hidden, result["unlabelled_used"])
     if result["unclassified"]:
         parts.append(
             f"{result['unclassified']:.1%} of the test images are so unlike the labelled ones that "
             "predicting would leave them unclassified. Above, they keep their answers."
         )
+        if strict := result.get("accuracy_as_predicted"):
+            parts[-1] += f" With them as misses, the overall accuracy is {strict['mean']:.1%}."
 
     def draw() -> Plates:
         if mistakes := result.get("mistakes"):

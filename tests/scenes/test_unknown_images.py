@@ -56,6 +56,17 @@ def test_a_brightness_that_belies_the_content_is_novel_though_the_archive_has_ma
     assert np.mean(novelty.measure(odd[300:]) > 1) > 0.8
 
 
+def test_an_evaluation_also_counts_unclassified_images_as_misses(features, rows):
+    table = np.vstack([rows, features.transform(MIXED[-1:])])
+    model = qfl.SceneClassifier(features)
+    result = qfl.evaluate_scenes(table, [*KINDS, "rows"], model=model, per_class=6, repeats=4)
+    lenient, strict = (result[x]["mean"] for x in ("overall_accuracy", "accuracy_as_predicted"))
+    assert result["unclassified"] > 0
+    assert strict == pytest.approx(1 - result["unclassified"], abs=0.02)
+    assert strict <= lenient
+    assert f"as misses, the overall accuracy is {strict:.1%}" in str(result)
+
+
 def test_a_table_withholds_their_labels_unless_the_limit_is_lifted(model, qfl_command, tmp_path):
     model.save(tmp_path / "m.qfl")
     written(tmp_path / "tiles", MIXED)
