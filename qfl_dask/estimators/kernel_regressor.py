@@ -148,7 +148,8 @@ class KernelRotationRegressor(MultiOutputMixin, RegressorMixin, KernelEnsemble):
         count = self.n_landmarks or int(np.clip(n_measured, labels.n_landmarks, MOST_LANDMARKS))
         ridges = [*_RIDGES, labels.weights.sum() * _RIDGE_A_ROW]
         jobs = {name: (own, self.n_components, count, ridges) for name, own in scales.items()}
-        jobs["linear"] = scales["all"], _LINEAR_COMPONENTS * self.n_components, 0, _LINEAR_RIDGES
+        widest = next(iter(scales.values()))  # "all", unless the table has none of its groups
+        jobs["linear"] = widest, _LINEAR_COMPONENTS * self.n_components, 0, _LINEAR_RIDGES
         calls = [(ridge_member, *x, [self.random_state, i]) for i, x in enumerate(jobs.values())]
         return dict(zip(jobs, trained_members(rows, calls), strict=True))
 

@@ -69,6 +69,12 @@ def test_labels_in_tight_clusters_give_no_wild_estimate_far_from_them():
     assert estimates.max() < 6
 
 
+@pytest.mark.parametrize("group", ["coarse", "contrast", "middle texture", "coarse texture"])
+def test_features_of_the_surroundings_alone_are_enough(group):
+    table, amounts, means = counts(200, 0)
+    assert KernelRotationRegressor(groups=[group] * 4).fit(table, amounts).score(table, means) > 0.9
+
+
 def test_one_region_is_refused():
     with pytest.raises(InputError, match="two regions"):
         KernelRotationRegressor().fit(*counts(20, 0)[:2], regions=np.zeros(20))
