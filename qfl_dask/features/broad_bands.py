@@ -1,6 +1,6 @@
 """The spectrum in a few bands of equal spread, as a kind of feature and as the base of others."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -32,6 +32,7 @@ class BroadBands(LocalKind):
     take for signal. A band with a long tail, such as radar's intensity, is read as its logarithm.
     """
 
+    _: KW_ONLY  # so that a subclass's own parameters come first
     centre: Array | None = field(default=None, repr=False, compare=False)  # learned: (bands,)
     axes: Array | None = field(default=None, repr=False, compare=False)  # (broad bands, bands)
     floors: Array | None = field(default=None, repr=False, compare=False)  # (bands,)

@@ -208,3 +208,8 @@ def test_our_ensembles_are_saved_inside_a_pipeline_and_checked_on_loading(ensemb
         clone(ensemble).__setstate__(state)
     with pytest.raises(ValueError, match="replaces a part of its class"):
         clone(ensemble).__setstate__(state | {"_members_attribute": "none"})
+
+
+@pytest.mark.parametrize("kind", [qfl.QuaternionTexture, qfl.SpectralWords])
+def test_the_first_argument_of_a_kind_with_words_is_their_number(kind):
+    assert kind(8).n_words == 8
