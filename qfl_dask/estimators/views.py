@@ -26,8 +26,10 @@ def views_of(groups: Array, known: Mapping[str, Shares]) -> dict[str, Shares]:
     """
     present = list(dict.fromkeys(groups.tolist()))
     others = [name for name in present if not any(name in view for view in known.values())]
-    wanted = {**known, **{name: {name: 1.0} for name in others if name != "all"}}
-    wanted["all"] = known["all"] | dict.fromkeys(others, _SHARE_OF_ANOTHER_GROUP)
+    wanted = {**known, "all": known["all"] | dict.fromkeys(others, _SHARE_OF_ANOTHER_GROUP)}
+    for name in others:
+        is_taken = wanted.get(name, {}).keys() & present
+        wanted[f"{name} alone" if is_taken else name] = {name: 1.0}
     views: dict[str, Shares] = {}
     for name, shares in wanted.items():
         own = {group: share for group, share in shares.items() if group in present}

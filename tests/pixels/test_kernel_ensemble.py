@@ -55,6 +55,13 @@ def test_a_group_of_another_name_gets_a_member_that_can_lead():
     assert max(model.weights_, key=model.weights_.get) == "own"
 
 
+def test_a_group_that_is_named_like_a_member_does_not_replace_it():
+    table, classes, _ = polygons(20, 5, 0)
+    groups = ["spectrum", "middle texture", "coarse texture", "texture"]
+    model = KernelRotationEnsemble(groups=groups).fit(table, classes)
+    assert {"texture", "texture alone"} <= model.weights_.keys()
+
+
 def test_the_unlabelled_rows_and_not_the_labels_say_how_common_a_class_is():
     random = np.random.default_rng(0)
     classes = np.repeat([0, 1], [30, 600])
