@@ -10,7 +10,7 @@ import numpy.typing as npt
 import pandas as pd
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_consistent_length, validate_data
 
 from qfl_dask.choices import RotationName
 from qfl_dask.errors import (
@@ -118,7 +118,7 @@ class RotationEnsemble(ClassifierMixin, Ensemble):  # type: ignore[misc]
         y: npt.ArrayLike,
         sample_weight: npt.ArrayLike | None = None,
         *,
-        regions: Array | None = None,
+        regions: npt.ArrayLike | None = None,
     ) -> Self:
         """Train the members, as parallel tasks.
 
@@ -129,6 +129,7 @@ class RotationEnsemble(ClassifierMixin, Ensemble):  # type: ignore[misc]
         """
         table, labels = validate_data(self, X, y, dtype=FLOATS)
         check_classification_targets(labels)
+        check_consistent_length(table, regions)
         groups = pd.Categorical(self._column_groups())
         self.validate(len(groups.categories))
         rows = slice(None) if sample_weight is None else repeated_rows(sample_weight, len(table))
@@ -136,11 +137,11 @@ class RotationEnsemble(ClassifierMixin, Ensemble):  # type: ignore[misc]
         self.classes_, targets = np.unique(labels, return_inverse=True)
         require_integer("the number of classes", len(self.classes_), 1, MAX_CLASSES)
         if regions is None:
-            order, regions = canonical_order(table, targets)
+            order, numbers = canonical_order(table, targets)
             table, targets = table[order], targets[order]
         else:
-            regions = regions[rows]
-        self._train(table, targets, groups, regions)
+            numbers = np.asarray(regions)[rows]
+        self._train(table, targets, groups, numbers)
         return self
 
     def _weights(self, table: Array, targets: Array, groups: Any, regions: Array) -> Array:

@@ -44,6 +44,16 @@ def test_votes_probabilities_and_classes_follow_from_the_members():
     np.testing.assert_array_equal(model.predict(WINE), names[votes.argmax(axis=1)])
 
 
+def test_regions_may_be_a_list_but_must_be_one_for_each_row():
+    regions = np.arange(len(WINE)) // 5
+    model = RotationEnsemble(groups=["a"] * 6 + ["b"] * 7, n_estimators=2)
+    weights = model.fit(WINE, ORIGINS, regions=regions).weights_
+    listed = model.fit(WINE, ORIGINS, regions=regions.tolist()).weights_
+    np.testing.assert_array_equal(listed, weights)
+    with pytest.raises(ValueError, match="inconsistent numbers of samples"):
+        model.fit(WINE, ORIGINS, regions=np.append(regions, 0))
+
+
 def test_the_scheduler_makes_no_difference(cluster):
     def forest(seed=0):
         return RotationEnsemble(n_estimators=4, random_state=seed).fit(WINE, ORIGINS).forest_
