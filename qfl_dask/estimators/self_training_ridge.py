@@ -46,7 +46,8 @@ class SelfTrainingRidge(TableClassifier):
         `unlabelled` is a table of some thousands more rows, like those that will be classified.
         """
         train, given = self.trainer(), self._training_set(X, y)
-        if unlabelled is not None:
-            unlabelled = np.asarray(self._table(unlabelled, reset=False))
-        self.head_ = train(*given, unlabelled)
+        others = None
+        if unlabelled is not None and len(unlabelled):
+            others = np.asarray(self._table(unlabelled, reset=False))
+        self.head_ = train(*given, others)
         return self

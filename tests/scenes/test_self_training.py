@@ -35,6 +35,12 @@ def test_unlabelled_rows_raise_the_accuracy_on_clusters():
     assert gain(*clustered([50] * 6)) > 0.05
 
 
+def test_an_empty_table_of_unlabelled_rows_is_as_none():
+    rows, classes, _ = clustered([10, 10])
+    alone, with_empty = (qfl.SelfTrainingRidge().fit(rows, classes, x) for x in (None, rows[:0]))
+    assert with_empty.head_.fingerprint == alone.head_.fingerprint
+
+
 def test_unlabelled_rows_do_no_harm_where_classes_are_very_uneven():
     assert gain(*clustered([80, 60, 40, 30, 20, 10, 8, 8])) > -0.01
 
