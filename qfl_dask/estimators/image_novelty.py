@@ -68,8 +68,9 @@ def _of_statistics(
     marks = balanced_sample(targets, MOST_LANDMARKS, np.random.default_rng(0))
     distances = softened_distances(as_if_new, points[marks])
     distances[marks, np.arange(len(marks))] = np.inf
-    held_out = distances.min(axis=1)
-    limit = max(_TIMES_MEDIAN * float(np.median(held_out)), _high(held_out), _LEAST_DEVIATIONS)
+    held_out, limit = distances.min(axis=1), _LEAST_DEVIATIONS
+    if len(marks) > 1:  # a lone image has no other to be compared with
+        limit = max(_TIMES_MEDIAN * float(np.median(held_out)), _high(held_out), limit)
     width = labelled.shape[1]
     return _around(points[marks], np.arange(width), rotation.T, width, limit)
 

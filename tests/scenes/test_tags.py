@@ -168,3 +168,10 @@ def test_one_kind_needs_unlabelled_rows_and_cannot_be_evaluated(archive):
         qfl.SceneClassifier().fit(rows[:10], ["ship"] * 10)
     with pytest.raises(qfl.InputError, match="false alarm"):
         qfl.evaluate_scenes(rows, ["ship"] * 10 + [""] * 140)
+
+
+def test_a_model_from_one_tagged_image_can_be_saved_and_loaded(tmp_path):
+    images = np.random.default_rng(0).integers(256, size=(4, 24, 24, 3), dtype=np.uint8)
+    model = qfl.SceneClassifier().fit(images, [{"sea", "ship"}, None, None, None])
+    model.save(tmp_path / "model.qfl")
+    assert qfl.load(tmp_path / "model.qfl").fingerprint == model.fingerprint
