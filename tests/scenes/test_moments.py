@@ -129,3 +129,9 @@ def test_search_ranks_the_whole_store(qfl_command, tmp_path, flags):
 def test_a_flag_of_the_papers_is_refused_with_the_default(qfl_command, tmp_path):
     with pytest.raises(SystemExit, match="--words is a parameter of --preset paper"):
         qfl_command("scenes learn", write_all(tmp_path), "-o out --preset default --words 9")
+
+
+def test_the_only_image_that_features_were_learned_from_is_encoded():
+    image = np.random.default_rng(0).integers(256, size=(1, 24, 24, 3), dtype=np.uint8)
+    row = qfl.QuaternionMoments().fit(image).transform(image).values
+    assert np.linalg.norm(row) == pytest.approx(1, abs=1e-2)

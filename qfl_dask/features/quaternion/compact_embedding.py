@@ -46,6 +46,7 @@ class CompactEmbedding:
     def __call__(self, moments: Array, statistics: Array) -> Array:
         """float32 (images, features), rounded as a store keeps them. No moments give zeros."""
         components = unit_rows(self.projection(moments))
+        components[~components.any(axis=1), 0] = 1  # the archive's very mean is not nodata
         scores = (statistics - self.statistic_centres) / self.statistic_deviations
         slight = STATISTIC_WEIGHT * scores.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
         rows = unit_rows(np.hstack([components, slight])) * moments.any(axis=1, keepdims=True)
