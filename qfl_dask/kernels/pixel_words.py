@@ -23,7 +23,8 @@ from qfl_dask.kernels.vectors import (
 )
 
 _RADIUS = 3
-PATCH = np.argwhere(np.hypot(*np.mgrid[-3:4, -3:4]) < _RADIUS + 0.5) - _RADIUS  # a disc's offsets
+_OFFSETS = np.arange(-_RADIUS, _RADIUS + 1)
+PATCH = np.argwhere(np.hypot(_OFFSETS[:, None], _OFFSETS) < _RADIUS + 0.5) - _RADIUS  # a disc
 
 _ZERO, _ONE = np.float32(0), np.float32(1)
 _RIDGE = 0.3  # of the whitening, in mean eigenvalues

@@ -95,13 +95,9 @@ def _season(series: Series, values: Array, reference: Series) -> SeasonSample:
     return SeasonSample(year, days_since(year, series.dates), values)
 
 
-def learn_series_input(
-    rasters: Sequence[xr.DataArray], labelled: Sequence[Pixels]
-) -> SeriesInput | None:
-    """How a model will read these training rasters, if they are time series."""
+def learn_series_input(rasters: Sequence[xr.DataArray], labelled: Sequence[Pixels]) -> SeriesInput:
+    """How a model will read these training rasters, of which at least one is a time series."""
     found = list(filter(None, map(series_of, rasters)))
-    if not found:
-        return None
     if len(found) < len(rasters):
         other = next(x for x in rasters if not series_of(x)).encoding["source"]
         raise InputError(

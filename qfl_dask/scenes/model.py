@@ -30,9 +30,7 @@ from qfl_dask.scenes.archives import TableOptions, label_archive
 from qfl_dask.scenes.descriptors import as_image_rows, describe, labels_of
 from qfl_dask.scenes.labels import labelled_rows
 from qfl_dask.scenes.tagging import Tagger
-from qfl_dask.scenes.training import (
-    estimator_of,
-)
+from qfl_dask.scenes.training import estimator_of
 from qfl_dask.scenes.windows import map_windows
 
 

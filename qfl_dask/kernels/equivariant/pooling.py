@@ -12,13 +12,12 @@ from qfl_dask.kernels import Array
 from qfl_dask.kernels.equivariant.harmonics import PARTS
 from qfl_dask.kernels.jit import kernel
 from qfl_dask.kernels.tables import round_up
-from qfl_dask.kernels.vectors import load, multiply_add, store
+from qfl_dask.kernels.vectors import LANES, load, multiply_add, store
 
 _POWER = 0.25
 _NOISE = 1e-6  # of the largest eigenvalue: the power must not lift float32's rounding
 # The sum of x / (x + c) over these rises as log x does, over the range that eigenvalues take.
 _KNEES = np.array([0.15, 1.2, 10], np.float32)
-_LANES = 16
 
 
 @functools.cache
@@ -55,9 +54,9 @@ def _invert(matrix: Array, pivot_row: Array) -> None:
         pivot_row[0, pivot] = inverse + np.float32(1)  # which leaves −factor × inverse there
         for y in range(width):
             factor = -matrix[y, pivot]
-            for x in range(0, padded, _LANES):
-                row = load(matrix, y, x, _LANES)
-                store(matrix, y, x, multiply_add(load(pivot_row, 0, x, _LANES), factor, row))
+            for x in range(0, padded, LANES):
+                row = load(matrix, y, x, LANES)
+                store(matrix, y, x, multiply_add(load(pivot_row, 0, x, LANES), factor, row))
         for x in range(padded):
             matrix[pivot, x] = pivot_row[0, x]
         matrix[pivot, pivot] = inverse
@@ -92,6 +91,6 @@ def logarithms(blocks: list[Array]) -> Array:
     gains = np.asarray(sum(widths) / np.maximum(traces, 1e-30), np.float32)
     triangles = [np.zeros((len(gains), n * (n + 1) // 2), np.float32) for n in widths]
     for block, width, parts, out in zip(blocks, widths, PARTS, triangles, strict=True):
-        work = np.zeros((width + 1, round_up(width, _LANES)), np.float32)
+        work = np.zeros((width + 1, round_up(width, LANES)), np.float32)
         _add_logarithms(block, gains / np.float32(parts), parts, work, out)
     return np.hstack(triangles)
