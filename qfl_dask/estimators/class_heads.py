@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from qfl_dask.estimators.ridge_head import RidgeHead
-from qfl_dask.estimators.ridge_training import Solution, TrainingRows, fit_head
+from qfl_dask.estimators.ridge_training import ScaledRows, Solution, fit_head
 from qfl_dask.jobs.scheduling import on_local_threads
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.calibration import fit_temperature
@@ -19,7 +19,7 @@ _N_FOLDS = 5
 _UNTESTED_INVERSE_TEMPERATURE = 5.0  # with one label a class, when nothing can be held out
 
 
-def _supervised(rows: TrainingRows, targets: Array, cost: float | None) -> Solution:
+def _supervised(rows: ScaledRows, targets: Array, cost: float | None) -> Solution:
     """Some of the rows, each left out, choose the cost and the temperature."""
     counts = np.bincount(targets)
     shares = counts / len(targets)
@@ -34,7 +34,7 @@ def _supervised(rows: TrainingRows, targets: Array, cost: float | None) -> Solut
     return Solution(found[best].coefficients, shares, found[best].cost, fits[best][1])
 
 
-def _self_trained(rows: TrainingRows, targets: Array, cost: float, seed: int) -> Solution:
+def _self_trained(rows: ScaledRows, targets: Array, cost: float, seed: int) -> Solution:
     """Learn from all rows. Training again without a fold of the labels gives the temperature."""
     ridge, points = rows.on_all_rows(cost), rows.scaled(np.arange(len(rows)))
     to_labelled = GaussianKernel(points[: len(targets)])(points)
@@ -70,7 +70,7 @@ def train_ridge_head(
     `targets` are indices into `classes`. Time grows in step with the number of rows.
     """
 
-    def solve(rows: TrainingRows) -> Solution:
+    def solve(rows: ScaledRows) -> Solution:
         if rows.n_unlabelled:
             return _self_trained(rows, targets, cost or _SELF_TRAINING_COST, seed)
         return _supervised(rows, targets, cost)

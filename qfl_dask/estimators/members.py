@@ -22,7 +22,7 @@ MAX_ROTATION_SAMPLES = 500  # a graph member's rotations see this many rows; its
 _ROWS_A_CLASS, _ROWS_A_CLASS_TO_ROTATE = 1000, 100  # that a discriminant member sees
 
 
-class Member(NamedTuple):
+class TreeMember(NamedTuple):
     rotation: Array  # (components, features)
     tree: Tree
 
@@ -32,8 +32,8 @@ def indices_by_value(numbers: Array) -> dict[int, Array]:
 
 
 @dataclass(frozen=True)
-class TrainingRows:
-    """What every member learns from."""
+class TreeRows:
+    """What every tree of an ensemble learns from."""
 
     table: Array  # (rows, features) float32, centred and scaled
     groups: Array  # (features,)
@@ -79,8 +79,8 @@ def split_features(groups: Array, n_subsets: int, random: np.random.Generator) -
 
 
 def subset_member(
-    method: Rotation, n_subsets: int, training: TrainingRows, random: np.random.Generator
-) -> Member:
+    method: Rotation, n_subsets: int, training: TreeRows, random: np.random.Generator
+) -> TreeMember:
     """The paper's member: each random subset of features is reduced, and CART sees them all."""
     table = training.table
     samples = table[rotation_sample(len(table), random)].astype(np.float64)
@@ -97,12 +97,12 @@ def subset_member(
     rotation /= (samples @ rotation.T).std(axis=0).clip(1e-30)[:, None]
     components = table @ rotation.T.astype(np.float32)
     tree = grow_tree(components, training.targets, int(random.integers(2**31)))
-    return Member(rotation, as_arrays(tree))
+    return TreeMember(rotation, as_arrays(tree))
 
 
 def discriminant_member(
-    n_directions: int, n_subsets: int, training: TrainingRows, random: np.random.Generator
-) -> Member:
+    n_directions: int, n_subsets: int, training: TreeRows, random: np.random.Generator
+) -> TreeMember:
     """A tree with random thresholds, on Fisher directions in some of the groups of features."""
     table = training.table
     drawn = [
@@ -118,11 +118,13 @@ def discriminant_member(
     rotation = fisher_rotation(table, few, seen, n_subsets, n_directions, random)
     rows = np.concatenate(drawn)
     # Random thresholds, since a Fisher direction already lies across its classes' boundary.
-    return Member(rotation, grow_random_tree(table[rows], rotation, training.targets[rows], random))
+    return TreeMember(
+        rotation, grow_random_tree(table[rows], rotation, training.targets[rows], random)
+    )
 
 
 @one_blas_thread
 def train_members(
-    training: TrainingRows, member: Callable[..., Member], seed: int, numbers: range
-) -> list[Member]:
+    training: TreeRows, member: Callable[..., TreeMember], seed: int, numbers: range
+) -> list[TreeMember]:
     return [member(training, np.random.default_rng([seed, number])) for number in numbers]

@@ -67,7 +67,7 @@ def exact_regressions(points: Array, targets: Array, costs: Sequence[float]) -> 
 
 
 @dataclass(frozen=True, eq=False)
-class TrainingRows:
+class ScaledRows:
     """The labelled rows of a table and then any unlabelled ones, as the kernel sees them."""
 
     scaled: Callable[[Array], Array]  # the rows at some indices, about 1 from their mean
@@ -165,7 +165,7 @@ def _landmarks(
 @one_blas_thread
 def fit_head(
     kind: type[RidgeHead],
-    solve: Callable[[TrainingRows], Solution],
+    solve: Callable[[ScaledRows], Solution],
     table: Any,
     strata: Array,
     classes: Array,
@@ -191,7 +191,7 @@ def fit_head(
         all_strata = np.concatenate([strata, np.full(n_unlabelled, -1)])
         landmarks = _landmarks(scaled, seeds, all_strata, random)
         tested = np.sort(random.permutation(len(strata))[:MOST_EXACT])
-        found = solve(TrainingRows(scaled, landmarks, seeds, tested, len(strata), n_unlabelled))
+        found = solve(ScaledRows(scaled, landmarks, seeds, tested, len(strata), n_unlabelled))
     gains = np.ones(len(centre)) if spilled.gains is None else spilled.gains.astype(float)
     unscaled = np.divide(centre, gains, out=np.zeros(len(centre)), where=gains > 0)
     return kind(

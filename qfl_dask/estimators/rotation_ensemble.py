@@ -172,7 +172,7 @@ class RotationEnsemble(ClassifierMixin, Ensemble):  # type: ignore[misc]
             member, per_task = partial(members.subset_member, method, self.n_subsets), 1
         table *= scales
 
-        training = members.TrainingRows(table, groups.codes, targets, weights)
+        training = members.TreeRows(table, groups.codes, targets, weights)
         numbers = range(self.n_estimators)
         calls = [
             (members.train_members, member, self.random_state, numbers[first : first + per_task])

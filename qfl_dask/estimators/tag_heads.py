@@ -15,8 +15,8 @@ from qfl_dask.estimators.ridge_head import RidgeHead
 from qfl_dask.estimators.ridge_training import (
     MOST_LANDMARKS,
     Regression,
+    ScaledRows,
     Solution,
-    TrainingRows,
     exact_regressions,
     fit_head,
     threaded_ridge,
@@ -55,7 +55,7 @@ class TagHead(RidgeHead):
         return np.array(data.fields["tags"])
 
 
-def _beside_diffusion(rows: TrainingRows) -> Array:
+def _beside_diffusion(rows: ScaledRows) -> Array:
     """Every row, and then its place after diffusion, at the scale that the kernel expects."""
     points = rows.scaled(np.arange(len(rows)))
     if not np.ptp(points, axis=0).any():
@@ -64,14 +64,14 @@ def _beside_diffusion(rows: TrainingRows) -> Array:
     return np.hstack([(1 - _DIFFUSED_SHARE) ** 0.5 * points, _DIFFUSED_SHARE**0.5 * places])
 
 
-def _copied(rows: TrainingRows, answers: Array) -> Regression:
+def _copied(rows: ScaledRows, answers: Array) -> Regression:
     """The regression that imitates centred answers for all rows."""
     ridge = rows.on_all_rows(_COPYING_COST)
     left_out = ridge.left_out(ridge.fitted(answers), answers)
     return Regression(_COPYING_COST, rows.coefficients(ridge, answers), left_out)
 
 
-def _solve_tags(rows: TrainingRows, tags: Array, cost: float | None) -> Solution:
+def _solve_tags(rows: ScaledRows, tags: Array, cost: float | None) -> Solution:
     shares, costs = tags.mean(axis=0), [cost] if cost else _COSTS
     codes = (tags - shares).astype(np.float32)
 
@@ -106,7 +106,7 @@ def train_tag_head(
     return fit_head(TagHead, solve, table, strata, names, unlabelled, seed)
 
 
-def _solve_kind(rows: TrainingRows, name: str, classes: Array, cost: float) -> Solution:
+def _solve_kind(rows: ScaledRows, name: str, classes: Array, cost: float) -> Solution:
     points, n_examples = _beside_diffusion(rows), rows.n_labelled
     features = FeatureMap.of(points[rows.seeds])(points)
     found = spread_positives(threaded_ridge(features, cost), n_examples)
