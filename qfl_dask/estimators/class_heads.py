@@ -20,7 +20,7 @@ _UNTESTED_INVERSE_TEMPERATURE = 5.0  # with one label a class, when nothing can 
 
 
 def _supervised(rows: ScaledRows, targets: Array, cost: float | None) -> Solution:
-    """Some of the rows, each left out, choose the cost and the temperature."""
+    """Learn from the labels alone. Leave-one-out scores choose the cost and the temperature."""
     counts = np.bincount(targets)
     shares = counts / len(targets)
     codes = (np.eye(len(shares)) - shares).astype(np.float32)

@@ -29,7 +29,7 @@ def _viewed(rows: Array, n_statistics: int) -> Array:
 
 
 def _high(distances: Array) -> float:
-    """What few of the distances pass: five of them, or one in two hundred."""
+    """The distance that five exceed, or one in 200 if that is more. At least their median."""
     return float(np.quantile(distances, np.clip(1 - 5 / len(distances), 0.5, 0.995)))
 
 
@@ -48,10 +48,10 @@ def _whitening(offsets: Array) -> Array:
 def _of_statistics(
     labelled: Array, targets: Array, population: Array, n_statistics: int, unit: float
 ) -> Novelty:
-    """Junk has a contrast or colour that no labelled image comes near, or that belies its content.
+    """Novelty by an image's statistics. `population` begins with the labelled rows.
 
-    So the statistics count twice: as they are, and less what a regression on the content expects.
-    `population` begins with the labelled rows.
+    Junk has a contrast or colour that no labelled image comes near, or that belies its content. So
+    the statistics count twice: as they are, and less what a regression on the content expects.
     """
     content, scores = np.hsplit(population, [-n_statistics])
     content, scores = (x - x.mean(axis=0) for x in (content, (scores / unit).clip(-3, 3)))
@@ -76,7 +76,7 @@ def _of_statistics(
 
 
 def _of_content(labelled: Array, targets: Array, columns: Array) -> Novelty:
-    """An unseen class is farther from every class's mean than labelled images are from theirs."""
+    """Novelty by the distance to the nearest class's mean, over that of held-out images."""
     points, counts = labelled[:, columns], np.bincount(targets)
     sums = np.eye(len(counts))[targets].T @ points
     distances = softened_distances(points, unit_rows(sums))

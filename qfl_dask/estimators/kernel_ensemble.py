@@ -130,7 +130,7 @@ class KernelRotationEnsemble(ClassifierMixin, KernelEnsemble):  # type: ignore[m
         ]
         calls.append((discriminant_member, rows.population.scales(groups, linear)))
         members = trained_members(rows, calls)
-        # Where the spectrum is in a view, it speaks louder than its share of the variance.
+        # Squared, since the spectrum sways a view's scores more than its share of the variance.
         spatial_shares = [
             (1 - view.get(SPECTRUM, 0) / sum(view.values())) ** 2
             for view in (*views.values(), linear)

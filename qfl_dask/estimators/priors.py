@@ -33,7 +33,7 @@ def _small_patch_offsets(labels: RegionRows) -> Array:
 
 
 def log_priors(labels: RegionRows, labelled: Array, population: Array) -> Array:
-    """From the polygons' sizes, and from how common each class is in the population.
+    """Each class's log prior, from its polygons' sizes and how common it is in the population.
 
     `labelled` and `population` are logits without any prior, as (classes, rows).
     """

@@ -92,7 +92,7 @@ class RegionRows:
 
     @classmethod
     def of_amounts(cls, amounts: Array, regions: Array, weights: Array, seed: int) -> Self:
-        """The same for (rows, quantities), whose rows are all of one class.
+        """Choose, weigh and deal rows whose labels are amounts, (rows, quantities), as one class.
 
         A region that has one amount throughout is one measurement. In any other, each row is.
         """

@@ -25,7 +25,7 @@ from qfl_dask.kernels.kernel_ridge import (
 from qfl_dask.kernels.strata import balanced_sample
 
 MOST_EXACT = 2048  # labelled rows that are each a landmark, if there are no others
-MOST_LANDMARKS = 1024  # otherwise. As means of cells, they do better than twice as many rows
+MOST_LANDMARKS = 1024  # with more rows. As cell means, they beat twice as many single rows
 MOST_SELF_TRAINED = 2048  # labels. With more, unlabelled rows add nothing
 
 _FEWEST_LANDMARKS, _LANDMARKS_A_LABEL = 512, 3

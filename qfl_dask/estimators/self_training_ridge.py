@@ -19,7 +19,7 @@ class SelfTrainingRidge(TableClassifier):
 
     Parameters
     ----------
-    C : the cost of an error, which is one over the ridge. None chooses it.
+    C : the cost of an error, which is one over the ridge. Over 500 it acts as 500. None chooses it.
     random_state : the seed of the landmarks and of the folds.
 
     Attributes

@@ -85,7 +85,7 @@ class Population:
         return cls(rows, centre, fences, np.sqrt(variances) * (both != both[0]).any(axis=0))
 
     def centred(self, table: Array) -> Array:
-        """Other rows, treated as these were."""
+        """float32 rows less the population's centre, with strays brought within its fences."""
         return _centred(table, self.fences, self.centre)
 
     def scales(self, groups: Array, shares: Mapping[str, float]) -> Array:

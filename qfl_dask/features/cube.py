@@ -64,7 +64,7 @@ class Cube:
     bands: Array  # the indices of those in use
     tiling: Tiling
     labelled_tiles: Sequence[int] = ()
-    others: Sequence["Cube"] = field(default=(), repr=False)  # that it is trained on with
+    others: Sequence["Cube"] = field(default=(), repr=False)  # the other training rasters
     band_sources: Sequence[str] = field(default=(), repr=False)  # for messages, one for each band
     stored_dtype: str = ""  # an integer type, even if `data` is floats in order to hold NaN
 
@@ -155,7 +155,7 @@ class Cube:
 
     @cached_property
     def sample(self) -> SceneSample:
-        """Some thousands of pixels from all over the training rasters."""
+        """Some thousands of pixels from all over this raster and the `others`."""
         return draw_sample([self, *self.others])
 
     @cached_property

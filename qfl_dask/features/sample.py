@@ -75,7 +75,7 @@ class SceneSample:
         return at_most(_SOME_PIXELS, self.spectra)
 
     def located(self, most: int) -> list[tuple["Cube", Array, Array, Array]]:
-        """Up to so many of the pixels, evenly spread. For each cube: it, rows, columns, spectra."""
+        """Up to `most` pixels, evenly spread: (cube, y, x, spectra) for each cube that has any."""
         rows = np.unique(np.linspace(0, len(self.owners) - 1, most).astype(int))
         own = (rows[self.owners[rows] == number] for number in range(len(self.cubes)))
         return [
@@ -91,7 +91,7 @@ class SceneSample:
 
     @cached_property
     def floors(self) -> Array:
-        """For `logged`: which bands are better read as logarithms."""
+        """For each band, what `logged` adds before its logarithm; or 0 if it stays linear."""
         return log_floors(self.spectra)
 
     @cached_property

@@ -144,7 +144,7 @@ class FeatureStack:
         return parts
 
     def broad_planes(self, planes: Sequence[Array]) -> Array | None:
-        """Those of all `tile_planes` that are the broad bands, if it has that kind."""
+        """The broad bands among a tile's planes, or None if the stack has no `BroadBands`."""
         pairs = zip(self.spatial, planes[1:], strict=True)
         return next((some for kind, some in pairs if kind is self.broad_bands), None)
 

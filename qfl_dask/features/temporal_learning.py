@@ -90,10 +90,10 @@ def _factors(anomalies: Array, is_seen: Array) -> tuple[Array, Array, Array]:
 
 
 def _mixing(axes: Array, profiles: Array, days: Array, smoothing: float) -> Array:
-    """Turns the components into features of about one spread, by a Hartley transform.
+    """(features, components): a Hartley transform, which gives all features about equal spread.
 
-    Estimators standardise each feature, which would give a weak component the say of a strong one.
-    Strength is judged after `smoothing` over so many days, since no two years keep the same time.
+    Estimators standardise each feature, so unmixed a weak component would count like a strong one.
+    Strength is judged after `smoothing` over so many days, as seasons shift from year to year.
     """
     nearness = np.exp(-0.5 * ((days[:, None] - days) / smoothing) ** 2)
     smoothed = axes @ np.tensordot(nearness / nearness.sum(axis=1, keepdims=True), profiles, 1)

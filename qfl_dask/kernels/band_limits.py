@@ -52,8 +52,10 @@ def within(rows: Array, fences: Array) -> Array:
 
 
 def _without_fill(rows: Array) -> Array:
-    """A mask of the rows that are not an undeclared border: the least or greatest value in every
-    band, at many pixels."""
+    """A mask of the rows that are not undeclared fill.
+
+    Fill is the least or the greatest value in every band at once, at many pixels.
+    """
     is_fill = np.zeros(len(rows), bool)
     for value in rows.min(), rows.max():
         is_flat = rows[:, 0] == value
@@ -75,8 +77,10 @@ def usual_rows(rows: Array) -> tuple[Array, Array]:
 
 
 def log_floors(rows: Array) -> Array:
-    """For each column with a long tail, as radar's intensity has, a small value to add before
-    taking its logarithm; and 0 for the others."""
+    """For each column, a small value to add before taking its logarithm; or 0 to leave it linear.
+
+    Only a column with a long tail, as radar's intensity has, gets one.
+    """
     lowest, median, highest = quantiles(at_most(_ROWS, rows), [0.01, 0.5, 0.99])
     is_skewed = (lowest >= 0) & (highest > _LONG_TAIL * median)
     # A few such among many are the dark, noisy ends of a spectrum, which is better left linear.

@@ -16,7 +16,10 @@ _PANEL = 256  # columns of a triangular matrix
 
 
 def _inverse_factor(matrix: Array, ridge: float) -> Array:
-    """The lower triangular W for which WᵀW is the inverse of the symmetric `matrix` + `ridge`·I."""
+    """The lower triangular W for which WᵀW is the inverse of the symmetric `matrix` + `ridge`·I.
+
+    A ridge under `_JITTER` is raised to that.
+    """
     ridged = matrix.copy()
     ridged.flat[:: len(ridged) + 1] += max(ridge, _JITTER)
     upper = linalg.cholesky(ridged.T, overwrite_a=True, check_finite=False)

@@ -10,7 +10,7 @@ TILE = 6  # rows whose sums stay in registers together
 
 
 def tile_product(width: int) -> Any:
-    """A product with panels of `width` columns, each of which is one row of a table."""
+    """A `step` that multiplies TILE rows by a panel: (depth, `width`) values in a table's row."""
 
     @step
     def product(starts: Array, left: Array, row: int, panels: Array, panel: int) -> Any:

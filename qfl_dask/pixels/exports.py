@@ -28,7 +28,7 @@ Transform = Callable[[xr.DataArray], xr.DataArray]
 
 
 def labelled_features(transform: Transform, examples: Examples) -> pd.DataFrame:
-    """The columns `raster`, `row`, `col`, any `x` and `y`, `class` or the amounts, and features."""
+    """A row for each labelled pixel with data: its raster, its place, its label, its features."""
     tables = []
     for raster, labels in examples:
         pixels, _ = read_all_labels(labels)

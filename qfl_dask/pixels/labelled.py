@@ -204,7 +204,7 @@ class _Draw(NamedTuple):
         return np.asarray(self.has_data & (self.weights != 0) & ~np.isnan(self.weights))
 
     def require_usable(self, cubes: Sequence[Cube], sampler: LabelSampler) -> None:
-        """Refuse if nodata hides a class, naming the bands at fault; or if weights leave one."""
+        """Refuse if nodata hides a class, naming the bands; or if weights leave only one class."""
         kept = np.unique(self.classes[self.has_data])
         for cube, pixels, is_known in zip(cubes, self.pixels, self.is_known, strict=True):
             if not (is_lost := ~np.isin(pixels.classes, kept)).any():

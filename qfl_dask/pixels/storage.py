@@ -1,4 +1,7 @@
-"""A pixel model's estimator and kinds of feature, as stored data that is checked on reading."""
+"""A pixel model's estimator and kinds of feature, as stored data that is checked on reading.
+
+A stored kind is found by its class's name, so every module that has a built-in one is imported.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,11 +12,11 @@ from qfl_dask.estimators.kernel_ensemble import KernelRotationEnsemble
 from qfl_dask.estimators.kernel_regressor import KernelRotationRegressor
 from qfl_dask.estimators.rotation_ensemble import RotationEnsemble
 from qfl_dask.features.kinds import FeatureKind
-from qfl_dask.features.log_bands import LogBands  # noqa: F401 (a kind that models name)
-from qfl_dask.features.profile import MorphologicalProfile  # noqa: F401 (another)
+from qfl_dask.features.log_bands import LogBands  # noqa: F401
+from qfl_dask.features.profile import MorphologicalProfile  # noqa: F401
 from qfl_dask.features.scales import EdgeAwareScales
 from qfl_dask.features.stack import FeatureStack
-from qfl_dask.features.words import SpectralWords  # noqa: F401 (and others)
+from qfl_dask.features.words import SpectralWords  # noqa: F401
 from qfl_dask.io.foreign_parts import foreign_data, foreign_part
 from qfl_dask.io.model_store import ModelData
 from qfl_dask.pixels.table import is_ours

@@ -75,7 +75,7 @@ class Trainer:
     n_statistics: int = 0  # see `Encoder.n_statistics`
 
     def _novelty(self, table: Any, targets: Array, unlabelled: Array) -> ImageNovelty:
-        """From a bounded sample of the labelled rows."""
+        """Fit the measure of novelty to a bounded sample of the labelled rows."""
         rows = balanced_sample(targets, _NOVELTY_ROWS, np.random.default_rng(0))
         labelled = np.vstack(list(row_batches(table[rows], "Reading")))
         return ImageNovelty.fit(
@@ -83,7 +83,7 @@ class Trainer:
         )
 
     def _for_one_kind(self, table: Any, targets: Array, classes: Array, others: Array) -> Tagger:
-        """Any unlabelled image is "other" or of the kind, so only one unlike them all is novel."""
+        """Train on examples of one class. An image is novel only if unlike the `others` too."""
         head = self.train_head(table, targets, classes, others)
         if not self.n_statistics:
             return Tagger(head)

@@ -30,7 +30,7 @@ class _Viewing(NamedTuple):
 
 
 class _Described(NamedTuple):
-    """What one crop teaches."""
+    """The moments and the statistics of one crop."""
 
     moments: Array  # (1 + views, features): its own, and then those of any other views of it
     statistics: Array
@@ -48,7 +48,7 @@ def _views(
 
 @one_blas_thread
 def _describe(crops: ImageParts, codebook: MomentCodebook, viewing: _Viewing) -> list[_Described]:
-    """What each crop with data teaches. Some are also seen in other views."""
+    """The moments and statistics of each crop that has data, and of other views of some."""
     remaining, described = iter(crops), []
     while batch := list(itertools.islice(remaining, _CROPS_AT_A_TIME)):
         images = [codebook.encoder.planes(codebook.usable_pixels(crop)) for crop in batch]

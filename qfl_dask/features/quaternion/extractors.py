@@ -146,7 +146,8 @@ class QuaternionFeatures(QuaternionExtractor):
     variance_floor : added to a patch's variance; given for 8-bit data, and scaled to the images.
     n_patches : the patches sampled for k-means.
     n_basis_patches : how many of them the basis is computed from.
-    batch_size : the patches in a batch of minibatch k-means, which starts over 512 words off.
+    batch_size : the patches in a batch of minibatch k-means. That finds the starting words of a
+        codebook that has more than 512.
     n_passes : the passes of k-means over all patches. 0 makes one pass in minibatches instead.
     random_state : the seed.
     device : "cuda" runs the encoder and k-means on a GPU. "auto" is "cpu".

@@ -17,7 +17,7 @@ from qfl_dask.kernels.patch_basis import PatchBasis, Projection, quaternion_pca,
 from qfl_dask.kernels.shortlist import N_PROBES, FilterBank, SearchHint, make_hint
 
 _PATCHES_FOR_Z_SCORE, _MAX_REVIVALS = 32_768, 20
-_FEW_WORDS = 512  # which are found sooner than dask-ml is imported
+_FEW_WORDS = 512  # so few start from random patches, as importing dask-ml would take longer
 _PATCHES_A_WORD = 64  # that the minibatches see, where full passes follow
 _OVERSHOOT = 1.9  # times a word's step to its mean. Under 2, each pass still lowers the inertia
 
