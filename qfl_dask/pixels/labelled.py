@@ -33,6 +33,7 @@ from qfl_dask.pixels.series import learn_series_input
 
 _UNIT_SIDE, _FIELD_SIZE = 20, 150  # pixels
 _MANY_FIELDS, _MAP_COVERAGE = 12, 0.15  # labels with gaps between their fields are still a map
+_POLYGONS_OF_A_MAP = 6  # or more, that touch
 _RANGE_ROWS = 10_000
 WITHOUT_DATA = "pixel(s) that are nodata in the raster"
 
@@ -74,11 +75,10 @@ class LabelledPixels:
     def units(self) -> Array:
         """Like `regions`, for training: what counts as one sample, and is held out together.
 
-        In a raster of labels, patches that touch are parts of a map and not separate samples, so
-        they are one unit. Where such a map covers much ground, each square of it is a unit.
+        Patches that touch are parts of a map and not separate samples, so they are one unit. Where
+        such a map covers much ground, each square of it is a unit. A few polygons that touch were
+        drawn one by one, and stay apart.
         """
-        if self.shapes.all():
-            return self.regions
         alike, cells = np.zeros(len(self), int), self.positions // self.spacing.max()
         pieces = regions_of(cells, alike, alike)  # of ground that is labelled without a gap
         firsts = np.unique(pieces, return_index=True)[1]
@@ -90,9 +90,12 @@ class LabelledPixels:
         is_large = is_map | (is_mixed & (sizes > 2 * _UNIT_SIDE**2))[pieces]
         y, x = ((cells - cells.min(axis=0)) // _UNIT_SIDE).T
         units = np.where(is_large, len(firsts) + y * (x.max() + 1) + x, pieces)
-        if self.shapes.any():  # polygons or points were added to the raster
-            return np.where(self.shapes > 0, units.max() + 1 + self.regions, units)
-        return units
+        is_apart = self.shapes > 0  # polygons or points that were added to a raster of labels
+        if is_apart.all():
+            of_regions = pieces[np.unique(self.regions, return_index=True)[1]]
+            n_regions = np.bincount(of_regions, minlength=len(sizes))
+            is_apart = ~(is_map | (n_regions >= _POLYGONS_OF_A_MAP))[pieces]
+        return np.where(is_apart, units.max() + 1 + self.regions, units)
 
 
 @dataclass(frozen=True)

@@ -209,3 +209,19 @@ def test_drawn_patches_are_a_sample_each_and_a_map_is_held_out_by_squares():
         for drawn in ((y % 30 < side) & (x % 30 < side) for side in (5, 28, 30))
     ]
     assert counts == [16, 36, 36]
+
+
+def test_polygons_that_make_a_map_train_as_its_raster_does_and_a_few_stay_apart(tmp_path):
+    cube, truth, _ = fields()
+    cube = qfl.open_raster(write_tiff(tmp_path / "cube.tif", cube, **GRID))
+    corners = [(y, x) for y in range(0, 45, 15) for x in range(0, 50, 13)]
+    boxes = [ground_box(y, x, y + 15, x + 13) for y, x in corners]
+    classes = [truth[corner] for corner in corners]
+
+    def units(labels):
+        return read_training_set([(cube, qfl.open_labels(labels, like=cube))], 0).pixels.units
+
+    whole = write_shapes(tmp_path / "whole.gpkg", boxes, **{"class": classes})
+    some = write_shapes(tmp_path / "some.gpkg", boxes[:5], **{"class": classes[:5]})
+    np.testing.assert_array_equal(units(whole), units(truth))
+    assert len(set(units(some))) == 5
