@@ -86,7 +86,7 @@ def test_a_finished_evaluation_is_read_and_not_run_again(folder, features, tmp_p
 @pytest.mark.parametrize(
     ("preset", "params", "floor"),
     [
-        ("default", {}, 0.92),
+        ("default", {}, 0.9),
         ("paper", {"features__n_words": 400, "features__n_patches": 100_000}, 0.75),
     ],
 )

@@ -15,6 +15,13 @@ from tests.integration.support import DEPLOYMENTS
 NEW_NETWORK = 0x40000000  # CLONE_NEWNET
 
 
+@pytest.hookimpl(tryfirst=True)  # before pytest selects by marks
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent == Path(__file__).parent and "own_network" in item.fixturenames:
+            item.add_marker(pytest.mark.namespace)
+
+
 @pytest.fixture(autouse=True)
 def _own_programs(monkeypatch, tmp_path):
     """`python`, `dask` and `qfl` are those of this environment."""
