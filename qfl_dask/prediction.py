@@ -294,4 +294,6 @@ def predict(
     rasters = inputs if isinstance(inputs, RasterList) else open_rasters(sources)
     if not getattr(getattr(model, "bands_", None), "series", None):
         rasters = rasters.date_by_date()
+    if not is_of_scenes:
+        rasters = model.masked_alike(rasters)
     return mapper.map_mosaic(rasters, output) if mosaic else mapper.map_rasters(rasters, output)

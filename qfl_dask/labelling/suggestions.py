@@ -12,6 +12,7 @@ import xarray as xr
 from qfl_dask.errors import MAX_SEED, InputError, counted, require_integer
 from qfl_dask.inputs import guards_inputs
 from qfl_dask.io.classes import NO_CLASS
+from qfl_dask.io.colours import as_hex, colours_of
 from qfl_dask.io.labels.opening import open_labels
 from qfl_dask.io.rasters.opening import open_stored
 from qfl_dask.io.rasters.raster_lists import RasterList, open_rasters
@@ -55,9 +56,9 @@ def _passed_over(labels: Any, columns: list[str]) -> pd.DataFrame:
     return pd.concat(found)
 
 
-def _one_raster(inputs: Any) -> xr.DataArray:
+def _one_raster(model: Any, inputs: Any) -> xr.DataArray:
     """The only raster, or the mosaic of several tiles."""
-    rasters = open_rasters(paths) if (paths := as_paths(inputs)) else inputs
+    rasters = model.masked_alike(open_rasters(paths) if (paths := as_paths(inputs)) else inputs)
     if not isinstance(rasters, RasterList):
         return open_stored(rasters)
     if len(rasters) == 1:
@@ -76,7 +77,7 @@ def _for_raster(model: Any, inputs: Any, request: _Request) -> _Sheet:
     from qfl_dask.labelling.pixel_candidates import pixel_candidates
 
     model.require_probabilities()
-    raster, labels = _one_raster(inputs), None
+    raster, labels = _one_raster(model, inputs), None
     if request.labels is not None:
         labels = open_labels(request.labels, like=raster, **request.label_options)
     passed_over = _passed_over(request.labels, ["row", "col"]).to_numpy(float)
@@ -88,7 +89,8 @@ def _for_raster(model: Any, inputs: Any, request: _Request) -> _Sheet:
     rows, cols = places[chosen].T
     table = pixel_table(raster, rows, cols, {"why": reasons(candidates, chosen, classes)})
     views = pixel_views(raster, table) if request.suffix == ".html" else ()
-    colours = [model.class_colours_.get(number, "") for number in model.classes_.tolist()]
+    legend = {"class_names": model.class_names_, "class_colours": model.class_colours_}
+    colours = [as_hex(*rgb) for rgb in colours_of(model.classes_.tolist(), legend)]  # the map's
     return _Sheet(
         table, dict(zip(classes, colours, strict=True)), views, "What is at the marked pixel?"
     )

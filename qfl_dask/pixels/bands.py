@@ -16,6 +16,7 @@ from qfl_dask.io.pixel_sizes import PixelSize
 from qfl_dask.io.rasters.reshaping import take_bands
 from qfl_dask.io.rasters.series import Series, series_of
 from qfl_dask.io.rasters.sources import named
+from qfl_dask.io.rasters.spectra import GIVEN_MASK
 from qfl_dask.io.rasters.stacking import join_bands
 from qfl_dask.jobs.inputs import in_tiles
 from qfl_dask.kernels import Array
@@ -112,6 +113,11 @@ class Bands:
     def given(self) -> "Bands":
         """The bands as the user knows them: of the raster, or of each date of a series."""
         return self.series.bands if self.series else self
+
+    @property
+    def mask_record(self) -> str | None:
+        """How the first training raster was masked, if it was."""
+        return self.given.reading.get(GIVEN_MASK)
 
     def summary(self) -> dict[str, Any]:
         """What `qfl info` says of them."""

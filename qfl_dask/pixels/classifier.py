@@ -217,7 +217,7 @@ class PixelClassifier(PixelModel):
         check_is_fitted(self)
         if min_confidence is not None:
             self.require_probabilities()
-        raster = open_stored(cube)
+        raster = open_stored(self.masked_alike(cube))
         scores = self._scores(raster, max_novelty, match_radiometry)
         result = self.target_.layers(scores.planes, coords_of(raster), max_novelty, min_confidence)
         result = result.assign(scores.layers)

@@ -43,6 +43,7 @@ from qfl_dask.pixels.novelty import PixelNovelty
 from qfl_dask.pixels.scene_check import TrainingScene, check_stage
 from qfl_dask.pixels.table import FeatureTable, is_ours
 from qfl_dask.pixels.targets import Target
+from qfl_dask.pixels.training_mask import masked_alike, warn_if_unmasked
 
 _WHOLE_SCENE = 16_384  # pixels around a crop
 
@@ -141,10 +142,14 @@ class PixelModel(Composite):
         self.__dict__ = dict(vars(saved))
         return False
 
+    def masked_alike(self, source: Any) -> Any:
+        """Files with their clouds hidden as in training, if they have that mask band or layer."""
+        check_is_fitted(self)
+        return masked_alike(self.bands_.mask_record, source)
+
     def transform(self, cube: Raster) -> xr.DataArray:
         """The lazy float32 features (feature, y, x), with their names, and NaN at nodata."""
-        check_is_fitted(self)
-        raster = open_stored(cube)
+        raster = open_stored(self.masked_alike(cube))
         view = ModelView.of(self.bands_, raster, self.stack_.reach)
         features = self.stack_.transform(view.raster, view.cube)
         coords = coords_of(raster) | {"feature": features["feature"].variable}
@@ -169,8 +174,7 @@ class PixelModel(Composite):
 
         A `.zarr` store gets those of one whole raster, resumably. A `.csv` gets `feature_table`.
         """
-        check_is_fitted(self)
-        output = Output.at(path, overwrite, scratch=scratch)
+        cube, output = self.masked_alike(cube), Output.at(path, overwrite, scratch=scratch)
         own = self.transform, self.examples, self.fingerprint
         return exports.write_features(*own, cube, labels, output)
 
@@ -179,6 +183,7 @@ class PixelModel(Composite):
         require_max_novelty(max_novelty)
         if max_novelty not in (1, np.inf):
             self.require_novelty()
+        warn_if_unmasked(self.bands_.mask_record, raster)
         view = ModelView.of(self.bands_, raster, self.stack_.reach)
         tiled = view.cube
         if match_radiometry:

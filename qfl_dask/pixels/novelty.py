@@ -45,7 +45,7 @@ class SpectralScale:
         return cls(bands, (median - units).astype(np.float32), units.astype(np.float32))
 
     def of_planes(self, broad: Array) -> Array:
-        """From and to float32 (broad bands, pixels)."""
+        """float32 (broad bands, pixels) on this scale, from the same on a linear one."""
         return signed_log(broad, self.origins[:, None], _STRETCH / self.units[:, None])
 
     def of_spectra(self, spectra: Array) -> Array:
@@ -75,7 +75,7 @@ class PixelNovelty:
 
     @classmethod
     def fit(cls, table: FeatureTable, scene: Cube, seed: int) -> tuple[Self, float]:
-        """It, and the share of the training scene that is plainly unlike the labels."""
+        """The fitted measure, and the share of the training scene that it calls unlike."""
         scale = SpectralScale.of(scene)
         columns, n_bands = novelty_columns(table.stack), table.pixels.spectra.shape[1]
 

@@ -13,18 +13,21 @@ from qfl_dask.io.rasters.spectra import (
     BAND_FILES,
     CHOSEN_BANDS,
     FILL_BORDER,
+    GIVEN_MASK,
     GIVEN_NODATA,
     GIVEN_SCALE,
     PRODUCT_SCALE,
     RAW_SENTINEL,
 )
 from qfl_dask.io.rasters.values import as_floats, nodata_of, stored_dtype, with_nodata
+from qfl_dask.jobs.notices import notify
+from qfl_dask.pixels.training_mask import stored_record
 
 Reading: TypeAlias = dict[str, Any]  # the attributes of a raster that say how it was read
 
 
 def reading_of(cube: xr.DataArray) -> Reading:
-    names = GIVEN_NODATA, GIVEN_SCALE, CHOSEN_BANDS, RAW_SENTINEL, BAND_FILES
+    names = GIVEN_MASK, GIVEN_NODATA, GIVEN_SCALE, CHOSEN_BANDS, RAW_SENTINEL, BAND_FILES
     return {name: cube.attrs[name] for name in names if name in cube.attrs}
 
 
@@ -35,6 +38,8 @@ def stored_reading(fields: dict[str, Any]) -> Reading:
         require_integer("a chosen band", number, 0, MAX_BANDS)
     if BAND_FILES in reading:
         reading[BAND_FILES] = list(map(str, reading[BAND_FILES]))
+    if GIVEN_MASK in reading:
+        reading[GIVEN_MASK] = stored_record(reading[GIVEN_MASK])
     if GIVEN_NODATA in reading:
         reading[GIVEN_NODATA] = float(reading[GIVEN_NODATA])
     if GIVEN_SCALE in reading:
@@ -67,12 +72,18 @@ def _require_comparable(reading: Reading, layout: BandLayout, cube: xr.DataArray
     )
     _require_same_offset(reading.get(RAW_SENTINEL), cube, advice)
     ours, theirs = reading.get(BAND_FILES, []), cube.attrs.get(BAND_FILES, [])
-    is_reordered = ours != theirs and sorted(ours) == sorted(theirs)
-    if is_reordered and not layout.identifies(BandLayout.of(cube)):
+    if ours == theirs or layout.identifies(BandLayout.of(cube)):
+        return
+    if sorted(ours) == sorted(theirs):
         raise InputError(
             f"{cube.encoding['source']} are in another order than the training scene's. "
             f"Give them as {few(ours, 30)}."
         )
+    pairs = zip(ours, theirs, strict=False)
+    changed = [f"{new} in place of {old}" for old, new in pairs if old != new]
+    if len(ours) == len(theirs) > 2 * len(changed):
+        message = f"Warning: the band files are those of training, but for {few(changed, 3)}."
+        notify(message, topic=message)
 
 
 def require_read_alike(rasters: Sequence[xr.DataArray]) -> None:

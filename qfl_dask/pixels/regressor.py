@@ -133,7 +133,7 @@ class PixelRegressor(PixelModel):
             to their range. `inf` also maps a scene unlike the training one.
         match_radiometry : as for `PixelClassifier.classify`.
         """
-        raster = open_stored(cube)
+        raster = open_stored(self.masked_alike(cube))
         scores = self._scores(raster, max_novelty, match_radiometry)
         result = self.target_.layers(scores.planes, coords_of(raster), max_novelty)
         return result.assign(scores.layers)

@@ -1,5 +1,6 @@
 """Rasters of class numbers."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -27,18 +28,18 @@ _NO_CLASS_NAMES = (
 )  # fmt: skip
 
 
-def _is_marked(block: Array, markers: list[Any]) -> Array:
+def _is_marked(block: Array, markers: Sequence[Any]) -> Array:
     marked: Array = np.isnan(block) if block.dtype.kind == "f" else np.zeros(block.shape, bool)
     for marker in markers:
         marked |= block == marker
     return marked
 
 
-def _flag(block: Array, markers: list[Any]) -> Array:
+def _flag(block: Array, markers: Sequence[Any]) -> Array:
     return np.full((1, 1), _is_marked(block, markers).any())
 
 
-def _flag_task(plane: da.Array, markers: list[Any], *index: int) -> Task:
+def _flag_task(plane: da.Array, markers: Sequence[Any], *index: int) -> Task:
     return Task(None, _flag, TaskRef((plane.name, *index)), markers)
 
 
@@ -46,7 +47,7 @@ def _any_task(flags: Stage, *_: int) -> Task:
     return Task(None, np.any, List(*(flags.ref(*index) for index in flags.indices())), axis=0)
 
 
-def _any_marked(plane: da.Array, markers: list[Any]) -> da.Array | bool:
+def _any_marked(plane: da.Array, markers: Sequence[Any]) -> da.Array | bool:
     """Whether any pixel is NaN or holds a marker. If the pixels must tell, they are read once."""
     if not markers and plane.dtype.kind != "f":
         return False
@@ -60,7 +61,7 @@ def _any_marked(plane: da.Array, markers: list[Any]) -> da.Array | bool:
 
 
 def _class_ids(
-    block: Array, zero_is_class: Array | bool, markers: list[Any], declared: Any, source: str
+    block: Array, zero_is_class: Array | bool, markers: Sequence[Any], declared: Any, source: str
 ) -> Array:
     if not zero_is_class and declared is not None and (block == 0).any():
         raise InputError(
@@ -139,7 +140,7 @@ class ClassRaster(LabelRaster):
         if self.was_opened:
             return self.band
         doubts = [k for k, name in self.listed.names.items() if name.casefold() == UNCLASSIFIED]
-        arguments = self.zero_is_class, self.markers + doubts, self.declared, self.name
+        arguments = self.zero_is_class, (*self.markers, *doubts), self.declared, self.name
         ids: da.Array = self.band.map_blocks(_class_ids, *arguments, meta=np.empty((0, 0, 0), "i8"))
         return ids
 

@@ -31,7 +31,7 @@ def _hidden_by_values(block: Array, values: Sequence[float], bits: int) -> Array
     return np.asarray(_has_any(block, values, bits).any(axis=0, keepdims=True), np.uint8)
 
 
-def _hidden_by_emit(block: Array, names: list[str]) -> Array:
+def _hidden_by_emit(block: Array, names: Sequence[str]) -> Array:
     flags = dict(zip(names, block != 0, strict=True))  # a fill value sets them all
     hidden = np.any([x for name, x in flags.items() if _EMIT_OBSCURED.fullmatch(name)], axis=0)
     if {"aggregate flag", "water flag"} <= flags.keys():  # which adds thick aerosol, and water
@@ -40,7 +40,10 @@ def _hidden_by_emit(block: Array, names: list[str]) -> Array:
 
 
 def _pooled(function: Any, mask: xr.DataArray, *arguments: Any) -> da.Array:
-    """One plane of bytes from all of a mask's bands."""
+    """One plane of bytes from all of a mask's bands.
+
+    No argument may be a list. Dask gives a long one a random name, so the job could not resume.
+    """
     planes = reshaping.rechunk(mask.data, (-1, *mask.data.chunks[1:]))
     chunks, meta = ((1,), *planes.chunks[1:]), np.empty((0, 0, 0), "u1")
     pooled: da.Array = planes.map_blocks(function, *arguments, chunks=chunks, meta=meta)
@@ -58,7 +61,7 @@ def _hidden(mask: xr.DataArray, values: Sequence[int], bits: Sequence[int]) -> d
         require_integer("mask_bits", bit, 0, min(8 * mask.dtype.itemsize, 63) - 1)
     pattern = sum(1 << bit for bit in set(bits))
     unknown = [nodata] if (nodata := nodata_of(mask)) else []  # a zero is more often "clear"
-    return _pooled(_hidden_by_values, mask, [*values, *unknown], pattern)
+    return _pooled(_hidden_by_values, mask, (*values, *unknown), pattern)
 
 
 def _hidden_by_product(mask: xr.DataArray, values: Sequence[int], bits: Sequence[int]) -> da.Array:
@@ -67,7 +70,7 @@ def _hidden_by_product(mask: xr.DataArray, values: Sequence[int], bits: Sequence
     if "clear" in names and list(values) in ([], [0], [1]) and not len(bits):
         return _hidden(select_bands(mask, ["clear"]), [0], ())  # where another of its flags is 1
     if "cloud flag" in names and list(values) in ([], [1]) and not len(bits):
-        return _pooled(_hidden_by_emit, mask, names)
+        return _pooled(_hidden_by_emit, mask, tuple(names))
     listed = f" ({few(names)})" if names else ""
     raise InputError(
         f"{mask.encoding['source']} has {len(mask)} bands{listed}. Say which to read, by name or "

@@ -1,5 +1,6 @@
 """A raster of one date, from its files, with its bands, scale, mask and bounds."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from qfl_dask.io.band_layouts import band_coords
+from qfl_dask.io.band_layouts import band_coords, band_names
 from qfl_dask.io.rasters import products, spectra, stac, stacking, values
 from qfl_dask.io.rasters.array_files import Wanted
 from qfl_dask.io.rasters.fill_borders import without_border
@@ -65,7 +66,9 @@ def open_scene(source: Any, options: RasterOptions) -> xr.DataArray:
     else:
         parts = _file_parts(sources, options)
     cube, mask = _joined(parts, options), None
-    if (mask_bands := _own_mask_bands(sources[0], options)) is not None:
+    mask_bands = _own_mask_bands(sources[0], options)
+    record = _mask_record(cube, mask_bands, options)
+    if mask_bands is not None:
         flags = parts.cubes[0] if len(parts.cubes) == 1 else cube  # a file's, without its scale
         mask = Mask.of(flags, mask_bands, options.mask_values, options.mask_bits)
         if options.bands is None:
@@ -74,6 +77,8 @@ def open_scene(source: Any, options: RasterOptions) -> xr.DataArray:
         flags = _open_mask(sources[0], options.mask)
         mask = Mask.of(flags, options.mask_bands, options.mask_values, options.mask_bits)
     whole = named(_as_asked(cube, options), parts.name)
+    if mask:
+        whole.attrs = whole.attrs | {spectra.GIVEN_MASK: json.dumps(record)}
     if options.resolution is not None and len(parts.cubes) == 1:  # only the bands that are kept
         whole = stacking.resampled(whole, options.resolution)
     spans = None if options.bounds is None else stacking.spans_within(whole, options.bounds)
@@ -102,6 +107,20 @@ def _own_mask_bands(source: Any, options: RasterOptions) -> list[int | str] | No
     if is_layer_name(options.mask) and not _has_layers(source):
         return [options.mask]
     return options.mask_bands if options.mask is None else None
+
+
+def _mask_record(
+    cube: xr.DataArray, own_bands: list[int | str] | None, options: RasterOptions
+) -> dict[str, Any]:
+    """How to find the same mask in another raster of this kind. Empty for a separate file."""
+    hidden = {x: np.ravel(getattr(options, x)).tolist() for x in ("mask_values", "mask_bits")}
+    if own_bands is not None:
+        bands = band_names(spectra.select_bands(cube, own_bands)) or list(map(str, own_bands))
+        return {"options": {"mask_band": list(bands)} | hidden, "n_bands": len(cube)}
+    if is_layer_name(options.mask) and options.mask.isidentifier():
+        layer_bands = options.mask_bands and list(map(str, options.mask_bands))
+        return {"options": {"mask": options.mask, "mask_band": layer_bands} | hidden}
+    return {}
 
 
 def _open_mask(source: Any, mask: Any) -> xr.DataArray:

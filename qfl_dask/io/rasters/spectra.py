@@ -20,6 +20,7 @@ GOOD_BAND_NAMES = re.compile("good_wavelengths|bbl", re.IGNORECASE)
 GIVEN_NODATA, CHOSEN_BANDS, RAW_SENTINEL = "given_nodata", "chosen_bands", "raw_sentinel_2"
 BAND_FILES = "band_files"
 GIVEN_SCALE = "given_scale"  # the scale, the offset, and the dtype and RAW_SENTINEL before them
+GIVEN_MASK = "given_mask"  # JSON, with the `options` that find it if it came with the raster
 PRODUCT_SCALE = "product_scale"  # set if the scale came from a product's metadata
 BAND_SOURCES = "band_sources"  # in the encoding of a stack
 RGB = "rgb"  # the number of bands, and then the indices of the three that pictures show

@@ -137,9 +137,7 @@ def spans_within(cube: xr.DataArray, bounds: Sequence[float]) -> Sequence[Span]:
 
 
 def cropped(cube: xr.DataArray, spans: Sequence[Span]) -> xr.DataArray:
-    """These rows and columns of a cube that has a georeference."""
-    grid = Grid.of(cube)
-    assert grid is not None
+    """These rows and columns of a cube."""
     layout = reshaping.without_pixels(cube)[:, slice(*spans[0]), slice(*spans[1])]
-    data = reshaping.crop(cube.data, (0, len(cube)), *spans)
-    return grid.window(*spans).attach(layout.copy(deep=False, data=data))
+    part = layout.copy(deep=False, data=reshaping.crop(cube.data, (0, len(cube)), *spans))
+    return grid.window(*spans).attach(part) if (grid := Grid.of(cube)) else part

@@ -172,7 +172,7 @@ def with_nodata(cube: xr.DataArray, nodata: float) -> xr.DataArray:
     return cube.copy(deep=False, data=marked)
 
 
-def _blank_invalid(block: Array, markers: list[float], low: float, high: float) -> Array:
+def _blank_invalid(block: Array, markers: tuple[float, ...], low: float, high: float) -> Array:
     is_valid = (
         (block >= low) & (block <= high) & ~np.isin(block, np.array(markers).astype(block.dtype))
     )
@@ -200,7 +200,7 @@ def with_cf_nodata(array: xr.DataArray) -> xr.DataArray:
     kept = {k: v for k, v in array.attrs.items() if str(k).lower() not in _CF_MARKERS}
     if len(markers) > 1 or (is_of_packed and np.isfinite([low, high]).any()):
         low, high = (low, high) if is_of_packed else (-np.inf, np.inf)
-        data, markers = data.map_blocks(_blank_invalid, markers, low, high), [np.nan]
+        data, markers = data.map_blocks(_blank_invalid, tuple(markers), low, high), [np.nan]
     array = array.copy(deep=False, data=data)
     array.attrs = kept | ({"nodata": markers[0]} if markers else {})
     return array
