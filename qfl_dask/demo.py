@@ -34,6 +34,7 @@ FILES = {
     "map.confidence.tif": "the probability that each pixel's class is right",
     "cube.tif": "the imagery",
     "polygons.gpkg": "the training polygons",
+    "truth.gpkg": "the true class of all the known ground",
     "model.qfl": "the trained model",
     "map.png": "the polygons and the map, beside the ground truth",
     "filters.png": "quaternion filters, learned from the imagery alone",
@@ -98,6 +99,7 @@ def _write_all(drafts: dict[str, Any]) -> tuple[xr.Dataset, Report]:
     raster, polygons = drafts["cube.tif"], drafts["polygons.gpkg"]
     samples.write_cube(raster, cube)
     samples.write_polygons(polygons, labels)
+    samples.write_polygons(drafts["truth.gpkg"], truth)
 
     model = qfl.PixelClassifier().fit(raster, polygons)
     model.save(drafts["model.qfl"], overwrite=True)

@@ -1,5 +1,7 @@
 """The commands that run on public data: `qfl demo` and `qfl reproduce`."""
 
+import shutil
+import sys
 from pathlib import Path
 from typing import Annotated, Literal, TypeAlias
 
@@ -92,9 +94,11 @@ def demo(
     width = len(str(output / max(FILES, key=len)))
     for name, content in FILES.items():
         print(f"{output / name!s:{width}}  {content}")
+    program = "qfl" if shutil.which("qfl") else Path(sys.executable).with_name("qfl")
     print(
         f"\nTo go on, label some pixels in next.html, and save its next.csv in {output}. "
         "Then, in that folder:\n"
-        "  qfl pixels train cube.tif --labels polygons.gpkg --labels next.csv -o better.qfl\n"
-        "  qfl predict better.qfl cube.tif --confidence -o better.tif"
+        f"  {program} pixels train cube.tif --labels polygons.gpkg --labels next.csv -o new.qfl\n"
+        f"  {program} predict new.qfl cube.tif --confidence -o new.tif\n"
+        f"  {program} assess new.tif --labels truth.gpkg"
     )

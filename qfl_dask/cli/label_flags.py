@@ -13,7 +13,8 @@ from qfl_dask.cli.arguments import LABELS
 @dataclass(frozen=True, kw_only=True)
 class LabelFlags:
     labels: list[str] | None = None
-    """Polygons, points, a CSV or a raster of classes. Repeat the flag for each further file."""
+    """Polygons, points, a raster of classes, or a CSV with the column class and either x,y or
+    lon,lat or row,col. Repeat the flag for each further file."""
     label_field: str | None = None
     """The attribute that holds the class. Default: one named class or label, or the only one."""
     label_layer: str | None = None

@@ -89,6 +89,7 @@ def _print_areas(table: "pd.DataFrame", is_whole: bool) -> None:
         print(totals.to_string(index=False, formatters=formats))
     for note in table.attrs["notes"]:
         print(note)
+    print("These areas include the map's errors. qfl sample and qfl assess estimate the true ones.")
 
 
 def areas(

@@ -1,6 +1,7 @@
 """`qfl pixels ...`"""
 
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
 from cyclopts import App, Parameter
@@ -17,6 +18,8 @@ from qfl_dask.errors import AlreadyFinished, InputError, counted, few, refuse_fo
 
 if TYPE_CHECKING:
     from qfl_dask.io.rasters.raster_lists import RasterList
+
+_MOST_MISTYPED = 2  # labelled pixels
 
 app = App(
     name="pixels",
@@ -57,6 +60,11 @@ def _print_classes(model: "qfl.PixelClassifier", path: str) -> None:
     print(f"Wrote {path}: {len(counts)} classes, from {counts.sum():,} pixels.")
     for number, count in zip(model.classes_.tolist(), counts, strict=True):
         print(f"  {number} {model.class_names_.get(number, '')}".rstrip() + f": {count:,}")
+    names = set(model.class_names_.values())
+    for number in model.classes_[counts <= _MOST_MISTYPED].tolist():
+        name = model.class_names_.get(number, "")
+        for similar in get_close_matches(name, names - {name}, 1, cutoff=0.8):
+            print(f"Class {name} has hardly any labels. Is it {similar}, mistyped?")
 
 
 def _print_amounts(model: "qfl.PixelRegressor", path: str) -> None:

@@ -71,7 +71,7 @@ class Reading:
     mask_bits: str | None = None
     """The mask's bits, from 0, that make a pixel nodata."""
     mask_band: str | None = None
-    """The band or bands to read in a mask that has several, such as 1 or cloud,shadow."""
+    """The mask's band or bands, such as 11 or cloud,shadow. Without --mask, the raster's own."""
     bounds: Annotated[
         list[float] | None,
         Parameter(converter=_four_numbers, consume_multiple=True, show_default=False),

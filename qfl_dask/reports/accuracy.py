@@ -70,6 +70,7 @@ def accuracy_parts(result: Mapping[str, Any]) -> Iterator[Part]:
         "Precision, or user's accuracy, is the share of a class's predictions that are right. "
         "Recall, or producer's accuracy, is the share of its labels that are found. Average "
         "accuracy is the mean recall."
+        + (" Each ± is a standard deviation." if len(result["kappa"]["values"]) > 1 else "")
     )
     yield from matrix_parts(result)
     if untested := [str(name) for name in result["not_assessed"] if name != UNCLASSIFIED]:

@@ -1,6 +1,7 @@
 """The report on a finished map of classes: its accuracy, and the area of each class."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from math import inf
 from typing import Any
 
 import xarray as xr
@@ -18,8 +19,17 @@ from qfl_dask.reports.plates import confusion_plate, titled
 from qfl_dask.reports.report import Part, Plate, Plates, Report, Table
 
 
+def _interval(found: Mapping[str, float], shown: Callable[[float], str], most: float = inf) -> str:
+    """An estimate ± its margin; or with its range, if the margin passes what is possible."""
+    estimate, margin = found["estimate"], found["margin"]
+    low, high = estimate - margin, estimate + margin
+    if low >= 0 and high <= most:
+        return f"{shown(estimate)} ± {shown(margin)}"
+    return f"{shown(estimate)} ({shown(max(low, 0))} to {shown(min(high, most))})"
+
+
 def _share(found: Mapping[str, float] | None) -> str:
-    return "{estimate:.1%} ± {margin:.1%}".format(**found) if found else "-"
+    return _interval(found, "{:.1%}".format, 1) if found else "-"
 
 
 def _area_table(result: Mapping[str, Any]) -> Table:
@@ -35,9 +45,9 @@ def _area_table(result: Mapping[str, Any]) -> Table:
     if adjusted := result.get("adjusted"):
         header.append(f"Error-adjusted area, {unit}")
         for row in rows:
-            found = adjusted["areas"][row[0]].values()
-            is_no_class = row[0] == UNCLASSIFIED and not any(found)
-            row.append("-" if is_no_class else " ± ".join(map(shown, found)))
+            found = adjusted["areas"][row[0]]
+            is_no_class = row[0] == UNCLASSIFIED and not any(found.values())
+            row.append("-" if is_no_class else _interval(found, shown))
     return Table("Areas", [header, *rows])
 
 
@@ -50,7 +60,7 @@ def _weighted_parts(result: Mapping[str, Any]) -> Iterator[Part]:
     yield Table("Each class", [["Class", "User's accuracy", "Producer's accuracy"], *rows])
     yield (
         "User's accuracy is the share of a class's mapped area that is right. Producer's accuracy "
-        "is the share of its true area that the map finds. Each ± is a 95% interval."
+        "is the share of its true area that the map finds. Each ± or range is a 95% interval."
     )
     yield _area_table(result)
     if any(0 < sum(x) < ENOUGH_A_CLASS for x in zip(*result["confusion_matrix"], strict=True)):

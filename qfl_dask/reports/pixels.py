@@ -61,9 +61,11 @@ def _pixel_parts(result: Mapping[str, Any]) -> Iterator[Part]:
             "for ground like those. Drawn polygons are purer than the ground, so the map as a "
             "whole is usually less accurate than this, sometimes by 20 points or more. For an "
             "unbiased figure, label points drawn at random over the map (qfl sample), and assess "
-            "the map with those (qfl assess)."
+            "the map with those (qfl assess). Points from qfl suggest are hard on purpose, so "
+            "adding them can lower this figure while the map improves."
         )
-        if scarce := [name for name, count in polygons.items() if count < _FEW_POLYGONS]:
+        tested = {name: n for name, n in polygons.items() if name not in result["not_assessed"]}
+        if scarce := [name for name, count in tested.items() if count < _FEW_POLYGONS]:
             yield f"Rough figures, from under {_FEW_POLYGONS} polygons: class {'; '.join(scarce)}."
     if result["not_assessed"] and result["split"] != "random":
         unit = "scene or season" if result["split"] == "scenes" else "polygon or block"

@@ -83,7 +83,8 @@ def assess_table(
         result = assess_answers(table, source, labels, field)
         before = (
             f"{result['n_labelled']:,} labelled images. {result['unclassified']:.1%} of them are "
-            "unclassified or unreadable, and count as misses."
+            "unclassified or unreadable, and count as misses. Labels that trained the model, or "
+            "that qfl suggest chose, are no fair test, so leave those out."
         )
         after = accuracy.left_out_parts(result["left_out"])
         if merged := result.get("counted_as_other"):

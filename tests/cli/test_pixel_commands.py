@@ -9,7 +9,7 @@ import xarray as xr
 
 import qfl_dask as qfl
 from qfl_dask.demo import FILES
-from tests.support import GRID, fields, small_recipe, write_tiff
+from tests.support import GRID, fields, ground_box, small_recipe, write_shapes, write_tiff
 
 FLAGS = (
     "--preset paper --weights auto --radii 1,3,6 --trees 5 --rotation pca --profile reconstruction"
@@ -88,10 +88,21 @@ def test_the_demo_maps_polygons_and_its_advice_trains_on_more_labels(qfl_command
     monkeypatch.chdir("out")
     picked = qfl.suggest("model.qfl", "cube.tif", labels="polygons.gpkg", count=2)
     picked.assign(**{"class": "Oats"}).to_csv("next.csv", index=False)
-    train, predict = (line.removeprefix("  qfl ") for line in printed.splitlines()[-2:])
+    train, predict, assess = (line.partition("qfl ")[2] for line in printed.splitlines()[-3:])
     n_labelled = int((qfl.open_labels("polygons.gpkg", like=qfl.open_raster("cube.tif")) > 0).sum())
     assert f"from {n_labelled + 2:,} pixels" in qfl_command(train).out
-    assert "Wrote better.tif" in qfl_command(predict).out
+    assert "Wrote new.tif" in qfl_command(predict).out
+    assert "10,249 labelled pixels" in qfl_command(assess).out
+
+
+def test_a_mistyped_class_is_pointed_out_and_another_spelling_renames_nothing(qfl_command):
+    write_tiff(Path("cube.tif"), fields(bands=3)[0], **GRID)
+    boxes = [ground_box(0, 0, 9, 9), ground_box(0, 14, 9, 23)]
+    write_shapes("first.gpkg", boxes, **{"class": ["Water", "Woods"]})
+    Path("next.csv").write_text("row,col,class\n20,1,woods\n22,3,Wods\n")
+    printed = qfl_command("pixels train cube.tif --labels first.gpkg --labels next.csv -o m").out
+    assert "Woods: 82" in printed
+    assert "Is it Woods, mistyped?" in printed
 
 
 def test_features_are_written_as_a_store_or_as_a_table_of_the_labels(qfl_command):

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from qfl_dask.errors import InputError
-from qfl_dask.io.classes import one_spelling, spelling_key
+from qfl_dask.io.classes import spelling_key
 from qfl_dask.io.labels.layers import REACHED, ClassList, blocks_to_read, pixelwise
 from qfl_dask.kernels import Array
 
@@ -31,13 +31,14 @@ def _numbers_by_key(
 ) -> dict[str, int]:
     """The number of each name, by its `spelling_key`. New names are added to `names`.
 
-    A name takes the code that any layer gives it. The others follow, in sorted order.
+    A name takes the code that any layer gives it. The others follow, in sorted order, as the
+    first layer that has each spells it.
     """
     taken = {*names, *(x for layer in coded for x in layer.attrs.get("classes", ()))}
     numbers = {spelling_key(names[x]): x for x in sorted(names, reverse=True)}
     lists = list(map(ClassList.of, named))
-    texts = one_spelling([name for listed in lists for name in listed.names.values()])
-    spellings = {spelling_key(name): name for name in sorted(set(texts))}
+    earliest = {spelling_key(x): x for listed in lists[::-1] for x in listed.names.values()}
+    spellings = {spelling_key(name): name for name in sorted(earliest.values())}
     for listed in lists:
         for code, name in listed.names.items() if listed.has_codes else ():
             key = spelling_key(name)

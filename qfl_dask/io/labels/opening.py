@@ -56,7 +56,7 @@ def _open_sources(labels: dict[object, Any], options: LabelOptions) -> dict[obje
     if all(source.is_blank for source in sources.values()):
         name = next(iter(sources.values())).name
         what = "an amount" if options.amount else "a class"
-        raise InputError(f"{name} has no feature with both a geometry and {what}.")
+        raise InputError(f"{name} has no feature with both a geometry and {what}. Fill those in.")
     return sources
 
 
