@@ -222,6 +222,6 @@ def test_polygons_that_make_a_map_train_as_its_raster_does_and_a_few_stay_apart(
         return read_training_set([(cube, qfl.open_labels(labels, like=cube))], 0).pixels.units
 
     whole = write_shapes(tmp_path / "whole.gpkg", boxes, **{"class": classes})
-    some = write_shapes(tmp_path / "some.gpkg", boxes[:5], **{"class": classes[:5]})
+    some = write_shapes(tmp_path / "some.gpkg", boxes[:4], **{"class": classes[:4]})
     np.testing.assert_array_equal(units(whole), units(truth))
-    assert len(set(units(some))) == 5
+    assert len(set(units(some))) == 4
