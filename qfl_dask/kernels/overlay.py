@@ -1,5 +1,7 @@
 """Whether one small grey picture lies over another, once it is flipped, turned, moved or zoomed."""
 
+import functools
+
 import numpy as np
 from scipy import fft, ndimage
 
@@ -8,8 +10,12 @@ from qfl_dask.kernels import Array
 SIDE = 64  # of a miniature
 
 _MOST_SHIFT = 8  # pixels of a miniature
-_ZOOMS = 0.95, 0.9  # the share of a side that a cropped copy keeps
+_ZOOMS = 1, 0.95, 0.9  # the share of a side that a cropped copy keeps
 _FINE, _COARSE = 0.8, 3  # the detail that counts is between these blurs, in pixels
+
+# On so few pixels, a product with a matrix is several times as fast as a filter.
+_IDENTITY = np.eye(SIDE, dtype=np.float32)
+_BLURS = np.array([ndimage.gaussian_filter1d(_IDENTITY, x, axis=0) for x in (_FINE, _COARSE)])
 
 _SHIFTS, _STEPS = np.arange(2 * _MOST_SHIFT + 1)[:, None], np.arange(SIDE)
 _WINDOWS = ((_STEPS >= _SHIFTS) & (_STEPS < _SHIFTS + SIDE - 2 * _MOST_SHIFT)).astype(np.float32)
@@ -18,13 +24,22 @@ _WAVES = (np.exp(2j * np.pi * _SHIFTS * _STEPS / SIDE) / SIDE).astype(np.complex
 _HALF_WAVES = _WAVES[:, : SIDE // 2 + 1].T * np.array([[1], *[[2]] * (SIDE // 2 - 1), [1]], "f4")
 
 
-def _resized(plane: Array, share: float = 1) -> Array:
-    """The middle `share` of each side, on SIDE × SIDE pixels."""
+@functools.cache
+def _zooms() -> Array:
+    """(zooms, SIDE, SIDE): matrices that stretch the middle of an axis over all of it."""
     from PIL import Image
 
-    (height, width), margin = plane.shape, (1 - share) / 2
-    box = width * margin, height * margin, width * (1 - margin), height * (1 - margin)
-    return np.asarray(Image.fromarray(plane).resize((SIDE, SIDE), Image.Resampling.BICUBIC, box))
+    identity, margins = Image.fromarray(_IDENTITY), [SIDE * (1 - share) / 2 for share in _ZOOMS]
+    boxes = ((0, margin, SIDE, SIDE - margin) for margin in margins)
+    return np.array([identity.resize((SIDE, SIDE), Image.Resampling.BICUBIC, x) for x in boxes])
+
+
+def _resized(plane: Array) -> Array:
+    from PIL import Image
+
+    if plane.shape == (SIDE, SIDE):
+        return plane
+    return np.asarray(Image.fromarray(plane).resize((SIDE, SIDE), Image.Resampling.BICUBIC))
 
 
 def miniature(pixels: Array) -> Array:
@@ -33,7 +48,7 @@ def miniature(pixels: Array) -> Array:
     is_known = np.isfinite(grey)
     level = grey[is_known].mean() if is_known.any() else 0
     small = _resized(np.where(is_known, grey - level, np.float32(0)))
-    detail = ndimage.gaussian_filter(small, _FINE) - ndimage.gaussian_filter(small, _COARSE)
+    detail = np.subtract(*(_BLURS @ small @ _BLURS.mT))
     # The root keeps one strong edge or road, which many images share, from deciding alone.
     return np.asarray(np.sign(detail) * np.sqrt(np.abs(detail)))
 
@@ -47,7 +62,9 @@ def _best_correlation(inner: Array, outers: Array) -> float:
     """Of the middle of one miniature, with any window of its size in any of some others."""
     middle = np.s_[_MOST_SHIFT:-_MOST_SHIFT, _MOST_SHIFT:-_MOST_SHIFT]
     template = inner[middle] - inner[middle].mean()
-    poses = np.stack([np.rot90(x, turns) for x in (template, template.T) for turns in range(4)])
+    poses = np.array(
+        [x[::i, ::j] for x in (template, template.T) for i in (1, -1) for j in (1, -1)]
+    )
     products = _at_shifts(fft.rfft2(outers)[:, None] * fft.rfft2(poses, (SIDE, SIDE)).conj())
     energies = _WINDOWS @ outers**2 @ _WINDOWS.T
     lengths = np.sqrt(energies * np.sum(template**2))
@@ -57,6 +74,6 @@ def _best_correlation(inner: Array, outers: Array) -> float:
 def overlay_score(first: Array, second: Array) -> float:
     """The greatest correlation between two miniatures: near 1 for copies of one picture."""
     return max(
-        _best_correlation(a, np.stack([b, *(_resized(b, share) for share in _ZOOMS)]))
+        _best_correlation(a, _zooms() @ b @ _zooms().mT)
         for a, b in ((first, second), (second, first))
     )
