@@ -11,8 +11,6 @@ The sections "growth" and "start-up" follow.
 import argparse
 import os
 import shutil
-import subprocess
-import sys
 import tempfile
 import warnings
 from contextlib import chdir, nullcontext
@@ -84,11 +82,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", default=[""], help="cases with any of these texts")
     parser.add_argument("--threads-only", action="store_true")
-    parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
     arguments = parser.parse_args()
-    if arguments.avx2:  # the libraries read their limits once, on import
-        with harness.as_avx2():
-            sys.exit(subprocess.call([sys.executable, *(x for x in sys.argv if x != "--avx2")]))
     harness.describe_machine()
     warnings.simplefilter("ignore")
     with (

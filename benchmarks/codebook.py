@@ -5,13 +5,8 @@ python benchmarks/codebook.py IMAGES [--passes N...] [--avx2]
 
 import argparse
 import itertools
-import sys
-from contextlib import ExitStack
 
 import harness  # isort: split
-
-if "--avx2" in sys.argv:  # the libraries read their limits as they are imported
-    (LIMITS := ExitStack()).enter_context(harness.as_avx2())
 
 import dask.array as da
 import faiss
@@ -54,7 +49,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images")
     parser.add_argument("--passes", type=int, nargs="+", default=[settings.n_passes])
-    parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
     arguments = parser.parse_args()
     harness.describe_machine()
 

@@ -7,15 +7,10 @@ The peer is slow and starts at once, so its rate is taken from some 250 of the i
 
 import argparse
 import itertools
-import sys
 import tempfile
-from contextlib import ExitStack
 from pathlib import Path
 
 import harness  # isort: split
-
-if "--avx2" in sys.argv:  # the libraries read their limits as they are imported
-    (LIMITS := ExitStack()).enter_context(harness.as_avx2())
 
 import numpy as np
 import tifffile
@@ -100,7 +95,6 @@ def main():
     parser.add_argument("images")
     parser.add_argument("--every", type=int, default=1, help="take every Nth image")
     parser.add_argument("--dtype", choices=SCALES)
-    parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
     arguments, learn_flags = parser.parse_known_args()
     harness.describe_machine()
     paths = as_collection(arguments.images).paths[:: arguments.every]

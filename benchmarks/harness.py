@@ -1,4 +1,7 @@
-"""What the benchmarks share. Import it before NumPy, so that peers get their best BLAS kernels."""
+"""What the benchmarks share. Import it before NumPy, so that peers get their best BLAS kernels.
+
+It also gives every script the flag --avx2, which holds qfl and its peers to those instructions.
+"""
 
 import os
 import subprocess
@@ -7,19 +10,32 @@ import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
-from unittest.mock import patch
 
 import llvmlite.binding as llvm
 import psutil
 
 from qfl_dask.locations import remove
 
+AVX2_LIMITS = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2,+popcnt",
+    "FAISS_OPT_LEVEL": "avx2",
+    "FAISS_SIMD_LEVEL": "AVX2",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+}
+if "--avx2" in sys.argv:  # the libraries read their limits as they are imported
+    sys.argv.remove("--avx2")
+    os.environ.update(AVX2_LIMITS)
+
 # Some machines pin an older kernel, and the OpenBLAS inside faiss does not know recent CPUs.
 FEATURES = llvm.get_host_cpu_features()
 os.environ.pop("OPENBLAS_L2_SIZE", None)
 os.environ.pop("OPENBLAS_CORETYPE", None)
 if FEATURES.get("avx2"):
-    os.environ["OPENBLAS_CORETYPE"] = "SkylakeX" if FEATURES.get("avx512bw") else "Haswell"
+    is_wide = FEATURES.get("avx512bw") and "NUMBA_CPU_NAME" not in os.environ
+    os.environ["OPENBLAS_CORETYPE"] = "SkylakeX" if is_wide else "Haswell"
 
 CORES = len(os.sched_getaffinity(0))
 
@@ -97,21 +113,6 @@ def own_cluster():
             for process in reversed(started):
                 process.terminate()
                 process.wait()
-
-
-@contextmanager
-def as_avx2():
-    """Hold the processes started inside to AVX2, ours and the peers' alike."""
-    limits = {
-        "NUMBA_CPU_NAME": "haswell",
-        "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2,+popcnt",
-        "OPENBLAS_CORETYPE": "Haswell",
-        "FAISS_OPT_LEVEL": "avx2",
-        "FAISS_SIMD_LEVEL": "AVX2",
-        "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
-    }
-    with patch.dict(os.environ, limits):
-        yield
 
 
 def describe_machine():
