@@ -58,7 +58,7 @@ def watch_mapping(model, flags, seconds):
     work = Path(f".{model}.tif.partial")
 
     def blocks():
-        return [*work.rglob("map/[0-9]*"), *work.rglob("stored-*/*.npz")]
+        return [*work.rglob("map/c/*/*"), *work.rglob("stored-*/*.npz")]
 
     while (now := time.perf_counter() - start) < seconds and process.poll() is None:
         peak = max(peak, process.memory_info().rss >> 20)

@@ -78,9 +78,17 @@ class LocalKind(ComponentKind):
         whole = slice(0, block.shape[1]), slice(0, block.shape[2])
         return self.of_levels(self.levels(block), whole)
 
+    def _of_window(self, levels: Array, core: tuple[slice, slice], n_planes: int) -> Array:
+        if not levels[0][core].any():  # much of a mosaic or a clipped scene is nodata
+            return np.broadcast_to(np.float32("nan"), (n_planes, *levels[0][core].shape))
+        return self.of_levels(levels, core)
+
     def tile_planes(self, cube: Cube) -> TilePlanes:
         levels = self.tile_levels(cube)
         window, halo = self.level_windows(cube, levels), self.halo
-        return TilePlanes(
-            lambda tile: Task(None, self.of_levels, window(tile, halo), tile.core(halo)), [levels]
-        )
+        n_planes = len(self.feature_names(list(map(str, cube.bands))))
+
+        def task(tile: Tile) -> Task:
+            return Task(None, self._of_window, window(tile, halo), tile.core(halo), n_planes)
+
+        return TilePlanes(task, [levels])

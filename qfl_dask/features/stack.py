@@ -121,7 +121,7 @@ class FeatureStack:
         for kind, some in zip(self.spatial, spatial, strict=True):
             if kind is self.broad_bands:
                 valid &= ~np.isnan(some[0])
-            elif not isinstance(kind, ComponentKind):  # whose planes are always finite
+            elif not isinstance(kind, ComponentKind):  # whose planes are finite at data
                 with np.errstate(all="ignore"):  # one NaN or extreme value carries through the sum
                     valid &= is_data(some.sum(axis=0), None)
         return valid

@@ -156,7 +156,7 @@ class TileMapper:
                     if self.novelty:
                         self._measure_novelty(nodata, own, out[-1, rows])
         if not valid.all():
-            out[:, ~valid] = np.nan
+            np.copyto(out, np.nan, where=~valid)
         return out
 
 

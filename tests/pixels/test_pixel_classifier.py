@@ -167,6 +167,24 @@ def test_nodata_feeds_nothing_and_comes_out_as_nodata(profile):
     np.testing.assert_array_equal(maps[0] == maps[0].attrs["nodata"], hole)
 
 
+def test_tiles_of_nodata_are_skipped_and_change_no_other_tile(monkeypatch):
+    padded = np.pad(CUBE.astype("f4"), [(40, 0), (70, 0), (0, 0)], constant_values=np.nan)
+    labels = np.pad(LABELS, [(40, 0), (70, 0)])
+    labels[:3, :3] = LABELS.max()  # in a tile with no data
+    model = qfl.PixelClassifier().fit(padded, labels)
+    has_data, of_levels = [], qfl.EdgeAwareScales.of_levels
+
+    def watched(kind, levels, core):
+        has_data.append(levels[0][core].any())
+        return of_levels(kind, levels, core)
+
+    monkeypatch.setattr(qfl.EdgeAwareScales, "of_levels", watched)
+    tiled = model.predict_proba(padded).values
+    assert set(has_data) == {True}
+    monkeypatch.setattr(tiling, "TILE_SIZE", 256)
+    np.testing.assert_allclose(tiled, model.predict_proba(padded), atol=1e-5)
+
+
 def test_nodata_around_a_small_field_does_not_change_what_is_learned(monkeypatch):
     monkeypatch.setattr("qfl_dask.jobs.tiling.TILE_SIZE", 256)
     margins, kinds = [(0, 400), (0, 400)], [qfl.EdgeAwareScales(3)]
