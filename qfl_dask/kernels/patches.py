@@ -8,15 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from qfl_dask.kernels import Array
-from qfl_dask.kernels.jit import kernel, step
-
-
-@step
-def _root(parents: Array, run: int) -> int:
-    while parents[run] != run:
-        parents[run] = parents[parents[run]]
-        run = parents[run]
-    return run
+from qfl_dask.kernels.disjoint_sets import root_of
+from qfl_dask.kernels.jit import kernel
 
 
 @kernel
@@ -27,7 +20,7 @@ def _label(starts: Array, values: Array, width: int) -> tuple[Array, Array, Arra
     above, run = 0, int(np.searchsorted(starts, width))
     while run < n_runs:  # over each pair of runs that lie one above the other
         if values[run] == values[above]:
-            first, second = _root(parents, above), _root(parents, run)
+            first, second = root_of(parents, above), root_of(parents, run)
             parents[max(first, second)] = min(first, second)
         end, end_above = starts[run + 1], starts[above + 1] + width
         run += end <= end_above

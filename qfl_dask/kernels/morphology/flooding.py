@@ -7,25 +7,18 @@ and one back flood it. Markers are (nodes, radii), padded to whole vectors.
 import numpy as np
 
 from qfl_dask.kernels import Array
+from qfl_dask.kernels.disjoint_sets import root_of
 from qfl_dask.kernels.jit import kernel, step
 from qfl_dask.kernels.morphology import RUN, TOP
 from qfl_dask.kernels.vectors import load, maximum, minimum, store
-
-
-@step
-def _root(parents: Array, node: np.uint32) -> np.uint32:
-    while parents[node] != node:
-        parents[node] = parents[parents[node]]
-        node = parents[node]
-    return node
 
 
 @kernel
 def _kruskal(edges: Array, order: Array, parents: Array, sizes: Array, tree: Array) -> int:
     n_links = 0
     for edge in order:
-        child = _root(parents, np.uint32(edges[edge, 0]))
-        parent = _root(parents, np.uint32(edges[edge, 1]))
+        child = root_of(parents, np.uint32(edges[edge, 0]))
+        parent = root_of(parents, np.uint32(edges[edge, 1]))
         if child != parent:
             if sizes[child] > sizes[parent]:
                 child, parent = parent, child
