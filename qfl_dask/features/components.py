@@ -17,6 +17,7 @@ from qfl_dask.jobs.tiling import Tile
 from qfl_dask.jobs.windows import Windows
 from qfl_dask.kernels import Array
 from qfl_dask.kernels.band_limits import logged
+from qfl_dask.kernels.morphology import NODATA
 from qfl_dask.kernels.morphology.levels import project_levels
 
 LEVELS_PER_DEVIATION = 512  # which leaves room for 64 standard deviations either way
@@ -79,8 +80,9 @@ class LocalKind(ComponentKind):
         return self.of_levels(self.levels(block), whole)
 
     def _of_window(self, levels: Array, core: tuple[slice, slice], n_planes: int) -> Array:
-        if not levels[0][core].any():  # much of a mosaic or a clipped scene is nodata
-            return np.broadcast_to(np.float32("nan"), (n_planes, *levels[0][core].shape))
+        has_data = levels[0][core] != NODATA
+        if not has_data.any():  # as in much of a mosaic or a clipped scene
+            return np.broadcast_to(np.float32("nan"), (n_planes, *has_data.shape))
         return self.of_levels(levels, core)
 
     def tile_planes(self, cube: Cube) -> TilePlanes:
