@@ -49,7 +49,7 @@ COMPARED = {
 VARIANTS = {"paper": qfl.PixelClassifier.from_preset("paper")}
 PROTOCOLS = {
     "random": {"split": "random", "per_class": 10},
-    "spatial": {"split": "spatial", "per_class": 10, "repeats": 3},
+    "spatial": {"split": "spatial", "per_class": 10, "repeats": 30},
     "spatial, all labels": {"split": "spatial"},
 }
 
